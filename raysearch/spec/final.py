@@ -1,0 +1,104 @@
+"""What the final stage measures."""
+
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from raysearch.spec.augment import Tau
+from raysearch.spec.recipe import within_pixel_range
+from raysearch.spec.values import Count, Positive, Settings, as_list
+
+CORRUPTION_GROUPS = {
+    "noise": ("gaussian_noise", "shot_noise", "impulse_noise"),
+    "blur": ("defocus_blur", "glass_blur", "motion_blur", "zoom_blur"),
+    "weather": ("snow", "frost", "fog", "brightness"),
+    "digital": ("contrast", "elastic_transform", "pixelate", "jpeg_compression"),
+}
+BENCHMARK = tuple(name for group in CORRUPTION_GROUPS.values() for name in group)
+CORRUPTIONS = (*BENCHMARK, "speckle_noise", "gaussian_blur", "spatter", "saturate")
+SEVERITIES = (1, 2, 3, 4, 5)
+
+AnalysisName = Literal["heat_map", "band_accuracy", "filters", "spectrum", "gradient_spectrum", "landscape"]
+ANALYSES: tuple[AnalysisName, ...] = get_args(AnalysisName)
+
+
+class Corruptions(Settings):
+    source: str = Field("auto", min_length=1)
+    """`auto` (official files if present, else generated), `official`, `generated`, or a folder."""
+    images: Count | None = None
+    """Use the first N test images in every cell."""
+    names: tuple[str, ...] = Field(BENCHMARK, min_length=1)
+    """A list, `benchmark` for the 15, or `all` for the 19."""
+    normalize_by: str | None = None
+    """The reference model whose errors CE divides by, in place of the baseline's."""
+
+    @field_validator("names", mode="before")
+    @classmethod
+    def _known(cls, value: Any) -> tuple[str, ...]:
+        names = CORRUPTIONS if value == "all" else BENCHMARK if value == "benchmark" else as_list(value)
+        if unknown := [name for name in names if name not in CORRUPTIONS]:
+            raise ValueError(
+                f"`{unknown[0]}` is not a corruption; use all, benchmark or {', '.join(CORRUPTIONS)}"
+            )
+        return tuple(name for name in CORRUPTIONS if name in names)
+
+
+class Attack(Settings):
+    name: Literal["autoattack", "pgd", "cw"] = "autoattack"
+    norm: Literal["Linf", "L2"] = "Linf"
+    eps: Annotated[tuple[Positive, ...], BeforeValidator(as_list), Field(min_length=1)] = (8 / 255,)
+    """One budget or several, on the scale of pixels in [0, 1]."""
+    images: Count = 1000
+    """Attack the first N test images."""
+    steps: Count = 20
+    """Steps of eps / 4, for pgd and cw."""
+    screen: bool = True
+    """Run a cheap PGD before AutoAttack. False is the library's exact procedure."""
+    shard: Count = 100
+    """Images per task. Attacks draw their randomness per shard, so this is part of the result."""
+
+    @model_validator(mode="after")
+    def _budgets_fit_norm(self) -> Self:
+        if self.norm == "Linf":
+            within_pixel_range(max(self.eps))
+        elif "eps" not in self.model_fields_set:
+            raise ValueError("an L2 attack needs `eps`, such as 0.5")
+        return self
+
+
+class Analyses(Settings):
+    """A list of names, or `all`, stands for these settings at their defaults."""
+
+    names: tuple[AnalysisName, ...] = ANALYSES
+    images: Count = 256
+    """Analyse the first N test images."""
+    norm: Positive | None = None
+    """The L2 norm of the heat map's gratings: by default 4 up to 64 px, and 15.7 above."""
+    max_frequency: Count = 16
+    """The heat map covers frequencies up to this many cycles per image on each axis."""
+    tau: Tau = 2.718281828459045
+    """BaSS's τ for the data's spectrum."""
+    grid: Annotated[Count, Field(ge=3, le=101)] = 11
+    """Points along each side of a loss landscape. Odd, so that the model itself is the middle one."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_names(cls, value: Any) -> Any:
+        if value is True or value == "all":
+            return {}
+        return {"names": as_list(value)} if isinstance(value, list | str) else value
+
+    @field_validator("grid")
+    @classmethod
+    def _odd(cls, grid: int) -> int:
+        if grid % 2 == 0:
+            raise ValueError("should be odd")
+        return grid
+
+
+class Final(Settings):
+    corruptions: Corruptions | None = Corruptions()
+    attacks: tuple[Attack, ...] = (Attack(),)
+    balanced_images: bool = False
+    """Also score BaSS-balanced (τ = e) test images, clean and corrupted."""
+    analyses: Analyses | None = None

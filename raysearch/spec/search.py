@@ -1,0 +1,93 @@
+"""How configurations are searched, compared and given hardware."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from raysearch.spec.recipe import LinfBudget
+from raysearch.spec.values import Count, Positive, Settings, Threshold, as_list, read_number
+
+Metric = Literal["relative", "absolute", "pgd"]
+
+
+class Confirm(Settings):
+    top: Count = 3
+    """Per family: confirm this many leaders, and up to as many again that are near Z."""
+    seeds: Annotated[Count, Field(le=100)] = 3
+    """How many seeds a confirmed configuration ends with."""
+
+
+class EarlyStopping(Settings):
+    """ASHA on clean validation accuracy, within each family."""
+
+    grace_epochs: Count = 5
+    """No trial stops before this epoch."""
+    reduction: Annotated[Count, Field(ge=2)] = 2
+    """One in this many trials passes each rung."""
+
+
+class Search(Settings):
+    method: Literal["grid", "optuna"] = "grid"
+    trials: Annotated[Count, Field(le=100_000)] = 12
+    """With optuna: configurations per family."""
+    parallel: Count = 4
+    """With optuna: the most configurations of one family in flight at once."""
+    confirm: Confirm | None = None
+    early_stopping: EarlyStopping | None = None
+    """`true` stands for the defaults."""
+
+    @field_validator("confirm", "early_stopping", mode="before")
+    @classmethod
+    def _switch(cls, value: Any) -> Any:
+        return {} if value is True else None if value is False else value
+
+
+class SelectionPgd(Settings):
+    """The attack behind `metric: pgd`: L∞, in steps of eps / 4."""
+
+    eps: LinfBudget = 8 / 255
+    steps: Count = 7
+
+
+class Selection(Settings):
+    min_clean_accuracy: Annotated[str, BeforeValidator(lambda z: str(Threshold.read(z)))] = "baseline - 0.5%"
+    """Z."""
+    metric: Metric = "relative"
+    """Rank by Gaussian minus clean accuracy, by Gaussian accuracy, or by PGD accuracy."""
+    accuracy: Literal["overall", "balanced"] = "overall"
+    """`balanced` is the mean over classes."""
+    sigmas: Annotated[tuple[Positive, ...], BeforeValidator(as_list)] = (0.1, 0.2, 0.3, 0.5, 0.8, 1.0)
+    split: Literal["validation", "test"] = "validation"
+    pgd: SelectionPgd = SelectionPgd()
+
+    @field_validator("sigmas")
+    @classmethod
+    def _distinct(cls, sigmas: tuple[float, ...]) -> tuple[float, ...]:
+        if not 0 < len(sigmas) == len(set(sigmas)) <= 100:
+            raise ValueError("should be 1 to 100 different noise levels")
+        return tuple(sorted(sigmas))
+
+
+class Resources(Settings):
+    """What each trial gets. None of this is part of a trial's id."""
+
+    gpu: Literal["auto"] | float = "auto"
+    """0, a fraction of one GPU, or 1."""
+    cpu: Literal["auto"] | float = "auto"
+    checkpoint_seconds: Annotated[float, Field(ge=0), BeforeValidator(read_number)] = 120.0
+    """Save a checkpoint at the first end of an epoch after this long."""
+    compile: bool = False
+    """Train through `torch.compile`."""
+
+    @field_validator("gpu", "cpu", mode="before")
+    @classmethod
+    def _auto_or_number(cls, value: Any) -> Any:
+        return value if value == "auto" else read_number(value)
+
+    @model_validator(mode="after")
+    def _assignable(self) -> Self:
+        if self.gpu != "auto" and not (self.gpu == 0 or 0.01 <= self.gpu <= 1):
+            raise ValueError("gpu should be auto, 0, or from 0.01 to 1: a trial trains on one GPU")
+        if self.cpu != "auto" and not (0.01 <= self.cpu < 1 or (self.cpu >= 1 and self.cpu.is_integer())):
+            raise ValueError("cpu should be auto, a fraction from 0.01 to 1, or a whole number")
+        return self

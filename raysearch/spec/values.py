@@ -1,0 +1,99 @@
+"""Numbers as people type them, and the base class of every group of settings."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+class Settings(BaseModel):
+    """Frozen settings that refuse unknown keys.
+
+    Ids hash only the values that differ from their default, so a default may never change.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def read_number(value: Any) -> Any:
+    """Read `5e-4`, `8/255`, `e` and `96.5%`. Anything that is not text is left to the field's own check."""
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    try:
+        if text == "e":
+            return math.e
+        if text.endswith("%"):
+            return round(float(text[:-1]) / 100, 15)
+        numerator, slash, denominator = text.partition("/")
+        return float(numerator) / float(denominator) if slash else float(text)
+    except (ValueError, ZeroDivisionError):
+        raise ValueError("should be a number, such as 16, 0.5, 5e-4, 8/255, e or 96.5%") from None
+
+
+def _read_amount(value: Any) -> int | float:
+    number = read_number(value)
+    if isinstance(number, int | float) and math.isfinite(number):
+        if 0 < number < 1:
+            return float(number)
+        if number >= 0 and number == int(number) and (number == 0 or "%" not in str(value)):
+            return int(number)
+    raise ValueError("should be a count such as 5000, or a share below 100% such as 10%")
+
+
+def as_list(value: Any) -> Any:
+    """Let one value stand for a list of one."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Number = Annotated[float, BeforeValidator(read_number)]
+Whole = Annotated[int, BeforeValidator(read_number)]
+Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(read_number)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(read_number)]
+NonNegative = Annotated[float, Field(ge=0), BeforeValidator(read_number)]
+Probability = Annotated[float, Field(ge=0, le=1), BeforeValidator(read_number)]
+Amount = Annotated[int | float, BeforeValidator(_read_amount)]
+"""An int is a count of images; a float is a share of them."""
+
+FUNCTION = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*:[A-Za-z_]\w*")
+"""The form of a user's own code: `module:function`."""
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """Z: an accuracy from 0 to 1 or, if `relative`, an offset from the baseline's."""
+
+    value: float
+    relative: bool
+
+    @classmethod
+    def read(cls, given: float | str) -> "Threshold":
+        """Read `baseline - 0.5%`, `baseline`, `96.5%`, `96.5` or `0.965`."""
+        valid = "should be an accuracy up to 100% (96.5%, 96.5 or 0.965), or such as `baseline - 0.5%`"
+        text = str(given).lower().replace("−", "-").replace("–", "-")
+        if match := re.fullmatch(r"\s*baseline\s*(?:([+-])\s*(\d*\.?\d+)\s*%)?\s*", text):
+            points = float(match[1] + match[2]) if match[1] else 0.0
+            if abs(points) <= 100:
+                return cls(points / 100, relative=True)
+            raise ValueError(valid)
+        try:
+            number = read_number(text)
+        except ValueError:
+            raise ValueError(valid) from None
+        if number > 1 and "%" not in text:
+            number = round(number / 100, 15)
+        if not 0 <= number <= 1:
+            raise ValueError(valid)
+        return cls(number, relative=False)
+
+    def __str__(self) -> str:
+        if not self.relative:
+            return f"{self.value * 100:.12g}%"
+        return (
+            f"baseline {'-' if self.value <= 0 else '+'} {abs(self.value) * 100:.10f}".rstrip("0").rstrip(".")
+            + "%"
+        )

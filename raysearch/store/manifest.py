@@ -1,0 +1,49 @@
+"""`manifest.json`: what a reader needs besides the spec to make sense of a run's records."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+FORMAT = 1
+
+
+class DataFacts(BaseModel):
+    name: str
+    classes: list[str]
+    shape: tuple[int, int, int]
+    """Channels, height, width."""
+    mean: list[float]
+    std: list[float]
+    sizes: dict[str, int]
+    """Images in `train`, `validation` and `test`."""
+    fingerprints: dict[str, str]
+    """A digest of each split's images, labels and order."""
+    warnings: list[str] = Field(default_factory=list)
+
+
+class CorruptionFacts(BaseModel):
+    source: Literal["official", "generated"]
+    name: str = ""
+    """The official set, such as `CIFAR-10-C`."""
+    fingerprint: str
+    images: int
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    updated: str
+    """When a run last started in this folder: ISO 8601, UTC."""
+    versions: dict[str, str]
+    hardware: str = ""
+    data: DataFacts
+    corruptions: CorruptionFacts | None = None
+    code: dict[str, str] = Field(default_factory=dict)
+    """The digest of each `module:function` in the spec."""
+    code_folder: str = ""
+    """Where those modules were found."""
+    references: dict[str, str] = Field(default_factory=dict)
+    """The digest of each reference model's weights."""
+    requested: list[str] = Field(default_factory=list)
+    """Trials that `evaluate` added to the final stage."""
+    settled: bool = False
+    """Whether `results/` reflects every record. False while a driver works, and after one was killed."""
