@@ -1,0 +1,7 @@
+"""Batched augmentations. `images` is float N×C×H×W in [0, 1], on any device, and is never changed."""
+
+from raysearch.augment.augmenter import Augmenter
+from raysearch.augment.balance import balance_uint8, bass
+from raysearch.augment.patches import cutout, gaussian, patch_gaussian, patch_mask
+
+__all__ = ["Augmenter", "balance_uint8", "bass", "cutout", "gaussian", "patch_gaussian", "patch_mask"]

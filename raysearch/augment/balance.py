@@ -1,0 +1,61 @@
+"""BaSS, Balance Spectrum Sampling (Lin et al., NeurIPS 2023), as its authors' program computes it."""
+
+import math
+
+import torch
+from torch import Generator, Tensor
+
+from raysearch.augment.draws import chance
+from raysearch.augment.rings import ring_index, ring_means
+from raysearch.errors import InputError
+
+CHUNK_VALUES = 2**19
+"""Pixel values balanced at a time by `balance_uint8`."""
+
+
+def _ring_weights(amplitude: Tensor, tau: float) -> Tensor:
+    """Target share over present share, …×rings, from mean amplitudes on the 0–255 scale."""
+    ring = torch.arange(amplitude.shape[-1], device=amplitude.device)
+    balanced = (amplitude > 1) & (ring > 0) & (ring < amplitude.shape[-1] - 1)
+    total = (amplitude * balanced).sum(-1, keepdim=True)
+    # The rings left out get a harmless amplitude, so that no gradient meets log 0.
+    amplitude = torch.where(balanced, amplitude, math.e)
+    # The shares of (ln a) ** (ln τ), as a softmax, which no τ can overflow.
+    target = (amplitude.log().log() * math.log(tau)).masked_fill(~balanced, -1e30).softmax(-1)
+    return torch.where(balanced, target * total / amplitude, 1.0)
+
+
+def bass(images: Tensor, tau: float = math.e) -> Tensor:
+    """Rescale each ring of each channel's spectrum, so that high frequencies get a larger share.
+
+    `images` is float N×C×H×W in [0, 1]. τ = e is the paper's method, τ = 1 flattens the spectrum,
+    and larger values change less. Deterministic and differentiable.
+    """
+    if not 1 <= tau < math.inf:
+        raise InputError(f"tau is {tau}; it should be a finite number of at least 1")
+    height, width = images.shape[-2:]
+    spectrum = torch.fft.rfft2(images.to(torch.promote_types(images.dtype, torch.float32)))
+    weights = _ring_weights(255 * ring_means(spectrum.abs(), width), tau)
+    spectrum = spectrum * weights[..., ring_index(height, width, images.device)]
+    balanced: Tensor = torch.fft.irfft2(spectrum, s=(height, width))
+    return balanced.clamp(0, 1).to(images.dtype)
+
+
+def random_bass(
+    images: Tensor, tau: float = math.e, gamma: float = 0.5, generator: Generator | None = None
+) -> Tensor:
+    """Replace each image by its balanced version with probability `gamma`."""
+    return torch.where(chance(gamma, images, generator), bass(images, tau), images)
+
+
+def balance_uint8(images: Tensor, tau: float) -> Tensor:
+    """`bass` from uint8 N×C×H×W to uint8, truncated as the authors do, in bounded memory.
+
+    It works in float64, so that an image gets the same grey levels whichever batch it is in.
+    """
+    balanced = torch.empty_like(images)
+    size = max(1, CHUNK_VALUES // math.prod(images.shape[1:]))
+    for source, target in zip(images.split(size), balanced.split(size), strict=True):
+        # The small addition keeps a level that BaSS left whole from being truncated to the one below.
+        target.copy_(bass(source.double() / 255, tau) * 255 + 1e-6)
+    return balanced

@@ -1,0 +1,30 @@
+"""Random draws, made on the generator's device and handed over on the images'."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Generator, Tensor
+
+
+def _source(like: Tensor, generator: Generator | None) -> torch.device:
+    return like.device if generator is None else generator.device
+
+
+def uniform(shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:
+    """Float32 draws from U[0, 1)."""
+    return torch.rand(shape, generator=generator, device=_source(like, generator)).to(like.device)
+
+
+def integers(high: int, shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:
+    """Int64 draws from 0…high − 1."""
+    return torch.randint(high, shape, generator=generator, device=_source(like, generator)).to(like.device)
+
+
+def chance(probability: float, images: Tensor, generator: Generator | None) -> Tensor:
+    """Bool N×1×1×1: which images are chosen."""
+    return uniform((len(images), 1, 1, 1), images, generator) < probability
+
+
+def normal(shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:
+    """Float32 draws from N(0, 1)."""
+    return torch.randn(shape, generator=generator, device=_source(like, generator)).to(like.device)

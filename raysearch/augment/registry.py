@@ -1,0 +1,16 @@
+"""What each step of an `augment` list does."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from raysearch.augment.balance import random_bass
+from raysearch.augment.patches import cutout, gaussian, patch_gaussian
+
+FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "patch_gaussian": patch_gaussian,
+    "gaussian": gaussian,
+    "cutout": cutout,
+    "bass": random_bass,
+}
+"""Each is called as `function(images, generator=..., **parameters)`, like a user's own function."""

@@ -1,0 +1,38 @@
+"""Rings of the 2-D spectrum: the one definition that BaSS and the frequency analyses share.
+
+A coefficient's ring is the floor of its distance from the zero frequency, in cycles per image.
+Spectra are laid out as `torch.fft.rfft2` returns them: …×H×(W // 2 + 1).
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def ring_count(height: int, width: int) -> int:
+    """How many rings there are, from ring 0 (the mean) to the one that holds the corners."""
+    return math.isqrt((height // 2) ** 2 + (width // 2) ** 2) + 1
+
+
+def ring_index(height: int, width: int, device: torch.device) -> Tensor:
+    """Int64 H×(W // 2 + 1): the ring of each coefficient."""
+    rows = torch.arange(height, device=device)
+    columns = torch.arange(width // 2 + 1, device=device)
+    return (torch.minimum(rows, height - rows)[:, None] ** 2 + columns**2).sqrt().long()
+
+
+def multiplicity(width: int, device: torch.device) -> Tensor:
+    """Int64 (W // 2 + 1): 2 for a column that also stands for its mirror image, else 1."""
+    columns = torch.arange(width // 2 + 1, device=device)
+    return 1 + ((columns > 0) & (2 * columns < width))
+
+
+def ring_means(values: Tensor, width: int) -> Tensor:
+    """…×rings: the mean over each whole ring of real `values`, …×H×(W // 2 + 1)."""
+    height = values.shape[-2]
+    index = ring_index(height, width, values.device).flatten()
+    weights = multiplicity(width, values.device).to(values.dtype).repeat(height)
+    empty = values.new_zeros(ring_count(height, width))
+    sums = empty.expand(*values.shape[:-2], -1).index_add(-1, index, values.flatten(-2) * weights)
+    return sums / empty.index_add(0, index, weights)
