@@ -1,0 +1,103 @@
+"""The `configurations` table: each one's intervals, its chances, and why it won or lost."""
+
+import numpy as np
+import pandas as pd
+
+from raysearch.selection.averages import BASELINE, KEY, average, completed, in_table_order
+from raysearch.selection.bootstrap import Draws, accuracy_interval, draw, interval
+from raysearch.selection.outcomes import read_classes, read_hits
+from raysearch.selection.rule import RANKED_BY, Floats, best, pick, reaches, resolve
+from raysearch.spec.search import Selection
+from raysearch.spec.values import Threshold
+
+MEASURES = {"clean_accuracy": "clean", "gaussian_accuracy": "gaussian", "pgd_accuracy": "pgd"}
+STOPPED = ("pruned", "failed", "diverged")
+"""The statuses that rule a configuration out. The later one names a configuration that has several."""
+
+
+def configurations(
+    trials: pd.DataFrame, outcomes: pd.DataFrame, labels: pd.DataFrame, settings: Selection
+) -> pd.DataFrame:
+    """One row per configuration of one run. The same input always gives the same table.
+
+    Intervals and chances are null where `outcomes` lacks a completed trial that they depend on.
+    """
+    threshold, ranked_by = Threshold.read(settings.min_clean_accuracy), RANKED_BY[settings.metric]
+    table = average(trials, ranked_by)
+    table["outcome"] = _explain(table, trials, resolve(threshold, trials), settings.metric)
+
+    values = {}
+    for score, draws in _draw_scores(table, trials, outcomes, labels, settings).items():
+        values[score] = draws.values
+        table[f"{score}_low"], table[f"{score}_high"] = accuracy_interval(draws)
+    clean = values["clean_accuracy"]
+    values["relative_robustness"] = values["gaussian_accuracy"] - clean
+    ends = interval(values["relative_robustness"]).clip(-1, 1)
+    table["relative_robustness_low"], table["relative_robustness_high"] = ends
+
+    minimum = _draw_minimum(threshold, table, clean)
+    known = ~np.isnan(clean[0] + minimum[0])
+    table["meets_minimum_probability"] = np.where(known, reaches(clean, minimum).mean(0), np.nan)
+    table["win_probability"] = np.nan
+    for _, family in table[table["eligible"]].groupby("family", observed=True):
+        robustness = values[ranked_by][:, family.index]
+        if known[family.index].all() and not np.isnan(robustness[0]).any():
+            winners = best(clean[:, family.index], robustness, minimum)
+            # Ties share the win: `config_id` says nothing about which is better.
+            table.loc[family.index, "win_probability"] = (winners / winners.sum(1, keepdims=True)).mean(0)
+    return in_table_order(table, "configurations", trials)
+
+
+def _draw_scores(
+    table: pd.DataFrame,
+    trials: pd.DataFrame,
+    outcomes: pd.DataFrame,
+    labels: pd.DataFrame,
+    settings: Selection,
+) -> dict[str, Draws]:
+    groups: list[list[str]] = [[] for _ in range(len(table))]
+    done = trials.loc[completed(trials), [*KEY, "trial_id"]].merge(table[KEY].reset_index(), on=KEY)
+    for trial_id, position in sorted(zip(done["trial_id"], done["index"], strict=True)):
+        groups[position].append(trial_id)
+    classes = read_classes(labels, settings.split) if settings.accuracy == "balanced" else None
+    outcomes = outcomes[outcomes["split"] == settings.split]
+    return {
+        score: draw(
+            read_hits(outcomes[outcomes["measure"] == measure], groups),
+            len(table),
+            classes,
+        )
+        for score, measure in MEASURES.items()
+    }
+
+
+def _draw_minimum(threshold: Threshold, table: pd.DataFrame, clean: Floats) -> Floats:
+    """Z in each draw, as a column."""
+    if not threshold.relative:
+        return np.full((len(clean), 1), threshold.value)
+    seeds = table.loc[(table["family"] == BASELINE) & (table["seeds"] > 0), "seeds"]
+    if seeds.empty:
+        return np.full((len(clean), 1), np.nan)
+    baseline: Floats = np.average(clean[:, seeds.index], axis=1, weights=seeds.to_numpy(), keepdims=True)
+    return baseline + threshold.value
+
+
+def _explain(table: pd.DataFrame, trials: pd.DataFrame, minimum: float, metric: str) -> pd.Series:
+    outcome = pd.Series("ineligible", index=table.index, dtype=object)
+    keys = pd.MultiIndex.from_frame(table[KEY])
+    for status in STOPPED:
+        outcome[keys.isin(pd.MultiIndex.from_frame(trials.loc[trials["status"] == status, KEY]))] = status
+    if np.isnan(minimum):
+        return outcome.mask(table["eligible"], "no_baseline")
+    for _, family in table[table["eligible"]].groupby("family", observed=True):
+        winner, robustness = pick(family, minimum, metric), family[RANKED_BY[metric]]
+        outcome[family.index] = np.select(
+            [
+                family.index == winner,
+                ~reaches(family["clean_accuracy"].to_numpy(), minimum),
+                reaches(robustness.to_numpy(), robustness[winner]),
+            ],
+            ["picked", "below_minimum", "tied"],
+            "less_robust",
+        )
+    return outcome

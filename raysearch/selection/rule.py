@@ -1,0 +1,93 @@
+"""The Z rule: the most robust configuration whose clean accuracy reaches Z."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from raysearch.errors import InputError
+from raysearch.selection.averages import BASELINE, average, completed, in_table_order
+from raysearch.spec.values import Threshold
+
+RANKED_BY = {"relative": "relative_robustness", "absolute": "gaussian_accuracy", "pgd": "pgd_accuracy"}
+"""The column that each metric maximises."""
+REQUIRED = ("family", "config_id", "status", "clean_accuracy", "gaussian_accuracy")
+TOLERANCE = 1e-9
+"""Accuracies this close are equal: far above rounding error, far below one image."""
+
+Floats = NDArray[np.float64]
+
+
+def reaches(values: Floats, minimum: Floats | float) -> NDArray[np.bool_]:
+    return values >= minimum - TOLERANCE
+
+
+def best(clean: Floats, robustness: Floats, minimum: Floats | float) -> NDArray[np.bool_]:
+    """Mark the rule's pick, and any that tie with it, along the last axis. The arguments broadcast."""
+    feasible = reaches(clean, minimum)
+    robustness = np.where(feasible, robustness, -np.inf)
+    # Where none is feasible all tie at -inf, and clean accuracy decides alone.
+    clean = np.where(reaches(robustness, robustness.max(-1, keepdims=True)), clean, -np.inf)
+    return reaches(clean, clean.max(-1, keepdims=True))
+
+
+def pick(candidates: pd.DataFrame, minimum: float, metric: str) -> int:
+    """The index label of the rule's pick among configurations that are sorted by `config_id`."""
+    clean, robustness = candidates["clean_accuracy"].to_numpy(), candidates[RANKED_BY[metric]].to_numpy()
+    return int(candidates.index[best(clean, robustness, minimum).argmax()])
+
+
+def resolve(threshold: Threshold, trials: pd.DataFrame) -> float:
+    """Z as an accuracy. NaN if it is relative and no baseline trial has completed."""
+    if not threshold.relative:
+        return threshold.value
+    baseline = trials[trials["family"] == BASELINE]
+    return float(baseline["clean_accuracy"].astype(float)[completed(baseline)].mean()) + threshold.value
+
+
+def select(
+    trials: pd.DataFrame, min_clean_accuracy: float | str = "baseline - 0.5%", metric: str = "relative"
+) -> pd.DataFrame:
+    """Pick one configuration per family, and return the `selection` table.
+
+    `trials` needs the columns `family config_id status clean_accuracy gaussian_accuracy`. A configuration
+    is passed over if one of its trials did not complete, or is False in the optional column `eligible`.
+    With a `run` column, each run is selected on its own.
+    """
+    try:
+        threshold = Threshold.read(min_clean_accuracy)
+    except ValueError as error:
+        raise InputError(f"min_clean_accuracy {min_clean_accuracy!r} {error}") from None
+    _check(trials, metric)
+    if "run" not in trials or trials.empty:
+        return _select_run(trials, threshold, metric)
+    runs = trials.groupby("run", sort=False, observed=True, dropna=False)
+    return pd.concat([_select_run(run, threshold, metric) for _, run in runs], ignore_index=True)
+
+
+def _check(trials: pd.DataFrame, metric: str) -> None:
+    if not isinstance(metric, str) or metric not in RANKED_BY:
+        raise InputError(f"metric {metric!r} should be one of {', '.join(RANKED_BY)}")
+    if not isinstance(trials, pd.DataFrame):
+        raise InputError(f"trials should be a DataFrame, such as results.trials, not {type(trials).__name__}")
+    if missing := [name for name in REQUIRED if name not in trials]:
+        raise InputError(f"trials has no column {', '.join(missing)}; the rule needs {', '.join(REQUIRED)}")
+    for name in ("clean_accuracy", "gaussian_accuracy"):
+        if not pd.to_numeric(trials[name].dropna(), errors="coerce").between(0, 1 + TOLERANCE).all():
+            raise InputError(f"the column {name} should hold fractions from 0 to 1")
+    has_pgd = "pgd_accuracy" in trials and trials["pgd_accuracy"].notna().any()
+    if metric == "pgd" and not has_pgd and completed(trials).any():
+        raise InputError("no trial has a pgd_accuracy; run again with --set selection.metric=pgd to score it")
+
+
+def _select_run(trials: pd.DataFrame, threshold: Threshold, metric: str) -> pd.DataFrame:
+    minimum = resolve(threshold, trials)
+    table = average(trials, RANKED_BY[metric])
+    candidates = table[table["eligible"] & ~np.isnan(minimum)]
+    families = candidates.groupby("family", observed=True)
+    picks = table.loc[sorted(pick(family, minimum, metric) for _, family in families)]
+    picks = picks.assign(
+        min_clean_accuracy=minimum,
+        meets_minimum=reaches(picks["clean_accuracy"].to_numpy(), minimum),
+        overall=picks.index == (pick(picks, minimum, metric) if len(picks) else -1),
+    )
+    return in_table_order(picks, "selection", trials)
