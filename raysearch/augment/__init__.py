@@ -2,6 +2,19 @@
 
 from raysearch.augment.augmenter import Augmenter
 from raysearch.augment.balance import balance_uint8, bass
+from raysearch.augment.erasing import random_erasing
 from raysearch.augment.patches import cutout, gaussian, patch_gaussian, patch_mask
+from raysearch.augment.policies import augmix, autoaugment
 
-__all__ = ["Augmenter", "balance_uint8", "bass", "cutout", "gaussian", "patch_gaussian", "patch_mask"]
+__all__ = [
+    "Augmenter",
+    "augmix",
+    "autoaugment",
+    "balance_uint8",
+    "bass",
+    "cutout",
+    "gaussian",
+    "patch_gaussian",
+    "patch_mask",
+    "random_erasing",
+]

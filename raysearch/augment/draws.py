@@ -28,3 +28,10 @@ def chance(probability: float, images: Tensor, generator: Generator | None) -> T
 def normal(shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:
     """Float32 draws from N(0, 1)."""
     return torch.randn(shape, generator=generator, device=_source(like, generator)).to(like.device)
+
+
+def dirichlet(alpha: float, shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:
+    """Shares that add up to 1 along the last axis, from the symmetric Dirichlet distribution."""
+    concentration = torch.full(shape, float(alpha), device=_source(like, generator))
+    # `torch.distributions.Dirichlet` calls this too, but takes no generator.
+    return torch._sample_dirichlet(concentration, generator).to(like.device)
