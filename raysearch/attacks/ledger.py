@@ -1,0 +1,106 @@
+"""Which images still stand. No attack is taken at its word: every image it returns is scored again here."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from raysearch.attacks.ball import Ball
+from raysearch.attacks.borrow import borrowed
+from raysearch.errors import InputError
+
+Attack = Callable[[Tensor, Tensor], Tensor]
+"""From a batch of correctly classified images and their labels to one candidate for each."""
+
+
+@dataclass(frozen=True)
+class AttackResult:
+    adversarial: Tensor
+    """N×C×H×W, float32: a misclassified image within the budget where one was found, else the original."""
+    robust: Tensor
+    """A bool per image: classified correctly, and no attack changed that."""
+    broken_by: list[str | None]
+    """Per image, the attack that succeeded: `clean` if none was needed, None if all failed."""
+    warnings: list[str]
+    standard: bool
+    """False where AutoAttack had to be adapted to the classes or the image size. `warnings` says how."""
+
+
+class Ledger:
+    def __init__(self, model: nn.Module, images: Tensor, labels: Tensor, ball: Ball, batch_size: int) -> None:
+        self.model, self.images, self.labels = model, images, labels
+        self.ball, self.batch_size = ball, batch_size
+        logits = torch.cat([model(batch) for batch in images.split(batch_size)])
+        _check_logits(logits, labels)
+        self.classes = logits.shape[1]
+        self.adversarial = images.clone()
+        self.robust = logits.argmax(dim=1) == labels
+        self.broken_by: list[str | None] = [None if right else "clean" for right in self.robust.tolist()]
+        self.warnings: list[str] = []
+
+    @property
+    def accuracy(self) -> float:
+        return int(self.robust.sum()) / len(self.robust)
+
+    def run(self, name: str, attack: Attack) -> None:
+        """Attack the images that still stand, in order and in full batches, as pyautoattack does."""
+        if not self.robust.any():
+            return
+        for rows in self.robust.nonzero().flatten().split(self.batch_size):
+            clean, labels = self.images[rows], self.labels[rows]
+            candidates = attack(clean, labels)
+            allowed = self.ball.contains(clean, candidates)
+            if not allowed.all():
+                self.warnings.append(f"{name} returned images outside the budget; they were not counted")
+            broken = allowed & (self.model(candidates).argmax(dim=1) != labels)
+            self.adversarial[rows[broken]] = candidates[broken]
+            self.robust[rows[broken]] = False
+            for row in rows[broken].tolist():
+                self.broken_by[row] = name
+
+    def result(self, device: torch.device, standard: bool = True) -> AttackResult:
+        adversarial, robust = self.adversarial.to(device), self.robust.to(device)
+        return AttackResult(adversarial, robust, self.broken_by, list(dict.fromkeys(self.warnings)), standard)
+
+
+@contextmanager
+def open_ledger(
+    model: nn.Module, images: Tensor, labels: Tensor, ball: Ball, batch_size: int
+) -> Iterator[Ledger]:
+    """Check the input, borrow the model and score the clean images."""
+    _check_input(images, labels, batch_size)
+    with borrowed(model, images.device) as device:
+        # Plain copies: pyautoattack fails on channels-last or inference tensors, and on narrow labels.
+        images = images.to(device, torch.float32).clone(memory_format=torch.contiguous_format)
+        yield Ledger(model, images, labels.to(device, torch.int64, copy=True), ball, batch_size)
+
+
+def _check_input(images: Tensor, labels: Tensor, batch_size: int) -> None:
+    if images.ndim != 4 or not images.is_floating_point() or not images.numel():
+        raise InputError(
+            f"images should be a non-empty float N×C×H×W tensor, not {images.dtype} {tuple(images.shape)}"
+        )
+    low, high = (float(value) for value in images.detach().aminmax())
+    if not 0 <= low <= high <= 1:
+        raise InputError(
+            f"images should lie in [0, 1], but range from {low:g} to {high:g}; normalise inside the model"
+        )
+    if labels.shape != images.shape[:1] or labels.is_floating_point():
+        raise InputError(
+            f"labels should be {len(images)} integers, one per image, "
+            f"not {labels.dtype} {tuple(labels.shape)}"
+        )
+    if batch_size < 1:
+        raise InputError(f"batch_size should be at least 1, not {batch_size}")
+
+
+def _check_logits(logits: Tensor, labels: Tensor) -> None:
+    if logits.ndim != 2 or logits.shape[1] < 2:
+        raise InputError(f"the model should return N×K logits with K ≥ 2, not shape {tuple(logits.shape)}")
+    if logits.isnan().any():
+        raise InputError("the model returns NaN on the clean images, so it cannot be attacked")
+    low, high = (int(value) for value in labels.aminmax())
+    if low < 0 or high >= logits.shape[1]:
+        raise InputError(f"labels range from {low} to {high}, but the model has {logits.shape[1]} classes")

@@ -1,0 +1,111 @@
+"""The residual networks that need torch alone: `small`, ResNet-18 and the wide ResNets."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+
+from torch import Tensor, nn
+
+from raysearch.models.classifier import Shape
+
+CIFAR_STEM_UP_TO = 64
+"""Larger images, in pixels a side, get the ImageNet stem."""
+
+
+def conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
+    """A padded convolution without bias, initialised as in He et al. (2015)."""
+    layer = nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
+    nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
+    return layer
+
+
+def conv_norm(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> list[nn.Module]:
+    return [conv(inputs, outputs, size, stride), nn.BatchNorm2d(outputs)]
+
+
+def stem(shape: Shape, width: int) -> nn.Sequential:
+    """One 3×3 convolution for small images; for large ones, 7×7 and pooling, to a quarter of the side."""
+    if max(shape[1:]) <= CIFAR_STEM_UP_TO:
+        return nn.Sequential(*conv_norm(shape[0], width), nn.ReLU(inplace=True))
+    return nn.Sequential(*conv_norm(shape[0], width, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1))
+
+
+def head(width: int, classes: int) -> list[nn.Module]:
+    return [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, classes)]
+
+
+def groups(
+    block: Callable[[int, int, int], nn.Module], inputs: int, widths: Sequence[int], depth: int
+) -> list[nn.Module]:
+    """`depth` times `block(inputs, outputs, stride)` per width. Each group but the first halves the side."""
+    return [
+        nn.Sequential(
+            block(widths[index - 1] if index else inputs, width, 2 if index else 1),
+            *(block(width, width, 1) for _ in range(depth - 1)),
+        )
+        for index, width in enumerate(widths)
+    ]
+
+
+def assemble(first: nn.Module, middle: Sequence[nn.Module], last: Sequence[nn.Module]) -> nn.Sequential:
+    """Name the groups `layer1`, `layer2`, … as torchvision and timm do, which is how DropBlock finds them."""
+    layers = {f"layer{number}": group for number, group in enumerate(middle, start=1)}
+    return nn.Sequential(OrderedDict(stem=first, **layers, head=nn.Sequential(*last)))
+
+
+class BasicBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int = 1) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(
+            *conv_norm(inputs, outputs, 3, stride), nn.ReLU(inplace=True), *conv_norm(outputs, outputs)
+        )
+        same = inputs == outputs and stride == 1
+        self.shortcut = nn.Identity() if same else nn.Sequential(*conv_norm(inputs, outputs, 1, stride))
+
+    def forward(self, features: Tensor) -> Tensor:
+        total: Tensor = self.branch(features) + self.shortcut(features)
+        return total.relu_()
+
+
+class WideBlock(nn.Module):
+    """The pre-activation block of Zagoruyko and Komodakis (2016), without dropout."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.activate = nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU(inplace=True))
+        self.branch = nn.Sequential(
+            *conv_norm(inputs, outputs, 3, stride), nn.ReLU(inplace=True), conv(outputs, outputs)
+        )
+        self.project = None if inputs == outputs and stride == 1 else conv(inputs, outputs, 1, stride)
+
+    def forward(self, features: Tensor) -> Tensor:
+        active = self.activate(features)
+        total: Tensor = self.branch(active) + (features if self.project is None else self.project(active))
+        return total
+
+
+def small(shape: Shape, classes: int) -> nn.Module:
+    """A net for CPUs, where BatchNorm and pooling at full resolution cost more than the convolutions.
+
+    Strided convolutions bring the image down to 16 px a side before anything else happens.
+    """
+
+    def step(inputs: int, outputs: int, stride: int) -> list[nn.Module]:
+        return [*conv_norm(inputs, outputs, 3, stride), nn.ReLU(inplace=True)]
+
+    side = max(shape[1:])
+    first = step(shape[0], 32, 2 if side > 16 else 1)
+    while (side := side // 2) > 24:
+        first += step(32, 32, 2)
+    middle = [nn.Sequential(*step(a, b, 2), BasicBlock(b, b)) for a, b in ((32, 48), (48, 96))]
+    return assemble(nn.Sequential(*first), middle, head(96, classes))
+
+
+def resnet18(shape: Shape, classes: int) -> nn.Module:
+    """torchvision's ResNet-18, layer for layer, without the seconds that importing it costs each worker."""
+    return assemble(stem(shape, 64), groups(BasicBlock, 64, (64, 128, 256, 512), 2), head(512, classes))
+
+
+def wide_resnet(shape: Shape, classes: int, depth: int, factor: int) -> nn.Module:
+    widths = (16 * factor, 32 * factor, 64 * factor)
+    last = [nn.BatchNorm2d(widths[-1]), nn.ReLU(inplace=True), *head(widths[-1], classes)]
+    return assemble(conv(shape[0], 16), groups(WideBlock, 16, widths, (depth - 4) // 6), last)

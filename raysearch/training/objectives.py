@@ -1,0 +1,112 @@
+"""The loss of one batch: cross-entropy, the adversarial objectives, and AugMix's consistency term.
+
+Nothing here waits for the device. Losses are computed in float32, whatever the precision of the logits.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from raysearch.attacks.ball import Ball
+from raysearch.attacks.borrow import eval_mode
+from raysearch.augment import patch_mask
+from raysearch.spec.recipe import Adversarial, Train
+
+DEFAULT_BETA = {"trades": 6.0, "mart": 5.0}  # Zhang et al. (2019); Wang et al. (2020).
+START_NOISE = 0.001  # Both papers start their attack this far from the image, in standard deviations.
+
+
+def batch_loss(
+    model: nn.Module,
+    views: Sequence[Tensor],
+    labels: Tensor,
+    train: Train,
+    *,
+    jsd_weight: float,
+    generator: torch.Generator,
+) -> Tensor:
+    """The scalar loss of `views`: `[images]`, or AugMix's `[clean, mixed, mixed]`, each N×C×H×W in [0, 1].
+
+    The objective sees the first view. Further views add `jsd_weight` times the Jensen-Shannon divergence.
+    """
+    settings, smoothing = train.adversarial, train.label_smoothing
+    if settings is None:
+        logits = _logits(model, views)
+        loss = F.cross_entropy(logits[0], labels, label_smoothing=smoothing)
+    else:
+        attacked = model(perturb(model, views[0], labels, settings, generator)).float()
+        has_divergence = settings.objective in DEFAULT_BETA
+        logits = _logits(model, views) if has_divergence or len(views) > 1 else ()
+        if has_divergence:
+            beta = DEFAULT_BETA[settings.objective] if settings.beta is None else settings.beta
+            objective = trades if settings.objective == "trades" else mart
+            loss = objective(logits[0], attacked, labels, beta, smoothing)
+        else:
+            loss = F.cross_entropy(attacked, labels, label_smoothing=smoothing)
+    return loss + jsd_weight * jensen_shannon(logits) if len(views) > 1 else loss
+
+
+def trades(clean: Tensor, attacked: Tensor, labels: Tensor, beta: float, smoothing: float) -> Tensor:
+    """Clean cross-entropy plus β KL(clean ‖ attacked), from two N×K tensors of logits."""
+    return F.cross_entropy(clean, labels, label_smoothing=smoothing) + beta * _kl(clean, attacked).mean()
+
+
+def mart(clean: Tensor, attacked: Tensor, labels: Tensor, beta: float, smoothing: float) -> Tensor:
+    """Attacked cross-entropy, −log(1 − the best wrong class's probability), and β KL(clean ‖ attacked).
+
+    Each image's KL is weighted by 1 − the clean probability of its true class.
+    """
+    true = labels[:, None]
+    rival = attacked.scatter(1, true, -math.inf).argmax(dim=1, keepdim=True)
+    # Summing the other classes stays finite where 1 − p would round to zero.
+    log_not_rival = attacked.log_softmax(dim=1).scatter(1, rival, -math.inf).logsumexp(dim=1)
+    doubt = 1 - clean.softmax(dim=1).gather(1, true).squeeze(1)
+    penalty = beta * doubt * _kl(clean, attacked) - log_not_rival
+    return F.cross_entropy(attacked, labels, label_smoothing=smoothing) + penalty.mean()
+
+
+def jensen_shannon(logits: Sequence[Tensor]) -> Tensor:
+    """The mean KL divergence from each view's prediction to their average (Hendrycks et al., 2020)."""
+    views = torch.stack(list(logits)).log_softmax(dim=-1)
+    return _kl(views, views.logsumexp(dim=0)).mean()
+
+
+def perturb(
+    model: nn.Module, images: Tensor, labels: Tensor, settings: Adversarial, generator: torch.Generator
+) -> Tensor:
+    """The objective's L∞ PGD examples. The model runs in eval mode and its weights get no gradient."""
+    ball = Ball("Linf", settings.eps)
+    if settings.objective in DEFAULT_BETA:
+        noise = torch.randn(images.shape, generator=generator, device=generator.device)
+        attacked = (images + START_NOISE * noise.to(images.device)).clamp_(0, 1)
+    else:
+        attacked = ball.sample(images, generator)
+
+    # Neither no_grad nor frozen weights: autocast would cache weight copies that cannot be trained.
+    with eval_mode(model), torch.enable_grad():
+        loss: Callable[[Tensor], Tensor] = partial(F.cross_entropy, target=labels, reduction="none")
+        if settings.objective == "trades":
+            loss = partial(_kl, model(images).detach().float())
+        for _ in range(settings.steps):
+            (gradient,) = torch.autograd.grad(loss(model(attacked.requires_grad_()).float()).sum(), attacked)
+            attacked = ball.ascend(images, attacked.detach(), gradient, settings.step_size or ball.eps / 4)
+
+    if settings.width is not None:
+        return torch.where(patch_mask(images, settings.width, generator), attacked, images)
+    return attacked
+
+
+def _logits(model: nn.Module, views: Sequence[Tensor]) -> Sequence[Tensor]:
+    """All views in one pass, so that they share BatchNorm's statistics, as in AugMix."""
+    logits: Tensor = model(views[0] if len(views) == 1 else torch.cat(list(views)))
+    return logits.float().chunk(len(views))
+
+
+def _kl(first: Tensor, second: Tensor) -> Tensor:
+    """KL(first ‖ second) per image, from logits."""
+    log_first = first.log_softmax(dim=-1)
+    return (log_first.exp() * (log_first - second.log_softmax(dim=-1))).sum(dim=-1)
