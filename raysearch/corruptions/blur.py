@@ -1,0 +1,67 @@
+"""Blurs. Radii and σ are in pixels."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from raysearch.corruptions.draws import Draws
+from raysearch.corruptions.filters import bell, correlate, gaussian, mean_zoom, streak
+from raysearch.corruptions.levels import truncate
+
+
+def gaussian_blur(x: Tensor, _: Draws, sigma: float) -> Tensor:
+    return gaussian(x, sigma)
+
+
+def motion_blur(x: Tensor, draws: Draws, radius: int, sigma: float) -> Tensor:
+    return streak(x, radius, sigma, draws.uniform(-45, 45, len(x)))
+
+
+def zoom_blur(x: Tensor, _: Draws, last: float, step: float) -> Tensor:
+    zooms = [1 + index * step for index in range(round((last - 1) / step) + 1)]
+    return mean_zoom(x, (1, *zooms))  # The image counts twice: as itself, and as its zoom by 1.
+
+
+def defocus_blur(x: Tensor, _: Draws, radius: float, sigma: float) -> Tensor:
+    kernel = _disk(radius, sigma).to(x)
+    return correlate(F.pad(x, [len(kernel) // 2] * 4, "reflect"), kernel)
+
+
+def _disk(radius: float, sigma: float) -> Tensor:
+    # From radius 8 the original's grid leaves no margin, so that its smoothing mirrors the rim and the
+    # kernel sums to a little over 1. The official images are that much brighter, and so are these.
+    half = int(radius) if radius >= 8 else int(radius) + 2
+    offsets = torch.arange(-half, half + 1)
+    disk = (offsets[:, None] ** 2 + offsets**2 <= radius**2).double()[None]
+    reach = 2 if radius > 8 else 1
+    weights = bell(torch.arange(-reach, reach + 1).double(), sigma)
+    padded = F.pad(disk / disk.sum(), [reach] * 4, "reflect")
+    return F.conv2d(padded, weights.outer(weights)[None, None])[0]
+
+
+def glass_blur(x: Tensor, draws: Draws, sigma: float, reach: int, passes: int) -> Tensor:
+    count, channels, height, width = x.shape
+    inner = (count, height - 2 * reach, width - 2 * reach)
+    pixels = truncate(gaussian(x, sigma)).transpose(0, 1).reshape(channels, -1)
+    sources = None
+    for _ in range(passes):
+        dy, dx = draws.integers(-reach, reach, 2, *inner)
+        step = overwrite(F.pad(dx.add_(dy, alpha=width), (reach + 1, reach - 1) * 2))
+        sources = step if sources is None else sources.index_select(0, step)
+    assert sources is not None
+    shuffled = torch.stack([plane.index_select(0, sources).view(count, height, width) for plane in pixels], 1)
+    return gaussian(shuffled, sigma)
+
+
+def overwrite(offsets: Tensor) -> Tensor:
+    """Where each value comes from after `for i in reversed(range(n)): flat[i] = flat[i + offsets[i]]`.
+
+    A pixel that reads a later one gets what that one has read already. Doubling the length of these links
+    each round follows every chain to its end in a few steps, with no loop over pixels.
+    """
+    own = torch.arange(offsets.numel(), dtype=offsets.dtype, device=offsets.device)
+    reads = own + offsets.flatten()
+    links = torch.maximum(own, reads)
+    while not torch.equal(further := links.index_select(0, links), links):
+        links = further
+    return reads.index_select(0, links)

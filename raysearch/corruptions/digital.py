@@ -1,0 +1,68 @@
+"""Warping, pixelation and JPEG."""
+
+import io
+from collections.abc import Callable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from raysearch.corruptions.draws import Draws
+from raysearch.corruptions.filters import gaussian
+
+
+def elastic_transform(x: Tensor, draws: Draws, alpha: float, sigma: float, jitter: float) -> Tensor:
+    """A random affine warp, then a smooth random displacement. The constants are in pixels."""
+    count, _, height, width = x.shape
+    size = x.new_tensor([width, height]).view(2, 1, 1)
+    columns, rows = torch.arange(width).to(x), torch.arange(height).to(x)[:, None]
+
+    inverse = _inverse_affine(draws.uniform(-jitter, jitter, count, 3, 2), height, width).to(x)
+    by_column, by_row, offset = inverse[..., None, None].unbind(1)
+    scale = 2 / (size - 1)
+    grid = by_column * columns * scale + ((by_row * rows + offset) * scale - 1)
+    x = _sample(x, grid, repeat_edge=False)
+    if alpha == 0:
+        return x
+    field = gaussian(draws.uniform(-alpha, alpha, count, 2, height, width), sigma, 3, "symmetric")
+    field += torch.stack(torch.broadcast_tensors(columns, rows)) + 0.5
+    return _sample(x, field.mul_(2 / size).sub_(1), repeat_edge=True)
+
+
+def _inverse_affine(moves: Tensor, height: int, width: int) -> Tensor:
+    """The N×3×2 maps from (x, y, 1) back to (x, y) that undo the moves of three points about the centre."""
+    corners = torch.tensor([[1, 1], [1, -1], [-1, -1]], dtype=torch.float64)
+    points = torch.tensor([width // 2, height // 2]) + min(height, width) // 3 * corners
+    moved = F.pad(points + moves.cpu(), (0, 1), value=1)
+    inverse: Tensor = torch.linalg.pinv(moved) @ points
+    return inverse
+
+
+def _sample(x: Tensor, grid: Tensor, repeat_edge: bool) -> Tensor:
+    """Read x bilinearly at N×2×H×W places in [−1, 1], mirrored with or without the edge pixel repeated."""
+    return F.grid_sample(x, grid.movedim(1, 3), padding_mode="reflection", align_corners=not repeat_edge)
+
+
+def pixelate(x: Tensor, _: Draws, factor: float) -> Tensor:
+    height, width = x.shape[2:]
+    coarse, box = (int(width * factor), int(height * factor)), Image.Resampling.BOX
+    return _through_pillow(x, lambda image: image.resize(coarse, box).resize((width, height), box))
+
+
+def jpeg_compression(x: Tensor, _: Draws, quality: int) -> Tensor:
+    def round_trip(image: Image.Image) -> Image.Image:
+        file = io.BytesIO()
+        image.save(file, "JPEG", quality=quality)
+        return Image.open(file, formats=["JPEG"])
+
+    return _through_pillow(x, round_trip)
+
+
+def _through_pillow(x: Tensor, change: Callable[[Image.Image], Image.Image]) -> Tensor:
+    pixels = x.byte().cpu()
+    for planes in pixels.numpy():
+        image = Image.merge("RGB" if len(planes) == 3 else "L", [Image.fromarray(plane) for plane in planes])
+        planes[:] = [np.asarray(band) for band in change(image).split()]
+    return x.copy_(pixels)

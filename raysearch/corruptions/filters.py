@@ -1,0 +1,97 @@
+"""The linear filters that the corruptions share. Each takes N×C×H×W and treats a whole batch at once."""
+
+import math
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Border = Literal["edge", "symmetric"]
+
+
+def bell(offsets: Tensor, sigma: float) -> Tensor:
+    """Gaussian weights that sum to 1."""
+    return torch.softmax(-0.5 * (offsets / sigma) ** 2, dim=0)
+
+
+def gaussian(x: Tensor, sigma: float, cut: float = 4, border: Border = "edge") -> Tensor:
+    """Blur with σ in pixels, cut at `cut`·σ. As a matrix per axis, the cost does not depend on σ."""
+    radius = int(cut * sigma + 0.5)
+    if radius == 0:
+        return x
+    # CUDA may multiply float32 as TF32, whose error would move pixels across whole levels.
+    precise = x.double() if x.is_cuda else x
+    down, across = (_blur_matrix(size, sigma, radius, border).to(precise) for size in x.shape[2:])
+    return (down @ (precise @ across.T)).to(x.dtype)
+
+
+@lru_cache(maxsize=8)
+def _blur_matrix(size: int, sigma: float, radius: int, border: Border) -> Tensor:
+    sources = torch.from_numpy(np.pad(np.arange(size), radius, mode=border)).unfold(0, 2 * radius + 1, 1)
+    weights = bell(torch.arange(-radius, radius + 1).double(), sigma)
+    return weights.new_zeros(size, size).scatter_add_(1, sources, weights.expand(size, -1))
+
+
+def correlate(padded: Tensor, kernels: Tensor) -> Tensor:
+    """Slide one h×w kernel, or N×1×h×w of them, over every place where it fits, by FFT."""
+    from scipy.fft import next_fast_len
+
+    size = [next_fast_len(side, real=True) for side in padded.shape[2:]]
+    spectrum = torch.fft.rfft2(padded, size).mul_(torch.fft.rfft2(kernels.flip(-2, -1), size))
+    full: Tensor = torch.fft.irfft2(spectrum, size)
+    return full[..., kernels.shape[-2] - 1 : padded.shape[2], kernels.shape[-1] - 1 : padded.shape[3]]
+
+
+def streak(x: Tensor, radius: int, sigma: float, degrees: Tensor) -> Tensor:
+    """ImageMagick's motion blur: a one-sided Gaussian along each image's own angle, the edge repeated."""
+    reach = min(2 * radius, math.ceil(5 * sigma))  # Taps beyond 5σ add less than a thousandth of a level.
+    steps = torch.arange(reach + 1, device=x.device)
+    angles = degrees.deg2rad()[:, None]
+    dy, dx = (steps * angles.sin()).round().long(), (steps * angles.cos()).round().long()
+    left, right, up, down = torch.stack([-dx.min(), dx.max(), -dy.min(), dy.max()]).tolist()
+    height, width = up + down + 1, left + right + 1
+    kernels = x.new_zeros(len(x), height * width)
+    kernels.scatter_add_(1, (dy + up) * width + dx + left, bell(steps, sigma).expand(len(x), -1))
+    return correlate(F.pad(x, (left, right, up, down), "replicate"), kernels.view(-1, 1, height, width))
+
+
+def mean_zoom(x: Tensor, factors: tuple[float, ...]) -> Tensor:
+    """The mean of the bilinear centre zooms by each factor.
+
+    Every image and channel is resampled alike, so with those along the rows of a table that has one row
+    per pixel, all the zooms are a single weighted look-up.
+    """
+    sources, weights = _zoom_taps(x.shape[2], x.shape[3], factors, x.device)
+    pixels = x.flatten(2).flatten(0, 1).T.contiguous()
+    zoomed = F.embedding_bag(sources, pixels, per_sample_weights=weights, mode="sum")
+    return zoomed.T.contiguous().view(x.shape)
+
+
+@lru_cache(maxsize=1)
+def _zoom_taps(
+    height: int, width: int, factors: tuple[float, ...], device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """The pixels that each pixel reads, and their weights: both H·W × 4·zooms."""
+    rows, row_weights = (taps.repeat_interleave(2, dim=1) for taps in _axis_taps(height, factors))
+    columns, column_weights = (
+        taps.view(width, -1, 2).repeat(1, 1, 2).flatten(1) for taps in _axis_taps(width, factors)
+    )
+    sources = rows[:, None] * width + columns
+    weights = row_weights[:, None] / len(factors) * column_weights
+    return sources.flatten(0, 1).to(device), weights.flatten(0, 1).to(device)
+
+
+def _axis_taps(size: int, factors: tuple[float, ...]) -> tuple[Tensor, Tensor]:
+    """Along one axis, each zoom's two neighbours and their weights: both size × 2·zooms."""
+    sources, weights = [], []
+    for factor in factors:
+        crop = math.ceil(size / factor - 1e-9)
+        enlarged = math.floor(crop * factor + 0.5 + 1e-9)
+        kept = torch.arange(size).double() + (enlarged - size) // 2
+        position = (size - crop) // 2 + kept * (crop - 1) / (enlarged - 1)
+        sources += [position.floor(), position.ceil()]
+        weights += [1 - position.frac(), position.frac()]
+    return torch.stack(sources, dim=1).int(), torch.stack(weights, dim=1).float()

@@ -1,0 +1,86 @@
+"""Corrupt a batch of images."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from raysearch.corruptions import blur, digital, noise, spatter, tone, weather
+from raysearch.corruptions.constants import Arguments, arguments, size_class
+from raysearch.corruptions.draws import Draws
+from raysearch.corruptions.levels import WHITE, truncate
+from raysearch.errors import InputError
+from raysearch.spec.final import CORRUPTIONS, SEVERITIES
+
+MIN_SIDE = 8
+
+# A procedure takes whole grey levels, which it may overwrite, the draws and its constants. It returns
+# levels that are not yet clipped or truncated.
+PROCEDURES: dict[str, Callable[..., Tensor]] = {
+    "gaussian_noise": noise.gaussian_noise,
+    "shot_noise": noise.shot_noise,
+    "impulse_noise": noise.impulse_noise,
+    "defocus_blur": blur.defocus_blur,
+    "glass_blur": blur.glass_blur,
+    "motion_blur": blur.motion_blur,
+    "zoom_blur": blur.zoom_blur,
+    "snow": weather.snow,
+    "frost": weather.frost,
+    "fog": weather.fog,
+    "brightness": tone.brightness,
+    "contrast": tone.contrast,
+    "elastic_transform": digital.elastic_transform,
+    "pixelate": digital.pixelate,
+    "jpeg_compression": digital.jpeg_compression,
+    "speckle_noise": noise.speckle_noise,
+    "gaussian_blur": blur.gaussian_blur,
+    "spatter": spatter.spatter,
+    "saturate": tone.saturate,
+}
+
+
+def corrupt(images: Tensor, name: str, severity: int = 3, generator: torch.Generator | None = None) -> Tensor:
+    """Apply one of the 19 Common Corruptions at a severity from 1 to 5, with fresh draws for every image.
+
+    `images` is float, N×C×H×W, in [0, 1], grey or RGB and at least 8 px a side; it is read as 8-bit and
+    not changed. The result has the same shape, type and device, and holds multiples of 1/255. Random
+    numbers are drawn on the generator's device, so a CPU generator gives the same draws on every device.
+    """
+    check_cell(name, severity)
+    _check_images(images)
+    if len(images) == 0:
+        return images.clone()
+    return apply(images, name, arguments(name, int(severity), size_class(*images.shape[2:])), generator)
+
+
+def apply(images: Tensor, name: str, constants: Arguments, generator: torch.Generator | None) -> Tensor:
+    """`corrupt` with given constants and no checks."""
+    with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
+        levels = (images.float().contiguous() * WHITE).round_()
+        levels = PROCEDURES[name](levels, Draws(generator, images.device), *constants)
+        return truncate(levels.contiguous()).to(images.dtype).div_(WHITE)
+
+
+def check_cell(name: str, severity: int) -> None:
+    if name not in CORRUPTIONS:
+        raise InputError(f"`{name}` is not a corruption; use one of {', '.join(CORRUPTIONS)}")
+    if severity not in SEVERITIES:
+        raise InputError(f"severity must be 1, 2, 3, 4 or 5, not {severity!r}")
+
+
+def _check_images(images: Tensor) -> None:
+    if not isinstance(images, Tensor) or not images.is_floating_point():
+        kind = images.dtype if isinstance(images, Tensor) else type(images).__name__
+        raise InputError(f"images must be a float tensor in [0, 1], not {kind}")
+    if images.ndim != 4 or images.shape[1] not in (1, 3) or min(images.shape[2:]) < MIN_SIDE:
+        raise InputError(
+            f"images must be N×C×H×W with 1 or 3 channels and sides of at least {MIN_SIDE} px, "
+            f"not {tuple(images.shape)}"
+        )
+    if len(images):
+        low, high = torch.stack(images.detach().aminmax()).tolist()
+        if not 0 <= low <= high <= 1:
+            raise InputError(
+                f"images must be in [0, 1], but range from {low:g} to {high:g}; "
+                "divide 8-bit values by 255, and corrupt before normalising"
+            )

@@ -1,0 +1,45 @@
+"""Noise that is independent for every pixel and channel."""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from raysearch.corruptions.draws import Draws
+from raysearch.corruptions.levels import WHITE
+
+QUANTILES = 2**14
+
+
+def gaussian_noise(x: Tensor, draws: Draws, sigma: float) -> Tensor:
+    return x.add_(draws.normal(0, sigma * WHITE, *x.shape))
+
+
+def speckle_noise(x: Tensor, draws: Draws, sigma: float) -> Tensor:
+    return x.mul_(draws.normal(1, sigma, *x.shape))
+
+
+def impulse_noise(x: Tensor, draws: Draws, share: float) -> Tensor:
+    chance = draws.uniform(0, 1, *x.shape)
+    return x.masked_fill_(chance < share, WHITE).masked_fill_(chance < share / 2, 0)
+
+
+def shot_noise(x: Tensor, draws: Draws, photons: int) -> Tensor:
+    """Poisson noise, white being `photons` on average.
+
+    There are only 256 rates, so a table of quantiles replaces a rejection sampler. It is much faster, and
+    its draws do not depend on the pixels.
+    """
+    cells = draws.integers(0, QUANTILES, *x.shape).add_(x.int(), alpha=QUANTILES)
+    return x.copy_(_shot_table(photons, x.device).index_select(0, cells.flatten()).view(x.shape))
+
+
+@lru_cache(maxsize=5)
+def _shot_table(photons: int, device: torch.device) -> Tensor:
+    """The noisy level for each clean level and quantile: uint8, 256·QUANTILES."""
+    rates = torch.arange(WHITE + 1).double()[:, None] * photons / WHITE
+    counts = torch.arange(photons + 1)
+    at_most = torch.special.gammaincc(counts.double() + 1, rates)  # The Poisson distribution function.
+    at_most[:, -1] = 1  # Any higher count is clipped to white.
+    spans = (at_most * QUANTILES).round().long().diff(prepend=counts.new_zeros(WHITE + 1, 1))
+    return (counts * WHITE // photons).byte().repeat(WHITE + 1).repeat_interleave(spans.flatten()).to(device)
