@@ -1,1 +1,7 @@
 """The search-space file: its settings, how it is read, and the trials it stands for."""
+
+from raysearch.spec.configuration import Configuration
+from raysearch.spec.load import SpecSource, dump_spec, load_spec
+from raysearch.spec.spec import BASELINE, Spec
+
+__all__ = ["BASELINE", "Configuration", "Spec", "SpecSource", "dump_spec", "load_spec"]

@@ -14,7 +14,7 @@ from raysearch.spec.values import (
     Positive,
     Probability,
     Settings,
-    read_number,
+    number_if_possible,
 )
 
 Tau = Annotated[Number, Field(ge=1)]
@@ -24,6 +24,15 @@ class Augmentation(Settings):
     """One step of a family's `augment` list, written `name: {parameters}`."""
 
     kind: ClassVar[str]
+
+    @property
+    def title(self) -> str:
+        """What this step's table columns start with."""
+        return self.kind
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return self.model_dump()
 
 
 class PatchGaussian(Augmentation):
@@ -101,12 +110,13 @@ class Custom(Augmentation):
     function: str
     parameters: dict[str, bool | int | float | str] = Field(default_factory=dict)
 
+    @property
+    def title(self) -> str:
+        return self.function.partition(":")[2]
 
-def _own_value(value: Any) -> Any:
-    try:
-        return read_number(value)
-    except ValueError:
-        return value
+    @property
+    def values(self) -> dict[str, Any]:
+        return self.parameters
 
 
 def _read_step(value: Any) -> Augmentation:
@@ -124,7 +134,9 @@ def _read_step(value: Any) -> Augmentation:
         return AUGMENTATIONS[name].model_validate(parameters)
     if FUNCTION.fullmatch(str(name)):
         given = TypeAdapter(dict[str, Any], config=ConfigDict(strict=True)).validate_python(parameters)
-        return Custom(function=name, parameters={key: _own_value(item) for key, item in given.items()})
+        return Custom(
+            function=name, parameters={key: number_if_possible(item) for key, item in given.items()}
+        )
     known = ", ".join([*AUGMENTATIONS, OneOf.kind])
     raise ValueError(f"`{name}` is not an augmentation; use {known} or module:function")
 

@@ -1,5 +1,6 @@
 """What the final stage measures."""
 
+import math
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -76,7 +77,7 @@ class Analyses(Settings):
     """The L2 norm of the heat map's gratings: by default 4 up to 64 px, and 15.7 above."""
     max_frequency: Count = 16
     """The heat map covers frequencies up to this many cycles per image on each axis."""
-    tau: Tau = 2.718281828459045
+    tau: Tau = math.e
     """BaSS's τ for the data's spectrum."""
     grid: Annotated[Count, Field(ge=3, le=101)] = 11
     """Points along each side of a loss landscape. Odd, so that the model itself is the middle one."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from raysearch.spec.recipe import LinfBudget
-from raysearch.spec.values import Count, Positive, Settings, Threshold, as_list, read_number
+from raysearch.spec.values import Count, NonNegative, Positive, Settings, Threshold, as_list, read_number
 
 Metric = Literal["relative", "absolute", "pgd"]
 
@@ -74,7 +74,9 @@ class Resources(Settings):
     gpu: Literal["auto"] | float = "auto"
     """0, a fraction of one GPU, or 1."""
     cpu: Literal["auto"] | float = "auto"
-    checkpoint_seconds: Annotated[float, Field(ge=0), BeforeValidator(read_number)] = 120.0
+    pack: bool = False
+    """With `gpu: auto`, measure a trial's memory and put several on each GPU."""
+    checkpoint_seconds: NonNegative = 60.0
     """Save a checkpoint at the first end of an epoch after this long."""
     compile: bool = False
     """Train through `torch.compile`."""

@@ -1,11 +1,13 @@
 """Numbers as people type them, and the base class of every group of settings."""
 
+import difflib
 import math
 import re
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
 
 
 class Settings(BaseModel):
@@ -15,6 +17,18 @@ class Settings(BaseModel):
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, value: Any) -> Any:
+        valid = list(cls.model_fields)
+        for key in value if isinstance(value, dict) else ():
+            if key not in valid:
+                close = difflib.get_close_matches(str(key).lower(), valid, n=1)
+                hint = f"did you mean `{close[0]}`? " if close else ""
+                context = {"key": key, "advice": f"unknown key; {hint}Valid here: {', '.join(valid)}"}
+                raise PydanticCustomError("unknown_key", "{advice}", context)
+        return value
 
 
 def read_number(value: Any) -> Any:
@@ -33,6 +47,14 @@ def read_number(value: Any) -> Any:
         return float(numerator) / float(denominator) if slash else float(text)
     except (ValueError, ZeroDivisionError):
         raise ValueError("should be a number, such as 16, 0.5, 5e-4, 8/255, e or 96.5%") from None
+
+
+def number_if_possible(value: Any) -> Any:
+    """For values of no declared type: `8/255` becomes a number and `reflect` stays text."""
+    try:
+        return read_number(value)
+    except ValueError:
+        return value
 
 
 def _read_amount(value: Any) -> int | float:

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from raysearch.spec.final import Analyses
+
 FORMAT = 1
 
 
@@ -39,11 +41,11 @@ class Manifest(BaseModel):
     corruptions: CorruptionFacts | None = None
     code: dict[str, str] = Field(default_factory=dict)
     """The digest of each `module:function` in the spec."""
-    code_folder: str = ""
-    """Where those modules were found."""
     references: dict[str, str] = Field(default_factory=dict)
     """The digest of each reference model's weights."""
     requested: list[str] = Field(default_factory=list)
     """Trials that `evaluate` added to the final stage."""
+    analyses: Analyses | None = None
+    """What `analyze` added to it."""
     settled: bool = False
     """Whether `results/` reflects every record. False while a driver works, and after one was killed."""

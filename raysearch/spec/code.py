@@ -1,0 +1,89 @@
+"""The user's own `module:function`s: finding them, telling when they changed, and taking them along."""
+
+import ast
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from raysearch.errors import InputError
+from raysearch.spec.identity import digest
+
+Sources = dict[str, str]
+"""Source text by path, relative to the folder of the user's modules."""
+
+
+def resolve(reference: str) -> Callable[..., Any]:
+    module, _, name = reference.partition(":")
+    try:
+        function: Callable[..., Any] = getattr(importlib.import_module(module), name)
+    except Exception as error:
+        raise InputError(f"Cannot load `{reference}`: {type(error).__name__}: {error}") from error
+    if not callable(function):
+        raise InputError(f"`{reference}` is not a function.")
+    return function
+
+
+def collect(references: Iterable[str], folder: str | None) -> Sources:
+    """The modules in `folder` that these functions live in or import. Nothing is run."""
+    sources: Sources = {}
+    waiting = [reference.partition(":")[0] for reference in references]
+    while waiting and folder:
+        for path in _files(waiting.pop(), Path(folder)):
+            name = path.relative_to(folder).as_posix()
+            if name not in sources:
+                try:
+                    sources[name] = importlib.util.decode_source(path.read_bytes())
+                    waiting += _imports(ast.parse(sources[name], path), name)
+                except (SyntaxError, UnicodeDecodeError) as error:
+                    raise InputError(f"{path} is not valid Python: {error}") from None
+    return sources
+
+
+def code_digest(reference: str, folder: str | None) -> str:
+    """Changes when the function's module is edited, or one that it imports from the same folder."""
+    if sources := collect([reference], folder):
+        return digest(sources)
+    resolve(reference)
+    installed = sys.modules[reference.partition(":")[0]]
+    try:
+        return digest(inspect.getsource(installed))
+    except (OSError, TypeError):
+        raise InputError(f"`{reference}` has no source file; put it in a module beside the spec.") from None
+
+
+def install(sources: Sources, folder: Path) -> None:
+    """Write the modules to `folder` and make them importable."""
+    for name, text in sources.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    activate(sources, str(folder))
+
+
+def activate(sources: Sources, folder: str) -> None:
+    """Import these modules from `folder` from now on, even if an earlier version was loaded."""
+    for name in sources:
+        sys.modules.pop(name.removesuffix(".py").removesuffix("/__init__").replace("/", "."), None)
+    sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
+    importlib.invalidate_caches()
+
+
+def _files(module: str, folder: Path) -> Iterator[Path]:
+    """The files under `folder` that importing `module` runs."""
+    for part in module.split("."):
+        folder = folder / part
+        yield from (
+            path for path in (folder / "__init__.py", folder.with_name(f"{part}.py")) if path.is_file()
+        )
+
+
+def _imports(tree: ast.AST, file: str) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = file.split("/")[: -node.level] if node.level else []
+            yield from (".".join(filter(None, [*package, node.module, alias.name])) for alias in node.names)

@@ -1,0 +1,135 @@
+"""A spec as plain data, before validation: read from YAML, changed by `--set`, with each key's origin."""
+
+import datetime
+import io
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.scalarbool import ScalarBoolean
+
+from raysearch.errors import InputError
+from raysearch.spec.problems import KeyPath, dotted
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 20
+MAX_VALUES = 50_000
+
+
+@dataclass
+class Document:
+    source: str
+    values: dict[str, Any] = field(default_factory=dict)
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+    overridden: list[KeyPath] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, path: Path) -> "Document":
+        try:
+            with path.open("rb") as file:
+                content = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise InputError(
+                f"{path}: {error.strerror}. `raysearch init` lists spaces to start from."
+            ) from None
+        if len(content) > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES // 1024} KB, the limit for a search-space file.")
+        return cls.of(parse(content, str(path)), str(path))
+
+    @classmethod
+    def of(cls, tree: Any, source: str) -> "Document":
+        if not isinstance(tree, Mapping):
+            raise InputError(f"{source} should be a mapping with at least `data` and `families`.")
+        document = cls(source)
+        document.values = document._plain(tree, (), itertools.count())
+        return document
+
+    def override(self, assignment: str) -> None:
+        """Apply `key.path=value`. A number in the path is a position in a list, from 0."""
+        key, equals, text = assignment.partition("=")
+        if not equals or not all(key.strip().split(".")):
+            raise InputError(f"--set {assignment}: should be key.path=value, such as train.epochs=10")
+        parts, path = key.strip().split("."), list[str | int]()
+        node: Any = self.values
+        while True:
+            step = _next_step(node, parts, f"--set {assignment}: `{dotted(tuple(path))}`")
+            path.append(step)
+            if not parts:
+                break
+            child = node[step] if isinstance(node, list) else node.get(step)
+            node[step] = node = child if isinstance(child, dict | list) else {}
+        node[step] = self._plain(parse(text, f"--set {assignment}"), tuple(path), itertools.count())
+        self.overridden.append(tuple(path))
+
+    def is_overridden(self, path: KeyPath) -> bool:
+        return any(path[: len(other)] == other for other in self.overridden)
+
+    def origin(self, path: KeyPath) -> str:
+        """Where a key was given: `--set`, or the file and line."""
+        if self.is_overridden(path) or (
+            path not in self.lines and any(o[: len(path)] == path for o in self.overridden)
+        ):
+            return "--set"
+        known = (path[:length] for length in range(len(path), 0, -1) if path[:length] in self.lines)
+        return next((f"{self.source}, line {self.lines[key]}" for key in known), self.source)
+
+    def _plain(self, node: Any, path: KeyPath, count: Iterator[int]) -> Any:
+        """Copy into built-in types, with aliases expanded."""
+        if len(path) > MAX_DEPTH or next(count) > MAX_VALUES:
+            raise InputError(
+                f"{self.source} is over the limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values."
+            )
+        for key, place in (getattr(getattr(node, "lc", None), "data", None) or {}).items():
+            self.lines[(*path, key if isinstance(node, list) else str(key))] = place[0] + 1
+        if isinstance(node, Mapping):
+            return {str(key): self._plain(item, (*path, str(key)), count) for key, item in node.items()}
+        if isinstance(node, list | tuple | range):
+            return [self._plain(item, (*path, index), count) for index, item in enumerate(node)]
+        if hasattr(node, "tolist"):
+            return self._plain(node.tolist(), path, count)
+        if node is None or isinstance(node, bool | ScalarBoolean):
+            return node if node is None else bool(node)
+        if isinstance(node, int | float):
+            return int(node) if isinstance(node, int) else float(node)
+        if isinstance(node, str | os.PathLike | datetime.date):
+            return str(node)
+        raise InputError(
+            f"{self.origin(path)}: {dotted(path)} should be a plain number, text, list or mapping."
+        )
+
+
+def _next_step(node: Any, parts: list[str], where: str) -> str | int:
+    """Take the next key off `parts`. An existing key may itself hold dots."""
+    if isinstance(node, list):
+        position = parts.pop(0)
+        if not position.isdecimal() or int(position) >= len(node):
+            raise InputError(f"{where} is a list of {len(node)}; give a position from 0, not `{position}`.")
+        return int(position)
+    length = next((n for n in range(len(parts), 1, -1) if ".".join(parts[:n]) in node), 1)
+    return ".".join(parts.pop(0) for _ in range(length))
+
+
+def parse(content: bytes | str, source: str) -> Any:
+    try:
+        return YAML().load(content)
+    except MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = str(error.problem).replace("'\\t'", "a tab (indent with spaces)")
+        raise InputError(f"{source}{line}: not valid YAML: {problem[:200]}") from None
+    except (YAMLError, ValueError, TypeError) as error:
+        raise InputError(f"{source}: not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
+    except RecursionError:
+        raise InputError(f"{source} is over the limit of {MAX_DEPTH} levels.") from None
+
+
+def to_yaml(values: Any) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.width = None, 110
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(values, text)
+    return text.getvalue()

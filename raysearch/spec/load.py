@@ -1,0 +1,75 @@
+"""From a file or a dict to a checked `Spec`, and back."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from raysearch.errors import InputError
+from raysearch.spec.data import BUILT_IN_DATA
+from raysearch.spec.document import Document, to_yaml
+from raysearch.spec.problems import KeyPath, SpecError, explain
+from raysearch.spec.spec import Spec
+
+SpecSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def load_spec(source: SpecSource, overrides: Iterable[str] = ()) -> Spec:
+    """Read and check a spec. Paths in a file are relative to it; all others, to the current folder."""
+    if isinstance(source, Mapping):
+        document, folder = Document.of(source, "the spec"), Path.cwd()
+    else:
+        document, folder = Document.read(Path(source)), Path(source).absolute().parent
+        document.values.setdefault("name", Path(source).stem)
+    for assignment in overrides:
+        document.override(assignment)
+    _validate(document)
+    for path in _file_settings(document.values):
+        _anchor(document.values, path, Path.cwd() if document.is_overridden(path) else folder)
+    spec = _validate(document)
+    return spec.model_copy(update={"code": str(folder)}) if spec.functions and not spec.code else spec
+
+
+def dump_spec(spec: Spec) -> str:
+    """The resolved spec as YAML, with every default written out."""
+    values = spec.model_dump(mode="json")
+    values["model"] = spec.model.model_dump(exclude_defaults=True)
+    return to_yaml(values)
+
+
+def _validate(document: Document) -> Spec:
+    try:
+        try:
+            spec = Spec.model_validate(document.values)
+        except ValidationError as error:
+            raise explain(error, document.values) from None
+        spec.check()
+    except SpecError as problem:
+        raise InputError(f"{document.origin(problem.path)}: {problem}") from None
+    return spec
+
+
+def _file_settings(values: dict[str, Any]) -> Iterator[KeyPath]:
+    if values["data"]["source"] not in BUILT_IN_DATA:
+        yield "data", "source"
+    if values["data"].get("root"):
+        yield "data", "root"
+    if values.get("code"):
+        yield ("code",)
+    corruptions = values.get("final", {}).get("corruptions") or {}
+    if corruptions.get("source", "auto") not in ("auto", "official", "generated"):
+        yield "final", "corruptions", "source"
+    for name, model in values.get("references", {}).items():
+        if isinstance(model, str) and model.endswith(".pt2"):
+            yield "references", name
+        elif isinstance(model, dict) and model.get("file"):
+            yield "references", name, "file"
+
+
+def _anchor(node: Any, path: KeyPath, folder: Path) -> None:
+    for key in path[:-1]:
+        node = node[key]
+    if "://" not in node[path[-1]]:
+        node[path[-1]] = os.path.normpath(folder / os.path.expanduser(node[path[-1]]))

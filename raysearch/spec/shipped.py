@@ -1,0 +1,35 @@
+"""The search spaces that come with raysearch."""
+
+from pathlib import Path
+
+from raysearch.errors import InputError
+
+
+def shipped_spaces() -> dict[str, Path]:
+    package = Path(__file__).resolve().parents[1]
+    # A wheel holds them inside the package; a checkout, beside it.
+    folder = (
+        package / "search_spaces"
+        if (package / "search_spaces").is_dir()
+        else package.parent / "search_spaces"
+    )
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def headline(path: Path) -> str:
+    """A shipped space's first comment line."""
+    return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+
+
+def copy_space(name: str, folder: Path) -> Path:
+    spaces = shipped_spaces()
+    source = spaces.get(name.removesuffix(".yaml"))
+    if source is None:
+        raise InputError(f"No shipped space is called `{name}`. There are: {', '.join(spaces)}.")
+    target = folder / source.name
+    try:
+        with target.open("xb") as file:
+            file.write(source.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot create {target}: {error.strerror}. Nothing was changed.") from None
+    return target

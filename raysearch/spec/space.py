@@ -1,0 +1,158 @@
+"""A family's space: its axes, and the configuration at each point."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from pydantic import ValidationError, model_validator
+
+from raysearch.spec.augment import OneOf
+from raysearch.spec.configuration import Cell, Configuration, numbered
+from raysearch.spec.problems import KeyPath, SpecError, dotted, explain
+from raysearch.spec.values import Number, Settings, number_if_possible
+
+LIST_SETTINGS = ("augment", OneOf.kind, "milestones")
+"""Settings whose value is itself a list, so that only a list of lists is an axis."""
+
+
+class Range(Settings):
+    low: Number
+    high: Number
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise ValueError("should have low below high, and above 0 if log")
+        return self
+
+
+@dataclass(frozen=True)
+class Axis:
+    path: KeyPath
+    """From the top of the spec."""
+    column: str
+    choices: tuple[Any, ...] | None = None
+    range: Range | None = None
+    whole: bool = False
+    """Whether a range holds whole numbers only."""
+
+    @property
+    def key(self) -> str:
+        return dotted(self.path)
+
+    @property
+    def examples(self) -> tuple[Any, ...]:
+        """Every choice, or both ends of the range."""
+        if self.range is None:
+            return self.choices or ()
+        return tuple(int(end) if self.whole else end for end in (self.range.low, self.range.high))
+
+
+class Space:
+    """The configurations of one family. A point is one value for each axis."""
+
+    def __init__(self, family: str, template: dict[str, Any], shared_train: dict[str, Any]) -> None:
+        self.family = family
+        self._root: KeyPath = ("families", family)
+        self._template, self._shared_train = template, shared_train
+        self.axes: tuple[Axis, ...] = tuple(_find_axes(template, self._root, "", Counter()))
+        self._first = [axis.examples[0] for axis in self.axes]
+
+    @property
+    def size(self) -> float:
+        """The number of points; infinite with a range of fractions."""
+        spans = (a.range.high - a.range.low + 1 if a.range else len(a.examples) for a in self.axes)
+        return math.inf if any(a.range and not a.whole for a in self.axes) else math.prod(spans)
+
+    def check(self) -> None:
+        """Try every value of every axis, and learn which ranges are of whole numbers."""
+        settings = self.at(self._first).settings
+        self.axes = tuple(
+            replace(axis, whole=axis.whole and type(settings.get(axis.column)) is int) for axis in self.axes
+        )
+        for axis in self.axes:
+            for value in axis.examples:
+                self.varied(axis, value)
+
+    def at(self, point: Sequence[Any]) -> Configuration:
+        document = self._template
+        for axis, value in zip(self.axes, point, strict=True):
+            document = _with_value(document, axis.path[len(self._root) :], value)
+        document = {**document, "train": _merged(self._shared_train, document.get("train") or {})}
+        try:
+            return Configuration.model_validate(document)
+        except ValidationError as error:
+            raise explain(error, document, self._root) from None
+
+    def varied(self, axis: Axis, value: Any) -> Configuration:
+        """The first point, with another value on one axis."""
+        return self.at(
+            [value if a.path == axis.path else x for a, x in zip(self.axes, self._first, strict=True)]
+        )
+
+    def accepts(self, axis: Axis, value: Any) -> bool:
+        try:
+            self.varied(axis, value)
+        except SpecError:
+            return False
+        return True
+
+    def points(self) -> Iterator[tuple[Any, ...]]:
+        return itertools.product(*(axis.examples for axis in self.axes))
+
+    def candidates(self, settings: Mapping[str, Cell]) -> Iterator[tuple[Any, ...]]:
+        """The points that may stand for a recorded configuration. Comparing ids tells which one does."""
+        options: list[Sequence[Any]] = []
+        for axis in self.axes:
+            cell = settings.get(axis.column)
+            if axis.range:
+                inside = isinstance(cell, int | float) and axis.range.low <= cell <= axis.range.high
+                options.append([cell] if inside else [])
+            else:
+                numeric = all(type(choice) in (int, float) for choice in axis.examples)
+                options.append([choice for choice in axis.examples if choice == cell or not numeric])
+        return itertools.product(*options)
+
+
+def _find_axes(node: Any, path: KeyPath, column: str, seen: Counter[str]) -> Iterator[Axis]:
+    """Walk a family as written. `column` is the table column that `node` would fill."""
+    is_value_list = path[-1] in LIST_SETTINGS and len(path) > 2
+    column = column if isinstance(path[-1], str) and path[-1] != OneOf.kind else "augment"
+    if isinstance(node, list) and is_value_list and not any(isinstance(item, list) for item in node):
+        for index, step in enumerate(node):
+            for name, inside in (step if isinstance(step, dict) else {step: None}).items():
+                prefix = numbered(str(name).rpartition(":")[2], seen)
+                yield from _find_axes(inside, (*path, index, name), prefix, seen)
+    elif isinstance(node, list):
+        if not node:
+            raise SpecError(path, "an empty list leaves the grid empty; give at least one value", node)
+        choices = list({repr(choice): choice for choice in map(number_if_possible, node)}.values())
+        is_whole_step = isinstance(path[-2], int)
+        yield Axis(path, "augment" if is_whole_step else column, choices=tuple(choices))
+    elif isinstance(node, dict) and {"low", "high"} & node.keys() and not isinstance(path[-2], int):
+        try:
+            bounds = Range.model_validate(node)
+        except ValidationError as error:
+            raise explain(error, node, path) from None
+        yield Axis(path, column, range=bounds, whole=bounds.low.is_integer() and bounds.high.is_integer())
+    elif isinstance(node, dict):
+        for name, inside in node.items():
+            yield from _find_axes(inside, (*path, name), f"{column}_{name}" if column else str(name), seen)
+
+
+def _with_value(node: Any, path: KeyPath, value: Any) -> Any:
+    if not path:
+        return value
+    copy = node.copy()
+    copy[path[0]] = _with_value(node[path[0]], path[1:], value)
+    return copy
+
+
+def _merged(base: Any, override: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(override, dict)):
+        return override
+    return base | {name: _merged(base.get(name), value) for name, value in override.items()}

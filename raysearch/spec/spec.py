@@ -1,0 +1,143 @@
+"""The whole search-space file."""
+
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+
+from raysearch.spec.configuration import Configuration
+from raysearch.spec.data import Data
+from raysearch.spec.final import Final
+from raysearch.spec.problems import SpecError
+from raysearch.spec.recipe import Model, Train
+from raysearch.spec.search import Resources, Search, Selection
+from raysearch.spec.space import Space
+from raysearch.spec.values import Settings, Whole, as_list
+
+BASELINE = "baseline"
+MAX_TRIALS = 100_000
+
+
+def _printable(name: str) -> str:
+    if not name.isprintable():
+        raise ValueError("should be one line of text")
+    return name
+
+
+Name = Annotated[
+    str, Field(min_length=1, max_length=100, coerce_numbers_to_str=True), AfterValidator(_printable)
+]
+Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
+
+
+class Spec(Settings):
+    version: Literal[1] = 1
+    name: Name = "search"
+    """By default the file's name."""
+    data: Data
+    model: Model = Model(name="small")
+    train: Train = Train()
+    seeds: Annotated[tuple[Seed, ...], BeforeValidator(as_list), Field(min_length=1)] = (0,)
+    families: dict[Name, dict[str, Any]]
+    """As written, with their axes. `spaces` expands them."""
+    search: Search = Search()
+    selection: Selection = Selection()
+    final: Final = Final()
+    references: dict[Name, Model] = Field(default_factory=dict)
+    """Models trained elsewhere, by name. They meet the final stage and are never selected."""
+    resources: Resources = Resources()
+    code: str | None = None
+    """The folder that holds the user's modules; by default the file's own."""
+
+    @field_validator("families", mode="before")
+    @classmethod
+    def _without_removed(cls, families: Any) -> Any:
+        if not isinstance(families, dict):
+            return families
+        return {name: family for name, family in families.items() if family is not None}
+
+    @field_validator("references", mode="before")
+    @classmethod
+    def _bare_names_are_timm(cls, references: Any) -> Any:
+        if not isinstance(references, dict):
+            return references
+        return {name: _reference(model) for name, model in references.items()}
+
+    @cached_property
+    def spaces(self) -> dict[str, Space]:
+        """Each family's space, the baseline's first."""
+        shared = self.train.model_dump(exclude_defaults=True)
+        return {name: Space(name, family, shared) for name, family in {BASELINE: {}, **self.families}.items()}
+
+    @cached_property
+    def examples(self) -> list[Configuration]:
+        """A few configurations that between them hold every value of every axis."""
+        found = []
+        for space in self.spaces.values():
+            found.append(space.at(next(space.points())))
+            found += [space.varied(axis, value) for axis in space.axes for value in axis.examples[1:]]
+        return found
+
+    @property
+    def functions(self) -> list[str]:
+        """Every `module:function` that the search uses."""
+        named = [model.function for model in (self.model, *self.references.values()) if model.function]
+        return sorted({*named, *(name for example in self.examples for name in example.functions)})
+
+    def budget(self, family: str) -> int:
+        """How many configurations a family trains."""
+        size = self.spaces[family].size
+        return int(min(size, self.search.trials) if self.search.method == "optuna" else size)
+
+    def is_guided(self, family: str) -> bool:
+        """Whether Optuna chooses this family's configurations. A list that fits the budget is a grid."""
+        space = self.spaces[family]
+        is_open = space.size > self.search.trials or any(axis.range for axis in space.axes)
+        return self.search.method == "optuna" and is_open
+
+    def check(self) -> None:
+        """Check what concerns several keys at once, and every family."""
+        self._check_families()
+        if len(set(self.seeds)) < len(self.seeds):
+            raise SpecError(("seeds",), "should not repeat a seed", list(self.seeds))
+        if self.model.file:
+            raise SpecError(("model",), "an exported model cannot be trained; list it under `references`")
+        if self.selection.split == "validation" and not self.data.validation:
+            raise SpecError(
+                ("data", "validation"), "leaves nothing to select on; set `selection.split: test`", 0
+            )
+        if self.search.early_stopping and not self.data.validation:
+            raise SpecError(
+                ("search", "early_stopping"), "needs validation images, and `data.validation` is 0"
+            )
+        if clash := self.references.keys() & self.spaces.keys():
+            raise SpecError(("references", min(clash)), "is also the name of a family")
+        divisor = self.final.corruptions and self.final.corruptions.normalize_by
+        if divisor and divisor not in self.references:
+            known = ", ".join(self.references) or "there are none"
+            advice = f"should name one of the `references` ({known})"
+            raise SpecError(("final", "corruptions", "normalize_by"), advice, divisor)
+
+    def _check_families(self) -> None:
+        if self.families.get(BASELINE):
+            raise SpecError(("families", BASELINE), "is always the shared `train` recipe; use another name")
+        if not self.families.keys() - {BASELINE}:
+            raise SpecError(("families",), "is empty; give at least one family to search")
+        for space in self.spaces.values():
+            for axis in space.axes:
+                if axis.range and self.search.method == "grid":
+                    raise SpecError(axis.path, "a range needs `search.method: optuna`; a grid takes a list")
+        trials = sum(map(self.budget, self.spaces)) * len(self.seeds)
+        if trials > MAX_TRIALS:
+            advice = f"make {trials:,} trials, over the limit of {MAX_TRIALS:,}; try `search.method: optuna`"
+            raise SpecError(("families",), advice)
+        for space in self.spaces.values():
+            space.check()
+
+
+def _reference(model: Any) -> Any:
+    if isinstance(model, str) and not model.endswith(".pt2") and ":" not in model:
+        model = {"timm": model}
+    if isinstance(model, dict) and (model.get("timm") or model.get("torchvision")):
+        return {"pretrained": True, **model}
+    return model

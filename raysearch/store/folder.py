@@ -1,0 +1,85 @@
+"""A folder on a local disk or an object store, whose files are written whole or not at all."""
+
+import contextlib
+import os
+import posixpath
+import secrets
+import shutil
+from pathlib import Path
+
+import pyarrow as pa
+from pyarrow import fs
+
+from raysearch.errors import InputError, StorageError
+
+PARTIAL = ".partial"
+
+
+class Folder:
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        location = os.fspath(location)
+        if "://" not in location:
+            self._fs, self._root = fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(location))
+        else:
+            try:
+                self._fs, self._root = fs.FileSystem.from_uri(location.rstrip("/"))
+            except (OSError, pa.ArrowException) as error:
+                raise InputError(f"Cannot open {location}: {error}") from None
+        self.local = Path(self._root) if self._fs.type_name == "local" else None
+        self.location = str(self.local or location.rstrip("/"))
+
+    def __reduce__(self) -> tuple[type["Folder"], tuple[str]]:
+        """Each node connects with its own credentials."""
+        return Folder, (self.location,)
+
+    def __str__(self) -> str:
+        is_near = self.local and self.local.is_relative_to(Path.cwd())
+        return os.path.relpath(self.location) if is_near else self.location
+
+    def exists(self, name: str) -> bool:
+        return bool(self._fs.get_file_info(self._path(name)).type == fs.FileType.File)
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            with self._fs.open_input_stream(self._path(name), compression=None) as file:
+                return bytes(file.read())
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, name: str, content: bytes) -> None:
+        """An object store shows an upload only once it is complete; a disk needs a rename."""
+        path = self._path(name)
+        draft = f"{path}.{secrets.token_hex(4)}{PARTIAL}" if self.local else path
+        try:
+            if self.local:
+                self._fs.create_dir(posixpath.dirname(path))
+            with self._fs.open_output_stream(draft, compression=None) as file:
+                file.write(content)
+            if self.local:
+                self._fs.move(draft, path)
+        except OSError as error:
+            if self.local:
+                with contextlib.suppress(OSError):
+                    self._fs.delete_file(draft)
+            cause = os.strerror(error.errno) if error.errno else error
+            raise StorageError(f"Cannot write {self.location}/{name}: {cause}") from error
+
+    def delete(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._fs.delete_file(self._path(name))
+
+    def sizes(self, name: str) -> dict[str, int]:
+        """The size of every file under a subfolder, by its path in this folder."""
+        found = self._fs.get_file_info(
+            fs.FileSelector(self._path(name), allow_not_found=True, recursive=True)
+        )
+        return {posixpath.relpath(file.path, self._root): file.size for file in found if file.is_file}
+
+    def free_bytes(self) -> int | None:
+        """None on an object store."""
+        if self.local is None:
+            return None
+        return shutil.disk_usage(next(p for p in (self.local, *self.local.parents) if p.exists())).free
+
+    def _path(self, name: str) -> str:
+        return posixpath.join(self._root, name)

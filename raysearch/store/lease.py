@@ -1,0 +1,107 @@
+"""A heartbeat that keeps a second driver out of a run, and tells `status` what is running."""
+
+import _thread
+import contextlib
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+import psutil
+from pydantic import BaseModel, Field, ValidationError
+
+from raysearch.errors import InputError
+from raysearch.store.folder import Folder
+
+LEASE = "lease.json"
+EXPIRY_SECONDS = 90
+HEARTBEAT_SECONDS = 5
+SETTLE_SECONDS = 0.3
+"""Object stores have no locks, so of two drivers that start together the later write wins after this pause."""
+
+
+class Lease(BaseModel):
+    token: str
+    host: str
+    machine: str
+    pid: int
+    renewed: float
+    running: dict[str, int] = Field(default_factory=dict)
+    """The epochs done by each trial in flight."""
+
+    @property
+    def seconds_left(self) -> float:
+        return self.renewed + EXPIRY_SECONDS - time.time()
+
+    @property
+    def is_live(self) -> bool:
+        if self.machine == _machine():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                driver = psutil.Process(self.pid)
+                # A process that started after the last heartbeat only inherited the number.
+                return bool(
+                    driver.status() != psutil.STATUS_ZOMBIE and driver.create_time() < self.renewed + 1
+                )
+            return False
+        return self.seconds_left > 0
+
+
+def _machine() -> str:
+    """Containers can share a host name and still not see each other's processes."""
+    namespace = os.path.realpath("/proc/self/ns/pid").rpartition("/")[2]
+    return f"{socket.gethostname()} {namespace} {psutil.boot_time():.0f}"
+
+
+def read_lease(folder: Folder) -> Lease | None:
+    try:
+        return Lease.model_validate_json(folder.read(LEASE) or b"")
+    except ValidationError:
+        return None
+
+
+@contextlib.contextmanager
+def hold_lease(folder: Folder, running: Callable[[], dict[str, int]] = dict) -> Iterator[None]:
+    token, done = secrets.token_hex(8), threading.Event()
+
+    def rival() -> Lease | None:
+        lease = read_lease(folder)
+        return lease if lease and lease.token != token and lease.is_live else None
+
+    def refuse_if_taken() -> None:
+        if other := rival():
+            raise InputError(
+                f"{folder} is in use by process {other.pid} on {other.host}. If that machine is gone, its "
+                f"lease expires in {max(other.seconds_left, 0):.0f} s ({EXPIRY_SECONDS} s after a heartbeat)."
+            )
+
+    def renew() -> None:
+        place = {"host": socket.gethostname(), "machine": _machine(), "pid": os.getpid()}
+        lease = Lease.model_validate({"token": token, "renewed": time.time(), "running": running(), **place})
+        folder.write(LEASE, lease.model_dump_json().encode())
+
+    def beat() -> None:
+        while not done.wait(HEARTBEAT_SECONDS):
+            with contextlib.suppress(OSError):
+                if rival():  # This driver was silent past the expiry, and another took over.
+                    return _thread.interrupt_main()
+                renew()
+
+    refuse_if_taken()
+    try:
+        renew()
+    except OSError as error:
+        raise InputError(str(error)) from None
+    time.sleep(SETTLE_SECONDS)
+    refuse_if_taken()
+    heart = threading.Thread(target=beat, daemon=True)
+    heart.start()
+    try:
+        yield
+    finally:
+        done.set()
+        heart.join()
+        with contextlib.suppress(OSError):
+            if not rival():
+                folder.delete(LEASE)

@@ -1,0 +1,178 @@
+"""The records that are a run's truth: one for each trial, and one for each score of a set of weights."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import BaseModel, ConfigDict, Field
+
+from raysearch.errors import StorageError
+from raysearch.spec.configuration import Cell
+from raysearch.store.folder import Folder
+
+Status = Literal["completed", "diverged", "failed", "pruned"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="null")
+
+
+class Epoch(Record):
+    epoch: int
+    """From 1."""
+    loss: float | None
+    lr: float
+    """At the epoch's first step."""
+    seconds: float
+    accuracy: float | None = None
+    """Clean validation accuracy, measured only where early stopping decides."""
+
+
+class Proposal(Record):
+    """A configuration that guided search chose, saved before it trains so that a resumed run finishes it."""
+
+    config_id: str
+    settings: dict[str, Cell]
+
+
+class TrialRecord(Proposal):
+    trial_id: str
+    seed: int
+    status: Status
+    error: str | None = None
+    epochs: list[Epoch] = Field(default_factory=list)
+    device: str | None = None
+    precision: str | None = None
+    threads: int | None = None
+    weights: str | None = None
+    """The SHA-256 of `weights.safetensors`."""
+    weights_bytes: int = 0
+
+
+class Score(Record):
+    evaluation_id: str
+    kind: str
+    settings: dict[str, Any]
+    total: int = 0
+    bits: dict[str, str] = Field(default_factory=dict)
+    """Which of the `total` images were classified correctly, packed, for each condition."""
+    details: dict[str, Any] = Field(default_factory=dict)
+    seconds: float = 0.0
+
+    def correct(self, condition: str = "") -> NDArray[np.bool_]:
+        packed = np.frombuffer(base64.b64decode(self.bits[condition]), np.uint8)
+        return np.unpackbits(packed, count=self.total).view(np.bool_)
+
+
+def pack(correct: ArrayLike) -> str:
+    return base64.b64encode(np.packbits(np.asarray(correct, np.bool_))).decode()
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def trial_file(trial_id: str, name: str = "record.json") -> str:
+    return f"trials/{trial_id}/{name}"
+
+
+def score_file(weights: str, evaluation_id: str) -> str:
+    return f"scores/{weights[:16]}/{evaluation_id}.json"
+
+
+WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
+R = TypeVar("R", bound=Record)
+
+
+class Records:
+    """Reads each record once. A damaged one counts as missing, and is named in `damaged`."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.damaged: list[str] = []
+        self._known: dict[str, Any] = {}
+
+    def trial(self, trial_id: str) -> TrialRecord | None:
+        return self._read(trial_file(trial_id), TrialRecord)
+
+    def score(self, weights: str, evaluation_id: str) -> Score | None:
+        return self._read(score_file(weights, evaluation_id), Score)
+
+    def proposals(self) -> list[Proposal]:
+        """Every configuration that was ever proposed or trained here."""
+        found = [
+            self._read(name, Proposal) for name in self.folder.sizes("proposals") if name.endswith(".json")
+        ]
+        found += [
+            self._read(name, TrialRecord) for name in self.folder.sizes("trials") if name.endswith(".json")
+        ]
+        return list({record.config_id: record for record in found if record}.values())
+
+    def survey(self, trial_ids: Iterable[str]) -> None:
+        """Read these trials' records, and set aside those whose weights are missing or cut short."""
+        sizes = self.folder.sizes("trials")
+        names = [trial_file(trial_id) for trial_id in trial_ids]
+        self._known |= {name: None for name in names if name not in sizes}
+        with ThreadPoolExecutor(1 if self.folder.local else 16) as pool:
+            records = list(pool.map(lambda name: self._read(name, TrialRecord), names))
+        for record in filter(None, records):
+            weights = trial_file(record.trial_id, WEIGHTS)
+            # A trial may have ended since the listing, so look again before calling it damaged.
+            if record.weights and sizes.get(weights) != record.weights_bytes:
+                if self.folder.sizes(f"trials/{record.trial_id}").get(weights) != record.weights_bytes:
+                    self.damaged.append(weights)
+                    self._known[trial_file(record.trial_id)] = None
+
+    def forget(self, name: str) -> None:
+        """Read a record again next time: another process may have written it."""
+        self._known.pop(name, None)
+
+    def save_trial(self, record: TrialRecord) -> None:
+        self._write(trial_file(record.trial_id), record)
+
+    def save_score(self, weights: str, score: Score) -> None:
+        self._write(score_file(weights, score.evaluation_id), score)
+
+    def save_proposal(self, proposal: Proposal) -> None:
+        self._write(f"proposals/{proposal.config_id}.json", proposal)
+
+    def weights(self, record: TrialRecord) -> bytes:
+        name = trial_file(record.trial_id, WEIGHTS)
+        content = self.folder.read(name)
+        if content is None or checksum(content) != record.weights:
+            raise StorageError(
+                f"{self.folder}/{name} is damaged; delete it, and the next run trains it again"
+            )
+        return content
+
+    def _write(self, name: str, record: Record) -> None:
+        body = json.loads(record.model_dump_json())
+        self.folder.write(name, json.dumps({"sha256": _seal(body), "record": body}).encode())
+        self._known[name] = record
+
+    def _read(self, name: str, kind: type[R]) -> R | None:
+        if name not in self._known:
+            content, self._known[name] = self.folder.read(name), None
+            if content is not None:
+                self._known[name] = _unseal(content, kind)
+                if self._known[name] is None:
+                    self.damaged.append(name)
+        record: R | None = self._known[name]
+        return record
+
+
+def _seal(body: Any) -> str:
+    return checksum(json.dumps(body).encode())
+
+
+def _unseal(content: bytes, kind: type[R]) -> R | None:
+    try:
+        sealed = json.loads(content)
+        return kind.model_validate(sealed["record"]) if _seal(sealed["record"]) == sealed["sha256"] else None
+    except (ValueError, KeyError, TypeError):
+        return None
