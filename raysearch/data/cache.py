@@ -1,0 +1,60 @@
+"""Downloads and derived arrays that outlive a command. Deleting them costs only time."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("RAYSEARCH_CACHE") or "~/.cache/raysearch").expanduser()
+
+
+def key_of(*parts: NDArray[Any] | str | float | tuple[Any, ...]) -> str:
+    """A hex digest of arrays and plain Python values."""
+    digest = hashlib.sha256()
+    for part in parts:
+        content = part.tobytes() if isinstance(part, np.ndarray) else ascii(part).encode()
+        digest.update(hashlib.sha256(content).digest())
+    return digest.hexdigest()
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[BinaryIO]:
+    """A file that appears at `path` only once it is complete."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def recall(key: str) -> NDArray[Any] | None:
+    try:
+        array: NDArray[Any] = np.load(cache_folder() / "derived" / f"{key}.npy")
+    except (OSError, ValueError, EOFError):
+        return None
+    return array
+
+
+def keep(key: str, array: NDArray[Any]) -> None:
+    """Save `array` for `recall`, unless the cache is full or read-only."""
+    with suppress(OSError), written_whole(cache_folder() / "derived" / f"{key}.npy") as file:
+        np.save(file, array)
+
+
+def remembered(key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+    array = recall(key)
+    if array is None:
+        array = compute()
+        keep(key, array)
+    return array

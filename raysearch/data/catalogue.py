@@ -1,0 +1,125 @@
+"""What every kind of source is read into: its images, labels and splits, with nothing decoded yet."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raysearch.data.images import Images, Rows
+from raysearch.errors import InputError
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "class_name", "category", "target")
+
+
+@dataclass
+class Catalogue:
+    images: Images
+    labels: NDArray[np.int64]
+    classes: tuple[str, ...]
+    splits: dict[str, Rows]
+    """The splits that the source itself makes. There is always `train`."""
+    groups: NDArray[np.int64] | None = None
+    warnings: list[str] = field(default_factory=list)
+    image_size: int | None = None
+    """The customary side, where the data set has one."""
+    official_order: bool = False
+    """Whether benchmarks rely on the order of the test images."""
+
+    @classmethod
+    def of(
+        cls,
+        images: Images,
+        labels: Sequence[str],
+        splits: Sequence[str],
+        groups: Sequence[str] | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> "Catalogue":
+        """From each image's class name, split and group. Without `classes`, the names are sorted."""
+        classes, numbers = _numbered(labels, classes)
+        names, split_numbers = _numbered(splits)
+        rows = {name: np.flatnonzero(split_numbers == number) for number, name in enumerate(names)}
+        return cls(images, numbers, classes, rows, None if groups is None else _numbered(groups)[1])
+
+    def check(self, source: str) -> None:
+        """Refuse what cannot be learnt from, and note what looks like a mistake."""
+        if "train" not in self.splits:
+            raise InputError(f"{source} has no training images. It needs a `train` split, or no splits.")
+        trained = self.labels[self.splits["train"]]
+        if len(np.unique(trained)) < 2:
+            raise InputError(
+                f"{source} has one class to train on, {self.classes[trained[0]]!r}, and needs two or more. "
+                "If the labels are in a CSV file, give that file as data.source."
+            )
+        for name, rows in self.splits.items():
+            if unknown := self.class_names(np.setdiff1d(self.labels[rows], trained)):
+                raise InputError(
+                    f"{source}: the {name} split has classes that train lacks: {some(unknown)}. "
+                    "Give each class the same name in every split."
+                )
+        spellings: dict[str, str] = {}
+        for name in self.classes:
+            if (other := spellings.setdefault(name.strip().casefold(), name)) != name:
+                self.warnings.append(f"{other!r} and {name!r} are counted as two classes.")
+
+    def class_names(self, labels: Iterable[Any]) -> list[str]:
+        return [self.classes[label] for label in labels]
+
+
+def some(names: Sequence[str], limit: int = 5) -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
+
+
+def distinct(classes: Sequence[str]) -> tuple[str, ...]:
+    """A source's own class names, with its number after any that repeats (ImageNet has two cranes)."""
+    names = [unicodedata.normalize("NFC", str(name)) for name in classes]
+    counts = Counter(names)
+    return tuple(name if counts[name] == 1 else f"{name} ({number})" for number, name in enumerate(names))
+
+
+def split_named(text: str, where: str) -> str:
+    if (name := SPLIT_NAMES.get(text.strip().lower())) is None:
+        raise InputError(f"{where}: the split {text!r} should be train, validation or test.")
+    return name
+
+
+def column_key(name: str) -> str:
+    """`File Name`, `file_name` and `filename` are one heading."""
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def find_column(columns: Sequence[str], wanted: Iterable[str]) -> int | None:
+    """The position of the first of `wanted` that is among `columns`."""
+    keys = [column_key(column) for column in columns]
+    return next((keys.index(key) for key in map(column_key, wanted) if key in keys), None)
+
+
+def group_column(columns: Sequence[str], group_by: str | None, source: str) -> int | None:
+    if group_by is None:
+        return None
+    if (position := find_column(columns, [group_by])) is None:
+        raise InputError(f"data.group_by: {source} has no column {group_by!r}, only {some(columns, 20)}.")
+    return position
+
+
+def _numbered(
+    values: Sequence[str], names: Sequence[str] | None = None
+) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+    # macOS writes é as two code points, other systems as one.
+    composed = {value: unicodedata.normalize("NFC", value) for value in set(values)}
+    if names is None:
+        names = sorted(set(composed.values()))
+        if all(re.fullmatch(r"-?\d{1,18}", name) for name in names):
+            names = sorted(names, key=int)
+    number = {name: position for position, name in enumerate(names)}
+    return tuple(names), np.array([number[composed[value]] for value in values], dtype=np.int64)

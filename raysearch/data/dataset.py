@@ -1,0 +1,152 @@
+"""From the `data` settings to three checked splits of one shape."""
+
+import math
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raysearch.data import cache, sources
+from raysearch.data.catalogue import Catalogue
+from raysearch.data.concerns import concerns
+from raysearch.data.decode import Framing
+from raysearch.data.holdout import divide
+from raysearch.data.images import Arrays, Rows
+from raysearch.data.reader import Pixels, Reader
+from raysearch.data.split import ResidentSplit, Split, StreamedSplit
+from raysearch.data.survey import WORTH_CACHING, survey, threads_for
+from raysearch.errors import InputError
+from raysearch.spec.data import Data
+
+SMALL_SIDE = 64
+IMAGENET_SIDE = 224
+IMAGENET_CROP = 224 / 256
+RESIDENT_BYTES = 2 * 2**30
+"""With `stream: auto`, more pixels than this stream."""
+STATISTICS_PIXELS = 2**26
+"""The mean and deviation come from this many pixels at most: all of CIFAR, or 1,337 images at 224 px."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    classes: tuple[str, ...]
+    shape: tuple[int, int, int]
+    """C, H, W."""
+    mean: tuple[float, ...]
+    """Per channel, of the training images, from 0 to 1."""
+    std: tuple[float, ...]
+    train: Split
+    validation: Split
+    test: Split
+    crop_fraction: float = 1.0
+    """Evaluation resizes the shorter side to H / crop_fraction (bilinear) and keeps the centre."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def large(self) -> bool:
+        """Whether training crops as on ImageNet rather than as on CIFAR."""
+        return max(self.shape[1:]) > SMALL_SIDE
+
+    def split(self, name: str) -> Split:
+        return {"train": self.train, "validation": self.validation, "test": self.test}[name]
+
+
+def prepare(settings: Data, *, download: bool = True) -> Dataset:
+    """Read, check and split the data. Only the images that are used are opened."""
+    catalogue = sources.read(settings, download)
+    rows = divide(catalogue, settings)
+    facts = survey(catalogue.images, np.concatenate(list(rows.values())), settings.root or settings.source)
+    ends = np.cumsum([len(part) for part in rows.values()])
+    digests = dict(zip(rows, np.split(facts["digest"].copy(), ends[:-1]), strict=True))
+    framing = _framing(facts, settings.image_size or catalogue.image_size)
+    large = max(framing.height, framing.width) > SMALL_SIDE
+    stream = _streams(settings, large, len(facts) * math.prod(framing.shape))
+
+    readers = {name: Reader(catalogue.images, rows[name], digests[name], framing) for name in rows}
+    splits: dict[str, Split] = {}
+    for name, reader in readers.items():
+        labels, origin = catalogue.labels[reader.rows], _origin(catalogue, name, reader.rows)
+        fingerprint = cache.key_of(_content_key(reader), labels, len(catalogue.classes))
+        if stream:
+            splits[name] = StreamedSplit(labels, origin, fingerprint, reader, large)
+        else:
+            splits[name] = ResidentSplit(labels, origin, fingerprint, _all_pixels(reader))
+    mean, std = _statistics(splits["train"], readers["train"])
+    return Dataset(
+        sources.name_of(settings.source),
+        catalogue.classes,
+        framing.shape,
+        tuple(mean.tolist()),
+        tuple(std.tolist()),
+        splits["train"],
+        splits["validation"],
+        splits["test"],
+        framing.crop_fraction,
+        (*catalogue.warnings, *concerns(catalogue, readers, settings)),
+    )
+
+
+def _framing(facts: NDArray[Any], side: int | None) -> Framing:
+    channels = 1 if facts["grey"].all() else 3
+    heights, widths = facts["height"], facts["width"]
+    height, width = int(heights[0]), int(widths[0])
+    if (heights == height).all() and (widths == width).all():
+        fits = max(height, width) <= SMALL_SIDE or height == width <= IMAGENET_SIDE
+        if height == width == side or (side is None and fits):
+            return Framing(channels, height, width)
+    side = side or int(np.clip(np.median(np.minimum(heights, widths)), 8, IMAGENET_SIDE))
+    return Framing(channels, side, side, IMAGENET_CROP if side > SMALL_SIDE else 1.0)
+
+
+def _streams(settings: Data, large: bool, size: int) -> bool:
+    if settings.stream == "auto":
+        return large or size > RESIDENT_BYTES
+    if large and not settings.stream:
+        raise InputError(
+            f"data.stream: images over {SMALL_SIDE} px always stream, to be cropped anew in each epoch. "
+            "Remove the setting, or lower data.image_size."
+        )
+    return settings.stream
+
+
+def _origin(catalogue: Catalogue, name: str, rows: Rows) -> Rows:
+    return np.searchsorted(np.sort(catalogue.splits.get(name, catalogue.splits["train"])), rows)
+
+
+def _content_key(reader: Reader) -> str:
+    return cache.key_of(reader.digests, astuple(reader.framing))
+
+
+def _all_pixels(reader: Reader) -> Pixels:
+    def decode() -> Pixels:
+        (pixels,) = reader.decode([np.arange(len(reader.rows))], workers=0)
+        return pixels
+
+    if isinstance(reader.images, Arrays):
+        pixels = reader.images.pixels.transpose(0, 3, 1, 2)
+        if pixels.shape[1:] == reader.framing.shape:
+            return np.ascontiguousarray(pixels[reader.rows])
+    if len(reader.rows) < WORTH_CACHING:
+        return decode()
+    return cache.remembered(cache.key_of("pixels", _content_key(reader)), decode)
+
+
+def _statistics(train: Split, reader: Reader) -> NDArray[np.float64]:
+    """Mean and deviation, 2×C. They come from whole-number sums, so every machine gets the same."""
+    channels, height, width = reader.framing.shape
+    count = min(len(train), max(1, STATISTICS_PIXELS // (height * width)))
+
+    def measure() -> NDArray[np.float64]:
+        histogram = np.zeros((channels, 256), np.int64)
+        for images, _ in train.batches(64, "cpu", stop=count, workers=threads_for(height * width)):
+            for channel in range(channels):
+                histogram[channel] += images[:, channel].flatten().bincount(minlength=256).numpy()
+        mean, square = (histogram @ np.arange(256) ** power / (count * height * width) for power in (1, 2))
+        # A constant channel must not make normalisation divide by zero.
+        return np.stack([mean, np.sqrt(np.maximum(square - mean**2, 1))]) / 255
+
+    if train.resident or count < WORTH_CACHING:
+        return measure()
+    return cache.remembered(cache.key_of("statistics", _content_key(reader)), measure)

@@ -1,0 +1,106 @@
+"""From an image of any size and mode to uint8 pixels of the data set's shape."""
+
+import io
+import math
+from dataclasses import dataclass
+from random import Random
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps
+
+from raysearch.data.images import Content
+
+Box = tuple[float, float, float, float]
+"""Left, top, right, bottom, in pixels."""
+
+GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16L", "I;16B", "F")
+# The random resized crop of Szegedy et al., Going Deeper with Convolutions.
+CROP_AREA = (0.08, 1.0)
+CROP_ASPECT = 4 / 3
+
+
+def open_image(content: Content) -> Image.Image:
+    """Read the header only."""
+    if isinstance(content, bytes):
+        return Image.open(io.BytesIO(content))
+    return Image.fromarray(content[..., 0] if content.shape[-1] == 1 else content)
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    """Width and height, once the EXIF orientation is applied."""
+    # Pillow reports a TIFF's size already turned.
+    turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return (image.height, image.width) if turned else image.size
+
+
+def as_seen(image: Image.Image, mode: str) -> Image.Image:
+    """Decode to 8-bit `L` or `RGB` as a viewer shows it: upright, and white where it is transparent."""
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode[0] in "IF":
+        # Pillow's own conversion would clip these at 255.
+        white = 1 if image.mode == "F" else 65535
+        values = np.asarray(image)
+        if not 0 <= values.min() <= values.max() <= white:
+            raise ValueError(f"pixel values should be from 0 to {white}")
+        image = Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How images are brought to one shape."""
+
+    channels: int
+    height: int
+    width: int
+    crop_fraction: float = 1.0
+    """The share of the shorter side that the centre crop keeps."""
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.channels, self.height, self.width
+
+    def render(self, content: Content, random: Random | None = None) -> NDArray[np.uint8]:
+        """C×H×W: the centre crop or, given `random`, a random resized crop."""
+        image = open_image(content)
+        width, height = upright_size(image)
+        box = _random_box(width, height, random) if random else self._centre_box(width, height)
+        # JPEG decodes several times faster at 1/2, 1/4 or 1/8 scale. Staying at twice the size that
+        # is needed leaves the antialiasing to the resize.
+        spare = int(min((box[2] - box[0]) / self.width, (box[3] - box[1]) / self.height) / 2)
+        if spare >= 2:
+            full_width = image.width
+            if drafted := image.draft(None, (image.width // spare, image.height // spare)):
+                scale = drafted[1][2] / full_width
+                box = (box[0] * scale, box[1] * scale, box[2] * scale, box[3] * scale)
+        image = as_seen(image, "L" if self.channels == 1 else "RGB")
+        if image.size != (self.width, self.height) or box != (0, 0, *image.size):
+            image = image.resize((self.width, self.height), Image.Resampling.BILINEAR, box)
+        return np.asarray(image).reshape(self.height, self.width, self.channels).transpose(2, 0, 1)
+
+    def _centre_box(self, width: int, height: int) -> Box:
+        """What torchvision's Resize and CenterCrop keep, with the same rounding."""
+        if (width, height) == (self.width, self.height) and self.crop_fraction == 1:
+            return 0, 0, width, height
+        side = round(self.width / self.crop_fraction)
+        across, down = (side * length // min(width, height) for length in (width, height))
+        left, top = round((across - self.width) / 2), round((down - self.height) / 2)
+        right, bottom = left + self.width, top + self.height
+        return left * width / across, top * height / down, right * width / across, bottom * height / down
+
+
+def _random_box(width: int, height: int, random: Random) -> Box:
+    for _ in range(10):
+        area = width * height * random.uniform(*CROP_AREA)
+        aspect = CROP_ASPECT ** random.uniform(-1, 1)
+        across, down = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < across <= width and 0 < down <= height:
+            left, top = random.randint(0, width - across), random.randint(0, height - down)
+            break
+    else:
+        across, down = min(width, round(height * CROP_ASPECT)), min(height, round(width * CROP_ASPECT))
+        left, top = (width - across) // 2, (height - down) // 2
+    return left, top, left + across, top + down

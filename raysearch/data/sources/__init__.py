@@ -1,0 +1,73 @@
+"""The kinds of source, and which one a setting names."""
+
+from collections.abc import Callable
+from difflib import get_close_matches
+from pathlib import Path, PurePath
+
+from raysearch.data.cache import cache_folder
+from raysearch.data.catalogue import Catalogue
+from raysearch.data.sources import built_in, folders, imagenet, npz, parquet, table
+from raysearch.errors import InputError
+from raysearch.spec.data import Data
+
+BUILT_IN: dict[str, Callable[[Path, bool], Catalogue]] = {
+    "digits": built_in.digits,
+    "cifar10": built_in.cifar10,
+    "cifar100": built_in.cifar100,
+    "fashion_mnist": built_in.fashion_mnist,
+    "imagenet": imagenet.imagenet,
+    "tiny_imagenet": imagenet.tiny_imagenet,
+    "restricted_imagenet": imagenet.restricted_imagenet,
+}
+"""Each takes the folder that holds the data, and whether it may download."""
+
+FILES: dict[str, Callable[[str, str | None], Catalogue]] = {
+    ".parquet": parquet.read,
+    ".npz": npz.read,
+    ".csv": table.read,
+    ".tsv": table.read,
+}
+"""Each takes the source and `group_by`."""
+
+
+def check(settings: Data) -> None:
+    """Raise `InputError` unless the source is built in or exists. Reads and downloads nothing."""
+    source = settings.source
+    if source in BUILT_IN:
+        if settings.group_by:
+            raise InputError(f"data.group_by: {source} has no columns to group by. Remove the setting.")
+    elif "://" in source:
+        parquet.locate(source)
+    elif not Path(source).exists():
+        close = get_close_matches(name_of(source).lower(), BUILT_IN, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"Give a folder, a file or {', '.join(BUILT_IN)}."
+        raise InputError(f"data.source: {source} does not exist. {hint}")
+
+
+def name_of(source: str) -> str:
+    return PurePath(source.partition("?")[0] if "://" in source else source).name
+
+
+def read(settings: Data, download: bool) -> Catalogue:
+    check(settings)
+    source = settings.source
+    try:
+        if source in BUILT_IN:
+            catalogue = BUILT_IN[source](Path(settings.root or cache_folder()), download)
+        else:
+            catalogue = _reader(source)(source, settings.group_by)
+    except OSError as error:
+        raise InputError(f"data.source: {name_of(source)} cannot be read: {error}") from error
+    catalogue.check(name_of(source))
+    return catalogue
+
+
+def _reader(source: str) -> Callable[[str, str | None], Catalogue]:
+    path = Path(source)
+    if "://" in source:
+        return parquet.read
+    if path.is_dir():
+        return parquet.read if parquet.found_in(path) else folders.read
+    if path.suffix.lower() not in FILES:
+        raise InputError(f"data.source: {source} should be a folder, or a file ending in {', '.join(FILES)}.")
+    return FILES[path.suffix.lower()]

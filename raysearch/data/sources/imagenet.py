@@ -1,0 +1,84 @@
+"""The ImageNets in their usual layouts. Their labelled `val` images serve as the test split."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from raysearch.data.catalogue import Catalogue
+from raysearch.data.images import Files
+from raysearch.data.sources.folders import is_image, subfolders, walk
+from raysearch.errors import InputError
+
+# First and last ImageNet index of each class (Tsipras et al., Robustness May Be at Odds with Accuracy).
+RESTRICTED = {
+    "dog": (151, 268),
+    "cat": (281, 285),
+    "frog": (30, 32),
+    "turtle": (33, 37),
+    "bird": (80, 100),
+    "primate": (365, 382),
+    "fish": (389, 397),
+    "crab": (118, 121),
+    "insect": (300, 319),
+}
+
+Entry = tuple[str, str, str]
+"""An image's path, class and split."""
+
+
+def imagenet(root: Path, download: bool) -> Catalogue:
+    root = _find(root, "imagenet", "ILSVRC/Data/CLS-LOC")
+    return _catalogue(root, [*_entries(root / "train", "train"), *_entries(root / "val", "test")], 224)
+
+
+def restricted_imagenet(root: Path, download: bool) -> Catalogue:
+    root = _find(root, "imagenet", "ILSVRC/Data/CLS-LOC")
+    wnids = [folder.name for folder in subfolders(root / "train")]
+    if len(wnids) != 1000:
+        raise InputError(
+            f"restricted_imagenet picks its classes from ImageNet's 1,000, but {root / 'train'} has "
+            f"{len(wnids):,} folders. Set data.root to the whole of ImageNet."
+        )
+    merged = {wnid: name for name, (first, last) in RESTRICTED.items() for wnid in wnids[first : last + 1]}
+    entries = [*_entries(root / "train", "train", merged), *_entries(root / "val", "test", merged)]
+    return _catalogue(root, entries, 224, list(RESTRICTED))
+
+
+def tiny_imagenet(root: Path, download: bool) -> Catalogue:
+    root = _find(root, "tiny-imagenet-200")
+    annotations = root / "val" / "val_annotations.txt"
+    if annotations.exists() and any((root / "val" / "images").glob("*")):
+        lines = [line.split() for line in annotations.read_text().splitlines() if line.strip()]
+        # Sorted by class, as they are once moved into class folders.
+        named = sorted((wnid, name) for name, wnid, *_ in lines)
+        test = [(str(root / "val" / "images" / name), wnid, "test") for wnid, name in named]
+    else:
+        test = list(_entries(root / "val", "test"))
+    return _catalogue(root, [*_entries(root / "train", "train"), *test], 64)
+
+
+def _find(root: Path, *usual: str) -> Path:
+    for folder in (root, *(root / name for name in usual)):
+        if (folder / "train").is_dir() and (folder / "val").is_dir():
+            return folder
+    raise InputError(
+        f"Neither {root} nor {root / usual[0]} has the folders train and val. "
+        "The ImageNets are not downloaded: set data.root to your copy."
+    )
+
+
+def _entries(part: Path, split: str, merged: dict[str, str] | None = None) -> Iterator[Entry]:
+    for folder in subfolders(part):
+        if label := folder.name if merged is None else merged.get(folder.name):
+            yield from ((path, label, split) for path in walk(folder) if is_image(path))
+
+
+def _catalogue(root: Path, entries: list[Entry], side: int, classes: list[str] | None = None) -> Catalogue:
+    if {split for _, _, split in entries} != {"train", "test"}:
+        raise InputError(
+            f"In {root}, train and val each need a folder of images per class, such as n01440764."
+        )
+    paths, labels, splits = zip(*entries, strict=True)
+    names = [path[len(str(root)) + 1 :] for path in paths]
+    catalogue = Catalogue.of(Files(root, names), labels, splits, classes=classes)
+    catalogue.image_size = side
+    return catalogue

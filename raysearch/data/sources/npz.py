@@ -1,0 +1,102 @@
+"""NumPy archives: `images` and `labels`, or a pair per split such as `x_train` and `y_train`."""
+
+import zipfile
+import zlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raysearch.data.catalogue import SPLIT_NAMES, Catalogue, distinct, some
+from raysearch.data.images import Arrays
+from raysearch.errors import InputError
+
+IMAGE_KEYS = ("images", "image", "x", "data")
+LABEL_KEYS = ("labels", "label", "y", "targets")
+
+
+def read(source: str, group_by: str | None) -> Catalogue:
+    arrays = _load(source)
+
+    def find(stems: tuple[str, ...], split: str) -> NDArray[Any] | None:
+        words = [word for word, meaning in SPLIT_NAMES.items() if meaning == split]
+        keys = [key for stem in stems for word in words for key in (f"{stem}_{word}", f"{word}_{stem}")]
+        return next(
+            (arrays[key] for key in (*keys, *(stems if split == "train" else ())) if key in arrays), None
+        )
+
+    def column(stems: tuple[str, ...], split: str, count: int) -> list[str]:
+        values = find(stems, split)
+        if values is None or values.shape not in ((count,), (count, 1)):
+            raise InputError(
+                f"{source} needs an array `{stems[0]}` with one value for each of the {count:,} {split} "
+                f"images. It has {some([f'{key} {array.shape}' for key, array in arrays.items()], 12)}."
+            )
+        return _texts(values, f"{source}: {stems[0]}")
+
+    parts, labels, splits, groups = [], [], [], []
+    for split in ("train", "validation", "test"):
+        if (images := find(IMAGE_KEYS, split)) is not None and images.size:
+            parts.append(_pixels(images, source))
+            labels += column(LABEL_KEYS, split, len(images))
+            groups += column((group_by.lower(),), split, len(images)) if group_by else []
+            splits += [split] * len(images)
+    if not parts:
+        raise InputError(
+            f"{source} needs arrays `images` and `labels`, or `x_train` and `y_train`. "
+            f"It has {some(list(arrays), 12) or 'none'}."
+        )
+    if len({part.shape[1:] for part in parts}) > 1:
+        raise InputError(f"{source}: the splits' images differ in shape: {[part.shape for part in parts]}.")
+    classes = None
+    if "classes" in arrays:
+        classes = distinct(_texts(arrays["classes"], f"{source}: classes"))
+        names = {name: name for name in classes} | {str(number): name for number, name in enumerate(classes)}
+        if unknown := sorted(set(labels) - set(names)):
+            raise InputError(f"{source}: `classes` has {len(classes)} names, none for label {some(unknown)}.")
+        labels = [names[label] for label in labels]
+    pixels = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return Catalogue.of(Arrays(pixels), labels, splits, groups or None, classes)
+
+
+def _load(source: str) -> dict[str, NDArray[Any]]:
+    try:
+        with np.lib.npyio.NpzFile(source) as archive:
+            return {key.lower(): np.asarray(archive[key]) for key in archive.files}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{source} should hold plain arrays, saved with numpy.savez: {error}") from error
+
+
+def _texts(values: NDArray[Any], where: str) -> list[str]:
+    if values.dtype.kind == "f":
+        if not (np.isfinite(values).all() and (values == np.rint(values)).all()):
+            raise InputError(f"{where} should be whole numbers or names.")
+        values = values.astype(np.int64)
+    return [
+        value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in values.flat
+    ]
+
+
+def _pixels(images: NDArray[Any], source: str) -> NDArray[np.uint8]:
+    """N×H×W×C, from that, N×C×H×W or N×H×W."""
+    if images.ndim == 3:
+        images = images[..., None]
+    elif images.ndim == 4 and images.shape[1] <= 4 < images.shape[3]:
+        images = images.transpose(0, 2, 3, 1)
+    if images.ndim != 4 or images.shape[3] > 4 or images.dtype.kind not in "uif":
+        raise InputError(
+            f"{source}: images should be numbers, N×H×W, N×H×W×C or N×C×H×W with up to 4 channels, "
+            f"not {images.dtype} {images.shape}."
+        )
+    if images.dtype == np.uint8:
+        return images
+    low, high = images.min(), images.max()
+    white = 65535 if images.dtype == np.uint16 else 1 if high <= 1 else 255
+    # Fractions above 1 are more likely normalised than on the 0-255 scale.
+    if not 0 <= low <= high <= white or (white == 255 and (images % 1).any()):
+        raise InputError(
+            f"{source}: pixels run from {low:g} to {high:g}. "
+            "Save them without normalisation, as uint8 or as floats from 0 to 1."
+        )
+    pixels: NDArray[np.uint8] = np.rint(images * np.float32(255 / white)).astype(np.uint8)
+    return pixels
