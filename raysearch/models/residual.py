@@ -86,7 +86,7 @@ class WideBlock(nn.Module):
 def small(shape: Shape, classes: int) -> nn.Module:
     """A net for CPUs, where BatchNorm and pooling at full resolution cost more than the convolutions.
 
-    Strided convolutions bring the image down to 16 px a side before anything else happens.
+    Strided convolutions bring the image down to about 16 px a side before anything else happens.
     """
 
     def step(inputs: int, outputs: int, stride: int) -> list[nn.Module]:
@@ -96,8 +96,8 @@ def small(shape: Shape, classes: int) -> nn.Module:
     first = step(shape[0], 32, 2 if side > 16 else 1)
     while (side := side // 2) > 24:
         first += step(32, 32, 2)
-    middle = [nn.Sequential(*step(a, b, 2), BasicBlock(b, b)) for a, b in ((32, 48), (48, 96))]
-    return assemble(nn.Sequential(*first), middle, head(96, classes))
+    middle = [nn.Sequential(*step(a, b, 2), BasicBlock(b, b)) for a, b in ((32, 48), (48, 80))]
+    return assemble(nn.Sequential(*first), middle, head(80, classes))
 
 
 def resnet18(shape: Shape, classes: int) -> nn.Module:
