@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from raysearch.selection.averages import BASELINE, KEY, average, completed, in_table_order
-from raysearch.selection.bootstrap import Draws, accuracy_interval, draw, interval
+from raysearch.selection.bootstrap import Draws, draw, interval
 from raysearch.selection.outcomes import read_classes, read_hits
 from raysearch.selection.rule import RANKED_BY, Floats, best, pick, reaches, resolve
 from raysearch.spec.search import Selection
@@ -22,6 +22,13 @@ def configurations(
 
     Intervals and chances are null where `outcomes` lacks a completed trial that they depend on.
     """
+    return in_table_order(chances(trials, outcomes, labels, settings), "configurations", trials)
+
+
+def chances(
+    trials: pd.DataFrame, outcomes: pd.DataFrame, labels: pd.DataFrame, settings: Selection
+) -> pd.DataFrame:
+    """The columns of `configurations`, with `eligible` and `overall_probability`, sorted by `config_id`."""
     threshold, ranked_by = Threshold.read(settings.min_clean_accuracy), RANKED_BY[settings.metric]
     table = average(trials, ranked_by)
     table["outcome"] = _explain(table, trials, resolve(threshold, trials), settings.metric)
@@ -29,7 +36,7 @@ def configurations(
     values = {}
     for score, draws in _draw_scores(table, trials, outcomes, labels, settings).items():
         values[score] = draws.values
-        table[f"{score}_low"], table[f"{score}_high"] = accuracy_interval(draws)
+        table[f"{score}_low"], table[f"{score}_high"] = draws.interval()
     clean = values["clean_accuracy"]
     values["relative_robustness"] = values["gaussian_accuracy"] - clean
     ends = interval(values["relative_robustness"]).clip(-1, 1)
@@ -38,14 +45,23 @@ def configurations(
     minimum = _draw_minimum(threshold, table, clean)
     known = ~np.isnan(clean[0] + minimum[0])
     table["meets_minimum_probability"] = np.where(known, reaches(clean, minimum).mean(0), np.nan)
+
+    def wins(rivals: pd.Index) -> Floats:
+        robustness = values[ranked_by][:, rivals]
+        if rivals.empty or not known[rivals].all() or np.isnan(robustness[0]).any():
+            return np.full(len(rivals), np.nan)
+        winners = best(clean[:, rivals], robustness, minimum)
+        # Ties share the win: `config_id` says nothing about which is better.
+        return np.asarray((winners / winners.sum(1, keepdims=True)).mean(0))
+
+    eligible = table[table["eligible"]]
     table["win_probability"] = np.nan
-    for _, family in table[table["eligible"]].groupby("family", observed=True):
-        robustness = values[ranked_by][:, family.index]
-        if known[family.index].all() and not np.isnan(robustness[0]).any():
-            winners = best(clean[:, family.index], robustness, minimum)
-            # Ties share the win: `config_id` says nothing about which is better.
-            table.loc[family.index, "win_probability"] = (winners / winners.sum(1, keepdims=True)).mean(0)
-    return in_table_order(table, "configurations", trials)
+    for _, family in eligible.groupby("family", observed=True):
+        table.loc[family.index, "win_probability"] = wins(family.index)
+    distinct = eligible["config_id"].drop_duplicates()  # Two families can share a configuration.
+    overall = dict(zip(distinct, wins(distinct.index), strict=True))
+    table["overall_probability"] = [overall.get(config_id, np.nan) for config_id in table["config_id"]]
+    return table
 
 
 def _draw_scores(
@@ -61,14 +77,8 @@ def _draw_scores(
         groups[position].append(trial_id)
     classes = read_classes(labels, settings.split) if settings.accuracy == "balanced" else None
     outcomes = outcomes[outcomes["split"] == settings.split]
-    return {
-        score: draw(
-            read_hits(outcomes[outcomes["measure"] == measure], groups),
-            len(table),
-            classes,
-        )
-        for score, measure in MEASURES.items()
-    }
+    hits = {score: read_hits(outcomes[outcomes["measure"] == name], groups) for score, name in MEASURES.items()}
+    return draw(hits, len(table), classes)
 
 
 def _draw_minimum(threshold: Threshold, table: pd.DataFrame, clean: Floats) -> Floats:
