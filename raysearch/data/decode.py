@@ -72,10 +72,7 @@ class Framing:
         # is needed leaves the antialiasing to the resize.
         spare = int(min((box[2] - box[0]) / self.width, (box[3] - box[1]) / self.height) / 2)
         if spare >= 2:
-            full_width = image.width
-            if drafted := image.draft(None, (image.width // spare, image.height // spare)):
-                scale = drafted[1][2] / full_width
-                box = (box[0] * scale, box[1] * scale, box[2] * scale, box[3] * scale)
+            box = _reduce(image, box, spare)
         image = as_seen(image, "L" if self.channels == 1 else "RGB")
         if image.size != (self.width, self.height) or box != (0, 0, *image.size):
             image = image.resize((self.width, self.height), Image.Resampling.BILINEAR, box)
@@ -90,6 +87,20 @@ class Framing:
         left, top = round((across - self.width) / 2), round((down - self.height) / 2)
         right, bottom = left + self.width, top + self.height
         return left * width / across, top * height / down, right * width / across, bottom * height / down
+
+
+def _reduce(image: Image.Image, box: Box, factor: int) -> Box:
+    """Have a JPEG decoded up to `factor` times smaller, and say where `box` then lies."""
+    full_width, (width, height) = image.width, upright_size(image)
+    if not (drafted := image.draft(None, (image.width // factor, image.height // factor))):
+        return box
+    scale = drafted[1][2] / full_width
+    # The sides are rounded up, and some orientations bring that padding to the left or the top.
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    across = -width * scale % 1 if orientation in (2, 3, 6, 7) else 0
+    down = -height * scale % 1 if orientation in (3, 4, 7, 8) else 0
+    left, top, right, bottom = (edge * scale for edge in box)
+    return left + across, top + down, right + across, bottom + down
 
 
 def _random_box(width: int, height: int, random: Random) -> Box:

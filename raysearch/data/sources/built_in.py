@@ -4,6 +4,7 @@ import gzip
 import os
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,10 +67,9 @@ def _cifar(kind: Any, root: Path, download: bool) -> Catalogue:
         train, test = kind(root, train=True), kind(root, train=False)
         return _official([train.data, test.data], [train.targets, test.targets], train.classes)
 
-    try:
+    with suppress(RuntimeError):  # torchvision found the files missing or damaged
         return load()
-    except RuntimeError:  # torchvision found the files missing or damaged
-        archive = _fetch(kind.url, kind.tgz_md5, root, download)
+    archive = _fetch(kind.url, kind.tgz_md5, root, download)
     if not check_integrity(archive, kind.tgz_md5):
         raise InputError(f"{archive} is damaged. Delete it, and it is downloaded again.")
     extract_archive(archive, root)

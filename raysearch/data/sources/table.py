@@ -33,6 +33,8 @@ def read(source: str, group_by: str | None) -> Catalogue:
     labels, splits, groups, missing = [], [], [], []
     for line, row in rows:
         where = f"{source}, line {line}"
+        if any("\n" in row[position] for position in columns.values() if position < len(row)):
+            raise InputError(f"{where}: a cell runs over several lines. Look for an unclosed quote.")
         if any(row[len(header) :]):
             raise InputError(f"{where} has more cells than the header. Quote text that holds the separator.")
         for position in columns.values():
