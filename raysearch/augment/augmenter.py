@@ -1,5 +1,6 @@
 """A family's `augment` list, with the flip and the crop, as one call per training batch."""
 
+import inspect
 import random
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +14,7 @@ from raysearch.augment.framing import flip_and_crop
 from raysearch.augment.registry import FUNCTIONS
 from raysearch.errors import InputError
 from raysearch.spec.augment import Augmentation, AugMix, Bass, Custom, Cutout, OneOf
+from raysearch.spec.code import resolve
 
 
 class Augmenter:
@@ -79,9 +81,12 @@ def _apply(functions: list[Callable[..., Tensor]], images: Tensor, generator: Ge
 
 def _checked(step: Custom) -> Callable[..., Tensor]:
     """The user's function, held to returning the kind of batch it was given."""
-    from raysearch.spec.code import resolve
-
     function = resolve(step.function)
+    try:
+        inspect.signature(function).bind(None, generator=None, **step.parameters)
+    except TypeError as error:
+        arguments = ", ".join(["images", "generator", *step.parameters])
+        raise InputError(f"`{step.function}` should take ({arguments}): {error}") from None
 
     def call(images: Tensor, generator: Generator) -> Tensor:
         result = function(images, generator=generator, **step.parameters)

@@ -9,7 +9,7 @@ from raysearch.augment.draws import chance
 from raysearch.augment.rings import ring_index, ring_means
 from raysearch.errors import InputError
 
-CHUNK_VALUES = 2**19
+CHUNK_VALUES = 2**17
 """Pixel values balanced at a time by `balance_uint8`."""
 
 
@@ -34,9 +34,12 @@ def bass(images: Tensor, tau: float = math.e) -> Tensor:
     if not 1 <= tau < math.inf:
         raise InputError(f"tau is {tau}; it should be a finite number of at least 1")
     height, width = images.shape[-2:]
-    spectrum = torch.fft.rfft2(images.to(torch.promote_types(images.dtype, torch.float32)))
-    weights = _ring_weights(255 * ring_means(spectrum.abs(), width), tau)
-    spectrum = spectrum * weights[..., ring_index(height, width, images.device)]
+    spectrum = torch.fft.rfft2(images.to(torch.promote_types(images.dtype, torch.float32)).contiguous())
+    # Faster than `abs`. The addition keeps the root's gradient finite at zero.
+    amplitude = (spectrum.real.square() + spectrum.imag.square() + 1e-30).sqrt()
+    weights = _ring_weights(255 * ring_means(amplitude, width), tau)
+    rings = ring_index(height, width, images.device).flatten()
+    spectrum = spectrum * weights.gather(-1, rings.expand(*weights.shape[:-1], -1)).view(spectrum.shape)
     balanced: Tensor = torch.fft.irfft2(spectrum, s=(height, width))
     return balanced.clamp(0, 1).to(images.dtype)
 

@@ -1,6 +1,8 @@
 """Random draws, made on the generator's device and handed over on the images'."""
 
+import math
 from collections.abc import Sequence
+from functools import cache
 
 import torch
 from torch import Generator, Tensor
@@ -25,9 +27,28 @@ def chance(probability: float, images: Tensor, generator: Generator | None) -> T
     return uniform((len(images), 1, 1, 1), images, generator) < probability
 
 
+@cache
+def _normal_quantiles() -> Tensor:
+    return torch.erfinv((torch.arange(-(2**15), 2**15, dtype=torch.float64) + 0.5) / 2**15).float() * 2**0.5
+
+
 def normal(shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:
-    """Float32 draws from N(0, 1)."""
-    return torch.randn(shape, generator=generator, device=_source(like, generator)).to(like.device)
+    """Float32 draws from N(0, 1).
+
+    A CPU's generator is slow, so there each 64 random bits pick four of the distribution's 65,536
+    quantiles, which reach to ±4.3.
+    """
+    source = _source(like, generator)
+    if source.type != "cpu":
+        return torch.randn(shape, generator=generator, device=source).to(like.device)
+    count = math.prod(shape)
+    bits = torch.empty(count // 4 + 1, dtype=torch.int64).random_(-(2**63), None, generator=generator)
+    return (
+        _normal_quantiles()
+        .index_select(0, bits.view(torch.uint16)[:count].int())
+        .view(*shape)
+        .to(like.device)
+    )
 
 
 def dirichlet(alpha: float, shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:

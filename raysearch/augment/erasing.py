@@ -4,7 +4,7 @@ import torch
 from torch import Generator, Tensor
 
 from raysearch.augment.draws import chance, uniform
-from raysearch.augment.patches import box_mask, patch_mask
+from raysearch.augment.patches import patch_mask
 
 ATTEMPTS = 100
 """Rectangles drawn per image, as in the authors' program. The first that fits is erased."""
@@ -22,7 +22,9 @@ def _rectangles(
     height, width = height.gather(1, first) * fits, width.gather(1, first)
     top, left = uniform((2, count, 1, 1, 1), images, generator)
     top, left = (top * (rows - height + 1)).floor(), (left * (columns - width + 1)).floor()
-    return box_mask(images, top, left, height, width)
+    y = torch.arange(rows, device=images.device)[:, None] - top
+    x = torch.arange(columns, device=images.device) - left
+    return ((y >= 0) & (y < height)) & ((x >= 0) & (x < width))
 
 
 def random_erasing(

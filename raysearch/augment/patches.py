@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Sequence
+from itertools import product
 
 import torch
 from torch import Generator, Tensor
@@ -12,31 +13,34 @@ from raysearch.augment.draws import integers, normal, uniform
 from raysearch.errors import InputError
 
 
-def box_mask(images: Tensor, top: Tensor, left: Tensor, height: Tensor | int, width: Tensor | int) -> Tensor:
-    """Bool N×1×H×W: one box per image, cut at the border. Each tensor is integer N×1×1×1."""
-    rows = torch.arange(images.shape[2], device=images.device)[:, None] - top
-    columns = torch.arange(images.shape[3], device=images.device) - left
-    return ((rows >= 0) & (rows < height)) & ((columns >= 0) & (columns < width))
+def _patch(
+    images: Tensor, width: int, generator: Generator | None, sample_width: bool
+) -> tuple[Tensor, Tensor]:
+    """The rows, bool N×1×H×1, and the columns, N×1×1×W, that each image's patch covers."""
+    if width < 1:
+        raise InputError(f"width is {width}; it should be at least 1 pixel")
+    each = (len(images), 1, 1, 1)
+    side = integers(width, each, images, generator) + 1 if sample_width else width
+
+    def covered(length: int) -> Tensor:
+        offset = torch.arange(length, device=images.device) - integers(length, each, images, generator)
+        return (offset >= -(side // 2)) & (offset < (side + 1) // 2)
+
+    return covered(images.shape[2]).mT, covered(images.shape[3])
 
 
 def patch_mask(
     images: Tensor, width: int, generator: Generator | None = None, *, sample_width: bool = False
 ) -> Tensor:
     """Bool N×1×H×W: from c − ⌊W/2⌋ up to, but not including, c + ⌈W/2⌉ about a uniform centre c."""
-    if width < 1:
-        raise InputError(f"width is {width}; it should be at least 1 pixel")
-    each = (len(images), 1, 1, 1)
-    row = integers(images.shape[2], each, images, generator)
-    column = integers(images.shape[3], each, images, generator)
-    side = integers(width, each, images, generator) + 1 if sample_width else width
-    return box_mask(images, row - side // 2, column - side // 2, side, side)
+    rows, columns = _patch(images, width, generator, sample_width)
+    return rows & columns
 
 
-def _add_noise(images: Tensor, sigma: float, mask: Tensor | bool, generator: Generator | None) -> Tensor:
+def _noise_level(images: Tensor, sigma: float, generator: Generator | None) -> Tensor:
     if not sigma >= 0:
         raise InputError(f"sigma is {sigma}; it should be at least 0")
-    scale = uniform((len(images), 1, 1, 1), images, generator) * sigma * mask
-    return torch.addcmul(images, normal(images.shape, images, generator), scale).clamp_(0, 1).to(images.dtype)
+    return uniform((len(images), 1, 1, 1), images, generator) * sigma
 
 
 def patch_gaussian(
@@ -51,13 +55,24 @@ def patch_gaussian(
 
     `width` is the patch's side in pixels; `sample_width` draws it from 1…`width`.
     """
-    mask = patch_mask(images, width, generator, sample_width=sample_width)
-    return _add_noise(images, sigma, mask, generator)
+    rows, columns = _patch(images, width, generator, sample_width)
+    level = _noise_level(images, sigma, generator) * rows * columns
+    # A patch meets no value twice in a repeating tile that is as large as itself, so one tile of noise
+    # is enough. Drawing it is most of the work.
+    down, across = (min(side, max(width, (side + 1) // 2)) for side in images.shape[2:])
+    tile = normal((*images.shape[:2], down, across), images, generator)
+    noisy = images.clone()
+    for top, left in product(range(0, images.shape[2], down), range(0, images.shape[3], across)):
+        part = (..., slice(top, top + down), slice(left, left + across))
+        target = noisy[part]
+        target.addcmul_(tile[..., : target.shape[2], : target.shape[3]], level[part])
+    return noisy.clamp_(0, 1)
 
 
 def gaussian(images: Tensor, sigma: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Add clipped Gaussian noise, of a level drawn from U(0, `sigma`), to the whole image."""
-    return _add_noise(images, sigma, True, generator)
+    noise = normal(images.shape, images, generator).mul_(_noise_level(images, sigma, generator))
+    return noise.add_(images).clamp_(0, 1).to(images.dtype)
 
 
 def cutout(

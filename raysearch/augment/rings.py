@@ -15,11 +15,17 @@ def ring_count(height: int, width: int) -> int:
     return math.isqrt((height // 2) ** 2 + (width // 2) ** 2) + 1
 
 
-def ring_index(height: int, width: int, device: torch.device) -> Tensor:
-    """Int64 H×(W // 2 + 1): the ring of each coefficient."""
+def radii(height: int, width: int, device: torch.device) -> Tensor:
+    """Float H×(W // 2 + 1): each coefficient's distance from the zero frequency."""
     rows = torch.arange(height, device=device)
     columns = torch.arange(width // 2 + 1, device=device)
-    return (torch.minimum(rows, height - rows)[:, None] ** 2 + columns**2).sqrt().long()
+    return (torch.minimum(rows, height - rows)[:, None] ** 2 + columns**2).sqrt()
+
+
+def ring_index(height: int, width: int, device: torch.device) -> Tensor:
+    """Int64 H×(W // 2 + 1): the ring of each coefficient."""
+    # A root that is whole must not land in the ring below, however a device rounds it.
+    return (radii(height, width, device) + 1e-4).long()
 
 
 def multiplicity(width: int, device: torch.device) -> Tensor:
@@ -34,5 +40,6 @@ def ring_means(values: Tensor, width: int) -> Tensor:
     index = ring_index(height, width, values.device).flatten()
     weights = multiplicity(width, values.device).to(values.dtype).repeat(height)
     empty = values.new_zeros(ring_count(height, width))
-    sums = empty.expand(*values.shape[:-2], -1).index_add(-1, index, values.flatten(-2) * weights)
+    weighted = values.flatten(-2) * weights
+    sums = empty.expand(*values.shape[:-2], -1).scatter_add(-1, index.expand_as(weighted), weighted)
     return sums / empty.index_add(0, index, weights)

@@ -1,0 +1,76 @@
+"""Batched augmentation against per-image transforms, on one core, from uint8 to a training batch."""
+
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision import transforms
+
+from raysearch.augment import Augmenter, balance_uint8, bass
+from raysearch.spec.augment import AugMix, AutoAugment, Bass, PatchGaussian
+
+BATCH, SIDE, ROUNDS = 128, 32, 9
+WIDTH, SIGMA = 25, 1.0
+
+
+def _patch_gaussian(image: Tensor) -> Tensor:
+    top, left = (torch.randint(SIDE, (2,)) - WIDTH // 2).tolist()
+    patch = image[:, max(top, 0) : top + WIDTH, max(left, 0) : left + WIDTH]
+    patch.add_(torch.randn_like(patch), alpha=SIGMA * torch.rand(()).item()).clamp_(0, 1)
+    return image
+
+
+def _bass(image: Tensor) -> Tensor:
+    return bass(image[None])[0] if torch.rand(()) < 0.5 else image
+
+
+def _seconds(work: Callable[[], object], repeats: int) -> float:
+    start = time.process_time()
+    for _ in range(repeats):
+        work()
+    return (time.process_time() - start) / repeats
+
+
+def _per_image(images: Tensor, steps: list[Callable]) -> Callable[[], Tensor]:
+    """What a DataLoader's worker does for one batch of torchvision's CIFAR-10."""
+    arrays = images.permute(0, 2, 3, 1).contiguous().numpy()
+    frame = [transforms.RandomHorizontalFlip(), transforms.RandomCrop(SIDE, padding=4)]
+    transform = transforms.Compose([*steps, *frame])
+    return lambda: torch.stack([transform(Image.fromarray(array)) for array in arrays])
+
+
+def measure() -> dict[str, float]:
+    torch.set_num_threads(1)
+    generator = torch.Generator().manual_seed(0)
+    # A batch of a resident data set, as in training.
+    images = torch.randint(256, (5000, 3, SIDE, SIDE), dtype=torch.uint8, generator=generator)[:BATCH].clone()
+    to_tensor = transforms.ToTensor()
+    policy = transforms.AutoAugmentPolicy.CIFAR10
+    cases = {
+        "Patch Gaussian": (PatchGaussian(width=WIDTH, sigma=SIGMA), [to_tensor, _patch_gaussian]),
+        "BaSS, balanced once": (Bass(), [to_tensor, _bass]),
+        "AutoAugment": (AutoAugment(), [transforms.AutoAugment(policy), to_tensor]),
+        "AugMix": (AugMix(jsd_weight=0), [transforms.AugMix(all_ops=False), to_tensor]),
+    }
+    figures = {}
+    for name, (step, per_image_steps) in cases.items():
+        augmenter = Augmenter((step,), mean=(0.5,) * 3, flip=True, crop=True, large=False)
+        balanced = balance_uint8(images, augmenter.leading_tau) if augmenter.leading_tau else None
+        batched, per_image = (
+            partial(augmenter, images, generator, balanced),
+            _per_image(images, per_image_steps),
+        )
+        rounds = [(_seconds(batched, 5), _seconds(per_image, 1)) for _ in range(ROUNDS)]
+        ours, theirs = (statistics.median(times) for times in zip(*rounds, strict=True))
+        figures[f"{name}, batched (images/s)"] = BATCH / ours
+        figures[f"{name}, against per-image transforms (×)"] = theirs / ours
+    return figures
+
+
+if __name__ == "__main__":
+    for label, value in measure().items():
+        print(f"{label}: {value:,.1f}")

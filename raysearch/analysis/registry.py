@@ -1,0 +1,57 @@
+"""Each analysis by name, and what it costs."""
+
+from collections.abc import Callable, Sequence
+
+from torch import Tensor, nn
+
+from raysearch.analysis.bands import band_accuracy, filter_radii
+from raysearch.analysis.finding import Finding
+from raysearch.analysis.first_layer import filters
+from raysearch.analysis.gradients import gradient_spectrum
+from raysearch.analysis.heat_map import frequencies, heat_map
+from raysearch.analysis.landscape import landscape
+from raysearch.analysis.spectrum import spectrum
+from raysearch.errors import InputError
+from raysearch.spec.final import ANALYSES, Analyses
+
+OF_A_MODEL: dict[str, Callable[[nn.Module, Tensor, Tensor, Analyses], Finding]] = {
+    "heat_map": heat_map,
+    "band_accuracy": band_accuracy,
+    "filters": filters,
+    "gradient_spectrum": gradient_spectrum,
+    "landscape": landscape,
+}
+
+
+def analyze(
+    name: str, model: nn.Module | None, images: Tensor, labels: Tensor, settings: Analyses
+) -> Finding:
+    """Run one analysis on the first `settings.images` images. The same call gives the same finding.
+
+    `images` is float N×C×H×W in [0, 1], on the device of `model`, which is in eval mode and is left
+    unchanged. `spectrum` is of the data, and needs no model.
+    """
+    if name not in ANALYSES:
+        raise InputError(f"`{name}` is not an analysis; use {', '.join(ANALYSES)}")
+    if images.ndim != 4 or not len(images) or not images.is_floating_point():
+        raise InputError(f"images are {images.dtype} {tuple(images.shape)}; they should be float N×C×H×W")
+    images = images[: settings.images]
+    if name == "spectrum":
+        return spectrum(images, settings)
+    if model is None:
+        raise InputError(f"`{name}` needs a model; only `spectrum` is of the data")
+    return OF_A_MODEL[name](model, images, labels[: settings.images].to(images.device).long(), settings)
+
+
+def forward_passes(name: str, shape: Sequence[int], settings: Analyses) -> float:
+    """An analysis's cost in forward passes per image, for images whose `shape` ends in H, W."""
+    height, width = shape[-2:]
+    passes = {
+        "heat_map": 1 + len(set(frequencies(height, width, settings.max_frequency).values())),
+        "band_accuracy": 2 * len(filter_radii(height, width)),
+        "filters": 0,
+        "spectrum": 0,
+        "gradient_spectrum": 2,  # the way back to the input costs about as much as the way forward
+        "landscape": 3 * settings.grid**2,
+    }
+    return float(passes[name])
