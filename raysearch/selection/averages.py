@@ -5,7 +5,6 @@ import pandas as pd
 
 from raysearch.store.schemas import SCORES, TABLES
 
-BASELINE = "baseline"
 KEY = ["family", "config_id"]
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from raysearch.selection.averages import BASELINE, KEY, average, completed, in_table_order
+from raysearch.selection.averages import KEY, average, completed, in_table_order
 from raysearch.selection.bootstrap import Draws, draw, interval
 from raysearch.selection.outcomes import read_classes, read_hits
 from raysearch.selection.rule import RANKED_BY, Floats, best, pick, reaches, resolve
+from raysearch.spec import BASELINE
 from raysearch.spec.search import Selection
 from raysearch.spec.values import Threshold
 
@@ -77,7 +78,9 @@ def _draw_scores(
         groups[position].append(trial_id)
     classes = read_classes(labels, settings.split) if settings.accuracy == "balanced" else None
     outcomes = outcomes[outcomes["split"] == settings.split]
-    hits = {score: read_hits(outcomes[outcomes["measure"] == name], groups) for score, name in MEASURES.items()}
+    hits = {
+        score: read_hits(outcomes[outcomes["measure"] == name], groups) for score, name in MEASURES.items()
+    }
     return draw(hits, len(table), classes)
 
 

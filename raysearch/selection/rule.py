@@ -5,7 +5,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from raysearch.errors import InputError
-from raysearch.selection.averages import BASELINE, average, completed, in_table_order
+from raysearch.selection.averages import average, completed, in_table_order
+from raysearch.spec import BASELINE
 from raysearch.spec.values import Threshold
 
 RANKED_BY = {"relative": "relative_robustness", "absolute": "gaussian_accuracy", "pgd": "pgd_accuracy"}

@@ -1,0 +1,127 @@
+"""The picks side by side: under noise, corruptions and attacks, and while they trained."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from raysearch.report import wording
+from raysearch.report.chart import GREY, Chart, figure, text
+from raysearch.report.run import Model, Run
+from raysearch.spec.configuration import show
+from raysearch.spec.final import CORRUPTIONS
+
+
+def _line(
+    run: Run, model: Model, values: pd.Series, note: str = "", mode: str = "lines+markers"
+) -> go.Scatter:
+    name = text(model.family + (f" ({note})" if note else ""))
+    style = run.styles[model.family].trace()
+    return go.Scatter(
+        x=values.index.tolist(), y=values.tolist(), mode=mode, name=name, showlegend=True, **style
+    )
+
+
+def _accuracy_lines(run: Run, table: pd.DataFrame, x: str) -> list[go.Scatter]:
+    """Each model's accuracy against a column, averaged over seeds and whatever else the table holds."""
+    return [
+        _line(run, model, 100 * rows.groupby(x)["accuracy"].mean(), _warning(rows))
+        for model in run.models
+        if len(rows := model.rows(table))
+    ]
+
+
+def _warning(rows: pd.DataFrame) -> str:
+    return wording.attack_warning(rows) if "threat_model" in rows else ""
+
+
+def _accuracy_figure(lines: list[go.Scatter], x: str, **layout: Any) -> go.Figure:
+    return figure(lines, x, "Accuracy (%)", yaxis_hoverformat=".1f", hovermode="x unified", **layout)
+
+
+def noise_charts(run: Run) -> Iterator[Chart]:
+    gaussian = run.tables["gaussian"]
+    split = "test" if any(model.evaluated for model in run.models) else run.spec.selection.split
+    if lines := _accuracy_lines(run, gaussian[gaussian["split"] == split], "sigma"):
+        caption = f"Gaussian noise on the whole of each {split} image, whose pixels run from 0 to 1."
+        yield Chart("Accuracy against σ", caption, _accuracy_figure(lines, "σ"))
+
+
+def severity_charts(run: Run) -> Iterator[Chart]:
+    cells = run.tables["corruptions"]
+    benchmark = cells[cells["benchmark"].isin([True])]
+    cells = benchmark if len(benchmark) else cells
+    # While some cells are missing, compare the models on those that they all have.
+    models = cells.groupby(["corruption", "severity"])["trial_id"].transform("nunique")
+    cells = cells[models == models.max()]
+    if lines := _accuracy_lines(run, cells, "severity"):
+        corruptions = wording.count(cells["corruption"].nunique(), f"{cells['source'].iloc[0]} corruption")
+        drawing = _accuracy_figure(lines, "Severity", xaxis_dtick=1)
+        yield Chart("Accuracy against severity", f"The mean over {corruptions}.", drawing)
+
+
+def corruption_charts(run: Run) -> Iterator[Chart]:
+    errors = run.tables["corruption_errors"].dropna(subset="ce")
+    normalizer = run.normalizer
+    present = set(errors["corruption"])
+    names = [name for name in CORRUPTIONS if name in present]
+    dots = [
+        go.Scatter(
+            x=rows.groupby("corruption")["ce"].mean().reindex(names).tolist(),
+            y=[name.replace("_", " ") for name in names],
+            mode="markers",
+            name=text(model.family),
+            showlegend=True,
+            marker=run.styles[model.family].trace()["marker"] | {"size": 9, "opacity": 0.9},
+        )
+        for model in run.models
+        if model.family != normalizer and len(rows := model.rows(errors))
+    ]
+    if dots:
+        drawing = figure(
+            dots,
+            "CE (lower is better)",
+            height=max(340, 110 + 18 * len(names)),
+            xaxis_hoverformat=".3f",
+            yaxis={"autorange": "reversed", "dtick": 1},
+            shapes=[
+                {"type": "line", "x0": 1, "x1": 1, "yref": "paper", "y0": 0, "y1": 1, "line_color": GREY}
+            ],
+        )
+        caption = (
+            f"Errors over the five severities, divided by those of {normalizer}, which is the line at 1."
+        )
+        yield Chart("CE per corruption", caption, drawing)
+
+
+def attack_charts(run: Run) -> Iterator[Chart]:
+    for _, rows in run.tables["attacks"].groupby(["attack", "norm", "steps"], dropna=False):
+        if lines := _accuracy_lines(run, rows, "eps"):
+            budgets = sorted(rows["eps"].unique().tolist())
+            ticks = {"tickvals": budgets, "ticktext": list(map(show, budgets))}
+            images = wording.listing(f"{total:,}" for total in sorted(rows["total"].unique()))
+            yield Chart(
+                f"Accuracy against ε: {wording.attack(next(rows.itertuples()))}",
+                f"The share of the first {images} test images that stay correct under the attack.",
+                _accuracy_figure(lines, "ε", xaxis=ticks, yaxis_rangemode="tozero"),
+            )
+
+
+def training_charts(run: Run) -> Iterator[Chart]:
+    lines = [
+        _line(
+            run,
+            model,
+            rows.groupby("epoch")["loss"].mean(),
+            mode="lines+markers" if len(rows) < 40 else "lines",
+        )
+        for model in run.models
+        if len(rows := model.rows(run.tables["epochs"]))
+    ]
+    if lines:
+        caption = (
+            "Each model's loss on its own augmented images, so a higher curve may only mean harder images."
+        )
+        drawing = figure(lines, "Epoch", "Training loss", yaxis_hoverformat=".3f", hovermode="x unified")
+        yield Chart("Training curves", caption, drawing)

@@ -1,0 +1,95 @@
+"""The report as plain text and figures. Each output format lays it out and does its own escaping."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from raysearch.report.chart import Chart
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    minor: bool = False
+    """Small print, such as how to read a table."""
+
+
+@dataclass(frozen=True)
+class Item:
+    text: str
+    command: str = ""
+    """Shell arguments to copy."""
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[Item]
+
+
+@dataclass(frozen=True)
+class Facts:
+    entries: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    notes: Sequence[str] = ()
+    """Smaller lines under the text."""
+    warning: str = ""
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: Sequence[Cell]
+    chosen: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Row]
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Charts:
+    charts: Sequence[Chart]
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    png: bytes
+
+
+@dataclass(frozen=True)
+class Slider:
+    """A control for Z, with the chart that it marks. Accuracies are fractions."""
+
+    minimum: float
+    """The run's own Z."""
+    low: float
+    high: float
+    families: list[list[dict[str, Any]]]
+    """The picks of each family as Z rises, and in `overall` those across families."""
+    overall: list[dict[str, Any]]
+    chart: Chart
+
+
+Block = Paragraph | Bullets | Facts | Table | Charts | Picture | Slider
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    subtitle: str
+    verdict: Section
+    """Its title is the conclusion."""
+    sections: Sequence[Section]

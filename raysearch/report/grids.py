@@ -1,0 +1,120 @@
+"""Each family's settings against its robustness: W × σ, τ × γ, or whatever it varies."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from raysearch.report import wording
+from raysearch.report.chart import SCALE, Chart, figure, text
+from raysearch.report.run import Run
+from raysearch.selection.rule import pick, reaches
+from raysearch.spec.configuration import SYMBOLS, show
+
+CELLS = 64
+"""Larger grids show marks without figures."""
+SIDE = 60
+"""An axis with more values than this is drawn as a range."""
+
+
+def grid_charts(run: Run) -> Iterator[Chart]:
+    for family, table in run.families.items():
+        axes = [axis for axis in run.axes(family) if table[axis.column].nunique() > 1]
+        if not axes or table[run.ranked_by].isna().all():
+            continue
+        axes = sorted(axes, key=lambda axis: -table[axis.column].nunique())[:2] if len(axes) > 2 else axes
+        columns = [axis.column for axis in axes]
+        names = [_symbol(column) for column in columns]
+        names = columns if len(set(names)) < len(names) else names
+        caption = f"Colour is {run.metric}. ★ marks the pick, and × a configuration below Z."
+        if all(axis.choices and len(axis.choices) <= SIDE for axis in axes):
+            drawing = _heat_map(run, table, columns)
+            if table.duplicated(columns).any():
+                caption += " Each cell shows the rule's choice over the other settings."
+        else:
+            drawing = _scatter(run, table, columns)
+            for name, axis in zip(("xaxis", "yaxis"), axes, strict=False):
+                drawing.layout[name].type = "log" if axis.range and axis.range.log else None
+        for name, title in zip(("xaxis", "yaxis"), names, strict=False):
+            drawing.layout[name].title.text = text(title)
+        yield Chart(f"{family}: {' × '.join(names)}", caption, drawing)
+
+
+def _symbol(column: str) -> str:
+    return SYMBOLS.get(column.rpartition("_")[2], column)
+
+
+def _mark(run: Run, row: Any) -> str:
+    below = row.clean_accuracy < run.minimum and not reaches(row.clean_accuracy, run.minimum)
+    return "★" * (row.outcome == "picked") + "×" * below
+
+
+def _hover(run: Run, row: Any) -> str:
+    scores = (
+        f"clean {wording.percent(row.clean_accuracy)}, robustness {run.score(getattr(row, run.ranked_by))}"
+    )
+    return f"{text(wording.name(row))}<br>{scores}<br>{row.outcome.replace('_', ' ')}"
+
+
+def _heat_map(run: Run, table: pd.DataFrame, columns: list[str]) -> go.Figure:
+    ticks = [table[column].dropna().drop_duplicates().sort_values().tolist() for column in columns]
+    across, up = ticks[0], ticks[1] if len(ticks) > 1 else [""]
+    scores, labels, hovers = ([[empty] * len(across) for _ in up] for empty in (math.nan, "", ""))
+    notes = []
+    for values, cell in table.groupby(columns):
+        x, y = across.index(values[0]), up.index(values[1]) if len(values) > 1 else 0
+        if len(cell) > 1 and cell["eligible"].any():
+            cell = cell.loc[[pick(cell[cell["eligible"]], run.minimum, run.spec.selection.metric)]]
+        row = next(cell.itertuples())
+        score, roomy = getattr(row, run.ranked_by), len(across) * len(up) <= CELLS
+        figures = f" {run.score(score)}<br>{wording.percent(row.clean_accuracy)} clean" if roomy else ""
+        scores[y][x], hovers[y][x] = 100 * score, _hover(run, row)
+        if math.isnan(score):
+            notes.append({"x": x, "y": y, "text": row.outcome if roomy else "!", "showarrow": False})
+        else:
+            labels[y][x] = (_mark(run, row) + figures).strip()
+    cells = go.Heatmap(
+        z=scores,
+        text=labels,
+        texttemplate="%{text}",
+        hovertext=hovers,
+        hoverinfo="text",
+        colorscale=SCALE,
+        colorbar={"thickness": 10, "outlinewidth": 0},
+        xgap=2,
+        ygap=2,
+    )
+    frame = {
+        name: {
+            "tickvals": list(range(len(own))),
+            "ticktext": [text(show(tick)) for tick in own],
+            "showgrid": False,
+        }
+        for name, own in (("xaxis", across), ("yaxis", up))
+    }
+    return figure([cells], annotations=notes, height=340 if len(up) > 1 else 200, **frame)
+
+
+def _scatter(run: Run, table: pd.DataFrame, columns: list[str]) -> go.Figure:
+    table = table.dropna(subset=[run.ranked_by, *columns])
+    rows, scores = list(table.itertuples()), 100 * table[run.ranked_by]
+    marks = [_mark(run, row)[:1] for row in rows]
+    positions = [[text(v) if isinstance(v, str) else v for v in table[column].tolist()] for column in columns]
+    points = go.Scatter(
+        x=positions[0],
+        y=positions[1] if len(positions) > 1 else scores,
+        mode="markers",
+        marker={
+            "color": scores,
+            "colorscale": SCALE,
+            "colorbar": {"thickness": 10, "outlinewidth": 0},
+            "symbol": [{"★": "star", "×": "x", "": "circle"}[mark] for mark in marks],
+            "size": [18 if mark == "★" else 11 for mark in marks],
+            "line": {"color": "#374151", "width": 0.5},
+        },
+        hovertext=[_hover(run, row) for row in rows],
+        hoverinfo="text",
+    )
+    return figure([points], y=wording.capital(run.metric))

@@ -1,0 +1,122 @@
+"""A run as the parts of the report see it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from raysearch.report import wording
+from raysearch.report.chart import Style, family_styles
+from raysearch.selection.averages import KEY
+from raysearch.selection.chances import chances
+from raysearch.selection.rule import RANKED_BY, resolve
+from raysearch.spec import BASELINE, Spec
+from raysearch.spec.space import Axis
+from raysearch.spec.values import Threshold
+from raysearch.store.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Model:
+    """A pick, the baseline or a reference, with all its seeds."""
+
+    family: str
+    label: str
+    trial_ids: list[str]
+    evaluated: list[str]
+    """Those of its trials that have been through the final stage."""
+    pick: Any = None
+    """Its row of `Run.picks`, if it has one."""
+    reference: bool = False
+
+    def rows(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Its rows of any table that has a `trial_id`."""
+        own = table[table["trial_id"].isin(self.trial_ids)]
+        return own[own["family"] == self.family] if "family" in own else own
+
+
+@dataclass(frozen=True)
+class Run:
+    spec: Spec
+    manifest: Manifest
+    tables: Mapping[str, pd.DataFrame]
+    unfinished: Sequence[str]
+
+    @property
+    def ranked_by(self) -> str:
+        return RANKED_BY[self.spec.selection.metric]
+
+    @property
+    def metric(self) -> str:
+        """What the rule maximises, in words."""
+        return wording.METRICS[self.spec.selection.metric]
+
+    def score(self, value: float) -> str:
+        """A value of that metric."""
+        return (wording.points if self.spec.selection.metric == "relative" else wording.percent)(value)
+
+    @cached_property
+    def minimum(self) -> float:
+        """Z, or NaN while it lacks its baseline."""
+        return resolve(Threshold.read(self.spec.selection.min_clean_accuracy), self.tables["trials"])
+
+    @cached_property
+    def styles(self) -> dict[str, Style]:
+        return family_styles(self.tables)
+
+    @cached_property
+    def configurations(self) -> pd.DataFrame:
+        tables = self.tables
+        return chances(tables["trials"], tables["outcomes"], tables["labels"], self.spec.selection)
+
+    @cached_property
+    def families(self) -> dict[str, pd.DataFrame]:
+        """`configurations` by family, in the order of the spec."""
+        groups = dict(iter(self.configurations.groupby("family")))
+        return {family: groups[family] for family in self.tables["trials"]["family"].unique()}
+
+    @cached_property
+    def picks(self) -> list[Any]:
+        """Each family's pick, as a row of `configurations` with `meets_minimum` and `overall`."""
+        picks = self.tables["selection"][[*KEY, "meets_minimum", "overall"]]
+        return list(picks.merge(self.configurations, on=KEY).itertuples()) if len(picks) else []
+
+    @cached_property
+    def models(self) -> list[Model]:
+        """What the report compares: the picks and the baseline, then the references."""
+        trials, summary = self.tables["trials"], self.tables["summary"]
+        tested = summary[summary["test_accuracy"].notna()]
+
+        def model(row: Any, table: pd.DataFrame, **role: Any) -> Model:
+            own = table[table["family"] == row.family]
+            ids = list(
+                (own[own["config_id"] == row.config_id] if pd.notna(row.config_id) else own)["trial_id"]
+            )
+            evaluated = tested[(tested["family"] == row.family) & tested["trial_id"].isin(ids)]
+            return Model(row.family, wording.label(row), ids, list(evaluated["trial_id"]), **role)
+
+        models = [model(pick, trials, pick=pick) for pick in self.picks]
+        if all(pick.family != BASELINE for pick in self.picks):
+            models[:0] = [model(row, tested) for row in tested[tested["family"] == BASELINE][:1].itertuples()]
+        references = summary[summary["reference"].isin([True])].drop_duplicates("family")
+        return models + [model(row, summary, reference=True) for row in references.itertuples()]
+
+    @cached_property
+    def winner(self) -> Model | None:
+        return next((model for model in self.models if model.pick and model.pick.overall), None)
+
+    def axes(self, family: str) -> list[Axis]:
+        """A family's axes that have a column in the tables."""
+        return [axis for axis in self.spec.spaces[family].axes if axis.column in self.configurations]
+
+    @property
+    def normalizer(self) -> str:
+        """The family or reference whose errors CE divides by."""
+        settings = self.spec.final.corruptions
+        return (settings and settings.normalize_by) or BASELINE
+
+    def position(self, family: str) -> int | None:
+        """Where in `models` a family or reference is."""
+        return next((index for index, model in enumerate(self.models) if model.family == family), None)

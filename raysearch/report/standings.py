@@ -1,0 +1,94 @@
+"""Every configuration, and why it won or lost."""
+
+from typing import Any
+
+import pandas as pd
+
+from raysearch.report import wording
+from raysearch.report.document import Block, Cell, Paragraph, Row, Section, Table
+from raysearch.report.run import Run
+from raysearch.selection.estimates import Interval
+
+ROWS = 1000
+"""The most configurations listed per family. `results/configurations.parquet` has them all."""
+ORDER = (
+    "picked",
+    "tied",
+    "less_robust",
+    "below_minimum",
+    "no_baseline",
+    "ineligible",
+    "pruned",
+    "diverged",
+    "failed",
+)
+ERROR_LENGTH = 200
+
+
+def standings(run: Run) -> Section:
+    trials = run.tables["trials"].dropna(subset="error")
+    errors = dict(zip(trials["config_id"], trials["error"], strict=True))
+    intro = f"Scores on the {run.spec.selection.split} images, averaged over seeds, with 95% intervals."
+    if run.spec.selection.metric == "relative":
+        intro += " Relative robustness is Gaussian accuracy minus clean accuracy, in points."
+    blocks: list[Block] = [_table(run, family, table, errors) for family, table in run.families.items()]
+    return Section("Why the others lost", [Paragraph(intro, minor=True), *blocks] if blocks else [])
+
+
+def _table(run: Run, family: str, table: pd.DataFrame, errors: dict[str, str]) -> Table:
+    below = table["outcome"] == "below_minimum"
+    table = table.assign(
+        tier=table["outcome"].map(ORDER.index),
+        merit=table[run.ranked_by].mask(below, table["clean_accuracy"]),
+    )
+    ranked = list(table.sort_values(["tier", "merit"], ascending=[True, False]).head(ROWS).itertuples())
+    rows = [
+        Row(
+            [
+                Cell(wording.label(row) or family, [f"{row.seeds} seeds"] if row.seeds > 1 else []),
+                Cell(_reason(run, row, ranked[0]), _error(errors.get(row.config_id, ""))),
+                _score(row, "clean_accuracy"),
+                _score(row, run.ranked_by),
+                Cell(wording.chance(row.meets_minimum_probability)),
+                Cell(wording.chance(row.win_probability)),
+            ],
+            chosen=row.outcome == "picked",
+        )
+        for row in ranked
+    ]
+    scores = ["Clean accuracy", wording.capital(run.metric), "Chance of Z", "Chance of pick"]
+    shown = f"the best {ROWS:,} of " if len(table) > ROWS else ""
+    title = f"{family}: {shown}{wording.count(len(table), 'configuration')}"
+    return Table(["Configuration", "Outcome", *scores], rows, title)
+
+
+def _score(row: Any, column: str) -> Cell:
+    write = wording.points if column == "relative_robustness" else wording.percent
+    score = Interval(*(getattr(row, column + end) for end in ("", "_low", "_high")))
+    return Cell(write(score.value), list(filter(None, [wording.span(score, write)])))
+
+
+def _error(error: str) -> list[str]:
+    words = " ".join(error.split())
+    return [words if len(words) <= ERROR_LENGTH else words[:ERROR_LENGTH] + "…"] if words else []
+
+
+def _reason(run: Run, row: Any, pick: Any) -> str:
+    match row.outcome:
+        case "picked":
+            met = next((own.meets_minimum for own in run.picks if own.family == row.family), True)
+            short = wording.gap(run.minimum - row.clean_accuracy)
+            return "Picked" if met else f"Picked as the most accurate, {short} below Z"
+        case "below_minimum":
+            return f"Below Z by {wording.gap(run.minimum - row.clean_accuracy)}"
+        case "less_robust":
+            return f"Less robust by {wording.gap(getattr(pick, run.ranked_by) - getattr(row, run.ranked_by))}"
+        case "tied":
+            return "As robust as the pick, and lost the tie-break"
+        case "no_baseline":
+            return "Not ranked: Z needs a completed baseline"
+        case "ineligible":
+            return "Not confirmed with more seeds" if run.spec.search.confirm else "Lacks some of its seeds"
+        case "pruned":
+            return "Stopped early"
+    return wording.capital(row.outcome)

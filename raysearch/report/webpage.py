@@ -1,0 +1,48 @@
+"""The report as one HTML file that needs no network."""
+
+import base64
+import json
+from typing import Any
+
+import jinja2
+import plotly.graph_objects as go
+from plotly.offline import get_plotlyjs
+
+from raysearch.report.document import Document
+
+HEIGHT = 340
+INK, RULE = "#1f2937", "#e5e7eb"
+AXIS = {"gridcolor": RULE, "zeroline": False, "automargin": True, "title": {"standoff": 8}}
+TEMPLATE = {
+    "layout": {
+        "font": {"family": "system-ui, -apple-system, 'Segoe UI', sans-serif", "size": 12, "color": INK},
+        "margin": {"l": 10, "r": 10, "t": 20, "b": 10},
+        "legend": {"orientation": "h", "x": 0, "y": 1.05, "yanchor": "bottom"},
+        "hoverlabel": {"namelength": -1},
+        "dragmode": False,  # Dragging across a chart must scroll the page on a phone.
+        "xaxis": AXIS,
+        "yaxis": AXIS,
+    }
+}
+
+
+def to_html(document: Document) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("raysearch.report", "page"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "kind": lambda block: type(block).__name__,
+        "base64": lambda data: base64.b64encode(data).decode(),
+        "figure": _figure,
+    }
+    return environment.get_template("report.html").render(document=document, plotly=get_plotlyjs())
+
+
+def _figure(figure: go.Figure) -> Any:
+    plain = json.loads(figure.to_json())
+    plain["layout"] = {"height": HEIGHT, **plain["layout"], "template": TEMPLATE}
+    return plain

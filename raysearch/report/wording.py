@@ -1,0 +1,95 @@
+"""How numbers and names are written in every format."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import pandas as pd
+
+from raysearch.selection.estimates import Interval
+from raysearch.spec.configuration import show
+
+MISSING = "–"
+METRICS = {"relative": "relative robustness", "absolute": "Gaussian accuracy", "pgd": "PGD accuracy"}
+ATTACKS = {"autoattack": "AutoAttack", "pgd": "PGD", "cw": "CW"}
+
+
+def number(value: float, form: str) -> str:
+    return MISSING if pd.isna(value) else format(value, f"z{form}").replace("-", "−")
+
+
+def percent(fraction: float, digits: int = 1) -> str:
+    return number(fraction, f".{digits}%")
+
+
+def points(fraction: float) -> str:
+    """A difference in percentage points, with its sign."""
+    return MISSING if pd.isna(fraction) else f"{fraction * 100:+z.1f}".replace("-", "−")
+
+
+def gap(fraction: float) -> str:
+    """The size of a difference, with enough digits to show that it is not zero."""
+    size = abs(fraction) * 100
+    return f"{size:.1f} points" if size >= 0.095 or size < 1e-7 else f"{size:.1g} points"
+
+
+def ratio(value: float) -> str:
+    return number(value, ".3f")
+
+
+def chance(probability: float) -> str:
+    """A share of bootstrap draws, which cannot show that something is certain."""
+    return ">99%" if probability > 0.99 else "<1%" if probability < 0.01 else percent(probability, 0)
+
+
+def span(interval: Interval, write: Callable[[float], str] = percent) -> str:
+    if math.isnan(interval.low):
+        return ""
+    return f"{write(interval.low)} to {write(interval.high)}".replace("%", "")
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def listing(words: Iterable[str]) -> str:
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def capital(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
+def label(row: Any) -> str:
+    """The settings of a table row in words, or nothing."""
+    return row.label if isinstance(row.label, str) and row.label != row.family else ""
+
+
+def name(row: Any) -> str:
+    return f"{row.family} ({label(row)})" if label(row) else str(row.family)
+
+
+def attack(row: Any) -> str:
+    """The method and norm of a row of `attacks`."""
+    steps = f"-{row.steps:.0f}" if row.attack != "autoattack" and pd.notna(row.steps) else ""
+    return f"{ATTACKS[row.attack]}{steps} {row.norm.replace('Linf', 'L∞')}"
+
+
+def attack_at_budget(row: Any) -> str:
+    return f"{attack(row)} {show(row.eps)}"
+
+
+def attack_warning(rows: pd.DataFrame) -> str:
+    """What must be said wherever a figure from these rows of `attacks` appears."""
+    applies = {
+        "attacked after balancing": rows["threat_model"].isin(["after_balancing"]).any(),
+        "non-standard attack": rows["standard"].isin([False]).any(),
+    }
+    return ", ".join(warning for warning, found in applies.items() if found)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 6000 else f"{seconds / 3600:,.1f} hours"

@@ -1,0 +1,37 @@
+"""Which configurations deserve more seeds."""
+
+import math
+
+import pandas as pd
+
+from raysearch.selection.averages import average
+from raysearch.selection.rule import RANKED_BY, pick, reaches, resolve
+from raysearch.spec.search import Selection
+from raysearch.spec.values import Threshold
+
+NEAR_STANDARD_ERRORS = 2
+
+
+def worth_confirming(
+    trials: pd.DataFrame, settings: Selection, top: int, images: int
+) -> list[tuple[str, str]]:
+    """The family and `config_id` of each family's leaders, the baseline included, and of those near Z.
+
+    The leaders are the rule's first `top` picks. A configuration is near Z if it would beat the first of them
+    but for missing Z by less than two standard errors of an accuracy on `images` images.
+    """
+    minimum = resolve(Threshold.read(settings.min_clean_accuracy), trials)
+    if math.isnan(minimum):
+        return []
+    ranked_by = RANKED_BY[settings.metric]
+    margin = NEAR_STANDARD_ERRORS * math.sqrt(max(minimum * (1 - minimum), 0) / images)
+    table, chosen = average(trials, ranked_by), []
+    for _, family in table[table["eligible"]].groupby("family", observed=True):
+        leaders: list[int] = []
+        while len(leaders) < min(top, len(family)):
+            leaders.append(pick(family.drop(leaders), minimum, settings.metric))
+        rest = family.drop(leaders)
+        is_near = reaches(rest["clean_accuracy"].to_numpy(), minimum - margin)
+        near = rest[is_near & (rest[ranked_by] > family.loc[leaders[0], ranked_by])]
+        chosen += [*leaders, *near.nlargest(top, "clean_accuracy").index]
+    return list(zip(table.loc[chosen, "family"], table.loc[chosen, "config_id"], strict=True))
