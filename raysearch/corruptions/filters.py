@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 Border = Literal["edge", "symmetric"]
+BAND = 32
 
 
 def bell(offsets: Tensor, sigma: float) -> Tensor:
@@ -18,28 +19,39 @@ def bell(offsets: Tensor, sigma: float) -> Tensor:
 
 
 def gaussian(x: Tensor, sigma: float, cut: float = 4, border: Border = "edge") -> Tensor:
-    """Blur with σ in pixels, cut at `cut`·σ. As a matrix per axis, the cost does not depend on σ."""
+    """Blur with σ in pixels, cut at `cut`·σ, which may reach past the far side of the image."""
     radius = int(cut * sigma + 0.5)
     if radius == 0:
         return x
     # CUDA may multiply float32 as TF32, whose error would move pixels across whole levels.
-    precise = x.double() if x.is_cuda else x
-    down, across = (_blur_matrix(size, sigma, radius, border).to(precise) for size in x.shape[2:])
-    return (down @ (precise @ across.T)).to(x.dtype)
+    blurred = x.double() if x.is_cuda else x
+    for _ in range(2):  # Each round blurs along the rows and transposes.
+        bands = _blur_bands(blurred.shape[3], sigma, radius, border, blurred.dtype, x.device)
+        blurred = torch.cat([weights @ blurred[..., read].mT for read, weights in bands], dim=2)
+    return blurred.to(x.dtype)
 
 
 @lru_cache(maxsize=8)
-def _blur_matrix(size: int, sigma: float, radius: int, border: Border) -> Tensor:
+def _blur_bands(
+    size: int, sigma: float, radius: int, border: Border, dtype: torch.dtype, device: torch.device
+) -> list[tuple[slice, Tensor]]:
+    """The blur of one axis as a matrix, in bands of rows, each without the columns that it does not read."""
     sources = torch.from_numpy(np.pad(np.arange(size), radius, mode=border)).unfold(0, 2 * radius + 1, 1)
     weights = bell(torch.arange(-radius, radius + 1).double(), sigma)
-    return weights.new_zeros(size, size).scatter_add_(1, sources, weights.expand(size, -1))
+    matrix = weights.new_zeros(size, size).scatter_add_(1, sources, weights.expand(size, -1))
+    bands = []
+    for start in range(0, size, BAND):
+        read = slice(max(start - radius, 0), start + BAND + radius)
+        bands.append((read, matrix[start : start + BAND, read].to(device, dtype)))
+    return bands
 
 
 def correlate(padded: Tensor, kernels: Tensor) -> Tensor:
     """Slide one h×w kernel, or N×1×h×w of them, over every place where it fits, by FFT."""
     from scipy.fft import next_fast_len
 
-    size = [next_fast_len(side, real=True) for side in padded.shape[2:]]
+    # Multiples of 8 transform up to three times as fast as other products of small primes.
+    size = [8 * next_fast_len(math.ceil(side / 8), real=True) for side in padded.shape[2:]]
     spectrum = torch.fft.rfft2(padded, size).mul_(torch.fft.rfft2(kernels.flip(-2, -1), size))
     full: Tensor = torch.fft.irfft2(spectrum, size)
     return full[..., kernels.shape[-2] - 1 : padded.shape[2], kernels.shape[-1] - 1 : padded.shape[3]]

@@ -13,6 +13,8 @@ from raysearch.errors import InputError
 from raysearch.spec.final import CORRUPTIONS, SEVERITIES
 
 MIN_SIDE = 8
+CPU_PIECE = 4 * 3 * 224 * 224
+"""Values corrupted at a time on a CPU: few enough that the temporaries stay in its cache."""
 
 # A procedure takes whole grey levels, which it may overwrite, the draws and its constants. It returns
 # levels that are not yet clipped or truncated.
@@ -55,10 +57,15 @@ def corrupt(images: Tensor, name: str, severity: int = 3, generator: torch.Gener
 
 def apply(images: Tensor, name: str, constants: Arguments, generator: torch.Generator | None) -> Tensor:
     """`corrupt` with given constants and no checks."""
+    draws = Draws(generator, images.device)
+    # The pieces decide which image gets which draws, so they follow the generator's device, not the images'.
+    piece = max(CPU_PIECE // images[0].numel(), 1) if draws.origin.type == "cpu" else len(images)
+    result = images.new_empty(images.shape)
     with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
-        levels = (images.float().contiguous() * WHITE).round_()
-        levels = PROCEDURES[name](levels, Draws(generator, images.device), *constants)
-        return truncate(levels.contiguous()).to(images.dtype).div_(WHITE)
+        for clean, corrupted in zip(images.split(piece), result.split(piece), strict=True):
+            levels = (clean.float().contiguous() * WHITE).round_()
+            corrupted.copy_(truncate(PROCEDURES[name](levels, draws, *constants))).div_(WHITE)
+    return result
 
 
 def check_cell(name: str, severity: int) -> None:

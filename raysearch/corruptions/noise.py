@@ -20,8 +20,9 @@ def speckle_noise(x: Tensor, draws: Draws, sigma: float) -> Tensor:
 
 
 def impulse_noise(x: Tensor, draws: Draws, share: float) -> Tensor:
-    chance = draws.uniform(0, 1, *x.shape)
-    return x.masked_fill_(chance < share, WHITE).masked_fill_(chance < share / 2, 0)
+    # Truncation leaves ±1 for this share of the values and 0 for the rest; clipping does the remainder.
+    limit = 1 / (1 - share)
+    return x.add_(draws.uniform(-limit, limit, *x.shape).trunc_(), alpha=WHITE)
 
 
 def shot_noise(x: Tensor, draws: Draws, photons: int) -> Tensor:

@@ -1,0 +1,79 @@
+"""The official sets: where they are published, and where their corruptions lie in a folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from raysearch.spec.final import BENCHMARK, CORRUPTION_GROUPS, CORRUPTIONS
+
+CATEGORIES = {**CORRUPTION_GROUPS, "extra": CORRUPTIONS[len(BENCHMARK) :]}
+
+
+@dataclass(frozen=True)
+class Archive:
+    file: str
+    md5: str
+    names: tuple[str, ...]
+    """The corruptions it holds."""
+
+
+@dataclass(frozen=True)
+class OfficialSet:
+    name: str
+    shape: tuple[int, int, int]
+    record: int
+    """Its record on Zenodo."""
+    archives: tuple[Archive, ...]
+
+
+# By the name of the built-in data set. The checksums are those that torch-uncertainty records.
+SETS = {
+    "cifar10": OfficialSet(
+        "CIFAR-10-C",
+        (3, 32, 32),
+        2535967,
+        (Archive("CIFAR-10-C.tar", "56bf5dcef84df0e2308c6dcbcbbd8499", CORRUPTIONS),),
+    ),
+    "cifar100": OfficialSet(
+        "CIFAR-100-C",
+        (3, 32, 32),
+        3555552,
+        (Archive("CIFAR-100-C.tar", "11f0ed0f1191edbf9fa23466ae6021d3", CORRUPTIONS),),
+    ),
+    # A repaired copy: the original's frost folder holds the 1,000 classes of ImageNet.
+    "tiny_imagenet": OfficialSet(
+        "Tiny-ImageNet-C",
+        (3, 64, 64),
+        8206060,
+        (Archive("Tiny-ImageNet-C.tar", "f9c9a9dbdc11469f0b850190f7ad8be1", BENCHMARK),),
+    ),
+    "imagenet": OfficialSet(
+        "ImageNet-C",
+        (3, 224, 224),
+        2235448,
+        (
+            Archive("noise.tar", "e80562d7f6c3f8834afb1ecf27252745", CATEGORIES["noise"]),
+            Archive("blur.tar", "2d8e81fdd8e07fef67b9334fa635e45c", CATEGORIES["blur"]),
+            Archive("weather.tar", "33ffea4db4d93fe4a428c40a6ce0c25d", CATEGORIES["weather"]),
+            Archive("digital.tar", "89157860d7b10d5797849337ca2e5c03", CATEGORIES["digital"]),
+            Archive("extra.tar", "d492dfba5fc162d8ec2c3cd8ee672984", CATEGORIES["extra"]),
+        ),
+    ),
+}
+
+
+def find(folder: Path) -> dict[str, Path]:
+    """A folder's corruptions in the benchmark's order: `<name>.npy`, `<name>/` or `<category>/<name>/`."""
+    found = {}
+    for category, names in CATEGORIES.items():
+        for name in names:
+            for path in (folder / f"{name}.npy", folder / name, folder / category / name):
+                if path.exists():
+                    found[name] = path
+                    break
+    return found
+
+
+def home(root: Path, official: OfficialSet) -> Path:
+    """Where the set is, or would be downloaded to: its own folder in `root`, unless `root` holds it."""
+    own = root / official.name
+    return root if find(root) and not find(own) else own

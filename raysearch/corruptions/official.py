@@ -1,0 +1,143 @@
+"""Find, check and read a stored set of corrupted test images."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raysearch.corruptions.arrays import Arrays
+from raysearch.corruptions.catalog import SETS, OfficialSet, find, home
+from raysearch.corruptions.download import download
+from raysearch.corruptions.folders import Folders
+from raysearch.corruptions.generate import check_cell
+from raysearch.errors import InputError
+from raysearch.spec.final import SEVERITIES
+
+
+@dataclass(frozen=True)
+class Official:
+    """The same test images under each corruption. It holds no pixels and no open file, so it travels."""
+
+    name: str
+    """Such as `CIFAR-10-C`; the folder's name for any other data set."""
+    fingerprint: str
+    """Identifies the set and the chosen images, wherever they lie and whichever corruptions are asked for."""
+    folder: Path
+    names: tuple[str, ...]
+    layout: Arrays | Folders
+
+    def __len__(self) -> int:
+        return len(self.layout)
+
+    def reachable(self) -> bool:
+        """Whether this machine sees the files."""
+        try:
+            return set(self.names) <= set(find(self.folder))
+        except OSError:
+            return False
+
+    def batches(self, name: str, severity: int, batch_size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """One cell, a batch in memory at a time: uint8 N×C×H×W and int64 labels, on the CPU."""
+        check_cell(name, severity)
+        (path,) = _paths(self.folder, [name])
+        for pixels, labels in self.layout.read(path, severity, batch_size):
+            yield torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous(), torch.tensor(labels)
+
+    def digest(self, name: str) -> str:
+        """Identifies one corruption's pixels, by a sample of each severity."""
+        return _sample(self.layout, *_paths(self.folder, [name]))
+
+
+def open_official(
+    source: str,
+    *,
+    data_name: str,
+    root: Path,
+    names: Sequence[str],
+    classes: Sequence[str],
+    shape: tuple[int, int, int],
+    labels: np.ndarray,
+    origin: np.ndarray,
+    images: int | None,
+) -> Official | None:
+    """Open the corruptions `names` for a test split, checking all that can be known without reading them.
+
+    `source` is `auto` (the data set's official set if `root` has it, else None), `official` (download it into
+    `root` if need be) or a folder. `shape` is C, H, W; `labels` are the test split's, and `origin` each
+    image's position in its source's own test set. `images` keeps the first N.
+    """
+    for name in names:
+        check_cell(name, SEVERITIES[0])
+    shape = (int(shape[0]), int(shape[1]), int(shape[2]))
+    known = SETS.get(data_name)
+    if known and known.shape != shape:
+        known = None
+    folder = _locate(source, data_name, known, root, names, shape)
+    if folder is None:
+        return None
+
+    paths = _paths(folder, names)
+    layout: Arrays | Folders
+    if paths[0].suffix == ".npy":
+        layout = Arrays.checked(paths, shape, labels[:images], origin[:images])
+    else:
+        layout = Folders.checked(paths, shape, classes, len(labels[:images]))
+
+    # ImageNet-C arrives in parts as `names` grows, so no one corruption's pixels can stand for it.
+    first = next(iter(find(folder).values()))
+    content = known.name if known and len(known.archives) > 1 else _sample(layout, first)
+    fingerprint = hashlib.sha256(repr((shape, layout.choice, content)).encode()).hexdigest()[:16]
+    return Official(known.name if known else folder.name, fingerprint, folder, tuple(names), layout)
+
+
+def _locate(
+    source: str,
+    data_name: str,
+    known: OfficialSet | None,
+    root: Path,
+    names: Sequence[str],
+    shape: tuple[int, int, int],
+) -> Path | None:
+    if source not in ("auto", "official"):
+        folder = Path(source).expanduser().resolve()
+        if not folder.is_dir():
+            raise InputError(
+                "`final.corruptions.source` should be auto, official, generated or a local folder; "
+                f"{folder} is not a folder"
+            )
+        return folder / known.name if known and find(folder / known.name) else folder
+    if known is None:
+        if source == "auto":
+            return None
+        sets = ", ".join(f"{name} at {official.shape[1]} px" for name, official in SETS.items())
+        raise InputError(
+            f"`{data_name}` at {shape[1]}×{shape[2]} px has no official corruptions (there are {sets}); "
+            "use `source: generated`, or give a folder"
+        )
+    folder = home(root.expanduser().resolve(), known)
+    if source == "official":
+        download(known, folder, names)
+    elif not find(folder):
+        return None
+    return folder
+
+
+def _paths(folder: Path, names: Sequence[str]) -> list[Path]:
+    found = find(folder)
+    if missing := [name for name in names if name not in found]:
+        raise InputError(
+            f"{folder} lacks {', '.join(missing)} (as NAME.npy or NAME/SEVERITY/CLASS/IMAGE). Add the files, "
+            "shorten `final.corruptions.names`, or set `source` to `official` or `generated`."
+        )
+    return [found[name] for name in names]
+
+
+def _sample(layout: Arrays | Folders, path: Path) -> str:
+    digest = hashlib.sha256()
+    for severity in SEVERITIES:
+        digest.update(layout.sample(path, severity))
+    return digest.hexdigest()[:16]
