@@ -45,9 +45,10 @@ def pareto_radius(images: Tensor) -> int | None:
     return None if rings.empty else _pareto(rings)
 
 
-def _fit(rings: pd.DataFrame) -> dict[str, Any]:
-    """Least squares for share = scale × radius^(−α), on logarithmic axes."""
-    slope, intercept = np.polyfit(np.log(rings["radius"]), np.log(rings["share"]), 1)
+def _fit(rings: pd.DataFrame, last: int) -> dict[str, Any]:
+    """Least squares for share = scale × radius^(−α), on logarithmic axes, over the rings up to `last`."""
+    fitted = rings[rings["ring"] <= last]
+    slope, intercept = np.polyfit(np.log(fitted["radius"]), np.log(fitted["share"]), 1)
     fit = {"scale": float(np.exp(intercept)), "alpha": float(-slope)}
     return fit | {"entropy": float(rings["entropy"].sum()), "pareto_radius": _pareto(rings)}
 
@@ -61,13 +62,15 @@ def spectrum(images: Tensor, settings: Analyses) -> Finding:
         "original": _rings(parts, height, width),
         "balanced": _rings((bass(part, settings.tau) for part in parts), height, width),
     }
-    if any(len(rings) < 2 for rings in versions.values()):
+    # Further out only the spectrum's corners are left, and they lack the power that lies on its axes.
+    last = max(height, width) // 2
+    if any((rings["ring"] <= last).sum() < 2 for rings in versions.values()):
         return Finding(
             note=f"These images of {height}×{width} px are too small or too flat to fit a spectrum to."
         )
     rows = ({"images": name} | row for name, rings in versions.items() for row in rings.to_dict("records"))
     fits = (
-        {"images": name, "tau": settings.tau if name == "balanced" else None} | _fit(rings)
+        {"images": name, "tau": settings.tau if name == "balanced" else None} | _fit(rings, last)
         for name, rings in versions.items()
     )
     return Finding({"spectrum": columns(rows), "spectrum_fit": columns(fits)})
