@@ -9,6 +9,7 @@ from torch import nn
 
 from raysearch.errors import InputError
 from raysearch.models.classifier import PerChannel, Shape, first_line
+from raysearch.spec.code import resolve
 from raysearch.spec.recipe import Model
 
 
@@ -27,8 +28,6 @@ def from_library(model: Model, shape: Shape, classes: int | None, download: bool
 
 def from_function(reference: str, classes: int) -> nn.Module:
     """Call the user's `module:function` with the number of classes."""
-    from raysearch.spec.code import resolve
-
     function = resolve(reference)
     with _blaming(reference):
         network = function(classes)

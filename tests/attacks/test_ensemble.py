@@ -1,0 +1,116 @@
+import pytest
+import torch
+from pyautoattack import AutoAttack
+from torch import nn
+
+from raysearch.attacks import autoattack
+
+EPS = {2: 0.3, 3: 0.2, 4: 0.17, 10: 0.11}
+"""Budgets at which some digits survive and some do not."""
+
+
+@pytest.fixture
+def short_budgets(monkeypatch):
+    """Shortens the library's two slowest attacks, for every caller alike."""
+    set_version = AutoAttack._set_version
+
+    def shortened(suite, version):
+        set_version(suite, version)
+        suite.fab.n_iter, suite.square.n_queries = 10, 500
+
+    monkeypatch.setattr(AutoAttack, "_set_version", shortened)
+
+
+def library(model, images, labels, classes, norm, eps, batch_size):
+    suite = AutoAttack(model, norm=norm, eps=eps, seed=3)
+    if classes < 4:
+        suite.attacks_to_run = ["apgd-ce", *["apgd-dlr"] * (classes == 3), "fab-t", "square"]
+    suite.apgd_targeted.n_target_classes = suite.fab.n_target_classes = classes - 1
+    adversarial, predictions = suite.run_standard_evaluation(images, labels, batch_size=batch_size)
+    return adversarial, predictions == labels
+
+
+class MaskedGradient(nn.Module):
+    """Says class 0 until `measure(images)` turns positive, and shows no gradient: a job for Square."""
+
+    def __init__(self, measure):
+        super().__init__()
+        self.measure = measure
+
+    def forward(self, images):
+        excess = self.measure(images.flatten(1) - 0.5).detach() + 0 * images.sum(dim=(1, 2, 3))
+        return torch.stack([-excess, excess, excess - 1, excess - 2], dim=1)
+
+
+BROKEN_BY_SQUARE = {
+    "Linf": (MaskedGradient(lambda offset: offset.mean(dim=1) - 0.005), 0.02),
+    "L2": (MaskedGradient(lambda offset: offset.abs().amax(dim=1) - 0.25), 0.5),
+}
+
+
+@pytest.mark.parametrize("classes", EPS)
+def test_without_the_screen_it_is_the_library(request, linear_problem, classes):
+    if classes < 10:  # One comparison runs at full length.
+        request.getfixturevalue("short_budgets")
+    model, images, labels = linear_problem(classes)
+    result = autoattack(model, images, labels, eps=EPS[classes], seed=3, screen=False)
+    adversarial, robust = library(model, images, labels, classes, "Linf", EPS[classes], 250)
+
+    assert 5 <= robust.sum() <= 35
+    assert torch.equal(result.robust, robust)
+    assert torch.equal(result.adversarial, adversarial)
+    assert "screen" not in result.broken_by
+
+
+@pytest.mark.usefixtures("short_budgets")
+@pytest.mark.parametrize(
+    ("classes", "norm", "eps"), [*((classes, "Linf", eps) for classes, eps in EPS.items()), (4, "L2", 0.9)]
+)
+def test_finds_the_exact_robust_images_of_a_linear_model(linear_problem, exactly_robust, classes, norm, eps):
+    model, images, labels = linear_problem(classes)
+    result = autoattack(model, images, labels, norm, eps)
+
+    assert 5 <= result.robust.sum() <= 35
+    assert torch.equal(result.robust, exactly_robust(model, images, labels, norm, eps))
+    assert torch.equal(model(result.adversarial).argmax(dim=1) == labels, result.robust)
+    assert [name is None for name in result.broken_by] == result.robust.tolist()
+    assert "screen" in result.broken_by
+    assert result.standard == (classes > 3)
+    assert result.warnings == [] if result.standard else result.warnings[-1].startswith("non-standard")
+
+
+@pytest.mark.parametrize("norm", BROKEN_BY_SQUARE)
+def test_square_breaks_a_masked_gradient_as_in_the_library(short_budgets, norm):
+    model, eps = BROKEN_BY_SQUARE[norm]
+    images, labels = torch.full((4, 1, 10, 10), 0.5), torch.tensor([0, 1, 0, 0])
+    result = autoattack(model, images, labels, norm, eps, seed=3, screen=False, batch_size=2)
+
+    assert result.broken_by == ["square", "clean", "square", "square"]
+    assert torch.equal(result.adversarial, library(model, images, labels, 4, norm, eps, 2)[0])
+    assert any("zero gradient" in warning for warning in result.warnings)
+    assert any("Square Attack has decreased" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize("size", [(12, 12), (17, 9), (4, 40)])
+def test_l2_works_at_sizes_where_the_librarys_square_crashes(short_budgets, size):
+    model, eps = BROKEN_BY_SQUARE["L2"]
+    images = torch.full((2, 1, *size), 0.5)
+    result = autoattack(model, images, torch.tensor([0, 0]), "L2", eps)
+
+    assert result.broken_by == ["square", "square"]
+    assert result.adversarial.shape == images.shape
+    assert not result.standard
+    assert any("padded" in warning for warning in result.warnings)
+
+
+def test_warns_of_softmax_and_randomness_even_when_the_screen_breaks_everything(linear_problem):
+    class Noisy(nn.Module):
+        def forward(self, logits):
+            return (logits / 10 + 1e-3 * torch.randn_like(logits)).softmax(dim=1)
+
+    model, images, labels = linear_problem(2)
+    result = autoattack(nn.Sequential(model, Noisy()), images, labels, eps=0.6)
+
+    assert set(result.broken_by) <= {"clean", "screen"}
+    assert any("probability distribution" in warning for warning in result.warnings)
+    assert any("randomized" in warning for warning in result.warnings)
