@@ -68,7 +68,7 @@ class Catalogue:
                 )
         spellings: dict[str, str] = {}
         for name in self.classes:
-            if (other := spellings.setdefault(name.strip().casefold(), name)) != name:
+            if (other := spellings.setdefault(" ".join(name.split()).casefold(), name)) != name:
                 self.warnings.append(f"{other!r} and {name!r} are counted as two classes.")
 
     def class_names(self, labels: Iterable[Any]) -> list[str]:

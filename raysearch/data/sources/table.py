@@ -45,7 +45,7 @@ def read(source: str, group_by: str | None) -> Catalogue:
             missing.append(f"{cells['path']} (line {line})")
         elif lines.setdefault(name, line) != line:
             raise InputError(f"{where}: {name} is already on line {lines[name]}. List each image once.")
-        labels.append(cells["label"])
+        labels.append(cells["label"].replace("\N{NO-BREAK SPACE}", " "))
         splits.append(split_named(cells.get("split", "train"), where))
         groups.append(cells.get("group", ""))
     if missing:
