@@ -145,7 +145,7 @@ def _statistics(train: Split, reader: Reader) -> NDArray[np.float64]:
                 histogram[channel] += images[:, channel].flatten().bincount(minlength=256).numpy()
         mean, square = (histogram @ np.arange(256) ** power / (count * height * width) for power in (1, 2))
         # A constant channel must not make normalisation divide by zero.
-        return np.stack([mean, np.sqrt(np.maximum(square - mean**2, 1))]) / 255
+        return np.stack([mean / 255, np.sqrt(np.maximum(square - mean**2, 1)) / 255])
 
     if train.resident or count < WORTH_CACHING:
         return measure()

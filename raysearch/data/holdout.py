@@ -82,7 +82,7 @@ def _whole_groups(groups: NDArray[np.int64], labels: NDArray[np.int64], count: i
 
 def _scramble(numbers: NDArray[Any]) -> NDArray[np.uint64]:
     """The output function of SplitMix64 (Steele, Lea and Flood; Vigna's constants): a bijection."""
-    bits = numbers.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    bits: NDArray[np.uint64] = numbers.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))

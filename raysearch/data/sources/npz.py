@@ -61,7 +61,7 @@ def read(source: str, group_by: str | None) -> Catalogue:
 
 def _load(source: str) -> dict[str, NDArray[Any]]:
     try:
-        with np.lib.npyio.NpzFile(source) as archive:
+        with open(source, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return {key.lower(): np.asarray(archive[key]) for key in archive.files}
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{source} should hold plain arrays, saved with numpy.savez: {error}") from error

@@ -57,7 +57,8 @@ def locate(source: str) -> tuple[fs.FileSystem, fs.FileInfo]:
 
 def read(source: str, group_by: str | None) -> Catalogue:
     system, root = locate(source)
-    parts, skipped = [], []
+    parts: list[_Part] = []
+    skipped = []
     for info, split in _files(system, root):
         part = _read_part(source, system, info, split, group_by) if split else None
         # Hugging Face gives the label -1 to test images whose labels are secret.
@@ -129,9 +130,7 @@ def _read_part(
                 find_column(schema.names, ["split"]),
                 group_column(schema.names, group_by, info.path),
             )
-            labels, splits, groups = (
-                [] if at is None else table.read([schema.names[at]]).column(0).to_pylist() for at in wanted
-            )
+            labels, splits, groups = (_column(table, position) for position in wanted)
     except pa.ArrowException as error:
         raise InputError(f"{info.path} cannot be read as Parquet: {error}") from error
     if None in groups:
@@ -144,6 +143,10 @@ def _read_part(
         [str(value) for value in groups],
         classes,
     )
+
+
+def _column(table: pq.ParquetFile, position: int | None) -> list[Any]:
+    return [] if position is None else table.read([table.schema_arrow.names[position]]).column(0).to_pylist()
 
 
 def _is_image(kind: pa.DataType) -> bool:
