@@ -24,7 +24,7 @@ def _rectangles(
     top, left = (top * (rows - height + 1)).floor(), (left * (columns - width + 1)).floor()
     y = torch.arange(rows, device=images.device)[:, None] - top
     x = torch.arange(columns, device=images.device) - left
-    return ((y >= 0) & (y < height)) & ((x >= 0) & (x < width))
+    return torch.logical_and((y >= 0) & (y < height), (x >= 0) & (x < width))
 
 
 def random_erasing(

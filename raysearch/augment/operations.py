@@ -21,7 +21,8 @@ def _grey(images: Tensor) -> Tensor:
     if images.shape[1] != 3:
         return images.mean(1, keepdim=True)
     red, green, blue = images.split(1, dim=1)
-    return 0.299 * red + 0.587 * green + 0.114 * blue  # ITU-R BT.601
+    grey: Tensor = 0.299 * red + 0.587 * green + 0.114 * blue  # ITU-R BT.601
+    return grey
 
 
 def _smooth(images: Tensor) -> Tensor:

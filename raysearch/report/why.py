@@ -14,6 +14,8 @@ from raysearch.report.chart import GREY, PALETTE, SCALE, Chart, Style, family_st
 Tables = Mapping[str, pd.DataFrame]
 TOP, GAP, BOTTOM = 100, 60, 50
 """Pixels above the first row of panels (for a legend or colour bar), between rows, and below the last."""
+MIN_LOSS = 1e-3
+"""The dark end of the landscapes' logarithmic scale goes no lower."""
 
 
 def why_charts(tables: Tables) -> list[Chart]:
@@ -80,11 +82,9 @@ def _heat_map(tables: Tables) -> Chart:
         for name, rows in _models(tables["heat_map"]).items()
     }
     figure = _maps(models, 150, ("coloraxis", "coloraxis2"), "frequency %{x}, %{y}: %{z:.1%}")
-    peak = float(tables["heat_map"][measures[1]].astype(float).fillna(0).max())
     figure.update_yaxes(autorange="reversed").update_layout(
         coloraxis=_colours(figure, "Error", 0.225, 0.48, tickformat=".0%") | {"cmin": 0, "cmax": 1},
-        coloraxis2=_colours(figure, "First layer’s change", 0.775, 0.48, tickformat=".0%")
-        | {"cmin": 0, "cmax": peak},
+        coloraxis2=_colours(figure, "First layer’s change", 0.775, 0.48, tickformat=".0%"),
     )
     return Chart(
         "Fourier heat maps",
@@ -199,15 +199,15 @@ def _landscape(tables: Tables) -> Chart:
     }
     figure = _maps(models, 100, ["coloraxis"] * len(bands), "%{x}, %{y}: loss %{text}")
     for trace in figure.data:
-        losses = np.asarray(trace.z)
-        trace.update(z=np.log10(losses.clip(1e-3)), text=np.char.mod("%.3g", losses))
-    ticks = {"tickvals": list(range(-3, 39)), "ticktext": [f"{10.0**power:g}" for power in range(-3, 39)]}
-    figure.update_layout(coloraxis=_colours(figure, "Loss", 0.5, 1, **ticks))
-    figure.update_xaxes(tickvals=[-1, 0, 1]).update_yaxes(tickvals=[-1, 0, 1])
+        trace.update(z=np.log10(np.maximum(trace.z, MIN_LOSS)), text=np.char.mod("%.3g", trace.z))
+    losses = table["loss"].astype(float).dropna().clip(MIN_LOSS)
+    marks = np.geomspace(losses.min(), losses.max(), 4) if len(losses) else np.ones(1)
+    ticks = {"tickvals": np.log10(marks), "ticktext": np.char.mod("%.3g", marks)}
+    figure.update_layout(coloraxis=_colours(figure, "Loss", 0.5, 0.9, **ticks)).update_yaxes(visible=False)
     radius = table["radius"].max()
     for column, band in enumerate(bands, start=1):
         title = "Whole images" if band == "whole" else f"Rings {'≤' if band == 'low' else '>'} {radius:g}"
-        figure.update_xaxes(title={"text": title, "font": {"size": 11}, "standoff": 2}, col=column)
+        figure.update_xaxes(tickvals=[0], ticktext=[text(title)], ticks="", col=column)
     return Chart(
         "Loss landscapes",
         "The trained weights are in the middle of each map; the wider the dark basin about them, "
