@@ -14,14 +14,15 @@ from raysearch.report.run import Run
 from raysearch.report.verdict import CLEAR
 from raysearch.report.widening import widen
 from raysearch.selection.outcomes import read_classes
+from raysearch.selection.rule import TOLERANCE
 from raysearch.spec import BASELINE
 from raysearch.spec.configuration import show
 from raysearch.spec.values import read_number
 
 ONE_CLASS = 0.9
 """The share of answers in one class that counts as answering only that class."""
-UNEVEN = 1.5
-"""Classes are uneven when the largest is this many times their mean size."""
+UNEVEN = 1.25
+"""Classes are uneven when the largest is this many times the smallest."""
 SMALL_SEARCH = 8
 """Up to this many configurations, more seeds for all cost about as much as confirming the leaders."""
 
@@ -56,27 +57,28 @@ def _failures(run: Run) -> Iterator[Item]:
     diverged = [family for family, table in run.families.items() if (table["outcome"] == "diverged").all()]
     if diverged:
         text = f"Every configuration of {wording.listing(diverged)} diverged. Try a lower learning rate."
-        yield Item(
-            text, "" if "train_lr" in trials else _set("train.lr", float(f"{run.spec.train.lr / 3:.1g}"))
-        )
+        lower = _set("train.lr", float(f"{run.spec.train.lr / 3:.1g}"))
+        yield Item(text, lower if _shared(run, "lr") else "")
+
+
+def _shared(run: Run, setting: str) -> bool:
+    """Whether changing this setting of `train` changes it for every family."""
+    return all(setting not in (family.get("train") or {}) for family in run.spec.families.values())
 
 
 def _out_of_reach(run: Run) -> Iterator[Item]:
     short = [pick for pick in run.picks if not pick.meets_minimum]
-    short = [pick for pick in short if pick.family != BASELINE] or short * (len(short) == len(run.picks))
+    if len(short) < len(run.picks):  # A baseline below Z is no problem if something else is above it.
+        short = [pick for pick in short if pick.family != BASELINE]
     if not short:
         return
     closest = max(short, key=lambda pick: pick.clean_accuracy)
-    z = f"{math.floor(closest.clean_accuracy * 1000 + 1e-9) / 10:g}%"
-    families = wording.listing(pick.family for pick in short)
-    yield Item(
-        f"Nothing in {families} reached Z. If {z} clean accuracy is enough, {wording.name(closest)} qualifies.",
-        _set("selection.min_clean_accuracy", z),
-    )
-    if run.spec.train.schedule != "step" and "train_epochs" not in run.tables["trials"]:
-        text = (
-            "Or train for longer: augmentation tends to cost less accuracy then. This retrains every model."
-        )
+    z = f"{math.floor((closest.clean_accuracy + TOLERANCE) * 1000) / 10:g}%"
+    text = f"Nothing in {wording.listing(pick.family for pick in short)} reached Z."
+    text += f" If {z} clean accuracy is enough, {wording.name(closest)} qualifies."
+    yield Item(text, _set("selection.min_clean_accuracy", z))
+    if run.spec.train.schedule != "step" and _shared(run, "epochs"):
+        text = "Or train for longer: augmentation tends to cost less accuracy then. Every model trains again."
         yield Item(text, _set("train.epochs", 2 * run.spec.train.epochs))
 
 
@@ -88,8 +90,9 @@ def collapsed(run: Run) -> str:
     ]
     sigmas = {model.family: model.rows(rows)["sigma"] for model in run.models if model.pick}
     found = [f"{family} (from σ {own.min():g})" for family, own in sigmas.items() if len(own)]
+    share = wording.percent(ONE_CLASS, 0)
     return (
-        f"Under noise, one class gets at least 90% of the answers of {wording.listing(found)}."
+        f"Under noise, {wording.listing(found)} answered one class for {share} of images or more."
         if found
         else ""
     )
@@ -97,7 +100,7 @@ def collapsed(run: Run) -> str:
 
 def uneven(run: Run) -> bool:
     sizes = np.unique(read_classes(run.tables["labels"], run.spec.selection.split), return_counts=True)[1]
-    return bool(len(sizes) and sizes.max() >= UNEVEN * sizes.mean())
+    return bool(len(sizes) and sizes.max() >= UNEVEN * sizes.min())
 
 
 def _one_class(run: Run) -> Iterator[Item]:
@@ -110,15 +113,15 @@ def _one_class(run: Run) -> Iterator[Item]:
 
 def _close_call(run: Run) -> Iterator[Item]:
     close = [pick for pick in run.picks if pick.win_probability < CLEAR]
-    where = [f"within {pick.family} ({wording.chance(pick.win_probability)})" for pick in close]
+    where = [f"{wording.chance(pick.win_probability)} in {pick.family}" for pick in close]
     if run.winner and run.winner.pick.overall_probability < min(CLEAR, run.winner.pick.win_probability):
         close.append(run.winner.pick)
-        where.append(f"overall ({wording.chance(run.winner.pick.overall_probability)})")
+        where.append(f"{wording.chance(run.winner.pick.overall_probability)} overall")
     if not close:
         return
     have, confirm = run.spec.seeds, run.spec.search.confirm
     seeds = min(max(pick.seeds for pick in close) + 2, 100)
-    text = f"The pick's chance is low {wording.listing(where)}."
+    text = f"The pick is close to a tie: its chance is only {wording.listing(where)}."
     limit = f"They cannot remove the noise of a small {run.spec.selection.split} set."
     if confirm or len(run.configurations) > SMALL_SEARCH:
         command = _set("search.confirm", {"top": confirm.top if confirm else 3, "seeds": seeds})
@@ -135,5 +138,5 @@ def _edges(run: Run) -> Iterator[Item]:
             value = table.loc[table["config_id"] == pick.config_id, axis.column].iloc[0]
             if wider := widen(space, axis, value, side=max(run.manifest.data.shape[1:])):
                 end, values = wider
-                text = f"The pick of {pick.family} is at the {end} end of {axis.column}."
+                text = f"The pick of {pick.family} is at the {end} end of {wording.setting(axis.column)}."
                 yield Item(f"{text} A better setting may lie beyond.", _set(axis.key, values))

@@ -39,12 +39,8 @@ def _selection(run: Run) -> Iterator[str]:
         yield "Early stopping favours weak augmentation, which learns faster at first."
     if run.spec.selection.accuracy == "overall" and (found := collapsed(run)) and not uneven(run):
         yield f"{found} With these even classes that earns only chance accuracy, as under accuracy: balanced."
-    if run.spec.selection.metric == "pgd" and _balanced_first(run):
-        yield "PGD accuracy of a model with threat_model: after_balancing is attacked after balancing."
-
-
-def _balanced_first(run: Run) -> bool:
-    return "after_balancing" in run.spec.model_dump_json(include={"train", "families"})
+    if run.metric_warning:
+        yield run.metric_warning.strip()
 
 
 def _corruptions(run: Run) -> Iterator[str]:
@@ -69,47 +65,39 @@ def _corruptions(run: Run) -> Iterator[str]:
 
 def _attacks(run: Run) -> Iterator[str]:
     attacks = run.tables["attacks"]
-    if len(after := attacks[attacks["threat_model"] == "after_balancing"]):
+    if len(after := attacks.loc[attacks["threat_model"] == "after_balancing", "family"].unique()):
         yield (
-            f"Attacked after balancing: {wording.listing(after['family'].unique())}. The perturbation was added "
-            "to the balanced image, not to the input, so these figures cannot be compared with the others."
+            f"Attacked after balancing: {wording.listing(after)}. The perturbation was added to the balanced "
+            "image, not to the input, so these figures cannot be compared with the others."
         )
     if len(other := attacks[attacks["standard"].isin([False])]):
-        names = dict.fromkeys(wording.attack(row) for row in other.itertuples())
-        yield f"Non-standard attack: {wording.listing(names)}. Do not compare it with standard AutoAttack figures."
-    for row in attacks.dropna(subset="warnings").drop_duplicates(["family", "warnings"]).itertuples():
-        if row.warnings:
-            yield f"The attack on {row.family} warned: {row.warnings}"
+        names = wording.listing(dict.fromkeys(map(wording.attack, other.itertuples())))
+        yield f"Non-standard attack: {names}. Do not compare it with published figures."
+    warned = attacks.dropna(subset="warnings")
+    lines = warned.assign(line=warned["warnings"].map(str.splitlines)).explode("line")
+    for line, rows in lines.groupby("line", sort=False):
+        yield f"An attack on {wording.listing(rows['family'].unique())} warned: {line}"
 
 
 def provenance(run: Run) -> Section:
     spec, manifest, data = run.spec, run.manifest, run.manifest.data
-    trials, attacks = run.tables["trials"].drop_duplicates("trial_id"), run.tables["attacks"]
-    train, corruptions = spec.train, manifest.corruptions
-    statuses = trials["status"].value_counts()
+    trials, train, selection = run.tables["trials"].drop_duplicates("trial_id"), spec.train, spec.selection
+    statuses = [f"{amount:,} {status}" for status, amount in trials["status"].value_counts().items()]
     devices = trials[["device", "precision"]].dropna().drop_duplicates()
-    attacked = attacks.sort_values(["attack", "norm", "eps"]).itertuples()
+    sigmas = ", ".join(f"{sigma:g}" for sigma in selection.sigmas)
     entries = {
         "Data": f"{data.name}: {len(data.classes):,} classes, {' × '.join(map(str, data.shape))}",
         "Images": ", ".join(f"{size:,} {split}" for split, size in data.sizes.items()),
         "Model": str(spec.model),
         "Recipe": f"{wording.count(train.epochs, 'epoch')}, batch {train.batch_size}, {train.optimizer}, "
         f"learning rate {train.lr:g} ({train.schedule}), weight decay {train.weight_decay:g}",
-        "Search": ", ".join([spec.search.method, *(f"{n:,} {status}" for status, n in statuses.items())]),
+        "Search": ", ".join([spec.search.method, *statuses]),
         "Seeds": ", ".join(map(str, sorted({*spec.seeds, *trials["seed"]}))),
-        "Selection": f"{run.metric} on the {spec.selection.split} split, Z = {spec.selection.min_clean_accuracy}, "
-        f"{spec.selection.accuracy} accuracy, σ = {', '.join(f'{sigma:g}' for sigma in spec.selection.sigmas)}",
+        "Selection": f"{run.metric} on the {selection.split} split, Z = {selection.min_clean_accuracy}, "
+        f"{selection.accuracy} accuracy, σ = {sigmas}",
         "Uncertainty": f"paired bootstrap over images, {DRAWS:,} draws; seed noise from a t distribution",
-        "Corruptions": f"{corruptions.source} {corruptions.name}".strip() + f", {corruptions.images:,} images"
-        if corruptions
-        else "",
-        "Attacks": "; ".join(
-            dict.fromkeys(
-                f"{wording.attack_at_budget(row)} on {row.total:,} images"
-                + (", after a PGD screen" if row.attack == "autoattack" and row.screen else "")
-                for row in attacked
-            )
-        ),
+        "Corruptions": _corruption_facts(run),
+        "Attacks": _attack_facts(run),
         "Training time": f"{wording.duration(trials['train_seconds'].sum())}, summed over trials",
         "Trained on": "; ".join(f"{row.device}, {row.precision}" for row in devices.itertuples()),
         "Hardware": manifest.hardware,
@@ -120,3 +108,18 @@ def provenance(run: Run) -> Section:
         "Last started": manifest.updated,
     }
     return Section("Provenance", [Facts({term: text for term, text in entries.items() if text})])
+
+
+def _corruption_facts(run: Run) -> str:
+    if not (facts := run.manifest.corruptions):
+        return ""
+    return ", ".join(filter(None, [facts.source, facts.name, wording.count(facts.images, "image")]))
+
+
+def _attack_facts(run: Run) -> str:
+    described = (
+        f"{wording.attack_at_budget(row)} on {wording.count(row.total, 'image')}"
+        + (", after a PGD screen" if row.attack == "autoattack" and row.screen else "")
+        for row in run.tables["attacks"].sort_values(["attack", "norm", "eps"]).itertuples()
+    )
+    return "; ".join(dict.fromkeys(described))

@@ -12,6 +12,8 @@ PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 """Okabe and Ito, Color Universal Design, without the yellow that is faint on white."""
 GREY = "#6B7280"
 """The baseline."""
+INK = "#1F2937"
+"""Text and outlines."""
 SYMBOLS = ("circle", "diamond", "triangle-up", "cross", "triangle-down", "x", "pentagon", "star")
 DASHES = ("solid", "dash", "dashdot", "longdash")
 SCALE = "Cividis"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -36,6 +37,17 @@ def _warning(rows: pd.DataFrame) -> str:
     return wording.attack_warning(rows) if "threat_model" in rows else ""
 
 
+def _with_no_attack(run: Run, attacks: pd.DataFrame) -> pd.DataFrame:
+    """Add a row at ε = 0 for each trial: its clean accuracy on the attacked images."""
+    outcomes, images = run.tables["outcomes"], int(attacks["total"].min())
+    clean = outcomes.loc[
+        (outcomes["split"] == "test") & (outcomes["measure"] == "clean"), ["trial_id", "bits"]
+    ]
+    rows = attacks.drop_duplicates(["family", "trial_id"]).merge(clean, on="trial_id")
+    accuracies = [np.unpackbits(np.frombuffer(bits, np.uint8), count=images).mean() for bits in rows["bits"]]
+    return pd.concat([attacks, rows.assign(eps=0.0, accuracy=accuracies)]) if len(rows) else attacks
+
+
 def _accuracy_figure(lines: list[go.Scatter], x: str, **layout: Any) -> go.Figure:
     return figure(lines, x, "Accuracy (%)", yaxis_hoverformat=".1f", hovermode="x unified", **layout)
 
@@ -44,7 +56,7 @@ def noise_charts(run: Run) -> Iterator[Chart]:
     gaussian = run.tables["gaussian"]
     split = "test" if any(model.evaluated for model in run.models) else run.spec.selection.split
     if lines := _accuracy_lines(run, gaussian[gaussian["split"] == split], "sigma"):
-        caption = f"Gaussian noise on the whole of each {split} image, whose pixels run from 0 to 1."
+        caption = f"Noise on the whole of each {split} image. Pixels run from 0 to 1."
         yield Chart("Accuracy against σ", caption, _accuracy_figure(lines, "σ"))
 
 
@@ -97,6 +109,7 @@ def corruption_charts(run: Run) -> Iterator[Chart]:
 
 def attack_charts(run: Run) -> Iterator[Chart]:
     for _, rows in run.tables["attacks"].groupby(["attack", "norm", "steps"], dropna=False):
+        rows = _with_no_attack(run, rows)
         if lines := _accuracy_lines(run, rows, "eps"):
             budgets = sorted(rows["eps"].unique().tolist())
             ticks = {"tickvals": budgets, "ticktext": list(map(show, budgets))}

@@ -8,13 +8,15 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from raysearch.report import wording
-from raysearch.report.chart import SCALE, Chart, figure, text
+from raysearch.report.chart import INK, Chart, figure, text
 from raysearch.report.run import Run
 from raysearch.selection.rule import pick, reaches
-from raysearch.spec.configuration import SYMBOLS, show
+from raysearch.spec.configuration import show
 
 CELLS = 64
 """Larger grids show marks without figures."""
+SHADES = ("#F3F8FC", "#4FA8DC")
+"""Light enough for dark text in every cell."""
 SIDE = 60
 """An axis with more values than this is drawn as a range."""
 
@@ -26,11 +28,16 @@ def grid_charts(run: Run) -> Iterator[Chart]:
             continue
         axes = sorted(axes, key=lambda axis: -table[axis.column].nunique())[:2] if len(axes) > 2 else axes
         columns = [axis.column for axis in axes]
-        names = [_symbol(column) for column in columns]
+        table = table.fillna(
+            {name: "none" for name in columns if pd.api.types.is_string_dtype(table[name].dtype)}
+        )
+        names = [wording.setting(column) for column in columns]
         names = columns if len(set(names)) < len(names) else names
-        caption = f"Colour is {run.metric}. ★ marks the pick, and × a configuration below Z."
+        caption = f"Darker is better in {run.metric}. ★ is the pick, and ✕ is below Z."
         if all(axis.choices and len(axis.choices) <= SIDE for axis in axes):
             drawing = _heat_map(run, table, columns)
+            if drawing.data[0].showscale is False:
+                caption += " The second figure is clean accuracy."
             if table.duplicated(columns).any():
                 caption += " Each cell shows the rule's choice over the other settings."
         else:
@@ -39,16 +46,12 @@ def grid_charts(run: Run) -> Iterator[Chart]:
                 drawing.layout[name].type = "log" if axis.range and axis.range.log else None
         for name, title in zip(("xaxis", "yaxis"), names, strict=False):
             drawing.layout[name].title.text = text(title)
-        yield Chart(f"{family}: {' × '.join(names)}", caption, drawing)
-
-
-def _symbol(column: str) -> str:
-    return SYMBOLS.get(column.rpartition("_")[2], column)
+        yield Chart(f"{family}: {' × '.join(names)}", caption + run.metric_warning, drawing)
 
 
 def _mark(run: Run, row: Any) -> str:
     below = row.clean_accuracy < run.minimum and not reaches(row.clean_accuracy, run.minimum)
-    return "★" * (row.outcome == "picked") + "×" * below
+    return "★" * (row.outcome == "picked") + "✕" * below
 
 
 def _hover(run: Run, row: Any) -> str:
@@ -62,27 +65,33 @@ def _heat_map(run: Run, table: pd.DataFrame, columns: list[str]) -> go.Figure:
     ticks = [table[column].dropna().drop_duplicates().sort_values().tolist() for column in columns]
     across, up = ticks[0], ticks[1] if len(ticks) > 1 else [""]
     scores, labels, hovers = ([[empty] * len(across) for _ in up] for empty in (math.nan, "", ""))
-    notes = []
+    roomy, notes, outlines = len(across) * len(up) <= CELLS, [], []
     for values, cell in table.groupby(columns):
         x, y = across.index(values[0]), up.index(values[1]) if len(values) > 1 else 0
         if len(cell) > 1 and cell["eligible"].any():
             cell = cell.loc[[pick(cell[cell["eligible"]], run.minimum, run.spec.selection.metric)]]
         row = next(cell.itertuples())
-        score, roomy = getattr(row, run.ranked_by), len(across) * len(up) <= CELLS
-        figures = f" {run.score(score)}<br>{wording.percent(row.clean_accuracy)} clean" if roomy else ""
+        score, mark = getattr(row, run.ranked_by), _mark(run, row)
         scores[y][x], hovers[y][x] = 100 * score, _hover(run, row)
         if math.isnan(score):
             notes.append({"x": x, "y": y, "text": row.outcome if roomy else "!", "showarrow": False})
         else:
-            labels[y][x] = (_mark(run, row) + figures).strip()
+            figures = f"<b>{run.score(score)}</b><br>{wording.percent(row.clean_accuracy)} {mark}"
+            labels[y][x] = figures.strip() if roomy else mark
+        if row.outcome == "picked":
+            outlines.append(
+                {"x0": x - 0.48, "x1": x + 0.48, "y0": y - 0.48, "y1": y + 0.48, "line_color": INK}
+            )
     cells = go.Heatmap(
         z=scores,
         text=labels,
         texttemplate="%{text}",
         hovertext=hovers,
         hoverinfo="text",
-        colorscale=SCALE,
+        colorscale=SHADES,
         colorbar={"thickness": 10, "outlinewidth": 0},
+        showscale=not roomy,
+        textfont={"color": INK},
         xgap=2,
         ygap=2,
     )
@@ -94,7 +103,7 @@ def _heat_map(run: Run, table: pd.DataFrame, columns: list[str]) -> go.Figure:
         }
         for name, own in (("xaxis", across), ("yaxis", up))
     }
-    return figure([cells], annotations=notes, height=340 if len(up) > 1 else 200, **frame)
+    return figure([cells], annotations=notes, shapes=outlines, height=340 if len(up) > 1 else 200, **frame)
 
 
 def _scatter(run: Run, table: pd.DataFrame, columns: list[str]) -> go.Figure:
@@ -108,11 +117,11 @@ def _scatter(run: Run, table: pd.DataFrame, columns: list[str]) -> go.Figure:
         mode="markers",
         marker={
             "color": scores,
-            "colorscale": SCALE,
+            "colorscale": SHADES,
             "colorbar": {"thickness": 10, "outlinewidth": 0},
-            "symbol": [{"★": "star", "×": "x", "": "circle"}[mark] for mark in marks],
+            "symbol": [{"★": "star", "✕": "x", "": "circle"}[mark] for mark in marks],
             "size": [18 if mark == "★" else 11 for mark in marks],
-            "line": {"color": "#374151", "width": 0.5},
+            "line": {"color": INK, "width": 0.5},
         },
         hovertext=[_hover(run, row) for row in rows],
         hoverinfo="text",

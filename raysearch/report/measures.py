@@ -11,7 +11,7 @@ from raysearch.report.run import Run
 from raysearch.selection.estimates import Estimate, Interval, estimate_accuracies, estimate_mce
 from raysearch.selection.outcomes import read_classes
 from raysearch.spec import BASELINE
-from raysearch.spec.final import BENCHMARK
+from raysearch.spec.final import BENCHMARK, SEVERITIES
 
 
 @dataclass(frozen=True)
@@ -79,17 +79,23 @@ def _accuracies(run: Run, outcomes: pd.DataFrame) -> dict[str, Measure]:
 
 
 def _corruptions(run: Run, outcomes: pd.DataFrame) -> dict[str, Measure]:
-    if outcomes.empty:
+    settings = run.spec.final.corruptions
+    if outcomes.empty or not settings:
         return {}
+    whole = set(settings.names) >= set(BENCHMARK)
+    wanted = [
+        f"{name}/{severity}" for name in (BENCHMARK if whole else settings.names) for severity in SEVERITIES
+    ]
+    cells = outcomes[outcomes["cell"].isin(wanted)]
+    cells = cells[cells.groupby("trial_id")["cell"].transform("size") == len(wanted)]
     models = [model.evaluated for model in run.models]
-    names = outcomes["cell"].str.split("/").str[0]
-    cells = outcomes[names.isin(BENCHMARK)]
-    whole = set(names) >= set(BENCHMARK)
-    found = estimate_accuracies({"all": cells if whole else outcomes}, models, run.position(BASELINE))
-    title = "Corruption accuracy" if whole else f"Accuracy on {wording.count(names.nunique(), 'corruption')}"
+    found = estimate_accuracies({"all": cells}, models, run.position(BASELINE))
+    title = (
+        "Corruption accuracy" if whole else f"Accuracy on {wording.count(len(settings.names), 'corruption')}"
+    )
     measures = {"corruption_accuracy": Measure(title, found["all"])}
     normalizer = run.position(run.normalizer)
-    if whole and normalizer is not None and models[normalizer]:
+    if whole and len(cells) and normalizer is not None and models[normalizer]:
         estimates = estimate_mce(cells, models, normalizer)
         for position, model in enumerate(run.models):
             # The table's value is the one of record: it knows when an mCE is undefined.

@@ -6,9 +6,11 @@ from raysearch.report.caveats import caveats, provenance
 from raysearch.report.chart import Chart
 from raysearch.report.document import (
     Block,
+    Bullets,
     Cell,
     Charts,
     Document,
+    Item,
     Picture,
     Row,
     Section,
@@ -20,6 +22,7 @@ from raysearch.report.run import Run
 from raysearch.report.standings import standings
 from raysearch.report.tradeoff import slider
 from raysearch.report.verdict import HEADLINE_ATTACKS, measure_table, verdict
+from raysearch.report.why import why_charts
 
 ATTACKS_PER_TABLE = 6
 SUMMARY_COLUMNS = {
@@ -98,7 +101,12 @@ def _evaluated(run: Run) -> list[Block]:
 
 
 def _why(run: Run) -> Section:
-    return Section("Why", [])
+    notes = run.tables["analysis_notes"].fillna({"family": "the data"})
+    items = []
+    for (analysis, note), rows in notes.groupby(["analysis", "note"], sort=False):
+        families = wording.listing(rows["family"].unique())
+        items.append(Item(f"{wording.capital(analysis.replace('_', ' '))} of {families}: {note}"))
+    return Section("Why", _charts(*why_charts(run.tables)) + ([Bullets(items)] if items else []))
 
 
 def _training(run: Run) -> Section:

@@ -53,6 +53,15 @@ class Run:
         """What the rule maximises, in words."""
         return wording.METRICS[self.spec.selection.metric]
 
+    @cached_property
+    def metric_warning(self) -> str:
+        """A sentence to add wherever that metric appears, if one is needed."""
+        trials = self.tables["trials"].reindex(columns=["family", "train_balance_threat_model"])
+        families = trials.loc[trials["train_balance_threat_model"] == "after_balancing", "family"].unique()
+        if self.spec.selection.metric != "pgd" or not len(families):
+            return ""
+        return f" PGD accuracy in {wording.listing(families)} includes models attacked after balancing."
+
     def score(self, value: float) -> str:
         """A value of that metric."""
         return (wording.points if self.spec.selection.metric == "relative" else wording.percent)(value)

@@ -31,6 +31,7 @@ def standings(run: Run) -> Section:
     intro = f"Scores on the {run.spec.selection.split} images, averaged over seeds, with 95% intervals."
     if run.spec.selection.metric == "relative":
         intro += " Relative robustness is Gaussian accuracy minus clean accuracy, in points."
+    intro += run.metric_warning
     blocks: list[Block] = [_table(run, family, table, errors) for family, table in run.families.items()]
     return Section("Why the others lost", [Paragraph(intro, minor=True), *blocks] if blocks else [])
 

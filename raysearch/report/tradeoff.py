@@ -7,7 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from raysearch.report import wording
-from raysearch.report.chart import GREY, Chart, figure, text
+from raysearch.report.chart import GREY, INK, Chart, figure, text
 from raysearch.report.document import Slider
 from raysearch.report.run import Run
 from raysearch.selection.rule import TOLERANCE, pick
@@ -29,14 +29,15 @@ def front(candidates: pd.DataFrame, metric: str) -> list[int]:
 
 
 def _steps(run: Run, candidates: pd.DataFrame) -> list[dict[str, Any]]:
-    """What the page shows for each pick. It holds until Z passes `upTo`; above the last, none reaches Z."""
-    rows = candidates.loc[front(candidates, run.spec.selection.metric)]
+    """The picks as Z rises, each until Z passes its `upTo`. The last is the pick when none reaches Z."""
+    metric = run.spec.selection.metric
+    rows = candidates.loc[[*front(candidates, metric), pick(candidates, math.inf, metric)]]
     return [
         {
             "upTo": row.clean_accuracy + TOLERANCE,
             "family": row.family,
             "id": row.config_id,
-            "label": wording.label(row) or wording.MISSING,
+            "label": wording.label(row),
             "clean": wording.percent(row.clean_accuracy, 2),
             "score": run.score(getattr(row, run.ranked_by)),
             "x": 100 * row.clean_accuracy,
@@ -60,14 +61,14 @@ def slider(run: Run) -> Slider | None:
     families = [
         _steps(run, table[table["eligible"]]) for table in run.families.values() if table["eligible"].any()
     ]
-    chart = _scatter(run, overall, minimum, (low, high))
+    chart = _scatter(run, overall[:-1], minimum, (low, high))
     return Slider(minimum, max(low, 0), min(high, 1), families, overall, chart)
 
 
-def _scatter(run: Run, overall: list[dict[str, Any]], minimum: float, view: tuple[float, float]) -> Chart:
+def _scatter(run: Run, steps: list[dict[str, Any]], minimum: float, view: tuple[float, float]) -> Chart:
     """The page moves the first trace, both shapes and the annotation when Z changes."""
-    shown = [step for step in overall if step["x"] >= 100 * view[0]]
-    ring = {"symbol": "circle-open", "size": 18, "color": "#111827", "line": {"width": 1.5}}
+    shown = [step for step in steps if step["x"] >= 100 * view[0]]
+    ring = {"symbol": "circle-open", "size": 18, "color": INK, "line": {"width": 1.5}}
     pareto = {"color": GREY, "width": 1, "shape": "vh"}
     traces = [
         go.Scatter(x=[], y=[], mode="markers", name="Picks", marker=ring, hoverinfo="skip"),
@@ -107,7 +108,7 @@ def _scatter(run: Run, overall: list[dict[str, Any]], minimum: float, view: tupl
         xaxis_range=[100 * end for end in view],
         shapes=[
             {"type": "rect", "x0": -100, "fillcolor": "rgba(107,114,128,0.1)", "line_width": 0, **band},
-            {"type": "line", "x0": z, "line": {"color": "#111827", "width": 1.5, "dash": "dash"}, **band},
+            {"type": "line", "x0": z, "line": {"color": INK, "width": 1.5, "dash": "dash"}, **band},
         ],
         annotations=[{"x": z, "y": 1, "yref": "paper", "yanchor": "bottom", "text": "Z", "showarrow": False}],
     )
@@ -118,4 +119,4 @@ def _scatter(run: Run, overall: list[dict[str, Any]], minimum: float, view: tupl
         caption += " Faint marks are not eligible."
     if hidden:
         caption += f" Not shown: {wording.count(hidden, 'less accurate configuration')}."
-    return Chart(f"Clean accuracy against {run.metric}", caption, drawing)
+    return Chart(f"Clean accuracy against {run.metric}", caption + run.metric_warning, drawing)

@@ -70,6 +70,8 @@ def _reason(run: Run, winner: Model) -> Iterator[str]:
         yield f"Of {eligible:,} configurations, it has the best {run.metric} of any that {goal}"
     if short_of_z := [other.family for other in run.picks if not other.meets_minimum]:
         yield f"Nothing in {wording.listing(short_of_z)} reached Z."
+    if run.metric_warning:
+        yield run.metric_warning.strip()
 
 
 def _gains(run: Run, measures: Measures, winner: Model) -> Iterator[str]:
@@ -110,10 +112,11 @@ def _certainty(run: Run, winner: Model) -> Iterator[str]:
         yield "This is a close call." if close else "The choice is clear."
         redrawn = f"{run.spec.selection.split} images{' and seeds' if pick.seeds > 1 else ''}"
         wins, meets = wording.chance(pick.overall_probability), wording.chance(pick.meets_minimum_probability)
-        yield f"When the {redrawn} are redrawn, it is picked {wins} of the time and reaches Z {meets} of the time."
+        yield f"If the {redrawn} are redrawn, its chance is {wins} to be picked and {meets} to reach Z."
         if close:
             rival = next(rivals.nlargest(1, "overall_probability").itertuples())
-            yield f"Its strongest rival is {wording.name(rival)}, at {wording.chance(rival.overall_probability)}."
+            theirs = wording.chance(rival.overall_probability)
+            yield f"Its strongest rival is {wording.name(rival)}, picked {theirs} of the time."
     if pick.seeds == 1:
         yield "With one seed, the intervals and chances do not cover training noise."
     if run.spec.selection.split == "test":
@@ -144,7 +147,7 @@ def headline(measures: Measures) -> list[Measure]:
 def _table(run: Run, measures: Measures) -> Table:
     tested = measure_table(run, headline(measures) + measures.attacks[:HEADLINE_ATTACKS])
     split = wording.capital(run.spec.selection.split)
-    header = [*tested.header, f"{split} clean against Z", "Chance of pick in family"]
+    header = [*tested.header, f"{split} clean against Z", "Chance in its family"]
     rows = [
         Row([*row.cells, *_selection_cells(run, model)], row.chosen)
         for row, model in zip(tested.rows, run.models, strict=True)
@@ -176,12 +179,18 @@ def _key(run: Run, measures: Measures) -> str:
     if clean := measures.accuracy.get("test_accuracy"):
         images = wording.count(clean.estimates[0].images, "image")
         sentences += [
-            f"All but the last two columns are on the test set ({images}).",
+            f"Unless it says otherwise, a column is on the test set ({images}).",
             "Δ is the paired difference from the baseline, in points.",
             "Gaussian accuracy is the mean accuracy under Gaussian noise.",
         ]
     if "mce" in measures.accuracy:
-        sentences.append("mCE is the mean corruption error as a ratio; lower is better.")
+        sentences.append(f"mCE is the error under corruptions divided by that of {run.normalizer}.")
+    full = clean.estimates[0].images if clean else 0
+    sentences += [
+        f"{column.title} used {column.estimates[0].images:,} of the images."
+        for column in headline(measures) + measures.attacks[:HEADLINE_ATTACKS]
+        if column.estimates[0].images < full
+    ]
     if run.spec.selection.accuracy == "balanced":
         sentences.append("Clean and Gaussian accuracies are means over classes.")
     return " ".join(sentences)

@@ -8,11 +8,11 @@ import jinja2
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
+from raysearch.report.chart import INK
 from raysearch.report.document import Document
 
 HEIGHT = 340
-INK, RULE = "#1f2937", "#e5e7eb"
-AXIS = {"gridcolor": RULE, "zeroline": False, "automargin": True, "title": {"standoff": 8}}
+AXIS = {"gridcolor": "#E5E7EB", "zeroline": False, "automargin": True, "title": {"standoff": 8}}
 TEMPLATE = {
     "layout": {
         "font": {"family": "system-ui, -apple-system, 'Segoe UI', sans-serif", "size": 12, "color": INK},

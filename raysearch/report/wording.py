@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from raysearch.selection.estimates import Interval
-from raysearch.spec.configuration import show
+from raysearch.spec.configuration import SYMBOLS, show
 
 MISSING = "–"
 METRICS = {"relative": "relative robustness", "absolute": "Gaussian accuracy", "pgd": "PGD accuracy"}
@@ -39,7 +39,7 @@ def ratio(value: float) -> str:
 
 def chance(probability: float) -> str:
     """A share of bootstrap draws, which cannot show that something is certain."""
-    return ">99%" if probability > 0.99 else "<1%" if probability < 0.01 else percent(probability, 0)
+    return "over 99%" if probability > 0.99 else "under 1%" if probability < 0.01 else percent(probability, 0)
 
 
 def span(interval: Interval, write: Callable[[float], str] = percent) -> str:
@@ -68,6 +68,11 @@ def label(row: Any) -> str:
 
 def name(row: Any) -> str:
     return f"{row.family} ({label(row)})" if label(row) else str(row.family)
+
+
+def setting(column: str) -> str:
+    """`W` for `patch_gaussian_width`. A setting without a symbol keeps its column's name."""
+    return SYMBOLS.get(column.rpartition("_")[2], column)
 
 
 def attack(row: Any) -> str:

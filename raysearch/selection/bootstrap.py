@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from raysearch.selection.averages import Floats
 from raysearch.selection.outcomes import Hits
-from raysearch.selection.rule import Floats
 
 DRAWS = 2000
 BLOCK = 250
@@ -18,7 +18,7 @@ FEW = 10
 
 @dataclass(frozen=True)
 class Draws:
-    """One accuracy of several configurations. Those without outcomes are NaN."""
+    """One measure of several configurations. Those without outcomes are NaN."""
 
     estimate: Floats
     values: Floats
@@ -26,7 +26,7 @@ class Draws:
     images: int
 
     def interval(self) -> Floats:
-        """2 × configurations: the ends of the 95% intervals, widened to Wilson's near 0 and 1."""
+        """2 × configurations: the 95% intervals of an accuracy, widened to Wilson's near 0 and 1."""
         low, high = interval(self.values)
         p, n, z = self.estimate, max(self.images, 1), 1.96
         middle, reach = p + z**2 / (2 * n), z * np.sqrt(np.abs(p * (1 - p)) / n + (z / (2 * n)) ** 2)
@@ -38,7 +38,8 @@ class Draws:
 
 def interval(values: Floats) -> Floats:
     """The ends of the central 95% of draws, along the first axis."""
-    return np.quantile(values, [0.025, 0.975], axis=0)
+    tail = round(0.025 * len(values))
+    return np.sort(values, axis=0)[[tail - 1, -tail]]
 
 
 def draw(
@@ -52,7 +53,7 @@ def draw(
     draws = {
         name: Draws(
             np.full(configurations, np.nan),
-            np.full((DRAWS, configurations), np.nan),
+            np.full((DRAWS, configurations), np.nan, order="F"),
             max((own.counts.shape[1] for own in hits.values()), default=0),
         )
         for name, hits in measures.items()

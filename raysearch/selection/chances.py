@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from raysearch.selection.averages import KEY, average, completed, in_table_order
+from raysearch.selection.averages import KEY, Floats, average, completed, in_table_order
 from raysearch.selection.bootstrap import Draws, draw, interval
 from raysearch.selection.outcomes import read_classes, read_hits
-from raysearch.selection.rule import RANKED_BY, Floats, best, pick, reaches, resolve
+from raysearch.selection.rule import RANKED_BY, best, pick, reaches, resolve
 from raysearch.spec import BASELINE
 from raysearch.spec.search import Selection
 from raysearch.spec.values import Threshold
@@ -34,21 +34,18 @@ def chances(
     table = average(trials, ranked_by)
     table["outcome"] = _explain(table, trials, resolve(threshold, trials), settings.metric)
 
-    values = {}
-    for score, draws in _draw_scores(table, trials, outcomes, labels, settings).items():
-        values[score] = draws.values
-        table[f"{score}_low"], table[f"{score}_high"] = draws.interval()
-    clean = values["clean_accuracy"]
-    values["relative_robustness"] = values["gaussian_accuracy"] - clean
-    ends = interval(values["relative_robustness"]).clip(-1, 1)
-    table["relative_robustness_low"], table["relative_robustness_high"] = ends
+    draws = _draw_scores(table, trials, outcomes, labels, settings)
+    for score, own in draws.items():
+        ends = own.interval() if score in MEASURES else interval(own.values).clip(-1, 1)
+        table[f"{score}_low"], table[f"{score}_high"] = ends
 
+    clean = draws["clean_accuracy"].values
     minimum = _draw_minimum(threshold, table, clean)
     known = ~np.isnan(clean[0] + minimum[0])
     table["meets_minimum_probability"] = np.where(known, reaches(clean, minimum).mean(0), np.nan)
 
     def wins(rivals: pd.Index) -> Floats:
-        robustness = values[ranked_by][:, rivals]
+        robustness = draws[ranked_by].values[:, rivals]
         if rivals.empty or not known[rivals].all() or np.isnan(robustness[0]).any():
             return np.full(len(rivals), np.nan)
         winners = best(clean[:, rivals], robustness, minimum)
@@ -81,6 +78,9 @@ def _draw_scores(
     hits = {
         score: read_hits(outcomes[outcomes["measure"] == name], groups) for score, name in MEASURES.items()
     }
+    # A measure of its own, because its seed noise is not the difference of theirs.
+    clean, noisy = hits["clean_accuracy"], hits["gaussian_accuracy"]
+    hits["relative_robustness"] = {at: own.minus(clean[at]) for at, own in noisy.items() if at in clean}
     return draw(hits, len(table), classes)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from raysearch.selection.averages import Floats
 from raysearch.selection.bootstrap import Draws, draw, interval
 from raysearch.selection.outcomes import read_hits
-from raysearch.selection.rule import Floats
 from raysearch.spec.final import BENCHMARK
 
 
@@ -46,7 +46,7 @@ def estimate_accuracies(
 
 
 def estimate_mce(outcomes: pd.DataFrame, models: list[list[str]], normalizer: int) -> list[Estimate]:
-    """mCE from the corruption rows of `outcomes`. Each draw divides by the normalizer's errors in that draw."""
+    """mCE from the corruption rows of `outcomes`. A draw divides by the normalizer's errors in it."""
     names = outcomes["cell"].map(lambda cell: cell.partition("/")[0])
     draws = draw({name: read_hits(outcomes[names == name], models) for name in BENCHMARK}, len(models))
     images = max(measure.images for measure in draws.values())

@@ -12,10 +12,14 @@ from numpy.typing import NDArray
 class Hits:
     """One measure of one configuration."""
 
-    counts: NDArray[np.uint16]
+    counts: NDArray[np.int16]
     """Seeds × images: in how many of the cells the model got the image right."""
     cells: int
     """How many cells (noise levels, severities) the measure averages over."""
+
+    def minus(self, other: "Hits") -> "Hits":
+        """The difference of two measures of the same trials and images."""
+        return Hits(self.counts * other.cells - other.counts * self.cells, self.cells * other.cells)
 
 
 def read_hits(outcomes: pd.DataFrame, groups: list[list[str]]) -> dict[int, Hits]:
@@ -30,7 +34,7 @@ def read_hits(outcomes: pd.DataFrame, groups: list[list[str]]) -> dict[int, Hits
         packed[trial_id].append(np.frombuffer(bits, np.uint8))
     cells = max(map(len, packed.values()), default=0)
     counts = {
-        trial_id: np.unpackbits(np.stack(bits), axis=1, count=images).sum(0, dtype=np.uint16)
+        trial_id: np.unpackbits(np.stack(bits), axis=1, count=images).sum(0, dtype=np.int16)
         for trial_id, bits in packed.items()
         if len(bits) == cells
     }

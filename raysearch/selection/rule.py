@@ -2,10 +2,9 @@
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from raysearch.errors import InputError
-from raysearch.selection.averages import average, completed, in_table_order
+from raysearch.selection.averages import Flags, Floats, allowed, average, completed, floats, in_table_order
 from raysearch.spec import BASELINE
 from raysearch.spec.values import Threshold
 
@@ -15,14 +14,12 @@ REQUIRED = ("family", "config_id", "status", "clean_accuracy", "gaussian_accurac
 TOLERANCE = 1e-9
 """Accuracies this close are equal: far above rounding error, far below one image."""
 
-Floats = NDArray[np.float64]
 
-
-def reaches(values: Floats, minimum: Floats | float) -> NDArray[np.bool_]:
+def reaches(values: Floats, minimum: Floats | float) -> Flags:
     return values >= minimum - TOLERANCE
 
 
-def best(clean: Floats, robustness: Floats, minimum: Floats | float) -> NDArray[np.bool_]:
+def best(clean: Floats, robustness: Floats, minimum: Floats | float) -> Flags:
     """Mark the rule's pick, and any that tie with it, along the last axis. The arguments broadcast."""
     feasible = reaches(clean, minimum)
     robustness = np.where(feasible, robustness, -np.inf)
@@ -41,8 +38,10 @@ def resolve(threshold: Threshold, trials: pd.DataFrame) -> float:
     """Z as an accuracy. NaN if it is relative and no baseline trial has completed."""
     if not threshold.relative:
         return threshold.value
-    baseline = trials[trials["family"] == BASELINE]
-    return float(baseline["clean_accuracy"].astype(float)[completed(baseline)].mean()) + threshold.value
+    baseline = floats(trials, "clean_accuracy")[
+        completed(trials) & np.asarray(trials["family"].isin([BASELINE]))
+    ]
+    return float(baseline.mean()) + threshold.value if len(baseline) else np.nan
 
 
 def select(
@@ -73,10 +72,13 @@ def _check(trials: pd.DataFrame, metric: str) -> None:
     if missing := [name for name in REQUIRED if name not in trials]:
         raise InputError(f"trials has no column {', '.join(missing)}; the rule needs {', '.join(REQUIRED)}")
     for name in ("clean_accuracy", "gaussian_accuracy"):
-        if not pd.to_numeric(trials[name].dropna(), errors="coerce").between(0, 1 + TOLERANCE).all():
+        values = pd.to_numeric(trials[name], errors="coerce").to_numpy(float, na_value=np.nan)
+        if ((values >= 0) & reaches(1 - values, 0)).sum() < trials[name].count():
             raise InputError(f"the column {name} should hold fractions from 0 to 1")
+    if unnamed := [name for name in ("family", "config_id") if trials[name].hasnans]:
+        raise InputError(f"the column {unnamed[0]} should have a value in every row")
     has_pgd = "pgd_accuracy" in trials and trials["pgd_accuracy"].notna().any()
-    if metric == "pgd" and not has_pgd and completed(trials).any():
+    if metric == "pgd" and not has_pgd and (completed(trials) & allowed(trials)).any():
         raise InputError("no trial has a pgd_accuracy; run again with --set selection.metric=pgd to score it")
 
 

@@ -13,21 +13,20 @@ async function draw(plot) {
   plot.on("plotly_afterplot", makeScalable);
 }
 
-// The rule ran in Python. Each step holds until Z passes its `upTo`, and the last is the most accurate.
+// The rule ran in Python. Each step holds until Z passes its `upTo`, and the last is for any higher Z.
 const stepAt = (steps, z) => steps.find((step) => z <= step.upTo) ?? steps.at(-1);
 
 function pickRow(step, z, overall) {
   const row = document.createElement("tr");
   row.dataset.id = step.id;
   row.classList.toggle("chosen", step.id === overall.id && step.family === overall.family);
-  for (const text of [step.family, step.label, step.clean, step.score]) {
+  for (const text of [step.family, step.clean, step.score]) {
     row.insertCell().textContent = text;
   }
-  if (z > step.upTo) {
-    const warning = Object.assign(document.createElement("small"), { className: "warning" });
-    warning.textContent = "below Z";
-    row.cells[2].append(" ", warning);
-  }
+  const small = (textContent, className = "") =>
+    Object.assign(document.createElement("small"), { textContent, className });
+  row.cells[0].append(" ", small(step.label));
+  if (z > step.upTo) row.cells[1].append(" ", small("below Z", "warning"));
   return row;
 }
 

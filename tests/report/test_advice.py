@@ -1,0 +1,86 @@
+import math
+import shlex
+
+import pytest
+
+from raysearch.report.advice import advice
+from raysearch.report.run import Run
+from raysearch.report.widening import widen
+from raysearch.selection import select
+from raysearch.spec import load_spec
+
+
+def suggestions(arguments):
+    """Each suggested `--set` assignment, as a shell would pass it, by its key."""
+    blocks = advice(Run(*arguments, ())).blocks
+    commands = [shlex.split(item.command) for item in (blocks[0].items if blocks else ()) if item.command]
+    assert all(flag == "--set" for flag, _ in commands)
+    return {assignment.partition("=")[0]: assignment for _, assignment in commands}
+
+
+def test_a_wider_grid_applies_and_keeps_every_old_value(simulated, space):
+    name = "it's $v1.2"
+    keys = {"families": {name: {"augment": [{"bass": {"tau": [1.23456789, "e"], "gamma": [0.25, 0.75]}}]}}}
+    found = suggestions(simulated("selection.min_clean_accuracy=0", keys=keys, final=False))
+    edges = [assignment for key, assignment in found.items() if key.startswith("families")]
+    tau, gamma = load_spec(space | keys, edges).spaces[name].axes
+    assert tau.choices == (1.23456789, math.e, 4.2)
+    assert gamma.choices == (0.25, 0.75, 1)
+
+
+def test_the_suggested_z_can_be_reached(simulated, space):
+    run = simulated("selection.min_clean_accuracy=99.9%", final=False)
+    spec = load_spec(space, suggestions(run).values())
+    assert select(run[2]["trials"], spec.selection.min_clean_accuracy)["meets_minimum"].any()
+    assert spec.train.epochs == 2 * run[0].train.epochs
+
+
+def test_a_tie_asks_for_more_seeds(simulated, space):
+    assert load_spec(space, [suggestions(simulated(final=False))["search.confirm"]]).search.confirm.seeds == 3
+    twins = {
+        "families": {
+            name: {"augment": [{"cutout": {"width": width}}]} for name, width in (("a", 4), ("b", 8))
+        }
+    }
+    run = simulated("selection.min_clean_accuracy=0", "seeds=[1]", keys=twins, final=False)
+    assert suggestions(run) == {"seeds": "seeds=[1, 0, 2]"}
+
+
+def test_answering_one_of_uneven_classes_asks_for_balanced_accuracy(simulated):
+    run = simulated(final=False)
+    run[2]["gaussian"]["top_class_share"] = 0.97
+    assert "selection.accuracy" not in suggestions(run)
+    run[2]["labels"]["label"] = run[2]["labels"]["label"].clip(upper=1)
+    assert suggestions(run)["selection.accuracy"] == "selection.accuracy=balanced"
+
+
+def test_divergence_asks_for_a_lower_learning_rate(simulated):
+    assert suggestions(simulated(status=lambda trial: "diverged")) == {"train.lr": "train.lr=0.03"}
+
+
+@pytest.mark.parametrize(
+    ("step", "value", "expected"),
+    [
+        ({"cutout": {"width": [8, 12, 16]}}, 12, None),
+        ({"cutout": {"width": [8, 12, 16]}}, 16, ("high", [8, 12, 16, 20])),
+        ({"cutout": {"width": [5, 16]}}, 5, ("low", [2, 5, 16])),
+        ({"cutout": {"width": [1, 16]}}, 1, None),
+        ({"cutout": {"width": [32, 64]}}, 64, None),
+        ({"bass": {"tau": [20, 400]}}, 400, ("high", [20, 400, 1200])),
+        ({"bass": {"tau": [1, 20]}}, 1, None),
+        ({"bass": {"gamma": [0.5, 1]}}, 1, None),
+        ({"bass": {"gamma": [0, 0.5]}}, 0, None),
+        ({"augmix": {"jsd_weight": [0, 12]}}, 0, None),
+        ({"autoaugment": {"contrast": [True, False]}}, True, None),
+        ({"gaussian": {"sigma": {"low": 0.1, "high": 0.4}}}, 0.3, None),
+        ({"gaussian": {"sigma": {"low": 0.1, "high": 0.4}}}, 0.39, ("high", {"low": 0.1, "high": 0.7})),
+        (
+            {"gaussian": {"sigma": {"low": 0.1, "high": 1, "log": True}}},
+            0.11,
+            ("low", {"low": 0.05, "high": 1, "log": True}),
+        ),
+    ],
+)
+def test_an_axis_widens_only_where_valid_values_lie_beyond(space, step, value, expected):
+    own = load_spec(space | {"families": {"f": {"augment": [step]}}}, ["search.method=optuna"]).spaces["f"]
+    assert widen(own, own.axes[0], value, side=32) == expected

@@ -1,0 +1,183 @@
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+
+from raysearch.report import latex, markdown, render
+
+
+def words(run, unfinished=()):
+    return render(*run, unfinished)["report.md"]
+
+
+def verdict(report):
+    return report.split("\n## ")[1]
+
+
+def test_the_verdict_gives_the_overall_pick_and_its_test_figures(simulated):
+    run = simulated()
+    tables = run[2]
+    pick = tables["selection"].query("overall").iloc[0]
+    figures = tables["summary"].set_index("family").loc[pick.family]
+
+    files = render(*run)
+
+    text = verdict(files["report.md"])
+    assert text.startswith(f"Use {pick.family} ({pick.label})")
+    assert f"its clean accuracy is {figures.test_accuracy:.1%}" in text
+    assert f"Gaussian accuracy is {figures.test_gaussian_accuracy:.1%}" in text
+    assert f"mCE {figures.mce:.3f}" in text
+    assert "do not cover training noise" in text
+    assert "Below Z by" in files["report.md"] and "Less robust by" in files["report.md"]
+    assert f"{figures.test_accuracy * 100:.1f}\\%" in files["results/summary.tex"]
+    assert files == render(*run)
+
+
+def test_several_seeds_and_test_set_selection_are_stated(simulated):
+    text = verdict(words(simulated("seeds=[0, 1, 2]", "selection.split=test", "final.corruptions=null")))
+    assert "test images and seeds are redrawn" in text
+    assert "selected on the test set" in text
+    assert "one seed" not in text
+
+
+def test_no_feasible_configuration(simulated):
+    text = verdict(words(simulated("selection.min_clean_accuracy=99.9%", final=False)))
+    assert text.startswith("No configuration reached Z")
+    assert "points below Z" in text
+
+
+def test_only_failures(simulated):
+    report = words(simulated(status=lambda trial: "failed"))
+    assert "No trial has completed: 11 failed." in verdict(report)
+    assert "Failed (failed in epoch 2)" in report
+
+
+def test_no_baseline_for_a_relative_z(simulated):
+    report = words(
+        simulated(status=lambda trial: "diverged" if trial["family"] == "baseline" else "completed")
+    )
+    assert "no baseline trial has completed" in verdict(report)
+
+
+def test_no_trials_at_all(simulated):
+    spec, manifest, tables = simulated(final=False)
+    report = words(
+        (spec, manifest, {name: table[:0] for name, table in tables.items()}), ["11 trials are left."]
+    )
+    assert "No trial has finished." in verdict(report)
+    assert "Unfinished: 11 trials are left." in verdict(report)
+
+
+def test_one_configuration(simulated):
+    run = simulated(status=lambda trial: "completed" if trial["family"] == "baseline" else "pruned")
+    text = verdict(words(run))
+    assert text.startswith("Keep the baseline")
+    assert "the only eligible configuration" in text
+
+
+def test_a_final_stage_that_stopped_half_way(simulated):
+    spec, manifest, tables = simulated()
+    for name in ("summary", "corruptions", "corruption_errors", "attacks"):
+        tables[name] = tables[name].query("family != 'baseline'").copy()
+    tables["summary"]["mce"] = tables["corruption_errors"]["ce"] = float("nan")
+    tables["outcomes"] = tables["outcomes"].query("cell != 'fog/3'")
+
+    report = words((spec, manifest, tables))
+
+    assert "| baseline | – | – |" in report
+    assert "Δ +" not in report and "Corruption accuracy" not in report
+    assert "has not been evaluated" in report
+
+
+def test_an_undefined_mce_is_explained(simulated):
+    spec, manifest, tables = simulated()
+    errors = tables["corruption_errors"]
+    errors.loc[(errors["family"] == "baseline") & (errors["corruption"] == "fog"), "error"] = 0.0
+    tables["summary"]["mce"] = float("nan")
+    report = words((spec, manifest, tables))
+    assert "CE is undefined for fog" in report
+    assert "| Corruption accuracy |" in verdict(report)
+
+
+def test_a_reference_stands_beside_the_picks(simulated):
+    spec, manifest, tables = simulated("final.corruptions=null")
+    outside = {"family": "zoo", "config_id": None, "label": None, "selected": False, "reference": True}
+    tables["summary"] = pd.concat([tables["summary"], tables["summary"][-1:].assign(**outside)])
+    accuracy = tables["summary"]["test_accuracy"].iloc[-1]
+    assert f"| zoo (reference) | {accuracy:.1%}" in verdict(words((spec, manifest, tables)))
+
+
+def test_unusual_attacks_are_labelled_in_every_format(simulated):
+    spec, manifest, tables = simulated("final.corruptions=null")
+    attacks = tables["attacks"]
+    attacks.loc[attacks["family"] == "bass", "threat_model"] = "after_balancing"
+    attacks.loc[attacks["family"] == "noise", ["standard", "warnings"]] = [False, "too few classes"]
+
+    files = render(spec, manifest, tables)
+
+    for family, warning in (("bass", "attacked after balancing"), ("noise", "non-standard attack")):
+        for text in (verdict(files["report.md"]), files["results/summary.tex"]):
+            assert [family in line for line in text.splitlines() if warning in line] == [True]
+        assert f'"name": "{family} ({warning})"' in files["report.html"]
+    assert "An attack on noise warned: too few classes" in files["report.md"]
+
+
+def test_analysis_notes_appear_under_why(simulated):
+    spec, manifest, tables = simulated(final=False)
+    tables["analysis_notes"] = pd.DataFrame(
+        {"family": ["bass"], "analysis": "filters", "note": "None to show."}
+    )
+    assert "## Why\n\n- Filters of bass: None to show." in words((spec, manifest, tables))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "<script>",
+        "a|b",
+        "50%_x",
+        "_a_",
+        "*a*",
+        "`a`",
+        "[a](b)",
+        "a\\",
+        "&amp;",
+        "# a",
+        "1. a",
+        "- a",
+        "~~a~~",
+    ],
+)
+def test_a_name_stays_text_in_markdown(name):
+    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    escaped = markdown.escape(name)
+    tokens = parser.parse(f"{escaped}\n\n| {escaped} |\n| --- |\n")
+    found = [(child.type, child.content) for token in tokens for child in token.children or ()]
+    assert found == [("text", name)] * 2
+
+
+def test_a_name_stays_text_in_latex(simulated):
+    assert latex.escape("[a]\\b{σ}~^#$&") == (
+        r"{[}a{]}\textbackslash{}b\{$\sigma$\}\textasciitilde{}\textasciicircum{}\#\$\&"
+    )
+    families = {"<script> a|b 50%_x": {"augment": [{"cutout": {"width": 8}}]}}
+    table = render(*simulated("final.corruptions=null", keys={"families": families}))["results/summary.tex"]
+    assert r"\textless{}script\textgreater{} a\textbar{}b 50\%\_x" in table
+    assert table.isascii()
+
+
+def test_a_thousand_trials_stay_small_and_need_neither_torch_nor_ray(request):
+    script = (
+        "import sys; from benchmarks.report import render, thousand_trials;"
+        "page = render(*thousand_trials(100))['report.html'];"
+        "print(len(page.encode()), *{'torch', 'ray'} & set(sys.modules))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=request.config.rootpath, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    size, *imported = done.stdout.split()
+    assert int(size) < 15e6
+    assert imported == []
