@@ -9,7 +9,7 @@ from pyautoattack import AutoAttack, checks
 from torch import Tensor, nn
 
 from raysearch.attacks.ball import Ball
-from raysearch.attacks.gradient import descend, margin
+from raysearch.attacks.gradient import descend, log_odds
 from raysearch.attacks.ledger import AttackResult, Ledger, open_ledger
 
 SCREEN_STEPS = (2, 1, 0.5, *[0.25] * 17)
@@ -41,7 +41,7 @@ def autoattack(
         _run_library(ledger, seed, [], ledger.images[:2], ledger.labels[:2])
         accuracies = {"clean": ledger.accuracy}
         if screen:
-            descend(ledger, "screen", margin, [eps * step for step in SCREEN_STEPS], seed)
+            descend(ledger, "screen", log_odds, [eps * step for step in SCREEN_STEPS], seed)
         for name in FEW_CLASSES.get(ledger.classes, STANDARD):
             ledger.run(name, partial(_run_library, ledger, seed, [name]))
             accuracies[name] = ledger.accuracy
@@ -60,7 +60,8 @@ def _run_library(ledger: Ledger, seed: int, attacks: list[str], images: Tensor, 
         images = F.pad(images, (0, columns, 0, rows), value=0.5)
 
     def logits(padded: Tensor) -> Tensor:
-        return ledger.model(padded[:, :, :height, :width]).float()
+        output: Tensor = ledger.model(padded[:, :, :height, :width])
+        return output.float()
 
     suite = AutoAttack(logits, norm=ledger.ball.norm, eps=ledger.ball.eps, seed=seed, device=images.device)
     suite.attacks_to_run = attacks

@@ -22,6 +22,12 @@ def margin(logits: Tensor, labels: Tensor) -> Tensor:
     return logits.scatter(1, true, -math.inf).amax(dim=1) - logits.gather(1, true).squeeze(1)
 
 
+def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
+    """The log odds of a wrong class. Its gradient points as the cross-entropy's does, but never saturates."""
+    true = labels[:, None]
+    return logits.scatter(1, true, -math.inf).logsumexp(dim=1) - logits.gather(1, true).squeeze(1)
+
+
 LOSSES: dict[str, Loss] = {"pgd": partial(F.cross_entropy, reduction="none"), "cw": margin}
 
 

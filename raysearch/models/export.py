@@ -30,7 +30,7 @@ def export_model(
     The extra file `raysearch.json` holds `classes`, `preprocessing` and the entries of `metadata`.
     """
     module = copy.deepcopy(module).cpu().eval().requires_grad_(False)
-    module.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    module.to(memory_format=torch.contiguous_format)
     example = torch.full((2, *shape), 0.5)  # torch would take a batch of one for a fixed size.
     module(example)  # Whatever the model caches on first use is then a real tensor, not a traced one.
     try:

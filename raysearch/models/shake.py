@@ -12,7 +12,8 @@ def shake(first: Tensor, second: Tensor) -> Tensor:
     """Mix two branches with one random weight per image going forward, and another going backward."""
     forward, backward = torch.rand(2, len(first), 1, 1, 1, device=first.device).to(first.dtype)
     difference = first - second
-    return second + backward * difference + ((forward - backward) * difference).detach()
+    mixed: Tensor = second + backward * difference + ((forward - backward) * difference).detach()
+    return mixed
 
 
 class ShiftedShortcut(nn.Module):

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from raysearch.attacks import cw, pgd
-from raysearch.attacks.gradient import margin
+from raysearch.attacks.gradient import log_odds, margin
 
 
 @pytest.mark.parametrize("attack", [pgd, cw])
@@ -39,3 +39,8 @@ def test_a_saturated_softmax_stops_pgd_with_a_warning_but_not_cw(linear_problem)
 def test_margin():
     logits = torch.tensor([[3.0, 1.0, 2.0], [3.0, 1.0, 2.0]])
     assert margin(logits, torch.tensor([0, 1])).tolist() == [-1, 2]
+
+
+def test_log_odds():
+    logits = torch.tensor([[2.0, 1.0, 5.0]]).log()
+    assert log_odds(logits, torch.tensor([0])).exp().item() == pytest.approx(3)
