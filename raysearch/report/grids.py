@@ -23,7 +23,7 @@ SIDE = 60
 
 def grid_charts(run: Run) -> Iterator[Chart]:
     for family, table in run.families.items():
-        axes = [axis for axis in run.axes(family) if table[axis.column].nunique() > 1]
+        axes = [axis for axis in run.axes(family) if table[axis.column].nunique(dropna=False) > 1]
         if not axes or table[run.ranked_by].isna().all():
             continue
         axes = sorted(axes, key=lambda axis: -table[axis.column].nunique())[:2] if len(axes) > 2 else axes
@@ -51,7 +51,7 @@ def grid_charts(run: Run) -> Iterator[Chart]:
 
 def _mark(run: Run, row: Any) -> str:
     below = row.clean_accuracy < run.minimum and not reaches(row.clean_accuracy, run.minimum)
-    return "★" * (row.outcome == "picked") + "✕" * below
+    return ("★" if row.outcome == "picked" else "") + ("✕" if below else "")
 
 
 def _hover(run: Run, row: Any) -> str:
@@ -95,7 +95,7 @@ def _heat_map(run: Run, table: pd.DataFrame, columns: list[str]) -> go.Figure:
         xgap=2,
         ygap=2,
     )
-    frame = {
+    frame: dict[str, Any] = {
         name: {
             "tickvals": list(range(len(own))),
             "ticktext": [text(show(tick)) for tick in own],

@@ -24,7 +24,7 @@ def floats(trials: pd.DataFrame, column: str) -> Floats:
 def completed(trials: pd.DataFrame) -> Flags:
     """Which trials finished training and have been scored."""
     scored = ~np.isnan(floats(trials, "clean_accuracy") + floats(trials, "gaussian_accuracy"))
-    return np.asarray(trials["status"].isin(["completed"])) & scored
+    return np.asarray(trials["status"].isin(["completed"]) & scored)
 
 
 def allowed(trials: pd.DataFrame) -> Flags:

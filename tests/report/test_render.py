@@ -6,6 +6,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from raysearch.report import latex, markdown, render
+from raysearch.selection import select
+from raysearch.spec import load_spec
 
 
 def words(run, unfinished=()):
@@ -181,3 +183,14 @@ def test_a_thousand_trials_stay_small_and_need_neither_torch_nor_ray(request):
     size, *imported = done.stdout.split()
     assert int(size) < 15e6
     assert imported == []
+
+
+def test_selection_by_pgd_after_balancing_is_labelled(simulated, space):
+    _, manifest, tables = simulated(final=False)
+    spec, trials = load_spec(space, ["selection.metric=pgd"]), tables["trials"]
+    trials["pgd_accuracy"] = trials["gaussian_accuracy"]
+    trials["train_balance_threat_model"] = trials["family"].map({"bass": "after_balancing"})
+    tables["selection"] = select(trials, spec.selection.min_clean_accuracy, "pgd")
+    text = verdict(words((spec, manifest, tables)))
+    assert "the best PGD accuracy" in text
+    assert "PGD accuracy in bass includes models attacked after balancing." in text
