@@ -13,7 +13,7 @@ from sklearn.datasets import load_sample_images
 from threadpoolctl import threadpool_limits
 
 from raysearch.corruptions.constants import arguments
-from raysearch.corruptions.generate import apply
+from raysearch.corruptions.generate import apply, corrupt
 from raysearch.spec.final import BENCHMARK, CORRUPTIONS, SEVERITIES
 
 
@@ -25,14 +25,18 @@ def crops(count: int, size: int) -> np.ndarray:
 
 
 def ours(images: torch.Tensor, name: str, severity: int) -> None:
-    apply(images, name, arguments(name, severity, 224), torch.Generator().manual_seed(0))
+    generator = torch.Generator().manual_seed(0)
+    if images.shape[3] == 224:
+        corrupt(images, name, severity, generator)
+    else:
+        apply(images, name, arguments(name, severity, 224), generator)
 
 
 def peer(pixels: np.ndarray, name: str, severity: int) -> None:
-    from imagecorruptions import corrupt
+    import imagecorruptions
 
     for image in pixels:
-        corrupt(image, severity, name)
+        imagecorruptions.corrupt(image, severity, name)
 
 
 def cpu_seconds(work: Callable[..., None], images: np.ndarray | torch.Tensor, name: str) -> float:

@@ -59,9 +59,9 @@ def overwrite(offsets: Tensor) -> Tensor:
     A pixel that reads a later one gets what that one has read already. Doubling the length of these links
     each round follows every chain to its end in a few steps, with no loop over pixels.
     """
-    own = torch.arange(offsets.numel(), dtype=offsets.dtype, device=offsets.device)
-    reads = own + offsets.flatten()
-    links = torch.maximum(own, reads)
+    links = torch.arange(offsets.numel(), dtype=offsets.dtype, device=offsets.device)
+    reads = links + offsets.flatten()
+    links.clamp_(min=reads)
     while not torch.equal(further := links.index_select(0, links), links):
         links = further
     return reads.index_select(0, links)

@@ -11,7 +11,7 @@ from torch import Tensor
 class Draws:
     """Draws on the generator's device, then moves the result to `device`.
 
-    Uniform numbers have 16 bits: plenty for 8-bit images, and four come of each of the generator's words.
+    Each number is made from 16 bits: plenty for 8-bit images, and several times as fast to draw.
     """
 
     generator: torch.Generator | None
@@ -22,8 +22,8 @@ class Draws:
         return self.device if self.generator is None else self.generator.device
 
     def normal(self, mean: float, deviation: float, *shape: int) -> Tensor:
-        values = torch.empty(shape, dtype=torch.float32, device=self.origin)
-        return values.normal_(mean, deviation, generator=self.generator).to(self.device)
+        """By the inverse distribution function, so the tails end at 4.3 deviations."""
+        return self.uniform(-1, 1, *shape).erfinv_().mul_(deviation * math.sqrt(2)).add_(mean)
 
     def uniform(self, low: float, high: float, *shape: int) -> Tensor:
         step = (high - low) / 2**16
@@ -31,7 +31,8 @@ class Draws:
 
     def integers(self, low: int, high: int, *shape: int) -> Tensor:
         """int32, from `low` up to but not including `high`."""
-        return self.uniform(low, high, *shape).floor_().int()
+        span = high - low  # At most 2**14, so that the sums below fit.
+        return self._bits(shape).int().mul_(span).add_(span << 15).bitwise_right_shift_(16).add_(low)
 
     def _bits(self, shape: tuple[int, ...]) -> Tensor:
         count = math.prod(shape)

@@ -24,10 +24,16 @@ def gaussian(x: Tensor, sigma: float, cut: float = 4, border: Border = "edge") -
     if radius == 0:
         return x
     # CUDA may multiply float32 as TF32, whose error would move pixels across whole levels.
-    blurred = x.double() if x.is_cuda else x
-    for _ in range(2):  # Each round blurs along the rows and transposes.
-        bands = _blur_bands(blurred.shape[3], sigma, radius, border, blurred.dtype, x.device)
-        blurred = torch.cat([weights @ blurred[..., read].mT for read, weights in bands], dim=2)
+    dtype = torch.float64 if x.is_cuda else x.dtype
+    height, width = x.shape[2:]
+    down, across = (_blur_bands(size, sigma, radius, border, dtype, x.device) for size in (height, width))
+    rows = x.to(dtype).reshape(-1, width)
+    half, blurred = torch.empty_like(rows), rows.new_empty(x.shape)
+    for (read, weights), band in zip(across, half.split(BAND, dim=1), strict=True):
+        torch.mm(rows[:, read], weights.T, out=band)
+    planes = half.view(-1, height, width)
+    for (read, weights), band in zip(down, blurred.view_as(planes).split(BAND, dim=1), strict=True):
+        torch.bmm(weights.expand(len(planes), -1, -1), planes[:, read], out=band)
     return blurred.to(x.dtype)
 
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice, zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Self
 
@@ -15,8 +15,6 @@ from raysearch.errors import InputError
 from raysearch.spec.final import SEVERITIES
 
 SUFFIXES = (".jpeg", ".jpg", ".png")
-Files = list[tuple[int, str]]
-"""Each image's label, and its path within a cell."""
 
 
 @dataclass(frozen=True)
@@ -24,14 +22,14 @@ class Folders:
     shape: tuple[int, int, int]
     classes: tuple[str, ...] = field(repr=False)
     count: int
-    choice: str
-    """A digest of the chosen files' names and labels. The names themselves are too many to carry around."""
+    listing: str
+    """A digest of a cell's file names. The names themselves are too many to carry around."""
 
     @classmethod
     def checked(
         cls, paths: Sequence[Path], shape: tuple[int, int, int], classes: Sequence[str], count: int
     ) -> Self:
-        folders = cls(shape, tuple(classes), count, _digest(_choose(paths[0] / "1", classes, count)))
+        folders = cls(shape, tuple(classes), count, _digest(_list(paths[0] / "1", classes)))
         for path in paths:
             for severity in SEVERITIES:
                 next(folders.read(path, severity, batch_size=1))
@@ -40,23 +38,44 @@ class Folders:
     def __len__(self) -> int:
         return self.count
 
+    @property
+    def choice(self) -> object:
+        """What identifies the chosen images."""
+        return self.classes, self.listing, self.count
+
     def read(self, path: Path, severity: int, batch_size: int) -> Iterator[tuple[np.ndarray, Sequence[int]]]:
         """uint8 N×H×W×C, and labels."""
-        cell = path / str(severity)
-        files = _choose(cell, self.classes, self.count)
-        if _digest(files) != self.choice:
-            raise InputError(
-                f"{cell} does not hold the same file names as the other corruptions and severities; "
-                "unpack the set again"
-            )
-        for start in range(0, len(files), batch_size):
-            labels, names = zip(*files[start : start + batch_size], strict=True)
-            yield np.stack([self._decode(cell / name) for name in names]), labels
+        chosen = self._chosen(path / str(severity))
+        while batch := list(islice(chosen, batch_size)):
+            files, labels = zip(*batch, strict=True)
+            yield np.stack([self._decode(file) for file in files]), labels
 
     def sample(self, path: Path, severity: int) -> bytes:
         """The first few files of a cell, undecoded, since JPEG decoders differ."""
-        cell = path / str(severity)
-        return b"".join((cell / name).read_bytes() for _, name in _choose(cell, self.classes, self.count)[:8])
+        return b"".join(file.read_bytes() for file, _ in islice(self._chosen(path / str(severity)), 8))
+
+    def _chosen(self, cell: Path) -> Iterator[tuple[Path, int]]:
+        """The first file of every class, then the second, and so on, with their labels."""
+        by_class = _list(cell, self.classes)
+        if (present := sum(map(len, by_class))) < self.count:
+            raise InputError(
+                f"{cell} holds {present} images, but {self.count} are needed; "
+                "unpack the set again, or lower `final.corruptions.images`"
+            )
+        if _digest(by_class) != self.listing:
+            raise InputError(
+                f"{cell} does not hold the same file names as severity 1 of the first corruption; "
+                "unpack the set again"
+            )
+        # Neighbouring wnids are related, so fewer images than classes must not mean the first classes.
+        order = sorted(range(len(self.classes)), key=_digest)
+        files = (
+            (cell / self.classes[label] / names[label], label)
+            for names in zip_longest(*by_class)
+            for label in order
+            if names[label]
+        )
+        return islice(files, self.count)
 
     def _decode(self, file: Path) -> np.ndarray:
         channels, height, width = self.shape
@@ -73,19 +92,10 @@ class Folders:
         return pixels
 
 
-def _choose(cell: Path, classes: Sequence[str], count: int) -> Files:
-    """The first file of every class, then the second, and so on."""
+def _list(cell: Path, classes: Sequence[str]) -> list[list[str]]:
+    """Each class's image names, sorted."""
     _check_classes(cell, classes)
-    # Neighbouring wnids are related, so fewer images than classes must not mean the first classes.
-    order = sorted(enumerate(classes), key=lambda pair: _digest(pair[1]))
-    by_class = [[(label, f"{name}/{file}") for file in _images(f"{cell}/{name}")] for label, name in order]
-    files = list(islice(filter(None, chain.from_iterable(zip_longest(*by_class))), count))
-    if len(files) < count:
-        raise InputError(
-            f"{cell} holds {len(files)} images, but {count} are needed; "
-            "unpack the set again, or lower `final.corruptions.images`"
-        )
-    return files
+    return [_images(f"{cell}/{name}") for name in classes]
 
 
 def _check_classes(cell: Path, classes: Sequence[str]) -> None:

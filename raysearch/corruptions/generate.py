@@ -13,7 +13,7 @@ from raysearch.errors import InputError
 from raysearch.spec.final import CORRUPTIONS, SEVERITIES
 
 MIN_SIDE = 8
-CPU_PIECE = 4 * 3 * 224 * 224
+CPU_PIECE = 8 * 3 * 224 * 224
 """Values corrupted at a time on a CPU: few enough that the temporaries stay in its cache."""
 
 # A procedure takes whole grey levels, which it may overwrite, the draws and its constants. It returns
@@ -60,12 +60,12 @@ def apply(images: Tensor, name: str, constants: Arguments, generator: torch.Gene
     draws = Draws(generator, images.device)
     # The pieces decide which image gets which draws, so they follow the generator's device, not the images'.
     piece = max(CPU_PIECE // images[0].numel(), 1) if draws.origin.type == "cpu" else len(images)
-    result = images.new_empty(images.shape)
+    result = images.new_empty(images.shape, dtype=torch.float32)
     with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
-        for clean, corrupted in zip(images.split(piece), result.split(piece), strict=True):
-            levels = (clean.float().contiguous() * WHITE).round_()
-            corrupted.copy_(truncate(PROCEDURES[name](levels, draws, *constants))).div_(WHITE)
-    return result
+        for clean, levels in zip(images.split(piece), result.split(piece), strict=True):
+            torch.mul(clean.float(), WHITE, out=levels).round_()
+            truncate(PROCEDURES[name](levels, draws, *constants), out=levels).div_(WHITE)
+    return result.to(images.dtype)
 
 
 def check_cell(name: str, severity: int) -> None:

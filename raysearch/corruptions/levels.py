@@ -7,9 +7,9 @@ WHITE = 255
 LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
 
 
-def truncate(x: Tensor) -> Tensor:
-    """Clip, and round down to whole levels, in place. A level missed only by rounding error is kept."""
-    return x.add_(2e-3).clamp_(0, WHITE).floor_()
+def truncate(x: Tensor, out: Tensor | None = None) -> Tensor:
+    """Clip, and round down to whole levels. A level missed only by rounding error is kept."""
+    return torch.add(x, 2e-3, out=out).clamp_(0, WHITE).floor_()
 
 
 def grey(x: Tensor) -> Tensor:

@@ -71,15 +71,21 @@ def _dilate(mask: Tensor) -> Tensor:
 
 def distance_to(mask: Tensor) -> Tensor:
     """The Euclidean distance to the nearest set pixel, up to FARTHEST."""
-    squares = (~mask).short() * FARTHEST**2
-    for axis in (2, 3):
-        length = squares.shape[axis] - 1
-        first, second = squares.narrow(axis, 0, length), squares.narrow(axis, 1, length)
-        for cost in range(1, 2 * FARTHEST, 2):  # k steps cost 1 + 3 + … = k².
-            from_first, from_second = first + cost, second + cost
-            first.clamp_(max=from_second)
-            second.clamp_(max=from_first)
+    across = (~mask).byte() * FARTHEST
+    for step in (1, 2, 4, 8, 16):
+        _relax(across, axis=3, step=step, cost=step)
+    squares = across.short().square_()
+    for cost in range(1, 2 * FARTHEST, 2):  # k steps cost 1 + 3 + … = k².
+        _relax(squares, axis=2, step=1, cost=cost)
     return squares.float().sqrt_()
+
+
+def _relax(x: Tensor, axis: int, step: int, cost: int) -> None:
+    """Lower each value to that of a pixel `step` away on either side plus `cost`, in place."""
+    length = max(x.shape[axis] - step, 0)
+    offered = x + cost
+    for into, start in ((0, -length), (-length, 0)):
+        x.narrow(axis, into, length).clamp_(max=offered.narrow(axis, start, length))
 
 
 def equalise(distance: Tensor) -> Tensor:

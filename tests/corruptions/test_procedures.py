@@ -28,6 +28,10 @@ def test_integers_are_even_over_their_range(draws):
     assert stats.chisquare(counts).pvalue > 0.01
 
 
+def test_normal_draws_are_normal(draws):
+    assert stats.kstest(draws.normal(3, 2, 50_000), stats.norm(3, 2).cdf).pvalue > 0.01
+
+
 def test_shot_noise_is_poisson(draws):
     noisy = corrupt(torch.full((1, 3, 128, 128), 0.4), "shot_noise", 4, draws.generator)
     shares = (noisy * 5).round().long().flatten().bincount() / noisy.numel()

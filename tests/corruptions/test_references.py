@@ -56,10 +56,10 @@ def tolerances(name, size):
 
 
 def cells():
-    """Every cell at 32 px, and two severities at the larger sizes; the rest are slow tests."""
+    """Every cell at 32 px, and one severity at the larger sizes; the rest are slow tests."""
     for size in (32, 64, 224):
         for severity in SEVERITIES:
-            yield pytest.param(size, severity, marks=() if size == 32 or severity in (2, 5) else slow)
+            yield pytest.param(size, severity, marks=() if size == 32 or severity == 3 else slow)
 
 
 @pytest.mark.parametrize("name", CORRUPTIONS)
