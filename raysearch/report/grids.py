@@ -61,16 +61,22 @@ def _hover(run: Run, row: Any) -> str:
     return f"{text(wording.name(row))}<br>{scores}<br>{row.outcome.replace('_', ' ')}"
 
 
+def _cells(run: Run, table: pd.DataFrame, columns: list[str]) -> Iterator[tuple[Any, list[Any]]]:
+    """The configuration that each cell shows, with its values on the axes."""
+    table = table.dropna(subset=columns)
+    shared = table[table.duplicated(columns, keep=False) & table["eligible"]]
+    chosen = [pick(cell, run.minimum, run.spec.selection.metric) for _, cell in shared.groupby(columns)]
+    table = pd.concat([table.loc[chosen], table]).drop_duplicates(columns)
+    return zip(table.itertuples(), table[columns].to_numpy(object).tolist(), strict=True)
+
+
 def _heat_map(run: Run, table: pd.DataFrame, columns: list[str]) -> go.Figure:
     ticks = [table[column].dropna().drop_duplicates().sort_values().tolist() for column in columns]
     across, up = ticks[0], ticks[1] if len(ticks) > 1 else [""]
     scores, labels, hovers = ([[empty] * len(across) for _ in up] for empty in (math.nan, "", ""))
     roomy, notes, outlines = len(across) * len(up) <= CELLS, [], []
-    for values, cell in table.groupby(columns):
+    for row, values in _cells(run, table, columns):
         x, y = across.index(values[0]), up.index(values[1]) if len(values) > 1 else 0
-        if len(cell) > 1 and cell["eligible"].any():
-            cell = cell.loc[[pick(cell[cell["eligible"]], run.minimum, run.spec.selection.metric)]]
-        row = next(cell.itertuples())
         score, mark = getattr(row, run.ranked_by), _mark(run, row)
         scores[y][x], hovers[y][x] = 100 * score, _hover(run, row)
         if math.isnan(score):

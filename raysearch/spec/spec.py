@@ -89,6 +89,11 @@ class Spec(Settings):
         size = self.spaces[family].size
         return int(min(size, self.search.trials) if self.search.method == "optuna" else size)
 
+    @property
+    def trial_count(self) -> int:
+        """Before any confirming seeds."""
+        return sum(map(self.budget, self.spaces)) * len(self.seeds)
+
     def is_guided(self, family: str) -> bool:
         """Whether Optuna chooses this family's configurations. A list that fits the budget is a grid."""
         space = self.spaces[family]
@@ -127,8 +132,7 @@ class Spec(Settings):
             for axis in space.axes:
                 if axis.range and self.search.method == "grid":
                     raise SpecError(axis.path, "a range needs `search.method: optuna`; a grid takes a list")
-        trials = sum(map(self.budget, self.spaces)) * len(self.seeds)
-        if trials > MAX_TRIALS:
+        if (trials := self.trial_count) > MAX_TRIALS:
             advice = f"make {trials:,} trials, over the limit of {MAX_TRIALS:,}; try `search.method: optuna`"
             raise SpecError(("families",), advice)
         for space in self.spaces.values():

@@ -19,7 +19,11 @@ LEASE = "lease.json"
 EXPIRY_SECONDS = 90
 HEARTBEAT_SECONDS = 5
 SETTLE_SECONDS = 0.3
-"""Object stores have no locks, so of two drivers that start together the later write wins after this pause."""
+"""Object stores have no locks: of two drivers that start together, the later write wins after this pause."""
+
+
+Running = dict[str, tuple[int, float]]
+"""For each trial in flight, the epochs it has done and the seconds that one takes."""
 
 
 class Lease(BaseModel):
@@ -28,8 +32,7 @@ class Lease(BaseModel):
     machine: str
     pid: int
     renewed: float
-    running: dict[str, int] = Field(default_factory=dict)
-    """The epochs done by each trial in flight."""
+    running: Running = Field(default_factory=dict)
 
     @property
     def seconds_left(self) -> float:
@@ -62,7 +65,7 @@ def read_lease(folder: Folder) -> Lease | None:
 
 
 @contextlib.contextmanager
-def hold_lease(folder: Folder, running: Callable[[], dict[str, int]] = dict) -> Iterator[None]:
+def hold_lease(folder: Folder, running: Callable[[], Running] = dict) -> Iterator[None]:
     token, done = secrets.token_hex(8), threading.Event()
 
     def rival() -> Lease | None:

@@ -16,6 +16,8 @@ class DataFacts(BaseModel):
     """Channels, height, width."""
     mean: list[float]
     std: list[float]
+    crop_fraction: float = 1.0
+    """The share of the shorter side that evaluation keeps."""
     sizes: dict[str, int]
     """Images in `train`, `validation` and `test`."""
     fingerprints: dict[str, str]
@@ -47,5 +49,7 @@ class Manifest(BaseModel):
     """Trials that `evaluate` added to the final stage."""
     analyses: Analyses | None = None
     """What `analyze` added to it."""
+    unfinished: list[str] = Field(default_factory=list)
+    """Sentences on the work that was missing when the tables were last written."""
     settled: bool = False
     """Whether `results/` reflects every record. False while a driver works, and after one was killed."""

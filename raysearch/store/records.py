@@ -13,6 +13,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from raysearch.errors import StorageError
 from raysearch.spec.configuration import Cell
+from raysearch.spec.evaluations import Evaluation
+from raysearch.spec.trial import Trial
 from raysearch.store.folder import Folder
 
 Status = Literal["completed", "diverged", "failed", "pruned"]
@@ -53,6 +55,11 @@ class TrialRecord(Proposal):
     """The SHA-256 of `weights.safetensors`."""
     weights_bytes: int = 0
 
+    @classmethod
+    def of(cls, trial: Trial, **outcome: Any) -> "TrialRecord":
+        identity = {"trial_id": trial.trial_id, "config_id": trial.config_id, "seed": trial.seed}
+        return cls.model_validate({**identity, "settings": trial.configuration.settings, **outcome})
+
 
 class Score(Record):
     evaluation_id: str
@@ -63,6 +70,11 @@ class Score(Record):
     """Which of the `total` images were classified correctly, packed, for each condition."""
     details: dict[str, Any] = Field(default_factory=dict)
     seconds: float = 0.0
+
+    @classmethod
+    def of(cls, evaluation: Evaluation, **result: Any) -> "Score":
+        identity = {"evaluation_id": evaluation.evaluation_id, "kind": evaluation.kind}
+        return cls.model_validate({**identity, "settings": evaluation.settings, **result})
 
     def correct(self, condition: str = "") -> NDArray[np.bool_]:
         packed = np.frombuffer(base64.b64decode(self.bits[condition]), np.uint8)
@@ -121,12 +133,20 @@ class Records:
         with ThreadPoolExecutor(1 if self.folder.local else 16) as pool:
             records = list(pool.map(lambda name: self._read(name, TrialRecord), names))
         for record in filter(None, records):
-            weights = trial_file(record.trial_id, WEIGHTS)
-            # A trial may have ended since the listing, so look again before calling it damaged.
-            if record.weights and sizes.get(weights) != record.weights_bytes:
-                if self.folder.sizes(f"trials/{record.trial_id}").get(weights) != record.weights_bytes:
-                    self.damaged.append(weights)
-                    self._known[trial_file(record.trial_id)] = None
+            if record.weights and sizes.get(trial_file(record.trial_id, WEIGHTS)) != record.weights_bytes:
+                self.intact_trial(record.trial_id)  # Looks again: the trial may have ended since the listing.
+
+    def intact_trial(self, trial_id: str) -> TrialRecord | None:
+        """The trial's record, unless its weights are missing or cut short."""
+        record, weights = self.trial(trial_id), trial_file(trial_id, WEIGHTS)
+        if (
+            record
+            and record.weights
+            and self.folder.sizes(f"trials/{trial_id}").get(weights) != record.weights_bytes
+        ):
+            self.damaged.append(weights)
+            self._known[trial_file(trial_id)] = record = None
+        return record
 
     def forget(self, name: str) -> None:
         """Read a record again next time: another process may have written it."""

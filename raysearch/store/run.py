@@ -1,5 +1,6 @@
 """The files at the top of a run folder: the spec, the manifest and the tables."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 
@@ -69,3 +70,16 @@ def read_table(folder: Folder, name: str) -> pa.Table | None:
         return pq.ParquetFile(pa.BufferReader(folder.read(f"results/{name}.parquet") or b"")).read()
     except (pa.ArrowInvalid, OSError):
         return None
+
+
+def earlier_manifest(folder: Folder) -> Manifest | None:
+    """For a run about to start here. Refuses a folder in which it would overwrite somebody's files."""
+    with contextlib.suppress(DamagedManifest):
+        if manifest := read_manifest(folder):
+            return manifest
+    taken = next(filter(folder.exists, (MANIFEST, SPEC, "report.md", "report.html")), None)
+    if taken and not folder.sizes("scores/data"):
+        raise InputError(
+            f"{folder} is not a run folder, and its {taken} would be replaced. Choose another --out."
+        )
+    return None

@@ -1,0 +1,147 @@
+"""The results of one run or several, as DataFrames."""
+
+import html
+import os
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from raysearch.errors import InputError
+from raysearch.selection import select
+from raysearch.store.folder import Folder
+from raysearch.store.run import open_run, read_table
+from raysearch.tables import Ledger, build_tables
+from raysearch.tables.build import trials_table
+from raysearch.tables.progress import unfinished
+from raysearch.tables.rows import ALL_TABLES
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Location = str | os.PathLike[str]
+
+
+class Run:
+    """One run folder. While a driver works, and after one was killed, tables come straight from the records."""
+
+    def __init__(self, location: Location) -> None:
+        self.folder = Folder(location)
+        self.spec, self.manifest = open_run(self.folder)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.spec, self.manifest, self.folder)
+
+    @cached_property
+    def _rebuilt(self) -> dict[str, Any]:
+        return build_tables(self.ledger)
+
+    def table(self, name: str) -> pd.DataFrame:
+        saved = read_table(self.folder, name) if self.manifest.settled else None
+        return (self._rebuilt[name] if saved is None else saved).to_pandas()
+
+    def select(self, min_clean_accuracy: str | None, metric: str | None) -> pd.DataFrame:
+        """The rule on the trials so far. None stands for the spec's own setting."""
+        settings = self.spec.selection
+        trials = trials_table(self.ledger).to_pandas()
+        return select(trials, min_clean_accuracy or settings.min_clean_accuracy, metric or settings.metric)
+
+    @property
+    def unfinished(self) -> list[str]:
+        return self.manifest.unfinished if self.manifest.settled else unfinished(self.ledger)
+
+
+class Results:
+    """Every table is an attribute, read on first use: `.trials`, `.selection`, `.summary`, `.attacks`, …"""
+
+    trials: pd.DataFrame
+    selection: pd.DataFrame
+    summary: pd.DataFrame
+    corruptions: pd.DataFrame
+    attacks: pd.DataFrame
+
+    def __init__(self, runs: dict[str, Run], *, with_run_column: bool) -> None:
+        self.runs, self._with_run_column = runs, with_run_column
+
+    def __getattr__(self, name: str) -> pd.DataFrame:
+        if name not in ALL_TABLES:
+            raise AttributeError(f"Results has no `{name}`. Its tables are: {', '.join(ALL_TABLES)}")
+        frames = {label: run.table(name) for label, run in self.runs.items()}
+        if self._with_run_column:
+            table = pd.concat(frames, names=["run", None]).reset_index("run").reset_index(drop=True)
+        else:
+            (table,) = frames.values()
+        setattr(self, name, table)
+        return table
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *ALL_TABLES})
+
+    @property
+    def unfinished(self) -> list[str]:
+        """Sentences on what another `run` would do. Empty when all is done."""
+        return [sentence for run in self.runs.values() for sentence in run.unfinished]
+
+    def model(self, name: str, run: str | None = None) -> "nn.Module":
+        """A family's pick at its lowest seed, or a trial by id: on the CPU, in eval mode."""
+        from raysearch.api.models import load_model
+
+        return load_model(self._one(run).ledger, name)
+
+    def export(self, name: str, to: Location, run: str | None = None) -> None:
+        """Write that model as a `.pt2`, which `torch.export.load` runs without raysearch."""
+        from raysearch.api.models import export
+
+        export(self._one(run).ledger, name, to)
+
+    def overview(self) -> pd.DataFrame:
+        """The picks, with their selection scores and their test figures averaged over seeds."""
+        key = ["run"] * self._with_run_column + ["family", "config_id"]
+        tested = self.summary.groupby(key)[["test_accuracy", "test_gaussian_accuracy", "mce"]].mean()
+        chosen = [
+            "label",
+            "overall",
+            "meets_minimum",
+            "clean_accuracy",
+            "gaussian_accuracy",
+            "win_probability",
+        ]
+        return self.selection[key + chosen].join(tested, on=key).drop(columns="config_id")
+
+    def __repr__(self) -> str:
+        return f"{self._headline()}\n{self.overview().round(3).to_string(index=False)}"
+
+    def _repr_html_(self) -> str:
+        table = self.overview().to_html(index=False, float_format="{:.3f}".format, na_rep="")
+        return f"<p>{html.escape(self._headline())}</p>{table}"
+
+    def _headline(self) -> str:
+        counts = ", ".join(
+            f"{count} {status}" for status, count in self.trials["status"].value_counts().items()
+        )
+        return " ".join(
+            [f"Results of {', '.join(self.runs)}. Trials: {counts or 'none yet'}.", *self.unfinished]
+        )
+
+    def _one(self, run: str | None) -> Run:
+        if run is None and len(self.runs) == 1:
+            return next(iter(self.runs.values()))
+        if run not in self.runs:
+            raise InputError(f"Say which run, with run= one of: {', '.join(self.runs)}")
+        return self.runs[run]
+
+
+def load(run: Location | Iterable[Location], *more: Location) -> Results:
+    """Open a run folder or URI. Given several, or a list, every table gains a `run` column."""
+    single = isinstance(run, str | os.PathLike)
+    locations: Sequence[Location] = [run, *more] if isinstance(run, str | os.PathLike) else [*run, *more]
+    if not locations:
+        raise InputError("load needs at least one run folder.")
+    runs = [Run(location) for location in locations]
+    names = [PurePosixPath(each.folder.location).name for each in runs]
+    if len(set(names)) < len(names):
+        names = [str(each.folder) for each in runs]
+    return Results(dict(zip(names, runs, strict=True)), with_run_column=bool(more) or not single)

@@ -1,0 +1,27 @@
+"""The command line."""
+
+import shlex
+import sys
+
+from raysearch.cli.commands import app
+from raysearch.errors import InputError, StorageError
+
+
+def main() -> None:
+    """Exit 0: all done. 1: some work failed and the rest is saved. 2: bad input. 130: interrupted."""
+    again = shlex.join(["raysearch", *sys.argv[1:]])
+    try:
+        app(prog_name="raysearch")
+    except InputError as error:
+        _fail(2, f"Error: {error}")
+    except StorageError as error:
+        _fail(1, f"Error: {error}.\nWhat was recorded is intact. Once that is mended, resume with: {again}")
+    except SystemExit as stop:
+        if stop.code == 130 and sys.argv[1] in ("run", "demo", "evaluate", "analyze"):
+            _fail(130, f"Interrupted. Finished work is saved. Resume with: {again}")
+        raise
+
+
+def _fail(code: int, message: str) -> None:
+    print(message, file=sys.stderr)
+    sys.exit(code)

@@ -1,0 +1,218 @@
+"""The commands and their flags. Each imports what it needs, so `--help` loads neither torch nor Ray."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from raysearch.errors import InputError
+
+app = typer.Typer(
+    help="Find the augmentation that makes an image classifier most robust without costing accuracy.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+SpecFile = Annotated[Path, Argument(metavar="SPEC", help="A search-space file.")]
+RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder, or its s3:// URI.")]
+Out = Annotated[str | None, Option(metavar="DIR", help="The run folder or URI. By default runs/<name>.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY.PATH=VALUE", help="Override one setting.")]
+Address = Annotated[
+    str | None, Option(help="A running Ray: host:port, or auto. By default a private one starts.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def demo(out: Out = None) -> None:
+    """Run the whole pipeline, offline, on handwritten digits."""
+    from raysearch.spec.shipped import shipped_spaces
+
+    run(shipped_spaces()["demo"], out)
+
+
+@app.command()
+def init(name: Annotated[str | None, Argument(help="Leave out to list them.")] = None) -> None:
+    """Copy a shipped search space into the current folder."""
+    from raysearch.spec.shipped import copy_space, headline, shipped_spaces
+
+    if name is None:
+        for each, path in shipped_spaces().items():
+            print(f"{each:38} {headline(path)}")
+    else:
+        file = copy_space(name, Path()).name
+        print(f"Wrote {file}. Edit it, check it with `raysearch plan {file}`, then `raysearch run {file}`.")
+
+
+@app.command()
+def plan(
+    spec: SpecFile,
+    out: Out = None,
+    overrides: Set = None,
+    estimate: Annotated[
+        bool, Option("--estimate", help="Time a few real steps; project hours and disk.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Check a spec, and list its trials and which are done. Starts no Ray."""
+    from raysearch.spec import load_spec
+
+    checked = load_spec(spec, overrides or ())
+    from raysearch.api import run_folder
+    from raysearch.cli.views import show_plan
+    from raysearch.pipeline.plan import make_plan
+
+    folder = run_folder(checked, out)
+    planned, cost = make_plan(checked, folder), None
+    if estimate:
+        from raysearch.pipeline.estimate import estimate_cost
+
+        cost = estimate_cost(checked, folder)
+    show_plan(checked, folder, planned, cost, as_json)
+
+
+@app.command()
+def run(spec: SpecFile, out: Out = None, overrides: Set = None, address: Address = None) -> None:
+    """Search, select, evaluate and report. The same command again does only what is missing."""
+    from raysearch.spec import load_spec
+
+    checked = load_spec(spec, overrides or ())
+    from raysearch.api import run_folder
+    from raysearch.cli.live import LiveWatcher
+    from raysearch.cli.views import show_outcome
+    from raysearch.pipeline import stages
+
+    folder = run_folder(checked, out)
+    with LiveWatcher() as watcher:
+        stages.run(checked, folder, address, watcher)
+    raise typer.Exit(show_outcome(folder))
+
+
+@app.command()
+def submit(
+    spec: SpecFile,
+    cluster: Annotated[Path | None, Option(help="A cluster.yaml to bring up with `ray up`.")] = None,
+    address: Annotated[
+        str | None, Option(help="A running job server, such as http://127.0.0.1:8265.")
+    ] = None,
+    out: Out = None,
+    overrides: Set = None,
+    detach: Annotated[bool, Option("--detach", help="Return once the job is submitted.")] = False,
+) -> None:
+    """Run a search as a Ray Job, which outlives the terminal."""
+    from raysearch.api import run_folder
+    from raysearch.pipeline.submit import submit_job
+    from raysearch.spec import load_spec
+
+    checked = load_spec(spec, overrides or ())
+    location = out if out and "://" in out else run_folder(checked, out).location
+    raise typer.Exit(submit_job(checked, location, cluster, address, detach=detach))
+
+
+@app.command()
+def status(run: RunFolder, as_json: Json = False) -> None:
+    """Show progress, failures and the leaders so far, also while it runs."""
+    from raysearch.cli.views import show_status
+    from raysearch.store.folder import Folder
+    from raysearch.tables import Ledger
+
+    show_status(Ledger.open(Folder(run)), as_json)
+
+
+@app.command()
+def select(
+    run: RunFolder,
+    min_clean_accuracy: Annotated[
+        str | None, Option(metavar="Z", help="Such as 96.5% or 'baseline - 1%'.")
+    ] = None,
+    metric: Annotated[str | None, Option(help="relative, absolute or pgd.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Print what the rule would pick. Changes nothing."""
+    from raysearch.api.results import Run
+    from raysearch.cli.views import show_selection
+
+    show_selection(Run(run).select(min_clean_accuracy, metric), as_json)
+
+
+@app.command()
+def evaluate(
+    run: RunFolder,
+    trial: Annotated[list[str] | None, Option(metavar="ID", help="Evaluate this trial too.")] = None,
+    everything: Annotated[bool, Option("--all", help="Evaluate every completed trial.")] = False,
+    address: Address = None,
+) -> None:
+    """Run the final stage, for the picks or for other trials."""
+    from raysearch.cli.live import LiveWatcher
+    from raysearch.cli.views import show_outcome
+    from raysearch.store.folder import Folder
+    from raysearch.tables import Ledger
+    from raysearch.tables.lookup import completed_trials, find_trial
+
+    saved = Ledger.open(Folder(run))
+    trials = (
+        list(completed_trials(saved)) if everything else [find_trial(saved, t).trial_id for t in trial or ()]
+    )
+    from raysearch.pipeline import stages
+
+    with LiveWatcher() as watcher:
+        stages.evaluate(saved, address, watcher, trials=trials)
+    raise typer.Exit(show_outcome(saved.folder, final_stage_only=True))
+
+
+@app.command()
+def analyze(
+    run: RunFolder,
+    only: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Run this analysis, not all of them.")
+    ] = None,
+    images: Annotated[int | None, Option(help="How many test images to use.")] = None,
+    address: Address = None,
+) -> None:
+    """Run the frequency analyses on the picks, and add them to the report."""
+    from raysearch.cli.live import LiveWatcher
+    from raysearch.cli.views import show_outcome
+    from raysearch.store.folder import Folder
+    from raysearch.tables import Ledger
+    from raysearch.tables.lookup import choose_analyses
+
+    saved = Ledger.open(Folder(run))
+    analyses = choose_analyses(saved, only, images)
+    from raysearch.pipeline import stages
+
+    with LiveWatcher() as watcher:
+        stages.evaluate(saved, address, watcher, analyses=analyses)
+    raise typer.Exit(show_outcome(saved.folder, final_stage_only=True))
+
+
+@app.command()
+def report(run: RunFolder) -> None:
+    """Write the tables, report.html and report.md again."""
+    from raysearch.pipeline.publish import publish
+    from raysearch.store.folder import Folder
+    from raysearch.tables import Ledger
+
+    folder = Folder(run)
+    publish(Ledger.open(folder), settle=False)
+    print(f"Wrote {folder}/report.html and report.md.")
+
+
+@app.command()
+def export(
+    run: RunFolder,
+    to: Annotated[Path, Option(metavar="FILE.pt2", help="Where to write the model.")],
+    family: Annotated[
+        str | None, Option(metavar="NAME", help="This family's pick, at its lowest seed.")
+    ] = None,
+    trial: Annotated[str | None, Option(metavar="ID", help="This trial.")] = None,
+) -> None:
+    """Write a model that torch.export.load runs without raysearch."""
+    from raysearch.api import load
+
+    if (family is None) == (trial is None):
+        raise InputError("Give either --family NAME or --trial ID.")
+    load(run).export(family or trial or "", to)
+    print(f"Wrote {to}.")

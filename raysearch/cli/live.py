@@ -1,0 +1,54 @@
+"""Progress as a live table, or as plain lines where there is no terminal."""
+
+import sys
+import time
+from typing import Self
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from raysearch.cli.tables import progress_line, progress_view
+from raysearch.tables import Progress, Watcher
+
+PLAIN_SECONDS = 30
+"""Without a terminal, a line is printed when a trial ends, and otherwise this often."""
+
+
+class LiveWatcher(Watcher):
+    def __init__(self) -> None:
+        # Bound now, because standard output goes to Ray's log while Ray runs.
+        self._console = Console(file=sys.stdout, markup=False, highlight=False, emoji=False)
+        self._live = Live(console=self._console, transient=True, redirect_stdout=False, redirect_stderr=False)
+        self._last: tuple[object, float] = (None, 0.0)
+        self._warned: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._live.stop()
+
+    def note(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._console.print(f"Warning: {text}", style="yellow", soft_wrap=True)
+
+    def search(self, progress: Progress) -> None:
+        self._show(progress_view(progress), progress_line(progress), progress.ended)
+
+    def final(self, done: int, total: int) -> None:
+        line = f"Final stage: {done} of {total} tasks done."
+        self._show(Group(Text(line), ProgressBar(total, done, width=60)), line, done == total)
+
+    def _show(self, view: RenderableType, line: str, milestone: object) -> None:
+        if self._console.is_interactive:
+            self._live.start()
+            self._live.update(view)
+        elif milestone != self._last[0] or time.monotonic() - self._last[1] >= PLAIN_SECONDS:
+            self._last = (milestone, time.monotonic())
+            self.note(line)

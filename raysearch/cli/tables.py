@@ -1,0 +1,91 @@
+"""Numbers and tables for the terminal. Cells are `Text`, so that a name is never read as markup."""
+
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+from rich import box
+from rich.console import Group
+from rich.table import Column, Table
+from rich.text import Text
+
+from raysearch.tables import Progress
+
+RUNNING_SHOWN = 8
+HEADINGS = {
+    "clean_accuracy": "Clean",
+    "gaussian_accuracy": "Gaussian",
+    "pgd_accuracy": "PGD",
+    "test_accuracy": "Test clean",
+    "test_gaussian_accuracy": "Test Gaussian",
+    "mce": "mCE",
+}
+
+
+def percent(value: float) -> str:
+    return "" if pd.isna(value) else f"{value:.1%}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
+
+
+def table(names: Sequence[str], rows: Iterable[Sequence[object]], numbers_from: int = 2) -> Table:
+    columns = (
+        Column(Text(name), justify="right" if index >= numbers_from else "left", overflow="fold")
+        for index, name in enumerate(names)
+    )
+    result = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        result.add_row(*(Text(str(cell)) for cell in row))
+    return result
+
+
+def picks_table(picks: pd.DataFrame, heading: str = "Pick") -> Table:
+    shown = [name for name in HEADINGS if name in picks and picks[name].notna().any()]
+
+    def cell(name: str, value: float) -> str:
+        return f"{value:.3f}" if name == "mce" and pd.notna(value) else percent(value)
+
+    rows = (
+        [
+            f"{pick['family']}{' *' * pick['overall']}",
+            f"{pick['label']}{'' if pick['meets_minimum'] else ' (below Z)'}",
+            *(cell(name, pick[name]) for name in shown),
+        ]
+        for pick in picks.to_dict("records")
+    )
+    return table(["Family", heading, *(HEADINGS[name] for name in shown)], rows)
+
+
+def progress_counts(progress: Progress) -> str:
+    others = ", ".join(
+        f"{count} {status}" for status, count in progress.ended.items() if status != "completed"
+    )
+    line = f"Trials: {sum(progress.ended.values())} done{f' ({others})' * bool(others)}"
+    line += f", {len(progress.running)} running, {progress.left} left"
+    return line + (
+        "." if progress.seconds_left is None else f"; about {duration(progress.seconds_left)} to go."
+    )
+
+
+def progress_line(progress: Progress) -> str:
+    leaders = progress.leaders[progress.leaders["overall"].astype(bool)].to_dict("records")
+    return progress_counts(progress) + "".join(
+        f" Leader: {leader['family']} ({leader['label']}), {percent(leader['clean_accuracy'])} clean, "
+        f"{percent(leader['gaussian_accuracy'])} Gaussian."
+        for leader in leaders
+    )
+
+
+def progress_view(progress: Progress) -> Group:
+    parts: list[Text | Table] = [Text(progress_counts(progress), style="bold")]
+    if progress.running:
+        rows = (
+            [t.family, t.label, t.seed, f"{t.epoch}/{t.epochs}"] for t in progress.running[:RUNNING_SHOWN]
+        )
+        parts += [Text(), table(["Family", "Running", "Seed", "Epoch"], rows)]
+    if len(progress.leaders):
+        parts += [Text(), picks_table(progress.leaders, "Leader")]
+    return Group(*parts)

@@ -1,0 +1,147 @@
+"""What each command prints."""
+
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from rich.console import Console
+
+from raysearch.api import load
+from raysearch.cli.tables import duration, percent, picks_table, progress_view, table
+from raysearch.pipeline.plan import Plan
+from raysearch.spec import BASELINE, Spec
+from raysearch.spec.configuration import show
+from raysearch.store.folder import Folder
+from raysearch.store.lease import read_lease
+from raysearch.tables import Ledger, Progress
+from raysearch.tables.progress import FINAL_STAGE_LEFT, failures, unfinished
+
+if TYPE_CHECKING:
+    from raysearch.pipeline.estimate import Cost
+
+ROWS_SHOWN = 60
+
+
+def _draw(view: Any) -> None:
+    Console(width=None if Console().is_terminal else 120).print(view)
+
+
+def _records(frame: pd.DataFrame) -> Any:
+    return json.loads(frame.to_json(orient="records", double_precision=15))
+
+
+def _lines(lines: list[str]) -> None:
+    for line in lines[:ROWS_SHOWN]:
+        print(line)
+    if len(lines) > ROWS_SHOWN:
+        print(f"… and {len(lines) - ROWS_SHOWN:,} more.")
+
+
+def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_json: bool) -> None:
+    total = len(plan.trials) + sum(plan.guided.values()) * len(spec.seeds)
+    done = sum(trial["done"] for trial in plan.trials)
+    if as_json:
+        about = {"name": spec.name, "out": folder.location, "total": total, "done": done}
+        print(json.dumps(about | vars(plan) | {"estimate": cost and asdict(cost)}, indent=2))
+        return
+    rows = ([t["family"], t["label"], t["seed"], t["status"]] for t in plan.trials[:ROWS_SHOWN])
+    _draw(table(["Family", "Configuration", "Seed", "Status"], rows))
+    if len(plan.trials) > ROWS_SHOWN:
+        print(f"… and {len(plan.trials) - ROWS_SHOWN:,} more; --json lists them all.")
+    _lines([f"{family}: Optuna will choose {count} configurations." for family, count in plan.guided.items()])
+    print(
+        f"\n{spec.name}: {total:,} trials of {spec.model} on {spec.data.source}, {done:,} done, in {folder}."
+    )
+    if spec.search.confirm:
+        print(f"The leaders are then confirmed with {spec.search.confirm.seeds} seeds each.")
+    if cost:
+        print(f"\nEstimate for this machine, {cost.hardware}:")
+        print(f"  Search       {duration(cost.search_seconds)}")
+        print(
+            f"  Final stage  {duration(cost.final_seconds)}, of which analyses {duration(cost.analysis_seconds)}"
+        )
+        if cost.survivor_seconds:
+            print(
+                f"  AutoAttack   adds up to {duration(cost.survivor_seconds)}, in proportion to the images that survive"
+            )
+        print(f"  Disk         {cost.disk_bytes / 1e9:,.2f} GB at most")
+
+
+def show_selection(picks: pd.DataFrame, as_json: bool = False) -> None:
+    if as_json:
+        print(json.dumps(_records(picks), indent=2))
+    elif picks.empty:
+        print("There is no pick: no configuration has completed, or Z is relative and the baseline has not.")
+    else:
+        _draw(picks_table(picks))
+        minimum = percent(picks["min_clean_accuracy"].iloc[0])
+        print(f"\nZ is {minimum}. * marks the pick across families.")
+        short = picks.loc[~picks["meets_minimum"], "family"]
+        _lines(
+            [
+                f"{family} did not reach Z = {minimum}, so its most accurate configuration is shown."
+                for family in short
+            ]
+        )
+
+
+def show_outcome(folder: Folder, *, final_stage_only: bool = False) -> int:
+    """Returns the exit code."""
+    results = load(folder.location)
+    (run,) = results.runs.values()
+    overview = results.overview()[["family", "test_accuracy", "test_gaussian_accuracy", "mce"]]
+    print()
+    show_selection(results.selection.merge(overview, on="family"))
+    unpicked = [
+        name for name in run.spec.spaces if name not in set(results.selection["family"]) and name != BASELINE
+    ]
+    _lines([f"{name} has no pick." for name in unpicked if len(results.selection)])
+    _show_attacks(results.attacks)
+    _lines(failures(results.trials.to_dict("records")) + results.unfinished)
+    print(f"\nReport: {folder}/report.html\nTables: {folder}/results/")
+    missing = [
+        line for line in results.unfinished if line.startswith(FINAL_STAGE_LEFT) or not final_stage_only
+    ]
+    return int(bool(missing) or results.selection.empty)
+
+
+def _show_attacks(attacks: pd.DataFrame) -> None:
+    attacks = attacks[attacks["selected"] | attacks["reference"]]
+    if attacks.empty:
+        return
+    families, rows = list(attacks["family"].unique()), []
+    for _, same in attacks.groupby("evaluation_id", sort=False):
+        first, cells = same.iloc[0], dict.fromkeys(families, "")
+        for family, seeds in same.groupby("family"):
+            mark = " after balancing" * (seeds["threat_model"] != "input").any()
+            cells[family] = percent(seeds["accuracy"].mean()) + mark
+        name = f"{first['attack']} {first['norm']} {show(float(first['eps']))}"
+        rows.append(
+            [name + " (non-standard)" * (not same["standard"].all()), first["total"], *cells.values()]
+        )
+    print()
+    _draw(table(["Accuracy under attack", "Images", *families], rows, numbers_from=1))
+
+
+def show_status(ledger: Ledger, as_json: bool) -> None:
+    lease = read_lease(ledger.folder)
+    driver = lease if lease and lease.is_live else None
+    progress, missing = Progress.of(ledger, driver.running if driver else {}), unfinished(ledger)
+    state = "running" if driver else "stopped" if missing else "finished"
+    problems = failures(row for _, row in ledger.rows()) + [
+        f"{name} is damaged." for name in ledger.records.damaged
+    ]
+    if as_json:
+        about = {"name": ledger.spec.name, "state": state, "failures": problems, "unfinished": missing}
+        lists = {
+            "running": [asdict(trial) for trial in progress.running],
+            "leaders": _records(progress.leaders),
+        }
+        print(json.dumps(about | vars(progress) | lists, indent=2))
+        return
+    print(
+        f"{ledger.spec.name}: {state}" + (f", in process {driver.pid} on {driver.host}." if driver else ".")
+    )
+    _draw(progress_view(progress))
+    _lines(problems + missing)

@@ -1,0 +1,77 @@
+"""What each trial asks of the cluster, and whether any node can give it."""
+
+import math
+from dataclasses import dataclass
+
+from raysearch.errors import InputError
+from raysearch.spec.search import Resources
+
+MAX_AUTO_CPUS = 8
+MAX_TRIALS_PER_GPU = 4
+USABLE_MEMORY = 0.8
+
+
+@dataclass(frozen=True)
+class Share:
+    """CPUs and GPUs: those of a node, or those of one trial."""
+
+    cpu: float
+    gpu: float
+
+    def fits(self, request: "Share") -> int:
+        """How many such trials run here at once. A fraction never spans two GPUs."""
+        on_cpus = math.floor(self.cpu / request.cpu + 1e-9)
+        return min(on_cpus, int(self.gpu) * math.floor(1 / request.gpu + 1e-9)) if request.gpu else on_cpus
+
+    def __str__(self) -> str:
+        return f"{self.cpu:g} CPU" + (f" and {self.gpu:g} GPU" if self.gpu else "")
+
+
+@dataclass(frozen=True)
+class Capacity:
+    nodes: dict[str, Share]
+    """The nodes that are alive, by id."""
+    launchable: list[Share]
+    """The kinds of node that an autoscaler may add."""
+
+    def slots(self, request: Share) -> int:
+        return sum(node.fits(request) for node in self.nodes.values())
+
+    def __str__(self) -> str:
+        kinds = list(self.nodes.values())
+        return ", ".join(f"{kinds.count(kind)} × ({kind})" for kind in dict.fromkeys(kinds))
+
+
+def request_for(settings: Resources, capacity: Capacity, trials: int) -> Share:
+    """Resolve `auto`. `trials` counts the whole search, so that a resumed run keeps its thread count."""
+    kinds = [*capacity.nodes.values(), *capacity.launchable]
+    if settings.gpu == "auto" and capacity.launchable:
+        raise InputError(
+            "On an autoscaling cluster, set `resources.gpu`: 1, a fraction, or 0 for CPUs alone."
+        )
+    gpu = float(any(kind.gpu for kind in kinds)) if settings.gpu == "auto" else settings.gpu
+    if settings.cpu != "auto":
+        cpu = settings.cpu
+    elif gpu:
+        cpu = _whole(min((kind.cpu / kind.gpu * gpu for kind in kinds if kind.gpu and kind.cpu), default=1))
+    else:
+        smallest = min((kind.cpu for kind in kinds if kind.cpu), default=1)
+        cpu = _whole(max(min(sum(node.cpu for node in capacity.nodes.values()) / trials, smallest), 1))
+    request = Share(cpu, gpu)
+    if not any(kind.fits(request) for kind in kinds):
+        more = "".join(f", and can add ({kind})" for kind in capacity.launchable)
+        raise InputError(
+            f"Each trial asks for {request}, which no node can give: the cluster has {capacity}{more}. "
+            "Change `resources.cpu` or `resources.gpu`."
+        )
+    return request
+
+
+def packed_fraction(memory_share: float) -> float:
+    """The fraction of a GPU to ask for, when a trial needs this share of its memory."""
+    together = min(max(int(USABLE_MEMORY / memory_share), 1), MAX_TRIALS_PER_GPU)
+    return math.floor(100 / together) / 100
+
+
+def _whole(cpus: float) -> float:
+    return min(math.floor(cpus + 1e-9), MAX_AUTO_CPUS) or math.floor(cpus * 100) / 100

@@ -1,0 +1,108 @@
+"""Running a search as a Ray Job."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from raysearch.cluster.session import ALWAYS, environment
+from raysearch.errors import InputError
+from raysearch.spec import Spec, code, dump_spec
+
+RAY = [sys.executable, "-m", "ray.scripts.scripts"]
+TUNNEL_SECONDS = 120
+
+
+def pack_job(spec: Spec, folder: Path) -> None:
+    """Write the job's working folder: the spec, the user's modules and the exported references."""
+    for name, text in code.collect(spec.functions, spec.code).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+    references = dict(spec.references)
+    for index, (name, model) in enumerate(spec.references.items()):
+        if model.file:
+            references[name] = model.model_copy(update={"file": f"{index}-{Path(model.file).name}"})
+            try:
+                shutil.copyfile(model.file, folder / str(references[name]))
+            except OSError as error:
+                raise InputError(f"Cannot read the reference {model.file}: {error.strerror}") from None
+    portable = spec.model_copy(update={"code": None, "references": references})
+    (folder / "spec.yaml").write_text(dump_spec(portable), encoding="utf-8")
+
+
+class Submission:
+    def __init__(self, address: str, spec: Spec, out: str) -> None:
+        with environment(ALWAYS), tempfile.TemporaryDirectory() as folder:
+            from ray.exceptions import AuthenticationError
+            from ray.job_submission import JobSubmissionClient
+
+            for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):  # These would override `address`.
+                os.environ.pop(name, None)
+            pack_job(spec, Path(folder))
+            command = shlex.join(
+                ["python", "-m", "raysearch", "run", "spec.yaml", "--out", out, "--address", "auto"]
+            )
+            try:
+                self._client = JobSubmissionClient(address)
+                self.job_id: str = self._client.submit_job(
+                    entrypoint=command, runtime_env={"working_dir": folder}
+                )
+            except (OSError, RuntimeError, ValueError, AuthenticationError) as error:
+                raise InputError(
+                    f"Cannot submit to {address}: {' '.join(str(error).split())[:400]}"
+                ) from None
+
+    def follow(self, write: Callable[[str], Any]) -> int:
+        """Pass the job's log on until it ends. Returns its exit code."""
+
+        async def relay() -> None:
+            async for text in self._client.tail_job_logs(self.job_id):
+                write(text)
+
+        asyncio.run(relay())
+        while not (job := self._client.get_job_info(self.job_id)).status.is_terminal():
+            time.sleep(1)
+        if job.driver_exit_code is None:
+            write(f"{job.message}\n")
+        return int({"SUCCEEDED": 0, "STOPPED": 130}.get(job.status.value, max(job.driver_exit_code or 1, 1)))
+
+
+@contextlib.contextmanager
+def launched(config: Path) -> Iterator[str]:
+    """Bring a cluster up, or reuse it, and yield the address of an SSH tunnel to its job server."""
+    if not config.is_file():
+        raise InputError(f"{config}: no such cluster file.")
+    if subprocess.run([*RAY, "up", "--yes", "--no-restart", "--disable-usage-stats", str(config)]).returncode:
+        raise InputError(f"`ray up {config}` failed; its output is above.")
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        port = placeholder.getsockname()[1]
+    command = [*RAY, "dashboard", "--port", str(port), str(config)]
+    tunnel = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
+    )
+    try:
+        _await_port(port, tunnel)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(tunnel.pid, signal.SIGTERM)  # The group holds ssh too.
+        tunnel.communicate()
+
+
+def _await_port(port: int, tunnel: "subprocess.Popen[bytes]") -> None:
+    deadline = time.monotonic() + TUNNEL_SECONDS
+    while tunnel.poll() is None and time.monotonic() < deadline:
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
+            return
+        time.sleep(0.5)
+    raise InputError("`ray dashboard` could not open a tunnel to the head.")

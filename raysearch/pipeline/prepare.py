@@ -1,0 +1,139 @@
+"""Everything that can be read and checked before Ray starts. The run folder is not touched."""
+
+import datetime
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+from raysearch import data
+from raysearch.corruptions import Official, open_official
+from raysearch.errors import InputError
+from raysearch.evaluation import Materials
+from raysearch.models import weights_digest
+from raysearch.spec import Spec, code
+from raysearch.spec.identity import digest
+from raysearch.store.folder import Folder
+from raysearch.store.manifest import CorruptionFacts, DataFacts, Manifest
+from raysearch.store.records import checksum
+from raysearch.training.hardware import describe_error
+from raysearch.training.trainer import make_augmenter, make_model
+
+LIBRARIES = ("raysearch", "torch", "torchvision", "numpy", "pillow", "pyarrow", "pyautoattack", "timm")
+CHECKPOINTS_AT_ONCE = 16
+SCORE_BYTES = 32 * 1024
+
+
+def describe(spec: Spec, dataset: data.Dataset) -> Manifest:
+    """The part of the manifest that trial ids depend on."""
+    splits = {name: dataset.split(name) for name in ("train", "validation", "test")}
+    facts = DataFacts(
+        name=dataset.name,
+        classes=list(dataset.classes),
+        shape=dataset.shape,
+        mean=list(dataset.mean),
+        std=list(dataset.std),
+        crop_fraction=dataset.crop_fraction,
+        sizes={name: len(split) for name, split in splits.items()},
+        fingerprints={name: split.fingerprint for name, split in splits.items()},
+        warnings=list(dataset.warnings),
+    )
+    return Manifest(
+        updated=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        versions={"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+        data=facts,
+        code={function: code.code_digest(function, spec.code) for function in spec.functions},
+    )
+
+
+def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> tuple[Materials, Manifest]:
+    sources = code.collect(spec.functions, spec.code)
+    if spec.code:
+        code.activate(sources, spec.code)
+    dataset = data.prepare(spec.data)
+    manifest = describe(spec, dataset)
+    official = _official(spec, dataset, download_corruptions)
+    exported = {name: _read(model.file) for name, model in spec.references.items() if model.file}
+    materials = Materials(folder, spec, dataset, manifest.data, official, sources, exported)
+    manifest.corruptions = _corruption_facts(spec, dataset, official)
+    for name, model in spec.references.items():
+        weights = weights_digest(materials.reference(name))
+        # Equal weights do not make equal models: the architecture or the code may differ.
+        origin = checksum(exported[name]) if model.file else manifest.code.get(str(model), str(model))
+        manifest.references[name] = digest([weights, origin])
+    return materials, manifest
+
+
+def rehearse(materials: Materials) -> int:
+    """Put two images through each model and augmentation. Returns the bytes of one set of weights."""
+    spec, dataset, size = materials.spec, materials.data, 0
+    images, _ = next(dataset.train.batches(2, "cpu", stop=2))
+    for example in {
+        (each.train.dropblock, each.train.balance is None): each for each in spec.examples
+    }.values():
+        with torch.random.fork_rng(devices=[]):
+            size = sum(
+                tensor.nbytes for tensor in make_model(spec.model, example, dataset).state_dict().values()
+            )
+    for example in {
+        tuple(each.functions): each for each in reversed(spec.examples) if each.functions
+    }.values():
+        try:
+            make_augmenter(example, dataset)(images, torch.Generator())
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"{example.settings['augment']} fails on two images: {describe_error(error)}"
+            ) from error
+    return size
+
+
+def disk_needed(trials: int, weight_bytes: int) -> int:
+    """Every trial's weights, and checkpoints in flight: weights, up to two optimiser states, and a draft."""
+    return trials * (weight_bytes + SCORE_BYTES) + min(trials, CHECKPOINTS_AT_ONCE) * 4 * weight_bytes
+
+
+def check_room(folder: Folder, needed: int) -> None:
+    free = folder.free_bytes()
+    if free is not None and free < needed:
+        raise InputError(
+            f"The trials need about {needed / 1e9:.2f} GB and {folder} has {free / 1e9:.2f} GB free. "
+            "Make room, or choose another `--out`."
+        )
+
+
+def _official(spec: Spec, dataset: data.Dataset, download: bool) -> Official | None:
+    settings = spec.final.corruptions
+    if settings is None or settings.source == "generated":
+        return None
+    return open_official(
+        "auto" if settings.source == "official" and not download else settings.source,
+        data_name=spec.data.source,
+        root=Path(spec.data.root) if spec.data.root else data.cache_folder(),
+        names=settings.names,
+        classes=dataset.classes,
+        shape=dataset.shape,
+        labels=dataset.test.labels,
+        origin=dataset.test.origin,
+        images=settings.images,
+    )
+
+
+def _corruption_facts(spec: Spec, dataset: data.Dataset, official: Official | None) -> CorruptionFacts | None:
+    settings, test = spec.final.corruptions, dataset.test
+    if official:
+        facts = {"name": official.name, "fingerprint": official.fingerprint}
+        return CorruptionFacts(source="official", images=len(official), **facts)
+    if settings is None:
+        return None
+    images = min(settings.images or len(test), len(test))
+    return CorruptionFacts(source="generated", fingerprint=test.fingerprint, images=images)
+
+
+def _read(path: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the reference {path}: {error.strerror}") from None

@@ -1,0 +1,70 @@
+"""spec → search → select → final stage → Parquet → report. Each stage does only what has no record."""
+
+from collections.abc import Sequence
+
+from raysearch.errors import InputError
+from raysearch.pipeline.driver import Driver
+from raysearch.pipeline.prepare import gather
+from raysearch.spec import Spec
+from raysearch.spec.final import Analyses
+from raysearch.store.folder import Folder
+from raysearch.store.manifest import Manifest
+from raysearch.store.run import earlier_manifest
+from raysearch.tables import Ledger, Watcher
+
+
+def run(spec: Spec, folder: Folder, address: str | None, watcher: Watcher) -> None:
+    earlier = earlier_manifest(folder)
+    materials, manifest = gather(spec, folder)
+    if earlier:
+        _inherit(manifest, earlier, keep_analyses=spec.final.analyses is None)
+    _introduce(manifest, earlier, watcher)
+    with Driver(materials, manifest, address, watcher) as driver:
+        driver.search()
+        driver.final_stage()
+        driver.publish()
+
+
+def evaluate(
+    saved: Ledger,
+    address: str | None,
+    watcher: Watcher,
+    trials: Sequence[str] = (),
+    analyses: Analyses | None = None,
+) -> None:
+    """The final stage of a saved run, with more `trials` beside the picks, or with `analyses`."""
+    materials, manifest = gather(saved.spec, saved.folder)
+    if (manifest.data.fingerprints, manifest.code) != (saved.manifest.data.fingerprints, saved.manifest.code):
+        raise InputError(
+            f"The data or the code has changed since {saved.folder} was trained. Use `raysearch run`."
+        )
+    _inherit(manifest, saved.manifest, keep_analyses=True)
+    manifest.requested = sorted({*manifest.requested, *trials})
+    manifest.analyses = analyses or manifest.analyses
+    _introduce(manifest, None, watcher)
+    with Driver(materials, manifest, address, watcher) as driver:
+        driver.final_stage()
+        driver.publish()
+
+
+def _inherit(manifest: Manifest, earlier: Manifest, *, keep_analyses: bool) -> None:
+    manifest.requested, manifest.hardware = earlier.requested, earlier.hardware
+    manifest.versions = earlier.versions | manifest.versions
+    manifest.analyses = earlier.analyses if keep_analyses else None
+
+
+def _introduce(manifest: Manifest, earlier: Manifest | None, watcher: Watcher) -> None:
+    data, corruptions = manifest.data, manifest.corruptions
+    sizes = ", ".join(f"{size:,} {split}" for split, size in data.sizes.items())
+    watcher.note(
+        f"Data: {data.name}, {len(data.classes)} classes at {data.shape[1]}×{data.shape[2]}; {sizes}."
+    )
+    for warning in data.warnings:
+        watcher.warn(warning)
+    if earlier and earlier.data.fingerprints["train"] != data.fingerprints["train"]:
+        watcher.warn(
+            "The training data differs from the last run's here. Its trials are kept, and not mixed in."
+        )
+    if corruptions:
+        source = f"official {corruptions.name}" if corruptions.source == "official" else "generated"
+        watcher.note(f"Corruptions: {source}, {corruptions.images:,} images in each cell.")

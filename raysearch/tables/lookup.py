@@ -1,0 +1,47 @@
+"""Trials and analyses as users name them."""
+
+from pydantic import ValidationError
+
+from raysearch.errors import InputError
+from raysearch.spec.final import Analyses
+from raysearch.spec.problems import explain
+from raysearch.spec.trial import Trial
+from raysearch.tables.ledger import Ledger
+
+
+def completed_trials(ledger: Ledger) -> dict[str, Trial]:
+    return {row["trial_id"]: entry.trial for entry, row in ledger.rows() if row["status"] == "completed"}
+
+
+def find_trial(ledger: Ledger, start: str) -> Trial:
+    """A completed trial by its id, or by the first four or more digits of it."""
+    found = [
+        trial for key, trial in completed_trials(ledger).items() if len(start) >= 4 and key.startswith(start)
+    ]
+    if len(found) != 1:
+        raise InputError(
+            f"`{start}` names {len(found) or 'none'} of the completed trials in {ledger.folder}. "
+            f"The `trials` table has their ids; the families are {', '.join(ledger.spec.spaces)}."
+        )
+    return found[0]
+
+
+def find_model(ledger: Ledger, name: str) -> Trial:
+    """A family's pick at its lowest seed, or a trial by id."""
+    if name not in ledger.spec.spaces:
+        return find_trial(ledger, name)
+    picked = set(ledger.picks().query("family == @name")["config_id"])
+    trials = [trial for family, trial in ledger.entries() if family == name and trial.config_id in picked]
+    if not trials:
+        raise InputError(f"The family `{name}` has no pick yet; `raysearch status` says why.")
+    return min(trials, key=lambda trial: trial.seed)
+
+
+def choose_analyses(ledger: Ledger, names: list[str] | None, images: int | None) -> Analyses:
+    """The run's own settings, or else the defaults, changed by what is given."""
+    values = (ledger.manifest.analyses or ledger.spec.final.analyses or Analyses()).model_dump(mode="json")
+    values |= {key: value for key, value in {"names": names, "images": images}.items() if value is not None}
+    try:
+        return Analyses.model_validate(values)
+    except ValidationError as error:
+        raise explain(error, values, ("analyses",)) from None

@@ -1,0 +1,30 @@
+"""The optimiser and its learning rate."""
+
+import math
+
+import torch
+from torch import nn
+
+from raysearch.spec.recipe import Train
+
+
+def make_optimizer(model: nn.Module, train: Train) -> torch.optim.Optimizer:
+    """Fused: one kernel updates every parameter."""
+    weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    if train.optimizer == "adamw":
+        betas = (train.momentum, 0.999)
+        return torch.optim.AdamW(weights, train.lr, betas, weight_decay=train.weight_decay, fused=True)
+    return torch.optim.SGD(weights, train.lr, train.momentum, weight_decay=train.weight_decay, fused=True)
+
+
+def learning_rate(train: Train, step: int, steps_per_epoch: int) -> float:
+    """A function of the step alone, so a checkpoint's epoch is all the state that the schedule needs."""
+    epoch = step / steps_per_epoch
+    factor = 1.0
+    if train.schedule == "cosine":
+        factor = (1 + math.cos(math.pi * epoch / train.epochs)) / 2
+    elif train.schedule == "step":
+        factor = 0.1 ** sum(epoch >= milestone for milestone in train.milestones)
+    if train.warmup_epochs:
+        factor *= min((step + 1) / (train.warmup_epochs * steps_per_epoch), 1)
+    return train.lr * factor
