@@ -50,7 +50,7 @@ def picks_table(picks: pd.DataFrame, heading: str = "Pick") -> Table:
 
     rows = (
         [
-            f"{pick['family']}{' *' * pick['overall']}",
+            f"{pick['family']}{' *' if pick['overall'] else ''}",
             f"{pick['label']}{'' if pick['meets_minimum'] else ' (below Z)'}",
             *(cell(name, pick[name]) for name in shown),
         ]

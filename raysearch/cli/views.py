@@ -114,7 +114,7 @@ def _show_attacks(attacks: pd.DataFrame) -> None:
     for _, same in attacks.groupby("evaluation_id", sort=False):
         first, cells = same.iloc[0], dict.fromkeys(families, "")
         for family, seeds in same.groupby("family"):
-            mark = " after balancing" * (seeds["threat_model"] != "input").any()
+            mark = " after balancing" * bool((seeds["threat_model"] != "input").any())
             cells[family] = percent(seeds["accuracy"].mean()) + mark
         name = f"{first['attack']} {first['norm']} {show(float(first['eps']))}"
         rows.append(

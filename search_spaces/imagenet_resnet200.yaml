@@ -1,0 +1,35 @@
+# Patch Gaussian against Cutout and Gaussian: ResNet-200 on ImageNet, as in Lopes et al.
+# The paper picks W ≤ 350, σ 1.0; Cutout W 30; Gaussian σ 0.1.
+version: 1
+name: imagenet_resnet200
+data:
+  source: imagenet
+  root: imagenet   # your copy: train/<wnid>/ and val/<wnid>/
+  validation: 0
+model: resnet200
+train:
+  epochs: 90
+  batch_size: 512
+  accumulate: 8   # passes per batch; raise it if the GPU runs out of memory
+  lr: 0.2
+  weight_decay: 1e-4
+  schedule: step
+  milestones: [30, 60, 80]
+families:
+  patch_gaussian:
+    augment:
+      - patch_gaussian: {width: [150, 250, 350], sigma: [0.5, 1.0], sample_width: true}
+  cutout:
+    augment:
+      - cutout: {width: [30, 60]}
+  gaussian:
+    augment:
+      - gaussian: {sigma: [0.1, 0.3]}
+selection:
+  # The paper's Z is on the test set, after training on every training image.
+  min_clean_accuracy: 78.5%
+  split: test
+final:
+  corruptions: {source: official}
+  attacks:
+    - {name: autoattack, norm: Linf, eps: [0.5/255, 1/255, 4/255], images: 1000}

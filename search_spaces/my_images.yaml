@@ -1,0 +1,33 @@
+# A template: fine-tune a pretrained ResNet-18 on your own folder of images.
+version: 1
+name: my_images
+data:
+  source: photos      # one folder per class; or Parquet, .npz, or a CSV of paths and labels
+  image_size: 224     # if you change this, scale the patch widths below with it
+  validation: 15%     # held out for selection, unless there is a `val` folder
+  test: 20%           # held out for the final stage, unless there is a `test` folder
+model: {timm: resnet18.a1_in1k, pretrained: true}
+train:
+  epochs: 10
+  batch_size: 32
+  optimizer: adamw
+  lr: 5e-4            # low, to keep what the network already knows
+  weight_decay: 0.01
+  warmup_epochs: 1
+  flip: true          # false if left and right matter, as in text or X-rays
+  crop: true          # false if the whole frame matters
+families:
+  patch_gaussian:
+    augment:
+      - patch_gaussian: {width: [100, 200], sigma: [0.3, 1.0]}
+  bass:
+    augment:
+      - bass: {tau: e, gamma: [0.25, 0.5]}
+selection:
+  min_clean_accuracy: baseline - 2%
+  accuracy: balanced  # the mean over classes, since real folders are uneven
+final:
+  corruptions: {source: generated, images: 200}
+  attacks:
+    # On a GPU, add: {name: autoattack, norm: Linf, eps: 1/255, images: 200}
+    - {name: pgd, norm: Linf, eps: [0.5/255, 1/255], images: 100}
