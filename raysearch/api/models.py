@@ -21,7 +21,8 @@ def export(ledger: Ledger, name: str, to: str | os.PathLike[str]) -> None:
     if not os.fspath(to).endswith(".pt2"):
         raise InputError(f"{os.fspath(to)} should end in .pt2, which torch.export.load expects.")
     trial, data = find_model(ledger, name), ledger.manifest.data
-    resize = f"resize the shorter side to {round(data.shape[1] / data.crop_fraction)} px (bilinear), keep the centre"
+    side = round(data.shape[1] / data.crop_fraction)
+    resize = f"resize the shorter side to {side} px (bilinear), keep the centre"
     metadata = {
         "trial_id": trial.trial_id,
         "model": str(ledger.spec.model),

@@ -25,7 +25,7 @@ Location = str | os.PathLike[str]
 
 
 class Run:
-    """One run folder. While a driver works, and after one was killed, tables come straight from the records."""
+    """One run folder. While a driver works, or after one was killed, tables come from the records."""
 
     def __init__(self, location: Location) -> None:
         self.folder = Folder(location)

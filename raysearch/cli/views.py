@@ -58,13 +58,10 @@ def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_js
     if cost:
         print(f"\nEstimate for this machine, {cost.hardware}:")
         print(f"  Search       {duration(cost.search_seconds)}")
-        print(
-            f"  Final stage  {duration(cost.final_seconds)}, of which analyses {duration(cost.analysis_seconds)}"
-        )
+        analyses = f", of which analyses {duration(cost.analysis_seconds)}" if cost.analysis_seconds else ""
+        print(f"  Final stage  {duration(cost.final_seconds)}{analyses}")
         if cost.survivor_seconds:
-            print(
-                f"  AutoAttack   adds up to {duration(cost.survivor_seconds)}, in proportion to the images that survive"
-            )
+            print(f"  AutoAttack   adds {duration(cost.survivor_seconds / 100)} for each 1% that survives it")
         print(f"  Disk         {cost.disk_bytes / 1e9:,.2f} GB at most")
 
 

@@ -38,11 +38,11 @@ def suggest(
     is_new: Callable[[Point], bool],
     *,
     seed: int = 0,
-    sampler: Callable[[int], BaseSampler] = default_sampler,
+    sampler: Callable[..., BaseSampler] = default_sampler,
 ) -> Point | None:
     """A point that `is_new`, or None if there is none to find. Points in flight have no observation.
 
-    The study is built anew each time, so resuming, growing the budget and changing Z need no code of their own.
+    The study is built anew each time, so resuming, a larger budget and a new Z need no code of their own.
     """
     dimensions = {axis.key: _Dimension(axis) for axis in axes}
     space = {key: dimension.distribution for key, dimension in dimensions.items()}
@@ -53,7 +53,7 @@ def suggest(
     )
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-        study = optuna.create_study(direction="maximize", sampler=sampler(seed))
+        study = optuna.create_study(direction="maximize", sampler=sampler(seed=seed))
         for point, observation in history:
             study.enqueue_trial({k: d.encode(v) for (k, d), v in zip(dimensions.items(), point, strict=True)})
             trial = study.ask(space)
@@ -71,7 +71,7 @@ def _nearest_new(
     is_new: Callable[[Point], bool],
     rng: random.Random,
 ) -> Point | None:
-    """A sampler's wish that is already trained would teach it nothing, so step away from it, further each time."""
+    """A wish that is already trained would teach nothing, so step away from it, further each time."""
     moved = params
     for attempt in range(2000):
         point = tuple(dimension.decode(moved[key]) for key, dimension in dimensions.items())

@@ -3,36 +3,47 @@
 import contextlib
 import secrets
 from collections.abc import Iterable
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol
 
 import ray
-from ray._private.state import state
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from raysearch.cluster.resources import Capacity, Share
+from raysearch.cluster.resources import Share
 from raysearch.errors import InputError
+from raysearch.spec.document import parse
 from raysearch.store.folder import Folder
 
 PROBE_SECONDS = 120
+HEAD = "node:__internal_head__"
 
 
 class Streamed(Protocol):
     def reachable(self) -> bool: ...
 
 
-def survey_nodes() -> Capacity:
-    def share(resources: dict[str, float]) -> Share:
-        return Share(resources.get("CPU", 0), resources.get("GPU", 0))
+def survey_nodes() -> dict[str, Share]:
+    return {node["NodeID"]: _share(node["Resources"]) for node in ray.nodes() if node["Alive"]}
 
-    nodes = {node["NodeID"]: share(node["Resources"]) for node in ray.nodes() if node["Alive"]}
-    config = state.get_cluster_config()
-    # A cluster without an autoscaler lists each of its nodes as a group of its own, named `node_<id>`.
-    groups = (
-        [g for g in config.node_group_configs if g.max_count and not g.name.startswith("node_")]
-        if config
-        else []
-    )
-    return Capacity(nodes, [share(dict(group.resources)) for group in groups])
+
+def launchable_nodes() -> list[Share]:
+    """The kinds of node that the autoscaler of a `ray up` cluster may add. No Ray API tells them."""
+    on_head = ray.remote(num_cpus=0, resources={HEAD: 0.001})(_launcher_config)
+    try:
+        config = ray.get(on_head.remote(), timeout=PROBE_SECONDS)
+    except ray.exceptions.RayError as error:
+        raise InputError(f"The head cannot run raysearch: {str(error).strip().splitlines()[-1]}") from None
+    kinds = config.get("available_node_types", {}).values()
+    return [_share(kind.get("resources", {})) for kind in kinds if kind.get("max_workers")]
+
+
+def _launcher_config() -> Any:
+    file = Path.home() / "ray_bootstrap_config.yaml"
+    return parse(file.read_bytes(), str(file)) if file.is_file() else {}
+
+
+def _share(resources: dict[str, float]) -> Share:
+    return Share(resources.get("CPU", 0), resources.get("GPU", 0))
 
 
 def probe_storage(folder: Folder, node_ids: Iterable[str], streamed: dict[str, Streamed]) -> None:

@@ -42,6 +42,12 @@ class Capacity:
         return ", ".join(f"{kinds.count(kind)} × ({kind})" for kind in dict.fromkeys(kinds))
 
 
+def awaited(settings: Resources) -> list[Share]:
+    """With `wait_for_nodes`, the smallest node that the user says will come."""
+    cpu = 1 if settings.cpu == "auto" else settings.cpu
+    return [Share(cpu, float(bool(settings.gpu)))] if settings.wait_for_nodes else []
+
+
 def request_for(settings: Resources, capacity: Capacity, trials: int) -> Share:
     """Resolve `auto`. `trials` counts the whole search, so that a resumed run keeps its thread count."""
     kinds = [*capacity.nodes.values(), *capacity.launchable]
@@ -62,7 +68,7 @@ def request_for(settings: Resources, capacity: Capacity, trials: int) -> Share:
         more = "".join(f", and can add ({kind})" for kind in capacity.launchable)
         raise InputError(
             f"Each trial asks for {request}, which no node can give: the cluster has {capacity}{more}. "
-            "Change `resources.cpu` or `resources.gpu`."
+            "Change `resources.cpu` or `resources.gpu`, or set `resources.wait_for_nodes` if more will join."
         )
     return request
 

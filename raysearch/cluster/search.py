@@ -1,4 +1,4 @@
-"""The search as a Ray Tune experiment. Tune places, reuses and retries workers; the records hold the state."""
+"""The search as a Ray Tune experiment. Tune places, reuses and retries workers; records hold the state."""
 
 import tempfile
 import time

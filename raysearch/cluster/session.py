@@ -19,7 +19,7 @@ from raysearch.errors import InputError
 
 ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would rebuild the environment for each worker.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, each worker would rebuild the environment.
     "RAY_COLOR_PREFIX": "0",
 }
 PRIVATE = {

@@ -7,8 +7,8 @@ from typing import Any
 
 import ray
 
-from raysearch.cluster.probe import Streamed, probe_storage, survey_nodes
-from raysearch.cluster.resources import packed_fraction, request_for
+from raysearch.cluster.probe import Streamed, launchable_nodes, probe_storage, survey_nodes
+from raysearch.cluster.resources import Capacity, awaited, packed_fraction, request_for
 from raysearch.cluster.search import LOST_WORKER_RETRIES, Search
 from raysearch.cluster.worker import Handle, measure_memory, run_job
 from raysearch.errors import StorageError
@@ -27,7 +27,8 @@ class Workforce:
     def __init__(self, materials: Materials, watcher: Watcher, *, private: bool) -> None:
         """Raises InputError if no node fits a trial, or one that does cannot use the run's storage."""
         self._watcher, spec = watcher, materials.spec
-        self.capacity = survey_nodes()
+        launchable = [] if private else launchable_nodes() or awaited(spec.resources)
+        self.capacity = Capacity(survey_nodes(), launchable)
         self.request = request_for(spec.resources, self.capacity, spec.trial_count)
         if not private:
             workers = [node for node, share in self.capacity.nodes.items() if share.fits(self.request)]
@@ -95,7 +96,7 @@ class Workforce:
 
     def _explain_wait(self) -> None:
         if time.monotonic() >= self._next_note:
-            self.capacity = survey_nodes()
+            self.capacity = Capacity(survey_nodes(), self.capacity.launchable)
             has_room = self.capacity.slots(self.request) > 0
             self._next_note = time.monotonic() + (SURVEY_SECONDS if has_room else WAITING_NOTE_SECONDS)
             if not has_room:

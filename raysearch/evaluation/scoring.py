@@ -19,7 +19,7 @@ Result = dict[str, Any]
 
 
 def chunk_size(shape: tuple[int, int, int]) -> int:
-    """Noise and corruptions are drawn per chunk, so this depends on the image size alone and is no setting."""
+    """Noise and corruptions are drawn per chunk, so this depends on the image size alone."""
     return 250 if max(shape[1:]) <= 64 else 50
 
 

@@ -12,7 +12,7 @@ from raysearch.tables import Ledger
 @dataclass(frozen=True)
 class Plan:
     trials: list[dict[str, Any]]
-    """Each known trial's family, label, seed, status and settings; with its ids once the run folder exists."""
+    """Each known trial's family, label, seed, status and settings; its ids too once the run exists."""
     guided: dict[str, int]
     """For each guided family, how many more configurations Optuna will choose."""
 

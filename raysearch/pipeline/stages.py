@@ -15,6 +15,7 @@ from raysearch.tables import Ledger, Watcher
 
 def run(spec: Spec, folder: Folder, address: str | None, watcher: Watcher) -> None:
     earlier = earlier_manifest(folder)
+    watcher.note(f"Reading {spec.data.source}.")
     materials, manifest = gather(spec, folder)
     if earlier:
         _inherit(manifest, earlier, keep_analyses=spec.final.analyses is None)

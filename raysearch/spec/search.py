@@ -74,6 +74,8 @@ class Resources(Settings):
     gpu: Literal["auto"] | float = "auto"
     """0, a fraction of one GPU, or 1."""
     cpu: Literal["auto"] | float = "auto"
+    wait_for_nodes: bool = False
+    """More nodes will join, as under KubeRay's autoscaler. A `ray up` cluster is recognised without this."""
     pack: bool = False
     """With `gpu: auto`, measure a trial's memory and put several on each GPU."""
     checkpoint_seconds: NonNegative = 60.0

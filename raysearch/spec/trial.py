@@ -26,7 +26,7 @@ class Trial:
 
 
 def config_id(configuration: Configuration, model: Model, data: str, code: Mapping[str, str]) -> str:
-    """Hash what defines the training: `data` is the training split's fingerprint, `code` the users' digests."""
+    """Hash what defines the training. `data` is the train split's fingerprint, `code` the users' digests."""
     functions = filter(None, [model.function, *configuration.functions])
     return digest(
         {

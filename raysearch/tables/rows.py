@@ -23,7 +23,7 @@ def counts(correct: NDArray[np.bool_]) -> dict[str, Any]:
 
 
 def setting_columns(spec: Spec) -> dict[str, pa.DataType]:
-    """A typed column for each augmentation parameter, and for each part of the recipe that is set or searched."""
+    """A typed column for each augmentation parameter, and each recipe setting that is set or searched."""
     defaults = Configuration().settings
     shown = {*ALWAYS_SHOWN, *(axis.column for space in spec.spaces.values() for axis in space.axes)}
     kinds: dict[str, set[type]] = defaultdict(set)

@@ -104,7 +104,7 @@ class Trainer:
             )
 
     def balanced_copy(self) -> Tensor | None:
-        """When BaSS comes first its result is fixed, so resident images are balanced once and not each epoch."""
+        """When BaSS comes first its result is fixed, so resident images are balanced only once."""
         tau, split = self.augmenter.leading_tau, self.data.train
         if self._balanced is None and tau is not None and isinstance(split, ResidentSplit):
             self._balanced = balance_uint8(split.on(self.hardware.device)[0], tau)
