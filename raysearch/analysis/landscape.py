@@ -24,6 +24,7 @@ def direction(weight: Tensor, generator: torch.Generator) -> Tensor:
 @torch.no_grad()
 def landscape(model: nn.Module, images: Tensor, labels: Tensor, settings: Analyses) -> Finding:
     """Mean cross-entropy from −1 to 1 along two directions. Biases and normalisation stay as they are."""
+    model(images[:1])  # An exported model moves to the device on first use, which a copy cannot do.
     moved = copy.deepcopy(model)
     generator = torch.Generator().manual_seed(0)
     planes = [

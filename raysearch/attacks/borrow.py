@@ -2,11 +2,16 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import chain
 
 import torch
 from torch import nn
+
+
+def exact_convolutions() -> AbstractContextManager[None]:
+    """On a GPU: float32 and not TF32, and no tuning anew each time that an attack's batch shrinks."""
+    return torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
 
 
 @contextmanager
@@ -38,6 +43,7 @@ def borrowed(model: nn.Module, default: torch.device) -> Iterator[torch.device]:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
         stack.enter_context(torch.autocast(device.type, enabled=False))
+        stack.enter_context(exact_convolutions())
         stack.enter_context(eval_mode(model))
         for weight in model.parameters():
             if weight.requires_grad:

@@ -9,8 +9,8 @@ from raysearch.augment.draws import chance
 from raysearch.augment.rings import ring_index, ring_means
 from raysearch.errors import InputError
 
-CHUNK_VALUES = 2**17
-"""Pixel values balanced at a time by `balance_uint8`."""
+CPU_CHUNK, GPU_CHUNK = 2**17, 2**24
+"""Pixel values balanced at a time by `balance_uint8`: what fits a CPU's cache, and what keeps a GPU busy."""
 
 
 def _ring_weights(amplitude: Tensor, tau: float) -> Tensor:
@@ -57,7 +57,7 @@ def balance_uint8(images: Tensor, tau: float) -> Tensor:
     It works in float64, so that an image gets the same grey levels whichever batch it is in.
     """
     balanced = torch.empty_like(images)
-    size = max(1, CHUNK_VALUES // math.prod(images.shape[1:]))
+    size = max(1, (CPU_CHUNK if images.is_cpu else GPU_CHUNK) // math.prod(images.shape[1:]))
     for source, target in zip(images.split(size), balanced.split(size), strict=True):
         # The small addition keeps a level that BaSS left whole from being truncated to the one below.
         target.copy_(bass(source.double() / 255, tau) * 255 + 1e-6)

@@ -36,6 +36,8 @@ def multiplicity(width: int, device: torch.device) -> Tensor:
 
 def ring_means(values: Tensor, width: int) -> Tensor:
     """…×rings: the mean over each whole ring of real `values`, …×H×(W // 2 + 1)."""
+    if values.is_cuda and values.dtype != torch.float64:  # A GPU adds in any order, which float32 would show.
+        return ring_means(values.double(), width).to(values.dtype)
     height = values.shape[-2]
     index = ring_index(height, width, values.device).flatten()
     weights = multiplicity(width, values.device).to(values.dtype).repeat(height)

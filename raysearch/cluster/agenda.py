@@ -29,6 +29,7 @@ class Agenda:
             self._ask_optuna()
         if not self._open and not self._confirming:
             self._confirming = True
+            self._ledger.gather()  # A guided family also holds what the others trained inside its space.
             self._add(self._ledger.confirmation())
         return self._waiting.popleft() if self._waiting else None
 
@@ -83,7 +84,7 @@ class Agenda:
         history = [(point, observe(config_id)) for config_id, point in known.items()]
         point = suggest(space.axes, history, is_new, seed=stream_seed(family))
         if point is None:
-            ledger.exhausted.add(family)
+            ledger.manifest.exhausted.append(family)
         else:
             self._add([Entry(family, trial) for trial in ledger.propose(family, point)])
         return point is not None

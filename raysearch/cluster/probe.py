@@ -2,7 +2,7 @@
 
 import contextlib
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -46,7 +46,7 @@ def _share(resources: dict[str, float]) -> Share:
     return Share(resources.get("CPU", 0), resources.get("GPU", 0))
 
 
-def probe_storage(folder: Folder, node_ids: Iterable[str], streamed: dict[str, Streamed]) -> None:
+def probe_storage(folder: Folder, node_ids: Iterable[str], streamed: Mapping[str, Streamed]) -> None:
     """Each node must read a file that the driver wrote, write one that it reads, and reach streamed data."""
     question = f"probes/{secrets.token_hex(8)}"
     hosts = {node["NodeID"]: node["NodeManagerHostname"] for node in ray.nodes()}
@@ -82,9 +82,14 @@ def _problem(folder: Folder, answer: "ray.ObjectRef[str]", reply: str) -> str:
     )
 
 
-def _answer(location: str, question: str, node: str, streamed: dict[str, Streamed]) -> str:
+def _answer(location: str, question: str, node: str, streamed: Mapping[str, Streamed]) -> str:
     folder = Folder(location)
     if folder.exists(question):
         folder.write(f"{question}-{node}", b"")
+    return unreachable(streamed)
+
+
+def unreachable(streamed: Mapping[str, Streamed]) -> str:
+    """What is wrong with this node's view of the files, if anything."""
     lost = [name for name, files in streamed.items() if not files.reachable()]
     return f"cannot read {lost[0]}. Streamed files must be at the same path on every node." if lost else ""

@@ -42,10 +42,11 @@ class Capacity:
         return ", ".join(f"{kinds.count(kind)} × ({kind})" for kind in dict.fromkeys(kinds))
 
 
-def awaited(settings: Resources) -> list[Share]:
-    """With `wait_for_nodes`, the smallest node that the user says will come."""
-    cpu = 1 if settings.cpu == "auto" else settings.cpu
-    return [Share(cpu, float(bool(settings.gpu)))] if settings.wait_for_nodes else []
+def awaited(settings: Resources, nodes: dict[str, Share]) -> list[Share]:
+    """With `wait_for_nodes`: more nodes like those that fit a trial, or else the smallest that would."""
+    smallest = Share(1 if settings.cpu == "auto" else settings.cpu, float(bool(settings.gpu)))
+    fitting = [node for node in dict.fromkeys(nodes.values()) if node.fits(smallest)]
+    return (fitting or [smallest]) if settings.wait_for_nodes else []
 
 
 def request_for(settings: Resources, capacity: Capacity, trials: int) -> Share:

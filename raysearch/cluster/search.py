@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
@@ -40,6 +40,7 @@ class Search:
         self.pruner = Pruner(ledger)
         self.entries: dict[str, Entry] = {}
         """By Tune's own id for the trial."""
+        self.storage_error: StorageError | None = None
         self._pruned: dict[str, list[Epoch]] = {}
         self._next_update = 0.0
         self._warned_of_gpu = False
@@ -47,13 +48,17 @@ class Search:
     def run(self, handle: Handle, request: Share, queue: int, on_idle: Callable[[], None]) -> None:
         """`queue` trials wait for resources at a time, which is what an autoscaler sees."""
         settings = TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(queue)}
-        with environment(settings), tempfile.TemporaryDirectory(prefix="raysearch-tune") as scratch:
+        with (
+            environment(settings),
+            tempfile.TemporaryDirectory(prefix="raysearch-tune") as scratch,
+            _Scheduler(self) as scheduler,
+        ):
             tune.run(
                 tune.with_parameters(run_trial, handle=handle, evaluations=self.ledger.wanted.for_selection),
                 name="search",
                 num_samples=-1,
                 search_alg=_Searcher(self),
-                scheduler=_Scheduler(self),
+                scheduler=scheduler,
                 callbacks=[_Events(self, on_idle)],
                 resources_per_trial={"cpu": request.cpu, "gpu": request.gpu},
                 reuse_actors=True,
@@ -115,7 +120,10 @@ class _Searcher(Searcher):
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
         lost = f"Its worker was lost {LOST_WORKER_RETRIES + 1} times: out of memory, or a crash. See ray.log."
-        self._search.ended(trial_id, {"error": lost} if error else result or {})
+        try:
+            self._search.ended(trial_id, {"error": lost} if error else result or {})
+        except StorageError as problem:  # Raised here, Tune would take it for a lost worker and retry.
+            self._search.storage_error = problem
 
     def save(self, checkpoint_path: str) -> None:
         """The records are the state."""
@@ -123,8 +131,20 @@ class _Searcher(Searcher):
 
 class _Scheduler(FIFOScheduler):
     def __init__(self, search: Search) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._search = search
+        self._actors: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        """After Ctrl-C, Tune would leave its trials running in a Ray that outlives this run."""
+        if isinstance(error, KeyboardInterrupt) and self._actors:
+            self._actors.cleanup()
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        self._actors = tune_controller._tune_controller._actor_manager
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         stops = "history" in result and self._search.stops(trial.trial_id, result["history"])
@@ -151,6 +171,8 @@ class _Events(tune.Callback):
         )
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        if self._search.storage_error:
+            raise self._search.storage_error
         self._search.update()
         if not self._search.running:
             self._on_idle()

@@ -14,6 +14,7 @@ from typing import Any
 import ray
 import torch
 
+from raysearch.cluster.probe import unreachable
 from raysearch.cluster.session import REAL_HOME
 from raysearch.errors import StorageError
 from raysearch.evaluation import Bench
@@ -43,6 +44,8 @@ def _bench(handle: Handle) -> Bench:
     if REAL_HOME in os.environ:
         os.environ["HOME"] = os.environ[REAL_HOME]
     materials = ray.get(handle.materials)
+    if problem := unreachable(materials.streamed):  # A node that joined after the others were probed.
+        raise StorageError(f"Node {ray.util.get_node_ip_address()} {problem.removesuffix('.')}")
     if materials.sources:
         folder = tempfile.mkdtemp(prefix="raysearch-code")
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
@@ -66,6 +69,8 @@ def _open(handle: Handle) -> Bench:
 def _failure(error: Exception) -> dict[str, Any]:
     """An error in the work itself is returned, not raised: Ray's retries are for lost workers only."""
     traceback.print_exception(error)
+    if isinstance(error, torch.AcceleratorError):
+        os._exit(1)  # CUDA stays broken in this process, which would fail every later trial too.
     is_storage = isinstance(error, StorageError)
     return {"error": str(error) if is_storage else describe_error(error), "storage": is_storage}
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import ray
 
-from raysearch.cluster.probe import Streamed, launchable_nodes, probe_storage, survey_nodes
+from raysearch.cluster.probe import launchable_nodes, probe_storage, survey_nodes
 from raysearch.cluster.resources import Capacity, awaited, packed_fraction, request_for
 from raysearch.cluster.search import LOST_WORKER_RETRIES, Search
 from raysearch.cluster.worker import Handle, measure_memory, run_job
@@ -27,16 +27,18 @@ class Workforce:
     def __init__(self, materials: Materials, watcher: Watcher, *, private: bool) -> None:
         """Raises InputError if no node fits a trial, or one that does cannot use the run's storage."""
         self._watcher, spec = watcher, materials.spec
-        launchable = [] if private else launchable_nodes() or awaited(spec.resources)
-        self.capacity = Capacity(survey_nodes(), launchable)
+        nodes = survey_nodes()
+        self.capacity = Capacity(
+            nodes, [] if private else launchable_nodes() or awaited(spec.resources, nodes)
+        )
         self.request = request_for(spec.resources, self.capacity, spec.trial_count)
         if not private:
             workers = [node for node, share in self.capacity.nodes.items() if share.fits(self.request)]
-            probe_storage(materials.folder, workers, _streamed(materials))
+            probe_storage(materials.folder, workers, materials.streamed)
         self._materials = ray.put(materials)
         self._next_note = 0.0
         if spec.resources.pack and spec.resources.gpu == "auto" and self.request.gpu:
-            distinct = list({example.train: example for example in spec.examples}.values())
+            distinct = list({(each.train, *map(type, each.augment)): each for each in spec.examples}.values())
             probe = ray.remote(num_cpus=self.request.cpu, num_gpus=1)(measure_memory)
             fraction = packed_fraction(ray.get(probe.remote(self._handle, distinct)))
             self.request = request_for(
@@ -60,7 +62,7 @@ class Workforce:
 
     def evaluate(self, ledger: Ledger, jobs: list[Job]) -> None:
         """One task per job. Each writes its own records, so an interruption loses only those in flight."""
-        options = {
+        options: dict[str, Any] = {
             "num_cpus": self.request.cpu,
             "num_gpus": self.request.gpu,
             "max_retries": LOST_WORKER_RETRIES,
@@ -114,15 +116,3 @@ def _cancelling() -> Iterator[dict[Any, Job]]:
     finally:
         for ticket in flying:
             ray.cancel(ticket, force=True)
-
-
-def _streamed(materials: Materials) -> dict[str, Streamed]:
-    splits = (materials.data.train, materials.data.test)
-    files: dict[str, Streamed] = {
-        f"the {name} images of {materials.spec.data.source}": split
-        for name, split in zip(("training", "test"), splits, strict=True)
-        if not split.resident
-    }
-    return files | (
-        {f"the files of {materials.official.name}": materials.official} if materials.official else {}
-    )

@@ -32,9 +32,9 @@ def spatter(
     mud: bool,
 ) -> Tensor:
     liquid = gaussian(draws.normal(mean, deviation, len(x), 1, *x.shape[2:]), sigma)
-    liquid = F.threshold_(liquid, threshold, 0)
+    liquid = torch.threshold_(liquid, threshold, 0)
     if mud:
-        return x.lerp_(colour(MUD, x), F.threshold_(gaussian(liquid.sign_(), strength), 0.8, 0))
+        return x.lerp_(colour(MUD, x), torch.threshold_(gaussian(liquid.sign_(), strength), 0.8, 0))
     liquid = truncate(liquid.mul_(WHITE))
     distance = truncate(_filter(distance_to(canny(liquid, 50, 150)), BOX).div_(9))
     relief = _filter(equalise(distance), EMBOSS).clamp_(0, WHITE)

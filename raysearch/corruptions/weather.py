@@ -31,7 +31,7 @@ def snow(
     kept: float,
 ) -> Tensor:
     flakes = mean_zoom(draws.normal(mean, deviation, len(x), 1, *x.shape[2:]), (zoom,))
-    flakes = F.threshold_(flakes, threshold, 0).clamp_(max=1)
+    flakes = torch.threshold_(flakes, threshold, 0).clamp_(max=1)
     flakes = streak(flakes, radius, sigma, draws.uniform(-135, -45, len(x)))
     whitened = torch.maximum(x, 1.5 * grey(x) + 0.5 * WHITE)
     return x.lerp_(whitened, 1 - kept).add_(flakes + flakes.flip(2, 3), alpha=WHITE)

@@ -18,7 +18,8 @@ def attack_shard(
     """The shard's first position is its seed, so the result does not depend on who runs it, or when."""
     if threat_model == "after_balancing" and isinstance(model, Classifier):
         with torch.no_grad():
-            model, images = model.body, model.balance(images)
+            images = model.balance(images)
+        model = model.body
     shared = (model, images, labels, settings["norm"], settings["eps"], settings["start"])
     if settings["name"] == "autoattack":
         result = autoattack(*shared, screen=settings["screen"])

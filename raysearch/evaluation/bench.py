@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from raysearch.analysis import analyze
+from raysearch.attacks.borrow import exact_convolutions
 from raysearch.corruptions import Official
-from raysearch.data import Dataset
+from raysearch.data import Dataset, Split
 from raysearch.errors import StorageError
 from raysearch.evaluation.attacking import attack_shard
 from raysearch.evaluation.loading import trained_model
@@ -41,6 +42,17 @@ class Materials:
     sources: Sources
     exported: dict[str, bytes]
     """The `.pt2` references, by name."""
+
+    @property
+    def streamed(self) -> dict[str, Split | Official]:
+        """The files that each node must reach for itself, by their description."""
+        splits = {"training": self.data.train, "test": self.data.test}
+        files: dict[str, Split | Official] = {
+            f"the {name} images of {self.spec.data.source}": split
+            for name, split in splits.items()
+            if not split.resident
+        }
+        return files | ({f"the files of {self.official.name}": self.official} if self.official else {})
 
     def reference(self, name: str) -> nn.Module:
         data, model = self.data, self.spec.references[name]
@@ -83,7 +95,8 @@ class Bench:
 
     def perform(self, job: Job) -> None:
         evaluation, started = job.evaluation, time.perf_counter()
-        results = self.measure(evaluation, job.subjects)
+        with exact_convolutions():
+            results = self.measure(evaluation, job.subjects)
         records, seconds = Records(self.materials.folder), (time.perf_counter() - started) / len(results)
         for subject, result in zip(job.subjects, results, strict=True):
             records.save_score(subject.key, Score.of(evaluation, seconds=seconds, **result))

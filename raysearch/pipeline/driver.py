@@ -55,6 +55,7 @@ class Driver(contextlib.ExitStack):
         if to_do:
             check_room(ledger.folder, disk_needed(to_do, rehearse(self._materials)))
             self._hire().search(ledger, self._running)
+            ledger.gather()
 
     def final_stage(self) -> None:
         jobs = missing_jobs(self.ledger)
@@ -108,8 +109,12 @@ class Driver(contextlib.ExitStack):
 @contextlib.contextmanager
 def _log_file(folder: Folder) -> Iterator[TextIO]:
     if folder.local:
-        with (folder.local / LOG).open("a", buffering=1, encoding="utf-8") as log:
-            yield log
+        file = (folder.local / LOG).open("a", buffering=1, encoding="utf-8")
+        try:
+            yield file
+        finally:
+            with contextlib.suppress(OSError):  # On a full disk, this would hide the error that matters.
+                file.close()
         return
     with tempfile.TemporaryFile("w+", encoding="utf-8") as log:  # An object store cannot append.
         try:

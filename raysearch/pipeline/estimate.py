@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from raysearch.analysis import forward_passes
+from raysearch.attacks.borrow import exact_convolutions
 from raysearch.cluster.resources import Capacity, Share, request_for
 from raysearch.corruptions import corrupt
 from raysearch.evaluation import Materials
@@ -26,8 +27,8 @@ from raysearch.tables.finalists import missing_jobs
 from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer, make_model
 
-START_SECONDS = {"search": 15.0, "final": 8.0}
-"""Ray and its workers starting, as measured on a two-core Xeon."""
+START_SECONDS = {"search": 20.0, "final": 8.0}
+"""An allowance for Python, Ray and the workers to start, from `raysearch demo` on two cores."""
 SCREEN_STEPS = 20
 AUTOATTACK_SURVIVOR = (7852 - 1910, 1910)
 """The forward passes and the gradients that standard AutoAttack spends on an image that it cannot break."""
@@ -81,10 +82,14 @@ def estimate_cost(spec: Spec, folder: Folder) -> Cost:
     capacity = Capacity({"here": Share(os.cpu_count() or 1, torch.cuda.device_count())}, [])
     request = request_for(spec.resources, capacity, spec.trial_count)
     slots, threads = capacity.slots(request), max(int(request.cpu), 1)
+    if request.gpu:  # Trials that share a GPU also share its speed.
+        slots = min(slots, torch.cuda.device_count())
     torch.set_num_threads(threads)
+    torch.backends.cudnn.benchmark = True
     hardware = Hardware(torch.device("cuda" if request.gpu else "cpu"), threads)
 
-    prices = _prices(materials, hardware)
+    with exact_convolutions():
+        prices = _prices(materials, hardware)
     scoring = sum(prices.of(evaluation, materials, 1) for evaluation in ledger.wanted.for_selection)
     trials = [seconds + scoring for seconds in _training_seconds(ledger, materials, hardware)]
     work = _final_work(ledger, searching=bool(trials))
@@ -134,7 +139,7 @@ def _training_seconds(ledger: Ledger, materials: Materials, hardware: Hardware) 
     return [pace(family, configuration) * configuration.train.epochs for family, configuration in waiting]
 
 
-def _final_work(ledger: Ledger, *, searching: bool) -> list[tuple[Evaluation, float]]:
+def _final_work(ledger: Ledger, *, searching: bool) -> list[tuple[Evaluation, int]]:
     """Each evaluation with its number of models. While trials are missing, any pick may still change."""
     if not searching:
         return [(job.evaluation, len(job.subjects)) for job in missing_jobs(ledger)]
@@ -176,8 +181,8 @@ def _time(action: Callable[[], object], hardware: Hardware, budget: float) -> fl
     started, calls = time.perf_counter(), 0
     while not calls or time.perf_counter() - started < budget:
         action()
-        hardware.wait()
         calls += 1
+    hardware.wait()
     return (time.perf_counter() - started) / calls
 
 

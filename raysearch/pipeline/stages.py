@@ -40,6 +40,7 @@ def evaluate(
             f"The data or the code has changed since {saved.folder} was trained. Use `raysearch run`."
         )
     _inherit(manifest, saved.manifest, keep_analyses=True)
+    manifest.exhausted = saved.manifest.exhausted
     manifest.requested = sorted({*manifest.requested, *trials})
     manifest.analyses = analyses or manifest.analyses
     _introduce(manifest, None, watcher)

@@ -55,16 +55,27 @@ class Document:
         if not equals or not all(key.strip().split(".")):
             raise InputError(f"--set {assignment}: should be key.path=value, such as train.epochs=10")
         parts, path = key.strip().split("."), list[str | int]()
+        self._check_family(parts, text, assignment)
         node: Any = self.values
         while True:
             step = _next_step(node, parts, f"--set {assignment}: `{dotted(tuple(path))}`")
             path.append(step)
             if not parts:
                 break
-            child = node[step] if isinstance(node, list) else node.get(step)
+            child = node.get(step) if isinstance(node, dict) else node[step]
             node[step] = node = child if isinstance(child, dict | list) else {}
         node[step] = self._plain(parse(text, f"--set {assignment}"), tuple(path), itertools.count())
         self.overridden.append(tuple(path))
+
+    def _check_family(self, parts: list[str], text: str, assignment: str) -> None:
+        """`--set` may add a family, but editing or removing one that is not there is a misspelling."""
+        families, rest = self.values.get("families"), parts[1:]
+        if parts[0] == "families" and rest and isinstance(families, dict):
+            name = _next_step(families, rest, "")
+            if name not in families and (len(rest) > 1 or text.strip() in ("", "null", "~")):
+                raise InputError(
+                    f"--set {assignment}: no family is `{name}`. There are: {', '.join(families)}."
+                )
 
     def is_overridden(self, path: KeyPath) -> bool:
         return any(path[: len(other)] == other for other in self.overridden)

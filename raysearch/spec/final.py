@@ -24,11 +24,11 @@ ANALYSES: tuple[AnalysisName, ...] = get_args(AnalysisName)
 
 
 class Corruptions(Settings):
-    source: str = Field("auto", min_length=1)
+    source: str = Field(default="auto", min_length=1)
     """`auto` (official files if present, else generated), `official`, `generated`, or a folder."""
     images: Count | None = None
     """Use the first N test images in every cell."""
-    names: tuple[str, ...] = Field(BENCHMARK, min_length=1)
+    names: tuple[str, ...] = Field(default=BENCHMARK, min_length=1)
     """A list, `benchmark` for the 15, or `all` for the 19."""
     normalize_by: str | None = None
     """The reference model whose errors CE divides by, in place of the baseline's."""

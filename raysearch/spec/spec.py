@@ -115,6 +115,12 @@ class Spec(Settings):
             raise SpecError(
                 ("search", "early_stopping"), "needs validation images, and `data.validation` is 0"
             )
+        if self.search.early_stopping and len(self.seeds) > 1:
+            advice = "would stop some seeds of nearly every configuration; use one seed, and `search.confirm`"
+            raise SpecError(("search", "early_stopping"), advice)
+        unused = self.train.milestones and "schedule" not in self.train.model_fields_set
+        if unused and all(example.train.schedule != "step" for example in self.examples):
+            raise SpecError(("train", "milestones"), "need `schedule: step`")
         if clash := self.references.keys() & self.spaces.keys():
             raise SpecError(("references", min(clash)), "is also the name of a family")
         divisor = self.final.corruptions and self.final.corruptions.normalize_by

@@ -49,6 +49,8 @@ class Manifest(BaseModel):
     """Trials that `evaluate` added to the final stage."""
     analyses: Analyses | None = None
     """What `analyze` added to it."""
+    exhausted: list[str] = Field(default_factory=list)
+    """Guided families in which no new configuration could be found."""
     unfinished: list[str] = Field(default_factory=list)
     """Sentences on the work that was missing when the tables were last written."""
     settled: bool = False

@@ -82,7 +82,7 @@ class Score(Record):
 
 
 def pack(correct: ArrayLike) -> str:
-    return base64.b64encode(np.packbits(np.asarray(correct, np.bool_))).decode()
+    return base64.b64encode(np.packbits(np.asarray(correct, np.bool_)).tobytes()).decode()
 
 
 def checksum(content: bytes) -> str:

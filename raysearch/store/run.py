@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Mapping
 
 import pyarrow as pa
@@ -48,9 +49,12 @@ def open_run(folder: Folder) -> tuple[Spec, Manifest]:
     if not manifest or not content:
         raise InputError(f"{folder} is not a run folder: it needs {MANIFEST} and {SPEC}.")
     try:
-        return load_spec(parse(content, SPEC) or {}), manifest
+        spec = load_spec(parse(content, SPEC) or {})
     except (InputError, TypeError) as error:
         raise InputError(f"{folder}/{SPEC} is damaged ({error}). `raysearch run` writes it again.") from None
+    if spec.code and not os.path.isdir(spec.code):  # The project moved, or this was a job. Digests guard it.
+        spec = spec.model_copy(update={"code": os.getcwd()})
+    return spec, manifest
 
 
 def write_spec(folder: Folder, spec: Spec) -> None:

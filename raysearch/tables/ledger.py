@@ -36,12 +36,10 @@ class Ledger:
         self.records, self.wanted = Records(folder), Wanted(spec, manifest)
         self.points: dict[str, dict[str, tuple[Any, ...]]] = {family: {} for family in spec.spaces}
         """Each family's configurations so far, as their values on its axes, by `config_id`."""
-        self.exhausted: set[str] = set()
-        """Guided families in which no new configuration could be found."""
         self._configurations: dict[str, Configuration] = {}
         self._scores: dict[str, dict[str, float]] = {}
         self._labels: dict[str, NDArray[np.int64]] = {}
-        self._gather()
+        self.gather()
         self.records.survey(entry.trial.trial_id for entry in self.first_round())
         self.records.survey(entry.trial.trial_id for entry in self.confirmation())
 
@@ -49,7 +47,7 @@ class Ledger:
     def open(cls, folder: Folder) -> "Ledger":
         return cls(*open_run(folder), folder)
 
-    def _gather(self) -> None:
+    def gather(self) -> None:
         """A grid is known in advance. A guided family holds whatever was recorded inside its space."""
         known = self.records.proposals() if any(map(self.spec.is_guided, self.points)) else []
         for family, space in self.spec.spaces.items():
@@ -94,7 +92,7 @@ class Ledger:
 
     def unproposed(self, family: str) -> int:
         """How many more configurations guided search may choose."""
-        if not self.spec.is_guided(family) or family in self.exhausted:
+        if not self.spec.is_guided(family) or family in self.manifest.exhausted:
             return 0
         return max(self.spec.budget(family) - len(self.points[family]), 0)
 

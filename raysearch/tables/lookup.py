@@ -3,7 +3,7 @@
 from pydantic import ValidationError
 
 from raysearch.errors import InputError
-from raysearch.spec.final import Analyses
+from raysearch.spec.final import ANALYSES, Analyses
 from raysearch.spec.problems import explain
 from raysearch.spec.trial import Trial
 from raysearch.tables.ledger import Ledger
@@ -38,9 +38,10 @@ def find_model(ledger: Ledger, name: str) -> Trial:
 
 
 def choose_analyses(ledger: Ledger, names: list[str] | None, images: int | None) -> Analyses:
-    """The run's own settings, or else the defaults, changed by what is given."""
-    values = (ledger.manifest.analyses or ledger.spec.final.analyses or Analyses()).model_dump(mode="json")
-    values |= {key: value for key, value in {"names": names, "images": images}.items() if value is not None}
+    """The run's own settings, or else the defaults. `names`, by default all, join those that it has."""
+    earlier = ledger.manifest.analyses or ledger.spec.final.analyses or Analyses(names=())
+    values = earlier.model_dump(mode="json") | ({} if images is None else {"images": images})
+    values["names"] = list(dict.fromkeys([*earlier.names, *(names or ANALYSES)]))
     try:
         return Analyses.model_validate(values)
     except ValidationError as error:

@@ -1,6 +1,8 @@
 """How far a run has come, and who is told."""
 
+import contextlib
 import logging
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -82,11 +84,15 @@ def unfinished(ledger: Ledger) -> list[str]:
 class Watcher:
     """Hears about a run as it goes. This one logs; the command line draws."""
 
+    def __init__(self) -> None:
+        self._stderr = sys.stderr  # Bound now, because it goes to Ray's log while Ray runs.
+
     def note(self, text: str) -> None:
         logging.getLogger("raysearch").info(text)
 
     def warn(self, text: str) -> None:
-        logging.getLogger("raysearch").warning(text)
+        with contextlib.redirect_stderr(self._stderr):
+            logging.getLogger("raysearch").warning(text)
 
     def search(self, progress: Progress) -> None:
         """Called now and then during the search, and once at its end."""

@@ -10,6 +10,7 @@ from raysearch.spec.recipe import Model
 from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer
 
+ATTACK_BATCH = 256
 CONTEXT_BYTES = 2**30
 """An allowance for each process's CUDA context, which torch's allocator does not count."""
 
@@ -24,6 +25,9 @@ def memory_share(model: Model, configuration: Configuration, data: Dataset, hard
         trainer = Trainer(model, configuration, 0, data, hardware)
         for views, labels in itertools.islice(trainer.batches(), 3):
             trainer.step(views, labels, lr=0.0)
+        # Attacks and analyses run in the same share, on larger batches and in float32.
+        images = torch.rand(ATTACK_BATCH, *data.shape, device=hardware.device, requires_grad=True)
+        torch.autograd.grad(trainer.model.eval()(images).sum(), images)
     except torch.OutOfMemoryError:
         return 1.0
     total: int = torch.cuda.get_device_properties(hardware.device).total_memory

@@ -14,7 +14,11 @@ def make_optimizer(model: nn.Module, train: Train) -> torch.optim.Optimizer:
     if train.optimizer == "adamw":
         betas = (train.momentum, 0.999)
         return torch.optim.AdamW(weights, train.lr, betas, weight_decay=train.weight_decay, fused=True)
-    return torch.optim.SGD(weights, train.lr, train.momentum, weight_decay=train.weight_decay, fused=True)
+    sgd = torch.optim.SGD(weights, train.lr, train.momentum, weight_decay=train.weight_decay, fused=True)
+    # Fused SGD leaves its momentum uninitialised if float16 overflows in the first step.
+    for weight in weights if train.momentum else ():
+        sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+    return sgd
 
 
 def learning_rate(train: Train, step: int, steps_per_epoch: int) -> float:
