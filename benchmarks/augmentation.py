@@ -10,18 +10,12 @@ from PIL import Image
 from torch import Tensor
 from torchvision import transforms
 
+from benchmarks.tutorial import patch_gaussian
 from raysearch.augment import Augmenter, balance_uint8, bass
 from raysearch.spec.augment import AugMix, AutoAugment, Bass, PatchGaussian
 
 BATCH, SIDE, ROUNDS = 128, 32, 9
 WIDTH, SIGMA = 25, 1.0
-
-
-def _patch_gaussian(image: Tensor) -> Tensor:
-    top, left = (torch.randint(SIDE, (2,)) - WIDTH // 2).tolist()
-    patch = image[:, max(top, 0) : top + WIDTH, max(left, 0) : left + WIDTH]
-    patch.add_(torch.randn_like(patch), alpha=SIGMA * torch.rand(()).item()).clamp_(0, 1)
-    return image
 
 
 def _bass(image: Tensor) -> Tensor:
@@ -49,9 +43,10 @@ def measure() -> dict[str, float]:
     # A batch of a resident data set, as in training.
     images = torch.randint(256, (5000, 3, SIDE, SIDE), dtype=torch.uint8, generator=generator)[:BATCH].clone()
     to_tensor = transforms.ToTensor()
+    patch = partial(patch_gaussian, width=WIDTH, sigma=SIGMA)
     policy = transforms.AutoAugmentPolicy.CIFAR10
     cases = {
-        "Patch Gaussian": (PatchGaussian(width=WIDTH, sigma=SIGMA), [to_tensor, _patch_gaussian]),
+        "Patch Gaussian": (PatchGaussian(width=WIDTH, sigma=SIGMA), [to_tensor, patch]),
         "BaSS, balanced once": (Bass(), [to_tensor, _bass]),
         "AutoAugment": (AutoAugment(), [transforms.AutoAugment(policy), to_tensor]),
         "AugMix": (AugMix(jsd_weight=0), [transforms.AugMix(all_ops=False), to_tensor]),
@@ -69,8 +64,3 @@ def measure() -> dict[str, float]:
         figures[f"{name}, batched (images/s)"] = BATCH / ours
         figures[f"{name}, against per-image transforms (×)"] = theirs / ours
     return figures
-
-
-if __name__ == "__main__":
-    for label, value in measure().items():
-        print(f"{label}: {value:,.1f}")

@@ -63,8 +63,3 @@ def measure() -> dict[str, float]:
     torch.set_num_threads(1)
     robust = Train(adversarial=Adversarial(eps=EPS, steps=2, step_size=0.75 * EPS))
     return compare("ordinary model", Train(), 100) | compare("robust model", robust, 8)
-
-
-if __name__ == "__main__":
-    for label, value in measure().items():
-        print(f"{label}: {value:.3g}")

@@ -73,8 +73,3 @@ def measure() -> dict[str, float]:
     torch.set_num_threads(1)
     with threadpool_limits(1):
         return compare(32, 150) | compare(224, 8)
-
-
-if __name__ == "__main__":
-    for label, value in measure().items():
-        print(f"{label}: {value:.1f}")

@@ -40,8 +40,3 @@ def measure() -> dict[str, float]:
         f"Heat map against bare forward passes, {name} (×)": _ratio(name, case)
         for name, case in CASES.items()
     }
-
-
-if __name__ == "__main__":
-    for label, value in measure().items():
-        print(f"{label}: {value:.2f}")

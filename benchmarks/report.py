@@ -181,8 +181,3 @@ def measure() -> dict[str, float]:
         "report, 1,000 trials × 5,000 images (CPU s)": rendering,
         "report.html, 1,000 trials (MB)": len(page.encode()) / 1e6,
     }
-
-
-if __name__ == "__main__":
-    for label, value in measure().items():
-        print(f"{label}: {value:.2f}")

@@ -92,8 +92,3 @@ def _peak(folder: Path) -> float:
     os.environ["RAYSEARCH_CACHE"] = str(folder / ".cache")
     process = psutil.Process()
     return float(max(process.memory_info().rss for _ in _epoch(_train(folder), WORKERS))) / 1e6
-
-
-if __name__ == "__main__":
-    for label, value in measure().items():
-        print(f"{label}: {value:,.2f}")

@@ -1,9 +1,10 @@
-"""Train a 7 × 7 Patch Gaussian grid and its baseline on one core, for `benchmarks.guided` to replay.
+"""Train `grids/space.yaml` on one core without Ray, and print the table that `benchmarks.guided` replays.
 
-python -m benchmarks.train_grid SOURCE benchmarks/grids/NAME.csv
+python -m benchmarks.train_grid data.source=fashion_mnist > benchmarks/grids/fashion_mnist.csv
 """
 
 import sys
+from pathlib import Path
 
 import pandas as pd
 import torch
@@ -15,7 +16,8 @@ from raysearch.store.records import Score
 from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer
 
-AXES = {"width": [4, 8, 12, 16, 20, 26, 32], "sigma": [0.05, 0.1, 0.2, 0.3, 0.5, 0.8, 1.2]}
+SPACE = Path(__file__).parent / "grids" / "space.yaml"
+COLUMNS = ["family", "patch_gaussian_width", "patch_gaussian_sigma", "clean_accuracy", "gaussian_accuracy"]
 
 
 def scores(spec: Spec, configuration: Configuration, dataset: data.Dataset) -> dict[str, float]:
@@ -29,23 +31,15 @@ def scores(spec: Spec, configuration: Configuration, dataset: data.Dataset) -> d
     return {"clean_accuracy": clean, "gaussian_accuracy": sum(noisy) / len(noisy)}
 
 
-def train_grid(source: str) -> pd.DataFrame:
-    spec = load_spec(
-        {
-            "data": {"source": source, "train_limit": 5000, "validation": 2000, "test_limit": 100},
-            "train": {"epochs": 6, "batch_size": 64, "lr": 0.05, "warmup_epochs": 1},
-            "families": {"patch_gaussian": {"augment": [{"patch_gaussian": AXES}]}},
-        }
-    )
+def train_grid(spec: Spec) -> pd.DataFrame:
     dataset = data.prepare(spec.data)
     return pd.DataFrame(
-        {"family": family, **dict(zip(AXES, point, strict=False)), **scores(spec, space.at(point), dataset)}
+        {"family": family, **configuration.settings, **scores(spec, configuration, dataset)}
         for family, space in spec.spaces.items()
-        for point in space.points()
+        for configuration in map(space.at, space.points())
     )
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    table = train_grid(sys.argv[1])
-    table[["family", *AXES, "clean_accuracy", "gaussian_accuracy"]].round(5).to_csv(sys.argv[2], index=False)
+    train_grid(load_spec(SPACE, sys.argv[1:]))[COLUMNS].round(5).to_csv(sys.stdout, index=False)

@@ -1,0 +1,25 @@
+"""`python -m benchmarks [NAME…]` runs those benchmarks, or all of them, each in a fresh process."""
+
+import importlib
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+NAMES = (
+    *("training", "augmentation", "streaming", "autoattack", "corruptions", "final_memory"),
+    *("heat_map", "report", "guided", "scale", "search"),
+)
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(NAMES):
+        sys.exit(f"No benchmark is called {min(unknown)}. There are: {', '.join(NAMES)}.")
+    for name in sys.argv[1:] or NAMES:
+        print(f"\n{name}", flush=True)
+        try:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                figures = fresh.submit(importlib.import_module(f"benchmarks.{name}").measure).result()
+        except ModuleNotFoundError as error:
+            print(f"  not measured: needs {error.name}")
+            continue
+        for label, value in figures.items():
+            print(f"  {label}: {value:,.{0 if value >= 1000 or value == int(value) else 2}f}", flush=True)

@@ -1,0 +1,50 @@
+"""A worker's peak memory in the final stage, as `images` grows from 1,000 to 10,000."""
+
+import multiprocessing
+import resource
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import torch
+
+from raysearch.evaluation import Bench
+from raysearch.pipeline.prepare import gather
+from raysearch.spec import load_spec
+from raysearch.store.folder import Folder
+from raysearch.tables import Ledger
+from raysearch.tables.finalists import missing_jobs
+from raysearch.training.hardware import Hardware
+
+
+def peak(images: int, folder: str) -> float:
+    torch.set_num_threads(1)
+    spec = load_spec(
+        {
+            "data": {"source": f"{folder}/images.npz", "test": 10_000, "validation": 100},
+            "train": {"epochs": 1},
+            "families": {"noise": {"augment": [{"gaussian": {"sigma": 0.1}}]}},
+            "selection": {"sigmas": 0.1},
+            "final": {
+                "corruptions": {"names": ["zoom_blur"], "images": images},
+                "attacks": [{"name": "pgd", "steps": 2, "images": images}],
+            },
+        }
+    )
+    materials, manifest = gather(spec, Folder(f"{folder}/{images}"))
+    bench, ledger = Bench(materials, Hardware.here()), Ledger(spec, manifest, materials.folder)
+    bench.complete(ledger.first_round()[0].trial, ledger.wanted.for_selection)
+    for job in missing_jobs(Ledger(spec, manifest, materials.folder)):
+        bench.perform(job)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def measure() -> dict[str, float]:
+    figures = {}
+    with tempfile.TemporaryDirectory() as folder:
+        pixels = np.random.default_rng(0).integers(0, 256, (10_300, 32, 32, 3), dtype=np.uint8)
+        np.savez(f"{folder}/images.npz", images=pixels, labels=np.arange(len(pixels)) % 10)
+        for images in (1000, 10_000):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                figures[f"peak, {images:,} images (MB)"] = fresh.submit(peak, images, folder).result()
+    return figures

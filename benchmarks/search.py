@@ -1,0 +1,77 @@
+"""One 50-trial search three ways: raysearch's grid, its guided search, and the tutorial's script.
+
+`BENCHMARK_DATA` names a copy of CIFAR-10 to use in place of the download.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+
+import raysearch
+from benchmarks import tutorial
+from benchmarks.train_grid import SPACE
+from raysearch.cluster.session import ray_session
+from raysearch.data import prepare
+from raysearch.spec import load_spec
+
+SOURCE = f"data.source={os.environ.get('BENCHMARK_DATA', 'cifar10')}"
+GUIDED = "search={method: optuna, trials: 16}"
+
+
+def command(*arguments: str | Path) -> tuple[str, float]:
+    """The output and the seconds, from the start of the process to its end."""
+    started = time.perf_counter()
+    output = subprocess.check_output([sys.executable, "-m", "raysearch", *arguments, SPACE, "--set", SOURCE])
+    return output.decode(), time.perf_counter() - started
+
+
+def pure_seconds(run: Path) -> float:
+    """What the workers spent on epochs and on scoring."""
+    scores = (json.loads(file.read_text())["record"] for file in run.glob("scores/*/*.json"))
+    return raysearch.load(run).trials["train_seconds"].sum() + sum(score["seconds"] for score in scores)
+
+
+def script(folder: Path) -> tuple[pd.DataFrame, float]:
+    started, spec = time.perf_counter(), load_spec(SPACE, [SOURCE])
+    with (folder / "script.log").open("w") as log, ray_session(None, log):
+        trials = tutorial.search(spec, prepare(spec.data), folder / "script")
+    return trials, time.perf_counter() - started
+
+
+def compare(folder: Path) -> dict[str, float]:
+    estimate = json.loads(command("plan", "--estimate", "--json")[0])["estimate"]
+    _, grid = command("run", "--out", folder / "grid")
+    _, guided = command("run", "--out", folder / "guided", "--set", GUIDED)
+    theirs, baseline = script(folder)
+    ours, slots = raysearch.load(folder / "grid").trials, int(estimate["hardware"].split()[0])
+    figures = {
+        "one trial (s)": pure_seconds(folder / "grid") / len(ours),
+        "grid (s)": grid,
+        "guided, 16 configurations (s)": guided,
+        "the script (s)": baseline,
+        "grid against its pure compute time (×)": grid * slots / pure_seconds(folder / "grid"),
+        "estimate against the grid's time (×)": (estimate["search_seconds"] + estimate["final_seconds"])
+        / grid,
+        "speed-up of the grid over the script (×)": baseline / grid,
+        "speed-up of guided search over the script (×)": baseline / guided,
+    }
+    for name in ("grid", "guided"):
+        pick = raysearch.load(folder / name).selection.set_index("family").loc["patch_gaussian"]
+        figures[f"{name}: the pick's relative robustness (points)"] = 100 * pick["relative_robustness"]
+    pairs = ours.merge(theirs, on="augment", suffixes=("", "_script"), validate="1:1")
+    for score in ("clean_accuracy", "gaussian_accuracy"):
+        gaps = 100 * (pairs[score] - pairs[f"{score}_script"])
+        figures[f"{score}, raysearch minus the script, mean of {len(gaps)} (points)"] = gaps.mean()
+        figures[f"{score}, standard deviation of that difference (points)"] = gaps.std()
+    return figures
+
+
+def measure() -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        return compare(Path(folder))
