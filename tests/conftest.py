@@ -1,6 +1,34 @@
+import os
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
+
+from raysearch.cluster.session import ALWAYS, PRIVATE
+
+pytest.register_assert_rewrite("tests.support")
+
+
+def pytest_configure(config):
+    """No test reads the user's cache or cluster, and nothing that it starts may leave this machine."""
+    cache = tempfile.TemporaryDirectory(prefix="raysearch-cache")
+    config.add_cleanup(cache.cleanup)
+    for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_AUTH_TOKEN_PATH", "AWS_PROFILE"):
+        os.environ.pop(name, None)
+    os.environ.update(
+        ALWAYS | PRIVATE,
+        RAY_AUTH_TOKEN="test-token",
+        RAYSEARCH_CACHE=cache.name,
+        RAYSEARCH_MIRROR="http://127.0.0.1:9",
+        AWS_ENDPOINT_URL="http://127.0.0.1:9",
+        AWS_REGION="us-east-1",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_ACCESS_KEY_ID="test",
+        AWS_SECRET_ACCESS_KEY="test",
+        AWS_EC2_METADATA_DISABLED="true",
+    )
 
 
 @pytest.fixture(scope="session")
@@ -9,3 +37,33 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the reference data in ../shared")
     return folder
+
+
+@pytest.fixture(scope="module")
+def connected():
+    """This process, joined to a real Ray on loopback. Runs share it, and are spared its start."""
+    import ray
+
+    from tests.support import loopback_cluster
+
+    with loopback_cluster(num_cpus=2) as cluster:
+        ray.init(address=cluster.address, configure_logging=False, log_to_driver=False)
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the command line in this process."""
+    from raysearch.cli import main
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["raysearch", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return subprocess.CompletedProcess(arguments, stop.value.code, *capsys.readouterr())
+
+    return call

@@ -1,0 +1,57 @@
+import re
+import shutil
+
+import pandas as pd
+import pytest
+
+import raysearch
+from raysearch.spec.final import Analyses
+from raysearch.tables.rows import ALL_TABLES
+from tests.support import FORMAT_1, ROOT
+
+MANUAL = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return [shutil.copytree(FORMAT_1 / "run", tmp_path / "runs" / name) for name in ("demo", "other")]
+
+
+def test_several_runs_gain_a_run_column(runs):
+    both, one = raysearch.load(runs), raysearch.load(runs[0])
+    assert list(both.trials["run"]) == ["demo"] * 5 + ["other"] * 5
+    assert "run" not in one.trials
+    assert len(raysearch.select(both.trials)) == len(both.overview()) == 6
+    with pytest.raises(raysearch.InputError, match="Say which run"):
+        both.model("bass")
+
+
+def test_results_describe_themselves(runs):
+    results = raysearch.load(runs[0])
+    assert "5 completed" in repr(results)
+    assert "<td>patch_gaussian</td>" in results._repr_html_()
+    with pytest.raises(AttributeError, match="Its tables are: trials"):
+        _ = results.trails
+
+
+def test_the_manuals_ten_queries_give_rows(runs):
+    setup, *queries = re.findall(r"```python\n(.*?)```", MANUAL.partition("## Ten queries")[2], re.DOTALL)
+    names = {}
+    exec(setup, names)
+    assert len(queries) == 10
+    for query in queries:
+        *steps, last = re.split(r"\n(?=\w)", query.strip())
+        exec("\n".join(steps), names)
+        answer = eval(last, names)
+        assert isinstance(answer, pd.DataFrame | pd.Series), query
+        assert answer.notna().to_numpy().any(), query
+
+
+def test_the_manual_names_every_column():
+    analyses = (ROOT / "docs" / "analyses.md").read_text(encoding="utf-8")
+    words = set(re.findall(r"\w+", MANUAL + analyses))
+    for name, table in ALL_TABLES.items():
+        plain = {re.sub(r"_(std|low|high)$", "", column) for column in table.columns}
+        assert {name, *plain} - words == set()
+    assert set(Analyses.model_fields) <= words

@@ -1,0 +1,85 @@
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from raysearch.cluster.session import environment
+from tests.support import COMMAND, PATIENCE, TINY, wait_for
+
+SPACE = TINY | {
+    "families": {"dim": {"augment": [{"gate:dim": {"level": [1, 2, 3, 4, 5, 6]}}]}},
+    "references": {"pixels": "gate:reference"},
+    "final": {
+        "corruptions": {"source": "generated", "names": ["shot_noise", "fog"], "images": 17},
+        "attacks": [{"name": "pgd", "eps": "8/255", "steps": 2, "images": 20, "shard": 10}],
+    },
+    "resources": TINY["resources"] | {"checkpoint_seconds": 0},
+}
+
+
+class Lab:
+    """Starts drivers on SPACE and steers their workers through `gate.py`. A trial is 3 epochs of 8 steps."""
+
+    def __init__(self, folder):
+        self.control, self.project = folder / "control", folder / "project"
+        self.spec, self.log, self.drivers = self.project / "space.yaml", folder / "driver.log", []
+        self.project.mkdir()
+        self.spec.write_text(json.dumps(SPACE))
+        shutil.copy(Path(__file__).with_name("gate.py"), self.project)
+        self.reset()
+
+    def reset(self):
+        for driver in self.drivers:
+            driver.kill()
+            driver.wait()
+        shutil.rmtree(self.control, ignore_errors=True)
+        self.control.mkdir()
+
+    def start(self, *arguments, command="run"):
+        with self.log.open("w") as log:
+            line = [*COMMAND, command, self.spec, *arguments]
+            streams = {"stdout": log, "stderr": log}
+            self.drivers.append(subprocess.Popen(line, cwd=self.project, start_new_session=True, **streams))
+        return self.drivers[-1]
+
+    def finish(self, expected=0):
+        code = self.drivers[-1].wait(PATIENCE)
+        assert code == expected, self.log.read_text()
+        assert "Traceback" not in self.log.read_text()
+        return self.log.read_text()
+
+    def wait(self, condition):
+        return wait_for(condition, lambda: self.drivers[-1].poll() is not None and self.log.read_text())
+
+    def hold(self, name, after):
+        (self.control / "draft").write_text(str(after))
+        (self.control / "draft").replace(self.control / f"hold-{name}")
+
+    def release(self, name):
+        (self.control / f"hold-{name}").unlink()
+
+    def steps(self, name):
+        """The process and node of each step so far."""
+        log = self.control / f"steps-{name}"
+        lines = log.read_text().splitlines() if log.exists() else []
+        return [(int(pid), node) for pid, node in map(str.split, lines)]
+
+    def held(self, name):
+        """Wait until a worker stands at the gate, and return its process and node."""
+        after = int((self.control / f"hold-{name}").read_text())
+        return self.wait(lambda: self.steps(name)[after:])[0]
+
+
+@pytest.fixture(scope="module")
+def workshop(tmp_path_factory):
+    lab = Lab(tmp_path_factory.mktemp("lab"))
+    with environment({"GATE_FOLDER": str(lab.control)}):
+        yield lab
+
+
+@pytest.fixture
+def lab(workshop):
+    yield workshop
+    workshop.reset()

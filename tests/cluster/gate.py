@@ -1,0 +1,44 @@
+"""A user's module that lets a test count the work, and hold it at a chosen step."""
+
+import os
+import resource
+import time
+from pathlib import Path
+
+import ray
+import torch
+
+CONTROL = Path(os.environ["GATE_FOLDER"])
+CELL_IMAGES = 17
+
+
+def _pass(name):
+    """Log a step. A file `hold-NAME` holds every step past the count in it."""
+    if not ray.is_initialized() or not ray.get_runtime_context().get_task_id():
+        return  # The driver's rehearsal.
+    log, hold = CONTROL / f"steps-{name}", CONTROL / f"hold-{name}"
+    with log.open("a") as file:
+        print(os.getpid(), ray.get_runtime_context().get_node_id(), file=file)
+    if (CONTROL / f"full-{name}").exists():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+    try:
+        while len(log.read_text().splitlines()) > int(hold.read_text()):
+            time.sleep(0.1)
+    except FileNotFoundError:
+        return
+
+
+def dim(images, generator, level):
+    _pass(level)
+    return images * (1 - level / 10 * torch.rand(len(images), 1, 1, 1, generator=generator))
+
+
+class Reference(torch.nn.Module):
+    def forward(self, images):
+        if len(images) == CELL_IMAGES:
+            _pass("final")
+        return images.flatten(1)[:, 20:30]
+
+
+def reference(num_classes):
+    return Reference()

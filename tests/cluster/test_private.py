@@ -1,0 +1,62 @@
+"""The Ray that a run starts for itself."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from raysearch.cluster.session import ALWAYS, PRIVATE
+from tests.support import COMMAND, PATIENCE, is_gone, wait_for
+
+LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def isolated():
+    """A command prefix that leaves only loopback, so that even a failure here reaches nothing."""
+    prefix = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if not all(map(shutil.which, ("unshare", "ip"))) or subprocess.run([*prefix, "true"]).returncode:
+        return []
+    return prefix
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_a_local_run_connects_to_and_listens_on_loopback_only(lab, tmp_path):
+    trace, home = tmp_path / "trace", tmp_path / "home"
+    home.mkdir()
+    ours = {*ALWAYS, *PRIVATE, "RAY_AUTH_TOKEN"}
+    users = {name: value for name, value in os.environ.items() if name not in ours} | {"HOME": str(home)}
+    strace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-o",
+        trace,
+        "-e",
+        "trace=connect,bind,sendto,sendmsg,sendmmsg",
+    ]
+    command = [*isolated(), *strace, *COMMAND, "run", lab.spec, "--out", tmp_path / "run"]
+    done = subprocess.run(command, env=users, capture_output=True, text=True, timeout=PATIENCE)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    calls = re.findall(r'(\w+)\(\d+, .*?(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', trace.read_text())
+    assert {"connect", "bind"} <= {call for call, _ in calls}
+    assert {(call, address) for call, address in calls if address not in LOOPBACK} == set()
+    assert "htons(53)" not in trace.read_text(), "a name was looked up"
+    assert not list(home.glob("*ray*")), "the user's home is left alone"
+    assert "Trials: 7 done" in done.stdout
+    assert "\x1b" not in done.stdout
+
+
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+def test_no_process_outlives_the_driver(lab, tmp_path, stop, code):
+    lab.hold(1, after=0)
+    driver = lab.start("--out", tmp_path)
+    worker, _ = lab.held(1)
+    family = [child.pid for child in psutil.Process(driver.pid).children(recursive=True)]
+    assert worker in family
+    (os.killpg if stop == signal.SIGINT else os.kill)(driver.pid, stop)
+    lab.finish(code)
+    wait_for(lambda: all(map(is_gone, family)))

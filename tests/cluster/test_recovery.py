@@ -1,0 +1,201 @@
+"""Runs on a real Ray of several nodes, each disturbed in its own way and compared with an undisturbed one."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import urllib.request
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+from moto.server import ThreadedMotoServer
+
+import raysearch
+from raysearch.cluster.session import environment
+from raysearch.store.folder import Folder
+from raysearch.store.lease import read_lease
+from tests.support import assert_same_tables, is_gone, loopback_cluster, stamps, wait_for
+
+LEVELS, EPOCH, TRIAL, CELLS = range(1, 7), 8, 24, 10
+
+
+@pytest.fixture(scope="module")
+def s3():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    urllib.request.urlopen(urllib.request.Request(f"{url}/bucket", method="PUT")).close()
+    with environment({"AWS_ENDPOINT_URL": url}):
+        yield "s3://bucket"
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def cluster(workshop, s3):
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        port = placeholder.getsockname()[1]
+    head = {"num_cpus": 0, "include_dashboard": True, "dashboard_port": port}
+    with loopback_cluster(**head) as cluster:
+        cluster.add_node()
+        cluster.add_node()
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def undisturbed(workshop, cluster, tmp_path_factory):
+    out = tmp_path_factory.mktemp("undisturbed")
+    workshop.start("--out", out, "--address", cluster.address)
+    workshop.finish()
+    assert [len(workshop.steps(level)) for level in LEVELS] == [TRIAL] * 6
+    assert len({node for level in LEVELS for _, node in workshop.steps(level)}) == 2
+    assert len({pid for level in LEVELS for pid, _ in workshop.steps(level)}) == 2, "workers are reused"
+    workshop.reset()
+    return out
+
+
+@pytest.fixture
+def run(lab, cluster, undisturbed, tmp_path):
+    """Starts a driver. At the end, its tables must be those of the undisturbed run."""
+    yield lambda *more: lab.start("--out", tmp_path, "--address", cluster.address, *more)
+    assert_same_tables(raysearch.load(tmp_path), raysearch.load(undisturbed))
+    assert not [name for name in stamps(tmp_path) if "checkpoint" in name or "partial" in name]
+
+
+def test_a_killed_worker_and_a_removed_node_cost_only_the_unfinished_epoch(lab, cluster, run):
+    lab.hold(1, after=EPOCH + 2)
+    lab.hold(6, after=2 * EPOCH + 4)
+    run()
+    os.kill(lab.held(1)[0], signal.SIGKILL)
+    lab.release(1)
+    _, lost = lab.held(6)
+    lab.wait(lambda: all(len(lab.steps(level)) >= TRIAL for level in range(2, 6)))
+    lab.wait(lambda: "6 done" in lab.log.read_text())
+    cluster.remove_node(next(node for node in cluster.worker_nodes if node.node_id == lost), False)
+    lab.release(6)
+    output = lab.finish()
+    cluster.add_node()
+    assert "lost its worker" in output
+    assert [len(lab.steps(level)) for level in LEVELS] == [TRIAL + 3, *[TRIAL] * 4, TRIAL + 5]
+
+
+def test_a_driver_stopped_in_any_way_resumes_where_it_was(lab, run, cli, tmp_path):
+    stops = [(2, signal.SIGKILL), (4, signal.SIGINT), (6, signal.SIGTERM), ("final", signal.SIGKILL)]
+    for name, _ in stops:
+        lab.hold(name, after=6 if name == "final" else EPOCH + 2)
+    finished = {}
+    for name, stop in stops:
+        driver = run()
+        worker, _ = lab.held(name)
+        if name == 2:
+            refused = cli("run", lab.spec, "--out", tmp_path)
+            assert refused.returncode == 2
+            assert f"in use by process {driver.pid}" in refused.stderr
+            assert json.loads(cli("status", tmp_path, "--json").stdout)["state"] == "running"
+        os.killpg(driver.pid, stop)
+        if stop == signal.SIGKILL:
+            lab.finish(-signal.SIGKILL)
+        else:
+            assert f"Resume with: raysearch run {lab.spec} --out {tmp_path}" in lab.finish(130)
+            assert read_lease(Folder(tmp_path)) is None
+        wait_for(lambda: is_gone(worker))  # noqa: B023
+        lab.release(name)
+        assert json.loads(cli("status", tmp_path, "--json").stdout)["state"] == "stopped"
+        finished = stamps(tmp_path, "*/*/*.json") | finished
+    assert 0 < len(raysearch.load(tmp_path).corruptions) < 3 * CELLS
+    run()
+    lab.finish()
+    assert finished.items() <= stamps(tmp_path).items()
+    assert len(lab.steps("final")) <= CELLS + 2
+    assert all(TRIAL <= len(lab.steps(level)) <= TRIAL + 3 * EPOCH for level in LEVELS)
+    assert len(lab.steps(2)) == TRIAL + 3
+    wait_for(lambda: all(is_gone(pid) for name in (*LEVELS, "final") for pid, _ in lab.steps(name)))
+
+
+def test_a_full_disk_and_damaged_files_lose_only_what_they_touch(lab, run, undisturbed, tmp_path):
+    shutil.copytree(undisturbed, tmp_path, dirs_exist_ok=True)
+    ids = raysearch.load(tmp_path).trials.dropna(subset="dim_level").set_index("dim_level")["trial_id"]
+    record, weights = (tmp_path / "trials" / ids[1] / "record.json", tmp_path / "trials" / ids[2])
+    score = next(path for path in tmp_path.glob("scores/*/*.json") if "shot_noise" in path.read_text())
+    intact = stamps(tmp_path, "trials/*/*")
+
+    os.truncate(record, 50)
+    lab.hold(1, after=EPOCH + 2)
+    run()
+    lab.held(1)
+    (lab.control / "full-1").touch()
+    lab.release(1)
+    output = lab.finish(1)
+    assert "record.json is damaged" in output
+    assert "checkpoint.safetensors: File too large" in output
+    assert "What was recorded is intact" in output
+
+    (lab.control / "full-1").unlink()
+    for path in (record.with_name("checkpoint.safetensors"), weights / "weights.safetensors", score):
+        os.truncate(path, 50)
+    run()
+    output = lab.finish()
+    assert "checkpoint.safetensors was damaged" in output
+    assert "weights.safetensors is damaged" in output
+    assert f"{score.name} is damaged" in output
+    assert [len(lab.steps(level)) for level in LEVELS] == [2 * EPOCH + TRIAL, TRIAL, 0, 0, 0, 0]
+    changed = {name.split("/")[1] for name, _ in intact.items() - stamps(tmp_path).items()}
+    assert changed == {ids[1], ids[2]}
+
+
+def test_a_submitted_job_outlives_its_client_and_writes_to_s3(lab, cluster, undisturbed, s3, cli):
+    url, out = f"http://{cluster.head_node.webui_url}", f"{s3}/runs/a"
+    lab.hold(1, after=2)
+    client = lab.start("--address", url, "--out", out, command="submit")
+    lab.held(1)
+    lab.wait(lambda: "Search: 7 trials" in lab.log.read_text())
+    client.kill()
+    assert json.loads(cli("status", out, "--json").stdout)["state"] == "running"
+    lab.release(1)
+    wait_for(lambda: read_lease(Folder(out)) is None)
+    assert "finished" in cli("status", out).stdout
+    assert Folder(out).exists("report.html")
+    assert_same_tables(raysearch.load(out), raysearch.load(undisturbed))
+
+
+def test_submit_returns_the_exit_code_of_its_job(lab, cluster, tmp_path):
+    url = f"http://{cluster.head_node.webui_url}"
+    lab.start("--address", url, "--out", tmp_path, "--set", "resources.gpu=1", command="submit")
+    assert "Each trial asks for 1 CPU and 1 GPU, which no node can give" in lab.finish(2)
+    assert not stamps(tmp_path, "*.*").keys() - {"ray.log"}
+
+
+@pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="needs a path that differs between processes")
+def test_storage_that_is_not_shared_is_refused(lab, cluster):
+    lab.start("--address", cluster.address, "--out", "/proc/self/cwd/unshared")
+    assert "does not share /proc/self/cwd/unshared with this machine" in lab.finish(2)
+    assert not lab.steps(1)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="declares GPUs, and compares weights from a CPU")
+@pytest.mark.parametrize(("gpu", "expected"), [(1, [1, 2]), (0.5, [2, 4])])
+def test_an_autoscaling_cluster_is_waited_for_and_its_gpus_are_shared_out(lab, cluster, run, gpu, expected):
+    launcher = Path.home() / "ray_bootstrap_config.yaml"
+    kinds = {"gpu": {"max_workers": 2, "resources": {"CPU": 8, "GPU": 2}}}
+    for level in LEVELS:
+        lab.hold(level, after=0)
+    added = []
+    try:
+        if gpu == 1:
+            launcher.write_text(json.dumps({"available_node_types": kinds}))
+        run("--set", f"resources.gpu={gpu}", "--set", f"resources.wait_for_nodes={gpu != 1}")
+        lab.wait(lambda: f"Waiting for a node with 1 CPU and {gpu} GPU" in lab.log.read_text())
+        added = [cluster.add_node(num_cpus=8, num_gpus=count) for count in (1, 2)]
+        lab.wait(lambda: sum(len(lab.steps(level)) for level in LEVELS) >= sum(expected))
+        at_once = Counter(node for level in LEVELS for _, node in lab.steps(level))
+        for level in LEVELS:
+            lab.release(level)
+        assert "Ray assigned a GPU that torch cannot use" in lab.finish()
+    finally:
+        launcher.write_text("{}")
+        for node in added:
+            cluster.remove_node(node, allow_graceful=False)
+    assert at_once == {node.node_id: count for node, count in zip(added, expected, strict=True)}
+    assert len({pid for level in LEVELS for pid, _ in lab.steps(level)}) == sum(expected)

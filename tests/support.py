@@ -1,0 +1,79 @@
+"""What the tests of whole runs share."""
+
+import contextlib
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+import psutil
+
+from raysearch.cluster.session import environment, private_environment
+from raysearch.tables.rows import ALL_TABLES
+
+ROOT = Path(__file__).resolve().parents[1]
+FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
+COMMAND = [sys.executable, "-m", "raysearch"]
+PATIENCE = 240
+"""Seconds after which a test is taken to hang."""
+
+TINY = {
+    "name": "tiny",
+    "data": {"source": "digits", "validation": 100, "train_limit": 256, "test_limit": 60},
+    "train": {"epochs": 3, "batch_size": 32, "lr": 0.05, "flip": False, "precision": "float32"},
+    "families": {"noise": {"augment": [{"patch_gaussian": {"width": [3, 6], "sigma": 0.5}}]}},
+    "selection": {"min_clean_accuracy": "baseline - 20%", "sigmas": [0.2, 0.5]},
+    "final": {"corruptions": None, "attacks": []},
+    "resources": {"cpu": 1, "gpu": 0},
+}
+
+
+@contextlib.contextmanager
+def loopback_cluster(**head):
+    """A real Ray that contacts nothing. Its `HOME` is a folder of its own."""
+    from ray.cluster_utils import Cluster
+
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    with (
+        tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder,
+        environment(private_environment(Path(folder)) | {"PATH": path, "RAY_TMPDIR": folder}),
+    ):
+        cluster = Cluster(initialize_head=True, head_node_args={"include_dashboard": False} | head)
+        try:
+            yield cluster
+        finally:
+            cluster.shutdown()
+
+
+def wait_for(condition, unless=lambda: None):
+    """Poll until `condition` gives something true. `unless` may give a reason to stop waiting."""
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert not (reason := unless()) or condition(), reason
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.1)
+    return result
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def stamps(folder, pattern="**/*"):
+    """When each file was written."""
+    files = (path for path in Path(folder).glob(pattern) if path.is_file())
+    return {str(path.relative_to(folder)): path.stat().st_mtime_ns for path in files}
+
+
+def assert_same_tables(results, expected):
+    for name in ALL_TABLES:
+        ours, theirs = (
+            getattr(each, name).drop(columns=["seconds", "train_seconds"], errors="ignore")
+            for each in (results, expected)
+        )
+        pd.testing.assert_frame_equal(ours, theirs, check_exact=True, obj=name)
