@@ -16,7 +16,7 @@ def grey(x: Tensor) -> Tensor:
     """N×C×H×W → its luma, N×1×H×W."""
     if x.shape[1] == 1:
         return x
-    red, green, blue = x.split(1, dim=1)
+    red, green, blue = x.chunk(3, dim=1)
     return (red * LUMA[0]).add_(green, alpha=LUMA[1]).add_(blue, alpha=LUMA[2])
 
 
