@@ -1,9 +1,9 @@
 """`python -m benchmarks [NAME…]` runs those benchmarks, or all of them, each in a fresh process."""
 
 import importlib
-import multiprocessing
 import sys
-from concurrent.futures import ProcessPoolExecutor
+
+from benchmarks.process import fresh_process
 
 NAMES = (
     *("training", "augmentation", "streaming", "autoattack", "corruptions", "final_memory"),
@@ -16,7 +16,7 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:
         print(f"\n{name}", flush=True)
         try:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            with fresh_process() as fresh:
                 figures = fresh.submit(importlib.import_module(f"benchmarks.{name}").measure).result()
         except ModuleNotFoundError as error:
             print(f"  not measured: needs {error.name}")

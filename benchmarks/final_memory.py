@@ -1,13 +1,12 @@
 """A worker's peak memory in the final stage, as `images` grows from 1,000 to 10,000."""
 
-import multiprocessing
 import resource
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import torch
 
+from benchmarks.process import fresh_process
 from raysearch.evaluation import Bench
 from raysearch.pipeline.prepare import gather
 from raysearch.spec import load_spec
@@ -45,6 +44,6 @@ def measure() -> dict[str, float]:
         pixels = np.random.default_rng(0).integers(0, 256, (10_300, 32, 32, 3), dtype=np.uint8)
         np.savez(f"{folder}/images.npz", images=pixels, labels=np.arange(len(pixels)) % 10)
         for images in (1000, 10_000):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            with fresh_process() as fresh:
                 figures[f"peak, {images:,} images (MB)"] = fresh.submit(peak, images, folder).result()
     return figures

@@ -1,13 +1,12 @@
 """The driver's time and memory from 100 to 1,000 near-empty trials, and how long `load` then takes."""
 
-import multiprocessing
 import resource
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import raysearch
+from benchmarks.process import fresh_process
 
 NET = """
 from torch import nn
@@ -42,7 +41,6 @@ def drive(trials: int, folder: str) -> dict[str, float]:
 def measure() -> dict[str, float]:
     figures = {}
     for trials in (100, 400, 1000):
-        spawn = multiprocessing.get_context("spawn")
-        with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, spawn) as fresh:
+        with tempfile.TemporaryDirectory() as folder, fresh_process() as fresh:
             figures |= fresh.submit(drive, trials, folder).result()
     return figures

@@ -3,12 +3,10 @@
 The images are hard links to a few JPEG files, so the disk is not what is measured.
 """
 
-import multiprocessing
 import os
 import tempfile
 import time
 from collections.abc import Iterable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +15,7 @@ import psutil
 import torch
 from PIL import Image
 
+from benchmarks.process import fresh_process
 from raysearch.data import Split, prepare
 from raysearch.spec.data import Data
 
@@ -32,7 +31,7 @@ def measure() -> dict[str, float]:
         figures = _speed(_folder(Path(scratch, "speed"), TIMED_IMAGES, (500, 375)))
         for count in (5_000, 50_000):
             folder = _folder(Path(scratch, str(count)), count, (SIDE, SIDE))
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            with fresh_process() as fresh:
                 figures[f"peak memory, epoch of {count:,} images (MB)"] = fresh.submit(_peak, folder).result()
     return figures
 

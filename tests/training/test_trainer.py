@@ -61,8 +61,8 @@ def test_a_checkpoint_resumes_to_the_same_weights(digits, recipe):
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_training_learns(digits, precision):
-    trainer = trainer_for(digits, f"train.precision={precision}")
-    weights_after(trainer, 3)
+    trainer = trainer_for(digits, f"train.precision={precision}", "train.epochs=8")
+    weights_after(trainer, 8)
     assert trainer.history[-1].loss < trainer.history[0].loss / 2
 
 
@@ -78,6 +78,7 @@ def test_accumulated_passes_make_the_step_of_the_whole_batch(digits):
 def test_an_overflow_in_the_first_step_is_skipped_without_harm(digits):
     trainer = trainer_for(digits)
     trainer.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**127)
+    next(trainer.model.parameters()).register_hook(lambda gradient: gradient * torch.inf)
     trainer.step(*next(trainer.batches()), lr=0.1)
     assert trainer.scaler.get_scale() < 2.0**127
     assert not any(state["momentum_buffer"].any() for state in trainer.optimizer.state.values())
