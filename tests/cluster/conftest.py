@@ -1,6 +1,8 @@
 import json
 import shutil
+import signal
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -40,8 +42,10 @@ class Lab:
     def start(self, *arguments, command="run"):
         with self.log.open("w") as log:
             line = [*COMMAND, command, self.spec, *arguments]
-            streams = {"stdout": log, "stderr": log}
-            self.drivers.append(subprocess.Popen(line, cwd=self.project, start_new_session=True, **streams))
+            # A shell's background job ignores Ctrl-C, and would pass that on.
+            heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+            options = {"stdout": log, "stderr": log, "start_new_session": True, "preexec_fn": heed}
+            self.drivers.append(subprocess.Popen(line, cwd=self.project, **options))
         return self.drivers[-1]
 
     def finish(self, expected=0):

@@ -9,13 +9,11 @@ import ray
 import torch
 
 CONTROL = Path(os.environ["GATE_FOLDER"])
-CELL_IMAGES = 17
+BATCH, CELL_IMAGES = 32, 17
 
 
 def _pass(name):
     """Log a step. A file `hold-NAME` holds every step past the count in it."""
-    if not ray.is_initialized() or not ray.get_runtime_context().get_task_id():
-        return  # The driver's rehearsal.
     log, hold = CONTROL / f"steps-{name}", CONTROL / f"hold-{name}"
     with log.open("a") as file:
         print(os.getpid(), ray.get_runtime_context().get_node_id(), file=file)
@@ -29,7 +27,8 @@ def _pass(name):
 
 
 def dim(images, generator, level):
-    _pass(level)
+    if len(images) == BATCH:  # Not the driver's rehearsal, nor the report's sample images.
+        _pass(level)
     return images * (1 - level / 10 * torch.rand(len(images), 1, 1, 1, generator=generator))
 
 

@@ -97,11 +97,13 @@ def test_an_interrupt_frees_a_ray_that_the_caller_started(tmp_path, monkeypatch)
 
 
 def test_a_pruned_trial_is_never_picked_and_goes_on_once_early_stopping_is_off(tmp_path):
-    space = TINY | {"families": {"rate": {"train": {"lr": [0.05, 0.03, 1e-6, 1e-7]}}}}
+    space = TINY | {"families": {"rate": {"train": {"lr": [0.03, 1e-7]}}}}
     space |= {"selection": {"min_clean_accuracy": 0}}
-    stopped = raysearch.run(space | {"search": {"early_stopping": {"grace_epochs": 2}}}, out=tmp_path)
+    stopping = space | {"search": {"early_stopping": {"grace_epochs": 2}}}
+    raysearch.run(stopping, out=tmp_path, overrides=["families.rate.train.lr=[0.03]"])  # This sets the bar.
+    stopped = raysearch.run(stopping, out=tmp_path)
     pruned = stopped.trials.query("status == 'pruned'")
-    assert 1e-7 in set(pruned["train_lr"])
+    assert list(pruned["train_lr"]) == [1e-7]
     assert not set(pruned["config_id"]) & set(stopped.selection["config_id"])
     begun = stopped.epochs.merge(pruned[["trial_id"]])
     assert begun["epoch"].max() == 2
