@@ -40,7 +40,7 @@ def drive(trials: int, folder: str) -> dict[str, float]:
 
 def measure() -> dict[str, float]:
     figures = {}
-    for trials in (100, 400, 1000):
+    for trials in (100, 1000):
         with tempfile.TemporaryDirectory() as folder, fresh_process() as fresh:
             figures |= fresh.submit(drive, trials, folder).result()
     return figures

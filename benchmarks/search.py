@@ -22,6 +22,8 @@ from raysearch.spec import load_spec
 
 SOURCE = f"data.source={os.environ.get('BENCHMARK_DATA', 'cifar10')}"
 GUIDED = "search={method: optuna, trials: 16}"
+SCRIPT_STRIDE = 5
+"""Every trial costs the script the same, so it runs one in this many, and its time is scaled up."""
 
 
 def command(*arguments: str | Path) -> tuple[str, float]:
@@ -38,10 +40,12 @@ def pure_seconds(run: Path) -> float:
 
 
 def script(folder: Path) -> tuple[pd.DataFrame, float]:
-    started, spec = time.perf_counter(), load_spec(SPACE, [SOURCE])
+    spec = load_spec(SPACE, [SOURCE])
+    data = prepare(spec.data)
     with (folder / "script.log").open("w") as log, ray_session(None, log):
-        trials = tutorial.search(spec, prepare(spec.data), folder / "script")
-    return trials, time.perf_counter() - started
+        started = time.perf_counter()
+        trials = tutorial.search(spec, data, folder / "script", SCRIPT_STRIDE)
+        return trials, (time.perf_counter() - started) * spec.trial_count / len(trials)
 
 
 def compare(folder: Path) -> dict[str, float]:
@@ -54,7 +58,7 @@ def compare(folder: Path) -> dict[str, float]:
         "one trial (s)": pure_seconds(folder / "grid") / len(ours),
         "grid (s)": grid,
         "guided, 16 configurations (s)": guided,
-        "the script (s)": baseline,
+        "the script, scaled to the whole grid (s)": baseline,
         "grid against its pure compute time (×)": grid * slots / pure_seconds(folder / "grid"),
         "estimate against the grid's time (×)": (estimate["search_seconds"] + estimate["final_seconds"])
         / grid,

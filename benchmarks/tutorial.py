@@ -92,8 +92,8 @@ class Script:
         return ((images.to(self.device), labels.to(self.device)) for images, labels in loader)
 
 
-def search(spec: Spec, data: Dataset, folder: Path) -> pd.DataFrame:
-    """Each configuration's settings and scores. Ray must be running."""
+def search(spec: Spec, data: Dataset, folder: Path, stride: int) -> pd.DataFrame:
+    """The settings and scores of every `stride`-th configuration. Ray must be running."""
     from ray import tune
 
     configurations = [space.at(point) for space in spec.spaces.values() for point in space.points()]
@@ -112,7 +112,7 @@ def search(spec: Spec, data: Dataset, folder: Path) -> pd.DataFrame:
     resources = {"cpu": 8, "gpu": 1} if gpus else {"cpu": 1}
     results = tune.Tuner(
         tune.with_resources(tune.with_parameters(trial, data=data), resources),
-        param_space={"index": tune.grid_search(range(len(configurations)))},
+        param_space={"index": tune.grid_search(range(0, len(configurations), stride))},
         run_config=tune.RunConfig(storage_path=str(folder), verbose=0),
     ).fit()
     return pd.DataFrame(configurations[each.config["index"]].settings | each.metrics for each in results)

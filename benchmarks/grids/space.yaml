@@ -1,4 +1,4 @@
-# A 7 × 7 grid of half-minute trials, for the benchmarks of whole searches.
+# A 7 × 7 grid of short trials, for the benchmarks of whole searches.
 data: {source: cifar10, train_limit: 6000, validation: 2000, test_limit: 100}
 train: {epochs: 6, batch_size: 64, lr: 0.05, warmup_epochs: 1}
 families:

@@ -61,8 +61,9 @@ class Lab:
         (self.control / "draft").write_text(str(after))
         (self.control / "draft").replace(self.control / f"hold-{name}")
 
-    def release(self, name):
-        (self.control / f"hold-{name}").unlink()
+    def release(self, *names):
+        for name in names:
+            (self.control / f"hold-{name}").unlink()
 
     def steps(self, name):
         """The process and node of each step so far."""
@@ -70,10 +71,15 @@ class Lab:
         lines = log.read_text().splitlines() if log.exists() else []
         return [(int(pid), node) for pid, node in map(str.split, lines)]
 
-    def held(self, name):
-        """Wait until a worker stands at the gate, and return its process and node."""
-        after = int((self.control / f"hold-{name}").read_text())
-        return self.wait(lambda: self.steps(name)[after:])[0]
+    def held(self, *names, count=1):
+        """Wait until this many workers stand at these gates, and return the process and node of each."""
+        gates = {name: int((self.control / f"hold-{name}").read_text()) for name in names}
+
+        def standing():
+            return [step for name, after in gates.items() for step in self.steps(name)[after:]]
+
+        self.wait(lambda: len(standing()) >= count)
+        return standing()
 
 
 @pytest.fixture(scope="module")

@@ -54,7 +54,7 @@ def test_a_local_run_connects_to_and_listens_on_loopback_only(lab, tmp_path):
 def test_no_process_outlives_the_driver(lab, tmp_path, stop, code):
     lab.hold(1, after=0)
     driver = lab.start("--out", tmp_path)
-    worker, _ = lab.held(1)
+    ((worker, _),) = lab.held(1)
     family = [child.pid for child in psutil.Process(driver.pid).children(recursive=True)]
     assert worker in family
     (os.killpg if stop == signal.SIGINT else os.kill)(driver.pid, stop)

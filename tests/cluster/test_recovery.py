@@ -68,9 +68,10 @@ def test_a_killed_worker_and_a_removed_node_cost_only_the_unfinished_epoch(lab, 
     lab.hold(1, after=EPOCH + 2)
     lab.hold(6, after=2 * EPOCH + 4)
     run()
-    os.kill(lab.held(1)[0], signal.SIGKILL)
+    ((worker, _),) = lab.held(1)
+    os.kill(worker, signal.SIGKILL)
     lab.release(1)
-    _, lost = lab.held(6)
+    ((_, lost),) = lab.held(6)
     lab.wait(lambda: all(len(lab.steps(level)) >= TRIAL for level in range(2, 6)))
     lab.wait(lambda: "6 done" in lab.log.read_text())
     cluster.remove_node(next(node for node in cluster.worker_nodes if node.node_id == lost), False)
@@ -82,36 +83,41 @@ def test_a_killed_worker_and_a_removed_node_cost_only_the_unfinished_epoch(lab, 
 
 
 def test_a_driver_stopped_in_any_way_resumes_where_it_was(lab, run, cli, tmp_path):
-    stops = [(2, signal.SIGKILL), (4, signal.SIGINT), (6, signal.SIGTERM), ("final", signal.SIGKILL)]
-    for name, _ in stops:
-        lab.hold(name, after=6 if name == "final" else EPOCH + 2)
     finished = {}
-    for name, stop in stops:
-        driver = run()
-        worker, _ = lab.held(name)
-        if name == 2:
-            refused = cli("run", lab.spec, "--out", tmp_path)
-            assert refused.returncode == 2
-            assert f"in use by process {driver.pid}" in refused.stderr
-            assert json.loads(cli("status", tmp_path, "--json").stdout)["state"] == "running"
-        os.killpg(driver.pid, stop)
-        if stop == signal.SIGKILL:
+
+    def stop(driver, how, workers):
+        os.killpg(driver.pid, how)
+        if how == signal.SIGKILL:
             lab.finish(-signal.SIGKILL)
         else:
             assert f"Resume with: raysearch run {lab.spec} --out {tmp_path}" in lab.finish(130)
             assert read_lease(Folder(tmp_path)) is None
-        wait_for(lambda: is_gone(worker))  # noqa: B023
-        lab.release(name)
+        wait_for(lambda: all(is_gone(pid) for pid, _ in workers))
         assert json.loads(cli("status", tmp_path, "--json").stdout)["state"] == "stopped"
-        finished = stamps(tmp_path, "*/*/*.json") | finished
+        finished.update(stamps(tmp_path, "*/*/*.json") | finished)
+
+    for how in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM):
+        for level in LEVELS:
+            lab.hold(level, after=len(lab.steps(level)) + EPOCH + 2)
+        driver = run()
+        workers = lab.held(*LEVELS, count=2)
+        refused = cli("run", lab.spec, "--out", tmp_path)
+        assert refused.returncode == 2
+        assert f"in use by process {driver.pid}" in refused.stderr
+        assert json.loads(cli("status", tmp_path, "--json").stdout)["state"] == "running"
+        stop(driver, how, workers)
+
+    lab.release(*LEVELS)
+    lab.hold("final", after=6)
+    stop(run(), signal.SIGKILL, lab.held("final", count=2))
+    lab.release("final")
     assert 0 < len(raysearch.load(tmp_path).corruptions) < 3 * CELLS
     run()
     lab.finish()
     assert finished.items() <= stamps(tmp_path).items()
-    assert len(lab.steps("final")) <= CELLS + 2
-    assert all(TRIAL <= len(lab.steps(level)) <= TRIAL + 3 * EPOCH for level in LEVELS)
-    assert len(lab.steps(2)) == TRIAL + 3
-    wait_for(lambda: all(is_gone(pid) for name in (*LEVELS, "final") for pid, _ in lab.steps(name)))
+    # Each stop costs each of the two workers the three steps since its checkpoint, or one cell.
+    assert sum(len(lab.steps(level)) for level in LEVELS) == 6 * TRIAL + 3 * 2 * 3
+    assert len(lab.steps("final")) == CELLS + 2
 
 
 def test_a_full_disk_and_damaged_files_lose_only_what_they_touch(lab, run, undisturbed, tmp_path):
@@ -155,7 +161,8 @@ def test_a_submitted_job_outlives_its_client_and_writes_to_s3(lab, cluster, undi
     assert json.loads(cli("status", out, "--json").stdout)["state"] == "running"
     lab.release(1)
     wait_for(lambda: read_lease(Folder(out)) is None)
-    assert "finished" in cli("status", out).stdout
+    logs = Path(cluster.head_node.get_logs_dir_path()).glob("job-driver-*.log")
+    assert "finished" in cli("status", out).stdout, [log.read_text() for log in logs]
     assert Folder(out).exists("report.html")
     assert_same_tables(raysearch.load(out), raysearch.load(undisturbed))
 
@@ -190,8 +197,7 @@ def test_an_autoscaling_cluster_is_waited_for_and_its_gpus_are_shared_out(lab, c
         added = [cluster.add_node(num_cpus=8, num_gpus=count) for count in (1, 2)]
         lab.wait(lambda: sum(len(lab.steps(level)) for level in LEVELS) >= sum(expected))
         at_once = Counter(node for level in LEVELS for _, node in lab.steps(level))
-        for level in LEVELS:
-            lab.release(level)
+        lab.release(*LEVELS)
         assert "Ray assigned a GPU that torch cannot use" in lab.finish()
     finally:
         launcher.write_text("{}")
