@@ -19,6 +19,8 @@ def pytest_configure(config):
         os.environ.pop(name, None)
     os.environ.update(
         ALWAYS | PRIVATE,
+        OMP_NUM_THREADS="1",
+        RAY_worker_niceness="0",
         RAY_AUTH_TOKEN="test-token",
         RAYSEARCH_CACHE=cache.name,
         RAYSEARCH_MIRROR="http://127.0.0.1:9",
@@ -29,6 +31,14 @@ def pytest_configure(config):
         AWS_SECRET_ACCESS_KEY="test",
         AWS_EC2_METADATA_DISABLED="true",
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """With several processes, one takes all the tests that start Ray, so only one Ray runs at a time."""
+    for item in items:
+        starts_ray = {"connected", "workshop"} & set(item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group("ray" if starts_ray else item.path.parent.name))
 
 
 @pytest.fixture(scope="session")

@@ -39,8 +39,9 @@ def cluster(workshop, s3):
         port = placeholder.getsockname()[1]
     head = {"num_cpus": 0, "include_dashboard": True, "dashboard_port": port}
     with loopback_cluster(**head) as cluster:
-        cluster.add_node()
-        cluster.add_node()
+        for name in ("first", "second"):
+            # Each node unpacks a job's folder afresh, which on one disk would replace the driver's own.
+            cluster.add_node(runtime_env_dir_name=name)
         yield cluster
 
 
@@ -77,7 +78,7 @@ def test_a_killed_worker_and_a_removed_node_cost_only_the_unfinished_epoch(lab, 
     cluster.remove_node(next(node for node in cluster.worker_nodes if node.node_id == lost), False)
     lab.release(6)
     output = lab.finish()
-    cluster.add_node()
+    cluster.add_node(runtime_env_dir_name="third")
     assert "lost its worker" in output
     assert [len(lab.steps(level)) for level in LEVELS] == [TRIAL + 3, *[TRIAL] * 4, TRIAL + 5]
 
