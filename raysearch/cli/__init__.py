@@ -9,6 +9,7 @@ from raysearch.errors import InputError, StorageError
 
 def main() -> None:
     """Exit 0: all done. 1: some work failed and the rest is saved. 2: bad input. 130: interrupted."""
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # Not every locale has σ.
     again = shlex.join(["raysearch", *sys.argv[1:]])
     try:
         app(prog_name="raysearch")

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -84,6 +85,11 @@ def test_quick_commands_load_neither_torch_nor_ray(arguments):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"torch", "ray"}
+
+
+def test_an_ascii_locale_is_no_obstacle():
+    command = [sys.executable, "-m", "raysearch", "status", RUN]
+    assert b"W 6, ? 0.5" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
 
 
 def test_select_applies_another_z_and_changes_nothing(cli):
