@@ -83,7 +83,7 @@ def _heat_map(tables: Tables) -> Chart:
     }
     figure = _maps(models, 150, ("coloraxis", "coloraxis2"), "frequency %{x}, %{y}: %{z:.1%}")
     figure.update_yaxes(autorange="reversed").update_layout(
-        coloraxis=_colours(figure, "Error", 0.225, 0.48, tickformat=".0%") | {"cmin": 0, "cmax": 1},
+        coloraxis=_colours(figure, "Error", 0.225, 0.48, tickformat=".0%"),
         coloraxis2=_colours(figure, "First layer’s change", 0.775, 0.48, tickformat=".0%"),
     )
     return Chart(
