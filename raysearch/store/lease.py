@@ -58,10 +58,13 @@ def _machine() -> str:
 
 
 def read_lease(folder: Folder) -> Lease | None:
-    try:
-        return Lease.model_validate_json(folder.read(LEASE) or b"")
-    except ValidationError:
-        return None
+    """An object store gives the size and then the bytes, so a heartbeat between the two can cut one read."""
+    for _ in range(3):
+        if (content := folder.read(LEASE)) is None:
+            break
+        with contextlib.suppress(ValidationError):
+            return Lease.model_validate_json(content)
+    return None
 
 
 @contextlib.contextmanager

@@ -72,10 +72,11 @@ def test_a_killed_worker_and_a_removed_node_cost_only_the_unfinished_epoch(lab, 
     ((worker, _),) = lab.held(1)
     os.kill(worker, signal.SIGKILL)
     lab.release(1)
-    ((_, lost),) = lab.held(6)
+    ((worker, lost),) = lab.held(6)
     lab.wait(lambda: all(len(lab.steps(level)) >= TRIAL for level in range(2, 6)))
     lab.wait(lambda: "6 done" in lab.log.read_text())
     cluster.remove_node(next(node for node in cluster.worker_nodes if node.node_id == lost), False)
+    wait_for(lambda: is_gone(worker))  # It outlives its node by a moment, enough to finish so small a trial.
     lab.release(6)
     output = lab.finish()
     cluster.add_node(runtime_env_dir_name="third")

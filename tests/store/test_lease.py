@@ -35,3 +35,13 @@ def test_a_driver_that_died_here_does_not_block_the_next(tmp_path):
     leave(Folder(tmp_path), pid=dead.pid)
     with hold_lease(Folder(tmp_path)):
         assert read_lease(Folder(tmp_path)).pid != dead.pid
+
+
+def test_a_read_cut_by_a_heartbeat_does_not_let_a_second_driver_in(tmp_path, monkeypatch):
+    folder = Folder(tmp_path)
+    leave(folder, machine="elsewhere", host="far")
+    whole = folder.read(LEASE)
+    reads = iter([whole[:-5], whole])
+    monkeypatch.setattr(folder, "read", lambda name: next(reads))
+    with pytest.raises(InputError, match="on far"), hold_lease(folder):
+        pass
