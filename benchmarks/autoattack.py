@@ -1,7 +1,7 @@
 """AutoAttack behind its screen, against pyautoattack alone, on one core.
 
 Both attack `small` at 8/255 on scikit-learn's digits. The ordinary model is trained on faint, enlarged
-digits, so that none survives, as on photographs. The robust one is trained with PGD-AT on the same images.
+digits, so that none survives, as on photographs. The robust one is trained with PGD-AT on bolder ones.
 """
 
 import time
@@ -39,8 +39,8 @@ def trained(images: Tensor, labels: Tensor, train: Train) -> nn.Module:
     return model.eval()
 
 
-def compare(name: str, train: Train, count: int) -> dict[str, float]:
-    images, labels = digits(contrast=0.15)
+def compare(name: str, train: Train, contrast: float, count: int) -> dict[str, float]:
+    images, labels = digits(contrast)
     model = trained(images, labels, train)
     images, labels = images[TRAINING_IMAGES:][:count], labels[TRAINING_IMAGES:][:count]
 
@@ -62,4 +62,5 @@ def compare(name: str, train: Train, count: int) -> dict[str, float]:
 def measure() -> dict[str, float]:
     torch.set_num_threads(1)
     robust = Train(adversarial=Adversarial(eps=EPS, steps=2, step_size=0.75 * EPS))
-    return compare("ordinary model", Train(), 100) | compare("robust model", robust, 8)
+    ordinary = compare("ordinary model", Train(), contrast=0.15, count=100)
+    return ordinary | compare("robust model", robust, contrast=0.4, count=8)
