@@ -4,7 +4,10 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 
+def _restore_start_method() -> None:
+    """A spawned process spawns its own children too, so each DataLoader's workers would import torch anew."""
+    multiprocessing.set_start_method(None, force=True)
+
+
 def fresh_process() -> ProcessPoolExecutor:
-    """It gets the default start method back, or each DataLoader's workers would import torch anew."""
-    spawn = multiprocessing.get_context("spawn")
-    return ProcessPoolExecutor(1, spawn, multiprocessing.set_start_method, (None, True))
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _restore_start_method)
