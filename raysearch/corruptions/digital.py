@@ -1,7 +1,6 @@
 """Warping, pixelation and JPEG."""
 
 import io
-from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -46,23 +45,21 @@ def _sample(x: Tensor, grid: Tensor, repeat_edge: bool) -> Tensor:
 
 
 def pixelate(x: Tensor, _: Draws, factor: float) -> Tensor:
+    """Pillow resizes across and then down. Each such pass treats all planes, laid side by side, at once."""
     height, width = x.shape[2:]
-    coarse, box = (int(width * factor), int(height * factor)), Image.Resampling.BOX
-    return _through_pillow(x, lambda image: image.resize(coarse, box).resize((width, height), box))
+    planes = x.byte().flatten(0, 1).transpose(0, 1).cpu().numpy()  # Rows × planes × columns.
+    count, box = planes.shape[1], Image.Resampling.BOX
+    for rows, columns in ((int(height * factor), int(width * factor)), (height, width)):
+        tall = Image.fromarray(planes.reshape(-1, planes.shape[2]))
+        wide = Image.fromarray(np.asarray(tall.resize((columns, tall.height), box)).reshape(len(planes), -1))
+        planes = np.array(wide.resize((wide.width, rows), box)).reshape(rows, count, columns)
+    return x.copy_(torch.from_numpy(planes).transpose(0, 1).view(x.shape))
 
 
 def jpeg_compression(x: Tensor, _: Draws, quality: int) -> Tensor:
-    def round_trip(image: Image.Image) -> Image.Image:
-        file = io.BytesIO()
-        image.save(file, "JPEG", quality=quality)
-        return Image.open(file, formats=["JPEG"])
-
-    return _through_pillow(x, round_trip)
-
-
-def _through_pillow(x: Tensor, change: Callable[[Image.Image], Image.Image]) -> Tensor:
     pixels = x.byte().cpu()
     for planes in pixels.numpy():
         image = Image.merge("RGB" if len(planes) == 3 else "L", [Image.fromarray(plane) for plane in planes])
-        planes[:] = [np.asarray(band) for band in change(image).split()]
+        image.save(file := io.BytesIO(), "JPEG", quality=quality)
+        planes[:] = [np.asarray(band) for band in Image.open(file, formats=["JPEG"]).split()]
     return x.copy_(pixels)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from raysearch.augment.draws import normal
+
 
 @dataclass(frozen=True)
 class Draws:
@@ -22,8 +24,7 @@ class Draws:
         return self.device if self.generator is None else self.generator.device
 
     def normal(self, mean: float, deviation: float, *shape: int) -> Tensor:
-        """By the inverse distribution function, so the tails end at 4.3 deviations."""
-        return self.uniform(-1, 1, *shape).erfinv_().mul_(deviation * math.sqrt(2)).add_(mean)
+        return normal(shape, torch.empty(0, device=self.device), self.generator).mul_(deviation).add_(mean)
 
     def uniform(self, low: float, high: float, *shape: int) -> Tensor:
         step = (high - low) / 2**16

@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 Border = Literal["edge", "symmetric"]
-BAND = 32
+DIRECT_TAPS = 300
+"""The largest kernel that a CPU applies faster directly than by FFT."""
 
 
 def bell(offsets: Tensor, sigma: float) -> Tensor:
@@ -29,10 +30,10 @@ def gaussian(x: Tensor, sigma: float, cut: float = 4, border: Border = "edge") -
     down, across = (_blur_bands(size, sigma, radius, border, dtype, x.device) for size in (height, width))
     rows = x.to(dtype).reshape(-1, width)
     half, blurred = torch.empty_like(rows), rows.new_empty(x.shape)
-    for (read, weights), band in zip(across, half.split(BAND, dim=1), strict=True):
+    for (read, weights), band in zip(across, half.split(_band(width), dim=1), strict=True):
         torch.mm(rows[:, read], weights.T, out=band)
     planes = half.view(-1, height, width)
-    for (read, weights), band in zip(down, blurred.view_as(planes).split(BAND, dim=1), strict=True):
+    for (read, weights), band in zip(down, blurred.view_as(planes).split(_band(height), 1), strict=True):
         torch.bmm(weights.expand(len(planes), -1, -1), planes[:, read], out=band)
     return blurred.to(x.dtype)
 
@@ -45,19 +46,31 @@ def _blur_bands(
     sources = torch.from_numpy(np.pad(np.arange(size), radius, mode=border)).unfold(0, 2 * radius + 1, 1)
     weights = bell(torch.arange(-radius, radius + 1).double(), sigma)
     matrix = weights.new_zeros(size, size).scatter_add_(1, sources, weights.expand(size, -1))
-    bands = []
-    for start in range(0, size, BAND):
-        read = slice(max(start - radius, 0), start + BAND + radius)
-        bands.append((read, matrix[start : start + BAND, read].to(device, dtype)))
+    bands, band = [], _band(size)
+    for start in range(0, size, band):
+        read = slice(max(start - radius, 0), start + band + radius)
+        bands.append((read, matrix[start : start + band, read].to(device, dtype)))
     return bands
 
 
+def _band(size: int) -> int:
+    """Narrow bands skip the most zeros, but a short axis is fastest whole."""
+    return size if size <= 32 else 16
+
+
 def correlate(padded: Tensor, kernels: Tensor) -> Tensor:
-    """Slide one h×w kernel, or N×1×h×w of them, over every place where it fits, by FFT."""
+    """Slide one h×w kernel, or N×1×h×w of them, over every place where it fits."""
+    count, channels, *sides = padded.shape
+    # CUDA may convolve in TF32, so it always takes the FFT.
+    if kernels.shape[-2:].numel() <= DIRECT_TAPS and not padded.is_cuda:
+        each = kernels.expand(count, channels, -1, -1).flatten(0, 1)[:, None]
+        planes = F.conv2d(padded.reshape(1, -1, *sides), each, groups=len(each))
+        return planes.view(count, channels, *planes.shape[2:])
+
     from scipy.fft import next_fast_len
 
     # Multiples of 8 transform up to three times as fast as other products of small primes.
-    size = [8 * next_fast_len(math.ceil(side / 8), real=True) for side in padded.shape[2:]]
+    size = [8 * next_fast_len(math.ceil(side / 8), real=True) for side in sides]
     spectrum = torch.fft.rfft2(padded, size).mul_(torch.fft.rfft2(kernels.flip(-2, -1), size))
     full: Tensor = torch.fft.irfft2(spectrum, size)
     return full[..., kernels.shape[-2] - 1 : padded.shape[2], kernels.shape[-1] - 1 : padded.shape[3]]

@@ -22,7 +22,7 @@ def speckle_noise(x: Tensor, draws: Draws, sigma: float) -> Tensor:
 def impulse_noise(x: Tensor, draws: Draws, share: float) -> Tensor:
     # Truncation leaves ±1 for this share of the values and 0 for the rest; clipping does the remainder.
     limit = 1 / (1 - share)
-    return x.add_(draws.uniform(-limit, limit, *x.shape).trunc_(), alpha=WHITE)
+    return x.add_(draws.uniform(-limit, limit, *x.shape).int(), alpha=WHITE)
 
 
 def shot_noise(x: Tensor, draws: Draws, photons: int) -> Tensor:

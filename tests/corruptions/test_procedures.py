@@ -6,7 +6,8 @@ import math
 import numpy as np
 import pytest
 import torch
-from scipy import ndimage, stats
+from PIL import Image
+from scipy import ndimage, signal, stats
 
 from raysearch.corruptions import blur, corrupt, digital, filters, spatter, tone, weather
 from raysearch.corruptions.draws import Draws
@@ -134,3 +135,21 @@ def test_canny_keeps_a_weak_edge_only_where_it_joins_a_strong_one():
     edges = spatter.canny(x, 50, 150)
     assert edges[0, 0].sum(1).tolist() == [1] * 12
     assert not edges[1].any()
+
+
+@pytest.mark.parametrize("factor", [0.25, 0.6, 0.95])
+def test_pixelating_a_batch_equals_pillow_on_each_image(images, draws, factor):
+    box = Image.Resampling.BOX
+    pixelated = digital.pixelate(images.clone(), draws, factor)
+    for image, result in zip(images.byte().permute(0, 2, 3, 1).numpy(), pixelated, strict=True):
+        coarse = Image.fromarray(image).resize((int(70 * factor), int(37 * factor)), box)
+        assert np.array_equal(result.permute(1, 2, 0), coarse.resize((70, 37), box))
+
+
+@pytest.mark.parametrize("side", [5, 21])
+def test_small_and_large_kernels_equal_scipys(images, side):
+    kernels = torch.rand(2, 1, side, side + 2, generator=torch.Generator().manual_seed(0)) / side**2
+    expected = [
+        signal.correlate(image, kernel, "valid") for image, kernel in zip(images, kernels, strict=True)
+    ]
+    assert np.allclose(filters.correlate(images, kernels), expected, atol=2e-3)
