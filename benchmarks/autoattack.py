@@ -4,6 +4,7 @@ Both attack `small` at 8/255 on scikit-learn's digits. The ordinary model is tra
 digits, so that none survives, as on photographs. The robust one is trained with PGD-AT on bolder ones.
 """
 
+import statistics
 import time
 
 import torch
@@ -39,28 +40,33 @@ def trained(images: Tensor, labels: Tensor, train: Train) -> nn.Module:
     return model.eval()
 
 
-def compare(name: str, train: Train, contrast: float, count: int) -> dict[str, float]:
+def compare(name: str, train: Train, contrast: float, count: int, rounds: int) -> dict[str, float]:
     images, labels = digits(contrast)
     model = trained(images, labels, train)
     images, labels = images[TRAINING_IMAGES:][:count], labels[TRAINING_IMAGES:][:count]
 
-    start = time.process_time()
-    ours = autoattack(model, images, labels, "Linf", EPS, seed=0)
-    middle = time.process_time()
-    _, predictions = AutoAttack(model, norm="Linf", eps=EPS, seed=0).run_standard_evaluation(images, labels)
-    end = time.process_time()
+    times = []
+    for _ in range(rounds):
+        start = time.process_time()
+        ours = autoattack(model, images, labels, "Linf", EPS, seed=0)
+        middle = time.process_time()
+        library = AutoAttack(model, norm="Linf", eps=EPS, seed=0)
+        _, predictions = library.run_standard_evaluation(images, labels)
+        times.append((middle - start, time.process_time() - middle))
+    our_seconds, their_seconds = map(statistics.median, zip(*times, strict=True))
     return {
         f"{name}: images correct before the attack, of {count}": count - ours.broken_by.count("clean"),
         f"{name}: survivors, raysearch": int(ours.robust.sum()),
         f"{name}: survivors, pyautoattack": int((predictions == labels).sum()),
-        f"{name}: raysearch (CPU s)": middle - start,
-        f"{name}: pyautoattack (CPU s)": end - middle,
-        f"{name}: speed-up (×)": (end - middle) / (middle - start),
+        f"{name}: raysearch (CPU s)": our_seconds,
+        f"{name}: pyautoattack (CPU s)": their_seconds,
+        f"{name}: speed-up (×)": their_seconds / our_seconds,
+        f"{name}: speed-up in the first round, when torch sets up its kernels (×)": times[0][1] / times[0][0],
     }
 
 
 def measure() -> dict[str, float]:
     torch.set_num_threads(1)
     robust = Train(adversarial=Adversarial(eps=EPS, steps=2, step_size=0.75 * EPS))
-    ordinary = compare("ordinary model", Train(), contrast=0.15, count=100)
-    return ordinary | compare("robust model", robust, contrast=0.4, count=8)
+    ordinary = compare("ordinary model", Train(), contrast=0.15, count=100, rounds=5)
+    return ordinary | compare("robust model", robust, contrast=0.4, count=8, rounds=1)

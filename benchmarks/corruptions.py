@@ -5,7 +5,9 @@ The peer has the 224 px constants only, so both sides use those at both sizes. I
 """
 
 import time
+import timeit
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -40,14 +42,9 @@ def peer(pixels: np.ndarray, name: str, severity: int) -> None:
 
 
 def cpu_seconds(work: Callable[..., None], images: np.ndarray | torch.Tensor, name: str) -> float:
-    """For all five severities, each after one image that pays for imports, compilation and tables."""
-    seconds = 0.0
-    for severity in SEVERITIES:
-        work(images[:1], name, severity)
-        start = time.process_time()
-        work(images, name, severity)
-        seconds += time.process_time() - start
-    return seconds
+    """The sum over the severities of the best of three, as the first pays for imports and tables."""
+    cells = (partial(work, images, name, severity) for severity in SEVERITIES)
+    return sum(min(timeit.repeat(cell, timer=time.process_time, repeat=3, number=1)) for cell in cells)
 
 
 def compare(size: int, count: int) -> dict[str, float]:
