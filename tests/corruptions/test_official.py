@@ -1,6 +1,8 @@
+import multiprocessing
 import pickle
 import shutil
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import psutil
@@ -156,10 +158,16 @@ def test_bad_folders_are_refused(sets, tmp_path, path, damage, message):
         sets.open(tmp_path / "c")
 
 
+def resident_at_each_batch(official):
+    return [psutil.Process().memory_info().rss for _ in official.batches("fog", 2, 250)]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files, and counts resident pages")
 def test_memory_stays_flat_from_1000_to_10000_images(sets, tmp_path):
     np.save(tmp_path / "labels.npy", np.zeros(50_000, np.uint8))
     np.lib.format.open_memmap(tmp_path / "fog.npy", "w+", np.uint8, (50_000, 32, 32, 3))
     official = sets.open(tmp_path, names=["fog"], labels=np.zeros(10_000, int), origin=np.arange(10_000))
-    resident = [psutil.Process().memory_info().rss for _ in official.batches("fog", 2, 250)]
+    # In a new process: earlier tests leave holes in this one's heap, which count once a batch lands in them.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        resident = pool.submit(resident_at_each_batch, official).result()
     assert max(resident) - max(resident[:4]) < 5e6  # The other 9,000 images are 28 MB.
