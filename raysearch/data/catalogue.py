@@ -68,7 +68,8 @@ class Catalogue:
                 )
         spellings: dict[str, str] = {}
         for name in self.classes:
-            if (other := spellings.setdefault(" ".join(name.split()).casefold(), name)) != name:
+            plain = " ".join(unicodedata.normalize("NFKC", name).split()).casefold().rstrip(".")
+            if (other := spellings.setdefault(plain, name)) != name:
                 self.warnings.append(f"{other!r} and {name!r} are counted as two classes.")
 
     def class_names(self, labels: Iterable[Any]) -> list[str]:
