@@ -30,32 +30,29 @@ def gaussian(x: Tensor, sigma: float, cut: float = 4, border: Border = "edge") -
     down, across = (_blur_bands(size, sigma, radius, border, dtype, x.device) for size in (height, width))
     rows = x.to(dtype).reshape(-1, width)
     half, blurred = torch.empty_like(rows), rows.new_empty(x.shape)
-    for (read, weights), band in zip(across, half.split(_band(width), dim=1), strict=True):
-        torch.mm(rows[:, read], weights.T, out=band)
+    for read, write, weights in across:
+        torch.mm(rows[:, read], weights.T, out=half[:, write])
     planes = half.view(-1, height, width)
-    for (read, weights), band in zip(down, blurred.view_as(planes).split(_band(height), 1), strict=True):
-        torch.bmm(weights.expand(len(planes), -1, -1), planes[:, read], out=band)
+    for read, write, weights in down:
+        torch.bmm(weights.expand(len(planes), -1, -1), planes[:, read], out=blurred.view_as(planes)[:, write])
     return blurred.to(x.dtype)
 
 
 @lru_cache(maxsize=8)
 def _blur_bands(
     size: int, sigma: float, radius: int, border: Border, dtype: torch.dtype, device: torch.device
-) -> list[tuple[slice, Tensor]]:
-    """The blur of one axis as a matrix, in bands of rows, each without the columns that it does not read."""
+) -> list[tuple[slice, slice, Tensor]]:
+    """The blur of one axis as a matrix, in bands of rows: what each reads, what it writes, its weights."""
     sources = torch.from_numpy(np.pad(np.arange(size), radius, mode=border)).unfold(0, 2 * radius + 1, 1)
     weights = bell(torch.arange(-radius, radius + 1).double(), sigma)
     matrix = weights.new_zeros(size, size).scatter_add_(1, sources, weights.expand(size, -1))
-    bands, band = [], _band(size)
+    # Narrow bands skip the most zeros, but a short axis is fastest whole.
+    band = size if size <= 32 else 16
+    bands = []
     for start in range(0, size, band):
-        read = slice(max(start - radius, 0), start + band + radius)
-        bands.append((read, matrix[start : start + band, read].to(device, dtype)))
+        read, write = slice(max(start - radius, 0), start + band + radius), slice(start, start + band)
+        bands.append((read, write, matrix[write, read].to(device, dtype)))
     return bands
-
-
-def _band(size: int) -> int:
-    """Narrow bands skip the most zeros, but a short axis is fastest whole."""
-    return size if size <= 32 else 16
 
 
 def correlate(padded: Tensor, kernels: Tensor) -> Tensor:
