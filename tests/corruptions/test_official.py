@@ -1,8 +1,6 @@
-import multiprocessing
 import pickle
 import shutil
 import sys
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import psutil
@@ -10,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
+from benchmarks.process import fresh_process
 from raysearch.errors import InputError
 
 
@@ -168,6 +167,6 @@ def test_memory_stays_flat_from_1000_to_10000_images(sets, tmp_path):
     np.lib.format.open_memmap(tmp_path / "fog.npy", "w+", np.uint8, (50_000, 32, 32, 3))
     official = sets.open(tmp_path, names=["fog"], labels=np.zeros(10_000, int), origin=np.arange(10_000))
     # In a new process: earlier tests leave holes in this one's heap, which count once a batch lands in them.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with fresh_process() as pool:
         resident = pool.submit(resident_at_each_batch, official).result()
     assert max(resident) - max(resident[:4]) < 5e6  # The other 9,000 images are 28 MB.
