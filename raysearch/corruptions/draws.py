@@ -13,7 +13,8 @@ from raysearch.augment.draws import normal
 class Draws:
     """Draws on the generator's device, then moves the result to `device`.
 
-    Each number is made from 16 bits: plenty for 8-bit images, and several times as fast to draw.
+    Each number is made from 16 bits: plenty for 8-bit images, and several times as fast to draw. A GPU's
+    normal numbers are the exception, and are torch's own.
     """
 
     generator: torch.Generator | None
