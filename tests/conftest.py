@@ -2,11 +2,12 @@ import os
 import subprocess
 import sys
 import tempfile
+import urllib.request
 from pathlib import Path
 
 import pytest
 
-from raysearch.cluster.session import ALWAYS, PRIVATE
+from raysearch.cluster.session import ALWAYS, PRIVATE, environment
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -62,6 +63,20 @@ def connected():
             yield
         finally:
             ray.shutdown()
+
+
+@pytest.fixture(scope="module")
+def s3():
+    """A bucket of an S3 server on loopback."""
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    urllib.request.urlopen(urllib.request.Request(f"{url}/bucket", method="PUT")).close()
+    with environment({"AWS_ENDPOINT_URL": url}):
+        yield "s3://bucket"
+    server.stop()
 
 
 @pytest.fixture

@@ -45,6 +45,11 @@ class Folder:
                 return bytes(file.read())
         except (FileNotFoundError, NotADirectoryError):
             return None
+        except OSError:
+            # pyarrow reports a small object that is deleted once it is open as an internal failure.
+            if self.local or self.exists(name):
+                raise
+            return None
 
     def write(self, name: str, content: bytes) -> None:
         """An object store shows an upload only once it is complete; a disk needs a rename."""

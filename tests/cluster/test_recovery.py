@@ -5,32 +5,18 @@ import os
 import shutil
 import signal
 import socket
-import urllib.request
 from collections import Counter
 from pathlib import Path
 
 import pytest
 import torch
-from moto.server import ThreadedMotoServer
 
 import raysearch
-from raysearch.cluster.session import environment
 from raysearch.store.folder import Folder
 from raysearch.store.lease import read_lease
 from tests.support import assert_same_tables, is_gone, loopback_cluster, stamps, wait_for
 
 LEVELS, EPOCH, TRIAL, CELLS = range(1, 7), 8, 24, 10
-
-
-@pytest.fixture(scope="module")
-def s3():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    urllib.request.urlopen(urllib.request.Request(f"{url}/bucket", method="PUT")).close()
-    with environment({"AWS_ENDPOINT_URL": url}):
-        yield "s3://bucket"
-    server.stop()
 
 
 @pytest.fixture(scope="module")
