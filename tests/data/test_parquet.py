@@ -1,4 +1,5 @@
 import io
+import os
 import pickle
 
 import numpy as np
@@ -70,30 +71,15 @@ def test_cifar10(kit, shared):
     )
 
 
-@pytest.fixture
-def s3(monkeypatch):
-    """The query that points a URI at an S3 server on loopback."""
-    from moto.server import ThreadedMotoServer
-
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    endpoint = "127.0.0.1:{}".format(*server.get_host_and_port()[1:])
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{endpoint}")
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-    yield f"?scheme=http&endpoint_override={endpoint}&region=us-east-1"
-    server.stop()
-
-
 def test_s3_gives_what_a_folder_gives(kit, tmp_path, s3, monkeypatch):
+    endpoint = os.environ["AWS_ENDPOINT_URL"].removeprefix("http://")
+    query = f"?scheme=http&endpoint_override={endpoint}&region=us-east-1"
     local = kit.parquet(tmp_path / "pets/train.parquet", kit.noise(20), [0, 1] * 10)
-    bucket, _ = fs.FileSystem.from_uri(f"s3://images{s3}&allow_bucket_creation=true")
+    bucket, _ = fs.FileSystem.from_uri(f"s3://images{query}&allow_bucket_creation=true")
     bucket.create_dir("images")
     with bucket.open_output_stream("images/pets/train.parquet") as file:
         file.write(local.read_bytes())
-    expected, data = kit.load(local.parent), kit.load(f"s3://images/pets/{s3}", stream=True)
+    expected, data = kit.load(local.parent), kit.load(f"s3://images/pets/{query}", stream=True)
     assert data.name == "pets"
     assert kit.fingerprints(data) == kit.fingerprints(expected)
 
@@ -104,4 +90,4 @@ def test_s3_gives_what_a_folder_gives(kit, tmp_path, s3, monkeypatch):
     bucket.delete_file("images/pets/train.parquet")
     assert not train.reachable()
     with pytest.raises(InputError, match="does not exist"):
-        kit.load(f"s3://images/other{s3}")
+        kit.load(f"s3://images/other{query}")
