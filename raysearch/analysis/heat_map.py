@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from raysearch.analysis.batches import batches
 from raysearch.analysis.finding import Finding, columns
 from raysearch.analysis.first_layer import first_convolution
+from raysearch.spec.data import is_large
 from raysearch.spec.final import Analyses
 
 Frequency = tuple[int, int]
@@ -78,7 +79,7 @@ def _sums(
 def heat_map(model: nn.Module, images: Tensor, labels: Tensor, settings: Analyses) -> Finding:
     """The error, and the change after the first convolution, under each grating."""
     count, channels, height, width = images.shape
-    norm = settings.norm or (4.0 if max(height, width) <= 64 else 15.7)  # Lopes et al.: CIFAR, ImageNet
+    norm = settings.norm or (15.7 if is_large(height, width) else 4.0)  # Lopes et al.: ImageNet, CIFAR
     signs = torch.randint(2, (count, channels, 1, 1), generator=torch.Generator().manual_seed(0)) * 2 - 1
     cells = frequencies(height, width, settings.max_frequency)
     waves = sorted(set(cells.values()))

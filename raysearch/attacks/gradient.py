@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raysearch.attacks.ball import Ball
-from raysearch.attacks.ledger import AttackResult, Ledger, open_ledger
+from raysearch.attacks.state import AttackResult, AttackState, start_attack
 from raysearch.errors import InputError
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -66,17 +66,17 @@ def cw(
     return _attack("cw", model, images, labels, Ball(norm, eps), seed, steps, step_size, batch_size)
 
 
-def descend(ledger: Ledger, name: str, loss: Loss, step_sizes: Sequence[float], seed: int) -> None:
-    """Run PGD on the images that still stand in `ledger`, with one step of each size."""
+def descend(state: AttackState, name: str, loss: Loss, step_sizes: Sequence[float], seed: int) -> None:
+    """Run PGD on the images that still stand in `state`, with one step of each size."""
     generator = torch.Generator().manual_seed(seed)  # On the CPU, so that every device starts alike.
 
     def attack(clean: Tensor, labels: Tensor) -> Tensor:
-        candidates = ledger.ball.sample(clean, generator)
+        candidates = state.ball.sample(clean, generator)
         rows = torch.arange(len(clean), device=clean.device)
         for size in step_sizes:
             with torch.enable_grad():
                 images = candidates[rows].requires_grad_()
-                logits = ledger.model(images)
+                logits = state.model(images)
                 standing = logits.argmax(dim=1) == labels[rows]
                 if not standing.any():
                     break
@@ -85,11 +85,11 @@ def descend(ledger: Ledger, name: str, loss: Loss, step_sizes: Sequence[float], 
                 (gradient,) = torch.autograd.grad(loss(logits, labels[rows]).sum(), images)
             rows, gradient = rows[standing], gradient[standing]
             if not gradient.nan_to_num().flatten(1).any(dim=1).all():
-                ledger.warnings.append(f"{name} met zero gradients, so it may overstate robustness")
-            candidates[rows] = ledger.ball.ascend(clean[rows], candidates[rows], gradient, size)
+                state.warnings.append(f"{name} met zero gradients, so it may overstate robustness")
+            candidates[rows] = state.ball.ascend(clean[rows], candidates[rows], gradient, size)
         return candidates
 
-    ledger.run(name, attack)
+    state.run(name, attack)
 
 
 def _attack(
@@ -106,6 +106,6 @@ def _attack(
     size = ball.eps / 4 if step_size is None else step_size
     if steps < 1 or not 0 < size < math.inf:
         raise InputError(f"steps and step_size should be positive, not {steps} and {size}")
-    with open_ledger(model, images, labels, ball, batch_size) as ledger:
-        descend(ledger, name, LOSSES[name], [size] * steps, seed)
-        return ledger.result(images.device)
+    with start_attack(model, images, labels, ball, batch_size) as state:
+        descend(state, name, LOSSES[name], [size] * steps, seed)
+        return state.result(images.device)

@@ -9,12 +9,12 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from raysearch.cluster.agenda import Agenda
-from raysearch.cluster.pruning import Pruner
 from raysearch.cluster.resources import Share
 from raysearch.cluster.session import environment
 from raysearch.cluster.worker import Assignment, Handle, run_trial
 from raysearch.errors import StorageError
+from raysearch.search.pruner import Pruner
+from raysearch.search.queue import Agenda
 from raysearch.store.lease import Running
 from raysearch.store.records import Epoch, TrialRecord
 from raysearch.tables import Ledger, Progress, Watcher

@@ -12,7 +12,7 @@ from raysearch.spec.final import SEVERITIES
 
 
 @dataclass(frozen=True)
-class Arrays:
+class ArrayLayout:
     shape: tuple[int, int, int]
     block: int
     """Rows per severity."""

@@ -18,7 +18,7 @@ SUFFIXES = (".jpeg", ".jpg", ".png")
 
 
 @dataclass(frozen=True)
-class Folders:
+class FolderLayout:
     shape: tuple[int, int, int]
     classes: tuple[str, ...] = field(repr=False)
     count: int

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysearch.corruptions.arrays import Arrays
+from raysearch.corruptions.arrays import ArrayLayout
 from raysearch.corruptions.catalog import SETS, OfficialSet, find, home
 from raysearch.corruptions.download import download
-from raysearch.corruptions.folders import Folders
+from raysearch.corruptions.folders import FolderLayout
 from raysearch.corruptions.generate import check_cell
 from raysearch.errors import InputError
 from raysearch.spec.final import SEVERITIES
@@ -28,7 +28,7 @@ class Official:
     """Identifies the set and the chosen images, wherever they lie and whichever corruptions are asked for."""
     folder: Path
     names: tuple[str, ...]
-    layout: Arrays | Folders
+    layout: ArrayLayout | FolderLayout
 
     def __len__(self) -> int:
         return len(self.layout)
@@ -81,11 +81,11 @@ def open_official(
         return None
 
     paths = _paths(folder, names)
-    layout: Arrays | Folders
+    layout: ArrayLayout | FolderLayout
     if paths[0].suffix == ".npy":
-        layout = Arrays.checked(paths, shape, labels[:images], origin[:images])
+        layout = ArrayLayout.checked(paths, shape, labels[:images], origin[:images])
     else:
-        layout = Folders.checked(paths, shape, classes, len(labels[:images]))
+        layout = FolderLayout.checked(paths, shape, classes, len(labels[:images]))
 
     # ImageNet-C arrives in parts as `names` grows, so no one corruption's pixels can stand for it.
     first = next(iter(find(folder).values()))
@@ -136,7 +136,7 @@ def _paths(folder: Path, names: Sequence[str]) -> list[Path]:
     return [found[name] for name in names]
 
 
-def _sample(layout: Arrays | Folders, path: Path) -> str:
+def _sample(layout: ArrayLayout | FolderLayout, path: Path) -> str:
     digest = hashlib.sha256()
     for severity in SEVERITIES:
         digest.update(layout.sample(path, severity))

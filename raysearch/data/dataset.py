@@ -8,18 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raysearch.data import cache, sources
-from raysearch.data.catalogue import Catalogue
-from raysearch.data.concerns import concerns
 from raysearch.data.decode import Framing
 from raysearch.data.holdout import divide
 from raysearch.data.images import Arrays, Rows
+from raysearch.data.index import ImageIndex
 from raysearch.data.reader import Pixels, Reader
+from raysearch.data.scan import WORTH_CACHING, scan, threads_for
 from raysearch.data.split import ResidentSplit, Split, StreamedSplit
-from raysearch.data.survey import WORTH_CACHING, survey, threads_for
+from raysearch.data.warnings import data_warnings
 from raysearch.errors import InputError
-from raysearch.spec.data import Data
+from raysearch.spec.data import SMALL_SIDE, Data, is_large
 
-SMALL_SIDE = 64
 IMAGENET_SIDE = 224
 IMAGENET_CROP = 224 / 256
 RESIDENT_BYTES = 2 * 2**30
@@ -47,7 +46,7 @@ class Dataset:
     @property
     def large(self) -> bool:
         """Whether training crops as on ImageNet rather than as on CIFAR."""
-        return max(self.shape[1:]) > SMALL_SIDE
+        return is_large(*self.shape[1:])
 
     def split(self, name: str) -> Split:
         return {"train": self.train, "validation": self.validation, "test": self.test}[name]
@@ -55,20 +54,20 @@ class Dataset:
 
 def prepare(settings: Data, *, download: bool = True) -> Dataset:
     """Read, check and split the data. Only the images that are used are opened."""
-    catalogue = sources.read(settings, download)
-    rows = divide(catalogue, settings)
-    facts = survey(catalogue.images, np.concatenate(list(rows.values())), settings.root or settings.source)
+    index = sources.read(settings, download)
+    rows = divide(index, settings)
+    facts = scan(index.images, np.concatenate(list(rows.values())), settings.root or settings.source)
     ends = np.cumsum([len(part) for part in rows.values()])
     digests = dict(zip(rows, np.split(facts["digest"].copy(), ends[:-1]), strict=True))
-    framing = _framing(facts, settings.image_size or catalogue.image_size)
-    large = max(framing.height, framing.width) > SMALL_SIDE
+    framing = _framing(facts, settings.image_size or index.image_size)
+    large = is_large(framing.height, framing.width)
     stream = _streams(settings, large, len(facts) * math.prod(framing.shape))
 
-    readers = {name: Reader(catalogue.images, rows[name], digests[name], framing) for name in rows}
+    readers = {name: Reader(index.images, rows[name], digests[name], framing) for name in rows}
     splits: dict[str, Split] = {}
     for name, reader in readers.items():
-        labels, origin = catalogue.labels[reader.rows], _origin(catalogue, name, reader.rows)
-        fingerprint = cache.key_of(_content_key(reader), labels, len(catalogue.classes))
+        labels, origin = index.labels[reader.rows], _origin(index, name, reader.rows)
+        fingerprint = cache.key_of(_content_key(reader), labels, len(index.classes))
         if stream:
             splits[name] = StreamedSplit(labels, origin, fingerprint, reader, large)
         else:
@@ -76,7 +75,7 @@ def prepare(settings: Data, *, download: bool = True) -> Dataset:
     mean, std = _statistics(splits["train"], readers["train"])
     return Dataset(
         sources.name_of(settings.source),
-        catalogue.classes,
+        index.classes,
         framing.shape,
         tuple(mean.tolist()),
         tuple(std.tolist()),
@@ -84,7 +83,7 @@ def prepare(settings: Data, *, download: bool = True) -> Dataset:
         splits["validation"],
         splits["test"],
         framing.crop_fraction,
-        (*catalogue.warnings, *concerns(catalogue, readers, settings)),
+        (*index.warnings, *data_warnings(index, readers, settings)),
     )
 
 
@@ -93,11 +92,11 @@ def _framing(facts: NDArray[Any], side: int | None) -> Framing:
     heights, widths = facts["height"], facts["width"]
     height, width = int(heights[0]), int(widths[0])
     if (heights == height).all() and (widths == width).all():
-        fits = max(height, width) <= SMALL_SIDE or height == width <= IMAGENET_SIDE
+        fits = not is_large(height, width) or height == width <= IMAGENET_SIDE
         if height == width == side or (side is None and fits):
             return Framing(channels, height, width)
     side = side or int(np.clip(np.median(np.minimum(heights, widths)), 8, IMAGENET_SIDE))
-    return Framing(channels, side, side, IMAGENET_CROP if side > SMALL_SIDE else 1.0)
+    return Framing(channels, side, side, IMAGENET_CROP if is_large(side, side) else 1.0)
 
 
 def _streams(settings: Data, large: bool, size: int) -> bool:
@@ -111,8 +110,8 @@ def _streams(settings: Data, large: bool, size: int) -> bool:
     return settings.stream
 
 
-def _origin(catalogue: Catalogue, name: str, rows: Rows) -> Rows:
-    return np.searchsorted(np.sort(catalogue.splits.get(name, catalogue.splits["train"])), rows)
+def _origin(index: ImageIndex, name: str, rows: Rows) -> Rows:
+    return np.searchsorted(np.sort(index.splits.get(name, index.splits["train"])), rows)
 
 
 def _content_key(reader: Reader) -> str:

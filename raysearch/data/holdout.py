@@ -5,33 +5,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raysearch.data.catalogue import Catalogue, some
 from raysearch.data.images import Rows
+from raysearch.data.index import ImageIndex, some
 from raysearch.errors import InputError
 from raysearch.spec.data import Data
 
 
-def divide(catalogue: Catalogue, settings: Data) -> dict[str, Rows]:
+def divide(index: ImageIndex, settings: Data) -> dict[str, Rows]:
     """The rows of `train`, `validation` and `test`, each in the order in which it is served."""
-    train = catalogue.splits["train"]
+    train = index.splits["train"]
     total = len(train)
     held = {}
     # Test comes first, so that changing data.validation leaves it as it is.
     for name, amount in (("test", settings.test), ("validation", settings.validation)):
-        if name in catalogue.splits and (amount or name == "test"):
-            held[name] = catalogue.splits[name]
+        if name in index.splits and (amount or name == "test"):
+            held[name] = index.splits[name]
         elif amount:
             count = amount if isinstance(amount, int) else max(1, round(amount * total))
-            held[name], train = _hold_out(catalogue, train, count, name)
+            held[name], train = _hold_out(index, train, count, name)
         elif name == "test":
             raise InputError(f"data.test is 0, but {settings.source} has no test split. Try 20%.")
         else:
             held[name] = train[:0]
 
     def ordered(rows: Rows, limit: int | None) -> Rows:
-        return rows[stratified_order(catalogue.labels[rows])[:limit]]
+        return rows[stratified_order(index.labels[rows])[:limit]]
 
-    official = catalogue.official_order and settings.test_limit is None
+    official = index.official_order and settings.test_limit is None
     return {
         "train": ordered(train, settings.train_limit),
         "validation": ordered(held["validation"], None),
@@ -55,18 +55,18 @@ def stratified_order(labels: NDArray[np.int64], sizes: NDArray[np.int64] | None 
     return np.lexsort((_scramble(labels), place))
 
 
-def _hold_out(catalogue: Catalogue, rows: Rows, count: int, name: str) -> tuple[Rows, Rows]:
+def _hold_out(index: ImageIndex, rows: Rows, count: int, name: str) -> tuple[Rows, Rows]:
     """About `count` of `rows`, exactly so without groups, and the rest."""
     if count >= len(rows):
         raise InputError(f"data.{name} holds out {count:,} images, but there are {len(rows):,}. Lower it.")
-    labels = catalogue.labels[rows]
-    if catalogue.groups is None:
+    labels = index.labels[rows]
+    if index.groups is None:
         held = np.zeros(len(rows), dtype=bool)
         held[stratified_order(labels)[:count]] = True
     else:
-        held = _whole_groups(catalogue.groups[rows], labels, count)
-    if lost := catalogue.class_names(np.setdiff1d(labels, labels[~held])):
-        more = "images" if catalogue.groups is None else "groups"
+        held = _whole_groups(index.groups[rows], labels, count)
+    if lost := index.class_names(np.setdiff1d(labels, labels[~held])):
+        more = "images" if index.groups is None else "groups"
         raise InputError(f"data.{name} leaves nothing to train on of {some(lost)}. Lower it, or add {more}.")
     return rows[held], rows[~held]
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from raysearch.analysis import analyze
-from raysearch.attacks.borrow import exact_convolutions
+from raysearch.attacks.modes import exact_convolutions
 from raysearch.corruptions import Official
 from raysearch.data import Dataset, Split
 from raysearch.errors import StorageError

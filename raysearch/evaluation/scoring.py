@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from raysearch.augment import balance_uint8
 from raysearch.corruptions import corrupt
+from raysearch.spec.data import is_large
 from raysearch.spec.identity import stream_seed
 from raysearch.spec.recipe import Balance
 from raysearch.store.records import pack
@@ -20,7 +21,7 @@ Result = dict[str, Any]
 
 def chunk_size(shape: tuple[int, int, int]) -> int:
     """Noise and corruptions are drawn per chunk, so this depends on the image size alone."""
-    return 250 if max(shape[1:]) <= 64 else 50
+    return 50 if is_large(*shape[1:]) else 250
 
 
 def pixels(images: Tensor) -> Tensor:

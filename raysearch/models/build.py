@@ -6,10 +6,10 @@ from functools import partial
 from torch import nn
 
 from raysearch.errors import InputError
+from raysearch.models.bottleneck import bottleneck_resnet, densenet
 from raysearch.models.classifier import Classifier, PerChannel, Shape, check_fit
-from raysearch.models.deep import bottleneck_resnet, densenet
 from raysearch.models.dropblock import add_dropblock
-from raysearch.models.foreign import from_function, from_library
+from raysearch.models.external import from_function, from_library
 from raysearch.models.residual import resnet18, small, wide_resnet
 from raysearch.models.shake import shake_shake
 from raysearch.spec.recipe import WIDE_RESNET, Model, Train

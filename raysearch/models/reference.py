@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from raysearch.errors import InputError
 from raysearch.models.classifier import Classifier, PerChannel, Shape, check_fit, first_line
 from raysearch.models.export import ExportedModel
-from raysearch.models.foreign import from_function, from_library
+from raysearch.models.external import from_function, from_library
 from raysearch.spec.recipe import Model
 
 

@@ -6,9 +6,7 @@ from collections.abc import Callable, Sequence
 from torch import Tensor, nn
 
 from raysearch.models.classifier import Shape
-
-CIFAR_STEM_UP_TO = 64
-"""Larger images, in pixels a side, get the ImageNet stem."""
+from raysearch.spec.data import is_large
 
 
 def conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
@@ -24,7 +22,7 @@ def conv_norm(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> list
 
 def stem(shape: Shape, width: int) -> nn.Sequential:
     """One 3×3 convolution for small images; for large ones, 7×7 and pooling, to a quarter of the side."""
-    if max(shape[1:]) <= CIFAR_STEM_UP_TO:
+    if not is_large(*shape[1:]):
         return nn.Sequential(*conv_norm(shape[0], width), nn.ReLU(inplace=True))
     return nn.Sequential(*conv_norm(shape[0], width, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1))
 

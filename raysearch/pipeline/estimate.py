@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from raysearch.analysis import forward_passes
-from raysearch.attacks.borrow import exact_convolutions
+from raysearch.attacks.modes import exact_convolutions
 from raysearch.cluster.resources import Capacity, Share, request_for
 from raysearch.corruptions import corrupt
 from raysearch.evaluation import Materials

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
+from raysearch.report.inputs import ReportData
 from raysearch.report.latex import to_latex
 from raysearch.report.markdown import to_markdown
 from raysearch.report.measures import measure
 from raysearch.report.outline import outline
-from raysearch.report.run import Run
 from raysearch.report.webpage import to_html
 from raysearch.spec import Spec
 from raysearch.store.manifest import Manifest
@@ -23,7 +23,7 @@ def render(
 
     Any table may be empty. `unfinished` holds a sentence for each kind of work that is still missing.
     """
-    run = Run(spec, manifest, tables, unfinished)
+    run = ReportData(spec, manifest, tables, unfinished)
     measures = measure(run)
     document = outline(run, measures)
     return {

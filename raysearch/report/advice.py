@@ -10,14 +10,14 @@ import numpy as np
 
 from raysearch.report import wording
 from raysearch.report.document import Bullets, Item, Paragraph, Section
-from raysearch.report.run import Run
+from raysearch.report.grid_edges import widen
+from raysearch.report.inputs import ReportData
 from raysearch.report.verdict import CLEAR
-from raysearch.report.widening import widen
-from raysearch.selection.outcomes import read_classes
 from raysearch.selection.rule import TOLERANCE
 from raysearch.spec import BASELINE
 from raysearch.spec.configuration import show
 from raysearch.spec.values import read_number
+from raysearch.statistics.outcomes import read_classes
 
 ONE_CLASS = 0.9
 """The share of answers in one class that counts as answering only that class."""
@@ -27,7 +27,7 @@ SMALL_SEARCH = 8
 """Up to this many configurations, more seeds for all cost about as much as confirming the leaders."""
 
 
-def advice(run: Run) -> Section:
+def advice(run: ReportData) -> Section:
     items = [
         item for rule in (_failures, _out_of_reach, _one_class, _close_call, _edges) for item in rule(run)
     ]
@@ -50,7 +50,7 @@ def _yaml(value: Any) -> str:
     return repr(value) if isinstance(value, float) and read_number(show(value)) != value else show(value)
 
 
-def _failures(run: Run) -> Iterator[Item]:
+def _failures(run: ReportData) -> Iterator[Item]:
     trials = run.tables["trials"].drop_duplicates("trial_id")
     if failed := int((trials["status"] == "failed").sum()):
         yield Item(f"{wording.count(failed, 'trial')} failed. Fix the cause given below, and run again.")
@@ -61,12 +61,12 @@ def _failures(run: Run) -> Iterator[Item]:
         yield Item(text, lower if _shared(run, "lr") else "")
 
 
-def _shared(run: Run, setting: str) -> bool:
+def _shared(run: ReportData, setting: str) -> bool:
     """Whether changing this setting of `train` changes it for every family."""
     return all(setting not in (family.get("train") or {}) for family in run.spec.families.values())
 
 
-def _out_of_reach(run: Run) -> Iterator[Item]:
+def _out_of_reach(run: ReportData) -> Iterator[Item]:
     short = [pick for pick in run.picks if not pick.meets_minimum]
     if len(short) < len(run.picks):  # A baseline below Z is no problem if something else is above it.
         short = [pick for pick in short if pick.family != BASELINE]
@@ -82,7 +82,7 @@ def _out_of_reach(run: Run) -> Iterator[Item]:
         yield Item(text, _set("train.epochs", 2 * run.spec.train.epochs))
 
 
-def collapsed(run: Run) -> str:
+def collapsed(run: ReportData) -> str:
     """A sentence on the picks that answer one class under noise, if any do."""
     gaussian = run.tables["gaussian"]
     rows = gaussian[
@@ -98,12 +98,12 @@ def collapsed(run: Run) -> str:
     )
 
 
-def uneven(run: Run) -> bool:
+def uneven(run: ReportData) -> bool:
     sizes = np.unique(read_classes(run.tables["labels"], run.spec.selection.split), return_counts=True)[1]
     return bool(len(sizes) and sizes.max() >= UNEVEN * sizes.min())
 
 
-def _one_class(run: Run) -> Iterator[Item]:
+def _one_class(run: ReportData) -> Iterator[Item]:
     if run.spec.selection.accuracy == "overall" and (found := collapsed(run)) and uneven(run):
         text = (
             f"{found} The classes are uneven, so that can pass for robustness. Score the mean over classes."
@@ -111,7 +111,7 @@ def _one_class(run: Run) -> Iterator[Item]:
         yield Item(text, _set("selection.accuracy", "balanced"))
 
 
-def _close_call(run: Run) -> Iterator[Item]:
+def _close_call(run: ReportData) -> Iterator[Item]:
     close = [pick for pick in run.picks if pick.win_probability < CLEAR]
     where = [f"{wording.chance(pick.win_probability)} in {pick.family}" for pick in close]
     if run.winner and run.winner.pick.overall_probability < min(CLEAR, run.winner.pick.win_probability):
@@ -131,7 +131,7 @@ def _close_call(run: Run) -> Iterator[Item]:
         yield Item(f"{text} More seeds may settle it. {limit}", _set("seeds", [*have, *more]))
 
 
-def _edges(run: Run) -> Iterator[Item]:
+def _edges(run: ReportData) -> Iterator[Item]:
     for pick in run.picks:
         space, table = run.spec.spaces[pick.family], run.families[pick.family]
         for axis in run.axes(pick.family):

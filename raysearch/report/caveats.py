@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from raysearch.report import wording
 from raysearch.report.advice import collapsed, uneven
 from raysearch.report.document import Bullets, Facts, Item, Section
-from raysearch.report.run import Run
-from raysearch.selection.bootstrap import DRAWS
+from raysearch.report.inputs import ReportData
+from raysearch.statistics.bootstrap import DRAWS
 
 
-def caveats(run: Run) -> Section:
+def caveats(run: ReportData) -> Section:
     found = [
         *run.unfinished,
         *run.manifest.data.warnings,
@@ -20,7 +20,7 @@ def caveats(run: Run) -> Section:
     return Section("Caveats", [Bullets([Item(text) for text in found])] if found else [])
 
 
-def _selection(run: Run) -> Iterator[str]:
+def _selection(run: ReportData) -> Iterator[str]:
     if run.spec.selection.split == "test":
         yield (
             "Models were selected on the test set, as in the Patch Gaussian paper. The picks' clean and "
@@ -43,7 +43,7 @@ def _selection(run: Run) -> Iterator[str]:
         yield run.metric_warning.strip()
 
 
-def _corruptions(run: Run) -> Iterator[str]:
+def _corruptions(run: ReportData) -> Iterator[str]:
     if run.tables["corruptions"]["source"].isin(["generated"]).any():
         yield (
             "The corruptions were generated from this test set. Do not set their figures beside published "
@@ -63,7 +63,7 @@ def _corruptions(run: Run) -> Iterator[str]:
         yield "There is no mCE: it needs all 15 corruptions at all five severities."
 
 
-def _attacks(run: Run) -> Iterator[str]:
+def _attacks(run: ReportData) -> Iterator[str]:
     attacks = run.tables["attacks"]
     if len(after := attacks.loc[attacks["threat_model"] == "after_balancing", "family"].unique()):
         yield (
@@ -79,7 +79,7 @@ def _attacks(run: Run) -> Iterator[str]:
         yield f"An attack on {wording.listing(rows['family'].unique())} warned: {line}"
 
 
-def provenance(run: Run) -> Section:
+def provenance(run: ReportData) -> Section:
     spec, manifest, data = run.spec, run.manifest, run.manifest.data
     trials, train, selection = run.tables["trials"].drop_duplicates("trial_id"), spec.train, spec.selection
     statuses = [f"{amount:,} {status}" for status, amount in trials["status"].value_counts().items()]
@@ -110,13 +110,13 @@ def provenance(run: Run) -> Section:
     return Section("Provenance", [Facts({term: text for term, text in entries.items() if text})])
 
 
-def _corruption_facts(run: Run) -> str:
+def _corruption_facts(run: ReportData) -> str:
     if not (facts := run.manifest.corruptions):
         return ""
     return ", ".join(filter(None, [facts.source, facts.name, wording.count(facts.images, "image")]))
 
 
-def _attack_facts(run: Run) -> str:
+def _attack_facts(run: ReportData) -> str:
     described = (
         f"{wording.attack_at_budget(row)} on {wording.count(row.total, 'image')}"
         + (", after a PGD screen" if row.attack == "autoattack" and row.screen else "")

@@ -9,13 +9,13 @@ import plotly.graph_objects as go
 
 from raysearch.report import wording
 from raysearch.report.chart import GREY, Chart, figure, text
-from raysearch.report.run import Model, Run
+from raysearch.report.inputs import ComparedModel, ReportData
 from raysearch.spec.configuration import show
 from raysearch.spec.final import CORRUPTIONS
 
 
 def _line(
-    run: Run, model: Model, values: pd.Series, note: str = "", mode: str = "lines+markers"
+    run: ReportData, model: ComparedModel, values: pd.Series, note: str = "", mode: str = "lines+markers"
 ) -> go.Scatter:
     name = text(model.family + (f" ({note})" if note else ""))
     style = run.styles[model.family].trace()
@@ -24,7 +24,7 @@ def _line(
     )
 
 
-def _accuracy_lines(run: Run, table: pd.DataFrame, x: str) -> list[go.Scatter]:
+def _accuracy_lines(run: ReportData, table: pd.DataFrame, x: str) -> list[go.Scatter]:
     """Each model's accuracy against a column, averaged over seeds and whatever else the table holds."""
     return [
         _line(run, model, 100 * rows.groupby(x)["accuracy"].mean(), _warning(rows))
@@ -37,7 +37,7 @@ def _warning(rows: pd.DataFrame) -> str:
     return wording.attack_warning(rows) if "threat_model" in rows else ""
 
 
-def _with_no_attack(run: Run, attacks: pd.DataFrame) -> pd.DataFrame:
+def _with_no_attack(run: ReportData, attacks: pd.DataFrame) -> pd.DataFrame:
     """Add a row at ε = 0 for each trial: its clean accuracy on the attacked images."""
     outcomes, images = run.tables["outcomes"], int(attacks["total"].min())
     clean = outcomes.loc[
@@ -52,7 +52,7 @@ def _accuracy_figure(lines: list[go.Scatter], x: str, **layout: Any) -> go.Figur
     return figure(lines, x, "Accuracy (%)", yaxis_hoverformat=".1f", hovermode="x unified", **layout)
 
 
-def noise_charts(run: Run) -> Iterator[Chart]:
+def noise_charts(run: ReportData) -> Iterator[Chart]:
     gaussian = run.tables["gaussian"]
     split = "test" if any(model.evaluated for model in run.models) else run.spec.selection.split
     if lines := _accuracy_lines(run, gaussian[gaussian["split"] == split], "sigma"):
@@ -60,7 +60,7 @@ def noise_charts(run: Run) -> Iterator[Chart]:
         yield Chart("Accuracy against σ", caption, _accuracy_figure(lines, "σ"))
 
 
-def severity_charts(run: Run) -> Iterator[Chart]:
+def severity_charts(run: ReportData) -> Iterator[Chart]:
     cells = run.tables["corruptions"]
     benchmark = cells[cells["benchmark"].isin([True])]
     cells = benchmark if len(benchmark) else cells
@@ -73,7 +73,7 @@ def severity_charts(run: Run) -> Iterator[Chart]:
         yield Chart("Accuracy against severity", f"The mean over {corruptions}.", drawing)
 
 
-def corruption_charts(run: Run) -> Iterator[Chart]:
+def corruption_charts(run: ReportData) -> Iterator[Chart]:
     errors = run.tables["corruption_errors"].dropna(subset="ce")
     normalizer = run.normalizer
     present = set(errors["corruption"])
@@ -107,7 +107,7 @@ def corruption_charts(run: Run) -> Iterator[Chart]:
         yield Chart("CE per corruption", caption, drawing)
 
 
-def attack_charts(run: Run) -> Iterator[Chart]:
+def attack_charts(run: ReportData) -> Iterator[Chart]:
     for _, rows in run.tables["attacks"].groupby(["attack", "norm", "steps"], dropna=False):
         rows = _with_no_attack(run, rows)
         if lines := _accuracy_lines(run, rows, "eps"):
@@ -121,7 +121,7 @@ def attack_charts(run: Run) -> Iterator[Chart]:
             )
 
 
-def training_charts(run: Run) -> Iterator[Chart]:
+def training_charts(run: ReportData) -> Iterator[Chart]:
     lines = [
         _line(
             run,

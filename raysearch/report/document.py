@@ -32,7 +32,7 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Cell:
+class TableCell:
     text: str
     notes: Sequence[str] = ()
     """Smaller lines under the text."""
@@ -41,7 +41,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Row:
-    cells: Sequence[Cell]
+    cells: Sequence[TableCell]
     chosen: bool = False
 
 
@@ -87,7 +87,7 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Document:
+class Report:
     name: str
     subtitle: str
     verdict: Section

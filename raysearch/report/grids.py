@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 
 from raysearch.report import wording
 from raysearch.report.chart import INK, Chart, figure, text
-from raysearch.report.run import Run
+from raysearch.report.inputs import ReportData
 from raysearch.selection.rule import pick, reaches
 from raysearch.spec.configuration import show
 
@@ -21,7 +21,7 @@ SIDE = 60
 """An axis with more values than this is drawn as a range."""
 
 
-def grid_charts(run: Run) -> Iterator[Chart]:
+def grid_charts(run: ReportData) -> Iterator[Chart]:
     for family, table in run.families.items():
         axes = [axis for axis in run.axes(family) if table[axis.column].nunique(dropna=False) > 1]
         if not axes or table[run.ranked_by].isna().all():
@@ -49,19 +49,19 @@ def grid_charts(run: Run) -> Iterator[Chart]:
         yield Chart(f"{family}: {' × '.join(names)}", caption + run.metric_warning, drawing)
 
 
-def _mark(run: Run, row: Any) -> str:
+def _mark(run: ReportData, row: Any) -> str:
     below = row.clean_accuracy < run.minimum and not reaches(row.clean_accuracy, run.minimum)
     return ("★" if row.outcome == "picked" else "") + ("✕" if below else "")
 
 
-def _hover(run: Run, row: Any) -> str:
+def _hover(run: ReportData, row: Any) -> str:
     scores = (
         f"clean {wording.percent(row.clean_accuracy)}, robustness {run.score(getattr(row, run.ranked_by))}"
     )
     return f"{text(wording.name(row))}<br>{scores}<br>{row.outcome.replace('_', ' ')}"
 
 
-def _cells(run: Run, table: pd.DataFrame, columns: list[str]) -> Iterator[tuple[Any, list[Any]]]:
+def _cells(run: ReportData, table: pd.DataFrame, columns: list[str]) -> Iterator[tuple[Any, list[Any]]]:
     """The configuration that each cell shows, with its values on the axes."""
     table = table.dropna(subset=columns)
     shared = table[table.duplicated(columns, keep=False) & table["eligible"]]
@@ -70,7 +70,7 @@ def _cells(run: Run, table: pd.DataFrame, columns: list[str]) -> Iterator[tuple[
     return zip(table.itertuples(), table[columns].to_numpy(object).tolist(), strict=True)
 
 
-def _heat_map(run: Run, table: pd.DataFrame, columns: list[str]) -> go.Figure:
+def _heat_map(run: ReportData, table: pd.DataFrame, columns: list[str]) -> go.Figure:
     ticks = [table[column].dropna().drop_duplicates().sort_values().tolist() for column in columns]
     across, up = ticks[0], ticks[1] if len(ticks) > 1 else [""]
     scores, labels, hovers = ([[empty] * len(across) for _ in up] for empty in (math.nan, "", ""))
@@ -112,7 +112,7 @@ def _heat_map(run: Run, table: pd.DataFrame, columns: list[str]) -> go.Figure:
     return figure([cells], annotations=notes, shapes=outlines, height=340 if len(up) > 1 else 200, **frame)
 
 
-def _scatter(run: Run, table: pd.DataFrame, columns: list[str]) -> go.Figure:
+def _scatter(run: ReportData, table: pd.DataFrame, columns: list[str]) -> go.Figure:
     table = table.dropna(subset=[run.ranked_by, *columns])
     rows, scores = list(table.itertuples()), 100 * table[run.ranked_by]
     marks = [_mark(run, row)[:1] for row in rows]

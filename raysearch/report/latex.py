@@ -1,8 +1,8 @@
 """The summary table as a LaTeX `tabular`, for `\\input`."""
 
 from raysearch.report import wording
+from raysearch.report.inputs import ReportData
 from raysearch.report.measures import Measure, Measures
-from raysearch.report.run import Run
 from raysearch.report.verdict import headline
 
 SPECIAL = str.maketrans(
@@ -19,7 +19,7 @@ def escape(text: str) -> str:
     return " ".join(text.split()).translate(SPECIAL)
 
 
-def to_latex(run: Run, measures: Measures) -> str:
+def to_latex(run: ReportData, measures: Measures) -> str:
     columns = headline(measures) + measures.attacks
     rows = []
     for position, model in enumerate(run.models):

@@ -2,7 +2,7 @@
 
 import re
 
-from raysearch.report.document import Block, Bullets, Cell, Document, Facts, Item, Paragraph, Row, Table
+from raysearch.report.document import Block, Bullets, Facts, Item, Paragraph, Report, Row, Table, TableCell
 
 MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
 """What Markdown could read as markup. An underscore inside a word never is."""
@@ -13,7 +13,7 @@ def escape(text: str) -> str:
     return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", escaped)
 
 
-def to_markdown(document: Document) -> str:
+def to_markdown(document: Report) -> str:
     parts = [f"# {escape(document.name)}", escape(document.subtitle)]
     for section in (document.verdict, *document.sections):
         if blocks := list(filter(None, map(_block, section.blocks))):
@@ -46,7 +46,7 @@ def _row(row: Row) -> list[str]:
     return [_cell(cell, bold=row.chosen and index == 0) for index, cell in enumerate(row.cells)]
 
 
-def _cell(cell: Cell, bold: bool) -> str:
+def _cell(cell: TableCell, bold: bool) -> str:
     text = f"**{escape(cell.text)}**" if bold else escape(cell.text)
     notes = "; ".join(filter(None, [*cell.notes, cell.warning]))
     return f"{text} ({escape(notes)})" if notes else text

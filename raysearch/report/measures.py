@@ -6,29 +6,29 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 
 from raysearch.report import wording
-from raysearch.report.document import Cell
-from raysearch.report.run import Run
-from raysearch.selection.estimates import Estimate, Interval, estimate_accuracies, estimate_mce
-from raysearch.selection.outcomes import read_classes
+from raysearch.report.document import TableCell
+from raysearch.report.inputs import ReportData
 from raysearch.spec import BASELINE
 from raysearch.spec.final import BENCHMARK, SEVERITIES
+from raysearch.statistics.estimates import Estimate, Interval, estimate_accuracies, estimate_mce
+from raysearch.statistics.outcomes import read_classes
 
 
 @dataclass(frozen=True)
 class Measure:
     title: str
     estimates: list[Estimate]
-    """One for each of `Run.models`."""
+    """One for each of `ReportData.models`."""
     write: Callable[[float], str] = wording.percent
     warnings: dict[int, str] = field(default_factory=dict)
 
     def known(self, position: int) -> bool:
         return bool(pd.notna(self.estimates[position].own.value))
 
-    def cell(self, position: int) -> Cell:
+    def cell(self, position: int) -> TableCell:
         estimate = self.estimates[position]
         notes = [wording.span(estimate.own, self.write), _change(estimate.change)]
-        return Cell(
+        return TableCell(
             self.write(estimate.own.value), list(filter(None, notes)), self.warnings.get(position, "")
         )
 
@@ -50,7 +50,7 @@ class Measures:
     """AutoAttack first, then by rising budget."""
 
 
-def measure(run: Run) -> Measures:
+def measure(run: ReportData) -> Measures:
     outcomes = run.tables["outcomes"]
     evaluated = [trial_id for model in run.models for trial_id in model.evaluated]
     outcomes = outcomes[(outcomes["split"] == "test") & outcomes["trial_id"].isin(evaluated)]
@@ -64,7 +64,7 @@ def measure(run: Run) -> Measures:
     )
 
 
-def _accuracies(run: Run, outcomes: pd.DataFrame) -> dict[str, Measure]:
+def _accuracies(run: ReportData, outcomes: pd.DataFrame) -> dict[str, Measure]:
     balanced = run.spec.selection.accuracy == "balanced"
     found = estimate_accuracies(
         {name: outcomes[outcomes["measure"] == name] for name in ("clean", "gaussian")},
@@ -78,7 +78,7 @@ def _accuracies(run: Run, outcomes: pd.DataFrame) -> dict[str, Measure]:
     }
 
 
-def _corruptions(run: Run, outcomes: pd.DataFrame) -> dict[str, Measure]:
+def _corruptions(run: ReportData, outcomes: pd.DataFrame) -> dict[str, Measure]:
     settings = run.spec.final.corruptions
     if outcomes.empty or not settings:
         return {}
@@ -107,7 +107,7 @@ def _corruptions(run: Run, outcomes: pd.DataFrame) -> dict[str, Measure]:
     return measures
 
 
-def _attacks(run: Run, outcomes: pd.DataFrame) -> list[Measure]:
+def _attacks(run: ReportData, outcomes: pd.DataFrame) -> list[Measure]:
     attacks = run.tables["attacks"]
     attacks = attacks.assign(single=attacks["attack"] != "autoattack")
     outcomes = outcomes[outcomes["measure"] == "attack"].rename(columns={"cell": "evaluation_id"})

@@ -2,27 +2,27 @@
 
 from raysearch.report import curves, wording
 from raysearch.report.advice import advice
+from raysearch.report.analyses import analysis_charts
 from raysearch.report.caveats import caveats, provenance
 from raysearch.report.chart import Chart
 from raysearch.report.document import (
     Block,
     Bullets,
-    Cell,
     Charts,
-    Document,
     Item,
     Picture,
+    Report,
     Row,
     Section,
     Table,
+    TableCell,
 )
 from raysearch.report.grids import grid_charts
+from raysearch.report.inputs import ReportData
+from raysearch.report.leaderboard import leaderboard
 from raysearch.report.measures import Measures
-from raysearch.report.run import Run
-from raysearch.report.standings import standings
 from raysearch.report.tradeoff import slider
 from raysearch.report.verdict import HEADLINE_ATTACKS, measure_table, verdict
-from raysearch.report.why import why_charts
 
 ATTACKS_PER_TABLE = 6
 SUMMARY_COLUMNS = {
@@ -38,7 +38,7 @@ SUMMARY_COLUMNS = {
 }
 
 
-def outline(run: Run, measures: Measures) -> Document:
+def outline(run: ReportData, measures: Measures) -> Report:
     trials = wording.count(run.tables["trials"]["trial_id"].nunique(), "trial")
     sections = [
         advice(run),
@@ -46,11 +46,11 @@ def outline(run: Run, measures: Measures) -> Document:
         _robustness(run, measures),
         _why(run),
         _training(run),
-        standings(run),
+        leaderboard(run),
         caveats(run),
         provenance(run),
     ]
-    return Document(
+    return Report(
         run.spec.name,
         f"{run.manifest.data.name} · {run.spec.model} · {trials}",
         verdict(run, measures),
@@ -62,12 +62,12 @@ def _charts(*charts: Chart) -> list[Block]:
     return [Charts(charts)] if charts else []
 
 
-def _tradeoff(run: Run) -> Section:
+def _tradeoff(run: ReportData) -> Section:
     control = slider(run)
     return Section("Accuracy against robustness", [control, *_charts(*grid_charts(run))] if control else [])
 
 
-def _robustness(run: Run, measures: Measures) -> Section:
+def _robustness(run: ReportData, measures: Measures) -> Section:
     blocks = _charts(
         *curves.noise_charts(run),
         *curves.severity_charts(run),
@@ -81,7 +81,7 @@ def _robustness(run: Run, measures: Measures) -> Section:
     return Section("The picks compared", blocks + _evaluated(run))
 
 
-def _evaluated(run: Run) -> list[Block]:
+def _evaluated(run: ReportData) -> list[Block]:
     """The `summary` table averaged over seeds, which also holds models that were evaluated on request."""
     summary = run.tables["summary"]
     columns = [column for column in SUMMARY_COLUMNS if summary[column].notna().any()]
@@ -95,21 +95,21 @@ def _evaluated(run: Run) -> list[Block]:
             wording.label(first),
             "reference" if first.reference else "" if first.selected else "not picked",
         ]
-        rows.append(Row([Cell(first.family, list(filter(None, notes))), *map(Cell, figures)]))
+        rows.append(Row([TableCell(first.family, list(filter(None, notes))), *map(TableCell, figures)]))
     header = ["Model", *(SUMMARY_COLUMNS[column] for column in columns)]
     return [Table(header, rows, "Every evaluated model, on the test set")] if columns else []
 
 
-def _why(run: Run) -> Section:
+def _why(run: ReportData) -> Section:
     notes = run.tables["analysis_notes"].fillna({"family": "the data"})
     items = []
     for (analysis, note), rows in notes.groupby(["analysis", "note"], sort=False):
         families = wording.listing(rows["family"].unique())
         items.append(Item(f"{wording.capital(analysis.replace('_', ' '))} of {families}: {note}"))
-    return Section("Why", _charts(*why_charts(run.tables)) + ([Bullets(items)] if items else []))
+    return Section("Why", _charts(*analysis_charts(run.tables)) + ([Bullets(items)] if items else []))
 
 
-def _training(run: Run) -> Section:
+def _training(run: ReportData) -> Section:
     samples = run.tables["samples"].itertuples()
     pictures = [Picture(f"Training images under {wording.name(row)}", row.png) for row in samples]
     return Section("Training", [*_charts(*curves.training_charts(run)), *pictures])

@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from raysearch.report import wording
 from raysearch.report.chart import GREY, INK, Chart, figure, text
 from raysearch.report.document import Slider
-from raysearch.report.run import Run
+from raysearch.report.inputs import ReportData
 from raysearch.selection.rule import TOLERANCE, pick
 
 REACH = 0.25
@@ -28,7 +28,7 @@ def front(candidates: pd.DataFrame, metric: str) -> list[int]:
     return picks
 
 
-def _steps(run: Run, candidates: pd.DataFrame) -> list[dict[str, Any]]:
+def _steps(run: ReportData, candidates: pd.DataFrame) -> list[dict[str, Any]]:
     """The picks as Z rises, each until Z passes its `upTo`. The last is the pick when none reaches Z."""
     metric = run.spec.selection.metric
     rows = candidates.loc[[*front(candidates, metric), pick(candidates, math.inf, metric)]]
@@ -47,7 +47,7 @@ def _steps(run: Run, candidates: pd.DataFrame) -> list[dict[str, Any]]:
     ]
 
 
-def slider(run: Run) -> Slider | None:
+def slider(run: ReportData) -> Slider | None:
     eligible = run.configurations[run.configurations["eligible"]]
     if eligible.empty:
         return None
@@ -65,7 +65,9 @@ def slider(run: Run) -> Slider | None:
     return Slider(minimum, max(low, 0), min(high, 1), families, overall, chart)
 
 
-def _scatter(run: Run, steps: list[dict[str, Any]], minimum: float, view: tuple[float, float]) -> Chart:
+def _scatter(
+    run: ReportData, steps: list[dict[str, Any]], minimum: float, view: tuple[float, float]
+) -> Chart:
     """The page moves the first trace, both shapes and the annotation when Z changes."""
     shown = [step for step in steps if step["x"] >= 100 * view[0]]
     ring = {"symbol": "circle-open", "size": 18, "color": INK, "line": {"width": 1.5}}

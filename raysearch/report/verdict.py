@@ -6,19 +6,19 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from raysearch.report import wording
-from raysearch.report.document import Block, Bullets, Cell, Item, Paragraph, Row, Section, Table
+from raysearch.report.document import Block, Bullets, Item, Paragraph, Row, Section, Table, TableCell
+from raysearch.report.inputs import ComparedModel, ReportData
 from raysearch.report.measures import Measure, Measures
-from raysearch.report.run import Model, Run
-from raysearch.selection.estimates import Interval
 from raysearch.spec import BASELINE
 from raysearch.spec.values import Threshold
+from raysearch.statistics.estimates import Interval
 
 CLEAR = 0.8
 """A pick that wins fewer draws than this is a close call."""
 HEADLINE_ATTACKS = 2
 
 
-def verdict(run: Run, measures: Measures) -> Section:
+def verdict(run: ReportData, measures: Measures) -> Section:
     blocks: list[Block] = []
     if winner := run.winner:
         title = _conclusion(winner)
@@ -34,13 +34,13 @@ def verdict(run: Run, measures: Measures) -> Section:
     return Section(title, blocks)
 
 
-def _conclusion(winner: Model) -> str:
+def _conclusion(winner: ComparedModel) -> str:
     if not winner.pick.meets_minimum:
         return "No configuration reached Z"
     return "Keep the baseline" if winner.family == BASELINE else f"Use {wording.name(winner)}"
 
 
-def _why_none(run: Run) -> str:
+def _why_none(run: ReportData) -> str:
     statuses = run.tables["trials"]["status"].value_counts()
     if statuses.empty:
         return "No trial has finished."
@@ -52,7 +52,7 @@ def _why_none(run: Run) -> str:
     return f"No configuration has completed all of its seeds. Trials: {counts}."
 
 
-def _reason(run: Run, winner: Model) -> Iterator[str]:
+def _reason(run: ReportData, winner: ComparedModel) -> Iterator[str]:
     selection, pick = run.spec.selection, winner.pick
     relative = Threshold.read(selection.min_clean_accuracy).relative
     z = wording.percent(run.minimum, 2)
@@ -74,7 +74,7 @@ def _reason(run: Run, winner: Model) -> Iterator[str]:
         yield run.metric_warning.strip()
 
 
-def _gains(run: Run, measures: Measures, winner: Model) -> Iterator[str]:
+def _gains(run: ReportData, measures: Measures, winner: ComparedModel) -> Iterator[str]:
     position = run.models.index(winner)
     known = {name: found for name, found in measures.accuracy.items() if found.known(position)}
     if "test_accuracy" not in known:
@@ -104,7 +104,7 @@ def _against(change: Interval) -> str:
     return f", {side} the baseline{unsure}" if abs(change.value) > 1e-9 else ", the same as the baseline's"
 
 
-def _certainty(run: Run, winner: Model) -> Iterator[str]:
+def _certainty(run: ReportData, winner: ComparedModel) -> Iterator[str]:
     pick, table = winner.pick, run.configurations
     rivals = table[table["eligible"] & (table["config_id"] != pick.config_id)]
     if len(rivals) and pd.notna(pick.overall_probability):
@@ -123,14 +123,14 @@ def _certainty(run: Run, winner: Model) -> Iterator[str]:
         yield "It was selected on the test set, so its clean and Gaussian test figures are biased upward."
 
 
-def model_cell(model: Model) -> Cell:
+def model_cell(model: ComparedModel) -> TableCell:
     roles = {"overall pick": model.pick and model.pick.overall, "reference": model.reference}
     seeds = len(model.evaluated or model.trial_ids)
     notes = [model.label, *(role for role, has in roles.items() if has), f"{seeds} seeds" * (seeds > 1)]
-    return Cell(model.family, list(filter(None, notes)))
+    return TableCell(model.family, list(filter(None, notes)))
 
 
-def measure_table(run: Run, columns: Sequence[Measure], title: str = "") -> Table:
+def measure_table(run: ReportData, columns: Sequence[Measure], title: str = "") -> Table:
     rows = [
         Row([model_cell(model), *(column.cell(position) for column in columns)], chosen=model is run.winner)
         for position, model in enumerate(run.models)
@@ -144,7 +144,7 @@ def headline(measures: Measures) -> list[Measure]:
     return [measures.accuracy[name] for name in names if name in measures.accuracy]
 
 
-def _table(run: Run, measures: Measures) -> Table:
+def _table(run: ReportData, measures: Measures) -> Table:
     tested = measure_table(run, headline(measures) + measures.attacks[:HEADLINE_ATTACKS])
     split = wording.capital(run.spec.selection.split)
     header = [*tested.header, f"{split} clean against Z", "Chance in its family"]
@@ -155,11 +155,11 @@ def _table(run: Run, measures: Measures) -> Table:
     return Table(header, rows)
 
 
-def _selection_cells(run: Run, model: Model) -> list[Cell]:
+def _selection_cells(run: ReportData, model: ComparedModel) -> list[TableCell]:
     if not (pick := model.pick):
-        return [Cell(wording.MISSING)] * 2
+        return [TableCell(wording.MISSING)] * 2
     margin = pick.clean_accuracy - run.minimum
-    clean = Cell(
+    clean = TableCell(
         wording.percent(pick.clean_accuracy),
         [
             wording.span(Interval(pick.clean_accuracy, pick.clean_accuracy_low, pick.clean_accuracy_high)),
@@ -170,11 +170,13 @@ def _selection_cells(run: Run, model: Model) -> list[Cell]:
     rivals = int(run.families[model.family]["eligible"].sum())
     return [
         clean,
-        Cell(wording.chance(pick.win_probability), [f"of {rivals:,}"]) if rivals > 1 else Cell("no rival"),
+        TableCell(wording.chance(pick.win_probability), [f"of {rivals:,}"])
+        if rivals > 1
+        else TableCell("no rival"),
     ]
 
 
-def _key(run: Run, measures: Measures) -> str:
+def _key(run: ReportData, measures: Measures) -> str:
     sentences = ["Under each figure is its 95% interval."]
     if clean := measures.accuracy.get("test_accuracy"):
         images = wording.count(clean.estimates[0].images, "image")

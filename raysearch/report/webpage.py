@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from raysearch.report.chart import INK
-from raysearch.report.document import Document
+from raysearch.report.document import Report
 
 HEIGHT = 340
 AXIS = {"gridcolor": "#E5E7EB", "zeroline": False, "automargin": True, "title": {"standoff": 8}}
@@ -26,7 +26,7 @@ TEMPLATE = {
 }
 
 
-def to_html(document: Document) -> str:
+def to_html(document: Report) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("raysearch.report", "page"),
         autoescape=True,

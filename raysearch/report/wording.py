@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from raysearch.selection.estimates import Interval
 from raysearch.spec.configuration import SYMBOLS, show
+from raysearch.statistics.estimates import Interval
 
 MISSING = "–"
 METRICS = {"relative": "relative robustness", "absolute": "Gaussian accuracy", "pgd": "PGD accuracy"}

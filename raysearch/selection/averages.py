@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from raysearch.statistics.bootstrap import Floats
 from raysearch.store.schemas import SCORES, TABLES
 
 KEY = ["family", "config_id"]
 
-Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 

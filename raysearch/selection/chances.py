@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from raysearch.selection.averages import KEY, Floats, average, completed, in_table_order
-from raysearch.selection.bootstrap import Draws, draw, interval
-from raysearch.selection.outcomes import read_classes, read_hits
+from raysearch.selection.averages import KEY, average, completed, in_table_order
 from raysearch.selection.rule import RANKED_BY, best, pick, reaches, resolve
 from raysearch.spec import BASELINE
 from raysearch.spec.search import Selection
 from raysearch.spec.values import Threshold
+from raysearch.statistics.bootstrap import Floats, Resamples, draw, interval
+from raysearch.statistics.outcomes import read_classes, read_hits
 
 MEASURES = {"clean_accuracy": "clean", "gaussian_accuracy": "gaussian", "pgd_accuracy": "pgd"}
 STOPPED = ("pruned", "failed", "diverged")
@@ -68,7 +68,7 @@ def _draw_scores(
     outcomes: pd.DataFrame,
     labels: pd.DataFrame,
     settings: Selection,
-) -> dict[str, Draws]:
+) -> dict[str, Resamples]:
     groups: list[list[str]] = [[] for _ in range(len(table))]
     done = trials.loc[completed(trials), [*KEY, "trial_id"]].merge(table[KEY].reset_index(), on=KEY)
     for trial_id, position in sorted(zip(done["trial_id"], done["index"], strict=True)):

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from raysearch.errors import InputError
-from raysearch.selection.averages import Flags, Floats, allowed, average, completed, floats, in_table_order
+from raysearch.selection.averages import Flags, allowed, average, completed, floats, in_table_order
 from raysearch.spec import BASELINE
 from raysearch.spec.values import Threshold
+from raysearch.statistics.bootstrap import Floats
 
 RANKED_BY = {"relative": "relative_robustness", "absolute": "gaussian_accuracy", "pgd": "pgd_accuracy"}
 """The column that each metric maximises."""

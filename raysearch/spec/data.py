@@ -15,6 +15,12 @@ BUILT_IN_DATA = (
     "tiny_imagenet",
     "restricted_imagenet",
 )
+SMALL_SIDE = 64
+"""Images up to this many pixels a side are handled as CIFAR's are, and larger ones as ImageNet's."""
+
+
+def is_large(height: int, width: int) -> bool:
+    return max(height, width) > SMALL_SIDE
 
 
 class Data(Settings):

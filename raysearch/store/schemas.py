@@ -10,7 +10,7 @@ TEXT, INT, FLOAT, BOOL, BYTES = pa.string(), pa.int64(), pa.float64(), pa.bool_(
 
 
 @dataclass(frozen=True)
-class Table:
+class TableSchema:
     key: tuple[str, ...]
     columns: dict[str, pa.DataType]
     has_settings: bool = False
@@ -36,53 +36,53 @@ EVALUATED = {
 """A model of the final stage. A reference has its name as `family`, and no `config_id` or `seed`."""
 MODEL_KEY = ("family", "trial_id")
 
-TABLES: dict[str, Table] = {
-    "trials": Table(
+TABLES: dict[str, TableSchema] = {
+    "trials": TableSchema(
         MODEL_KEY,
         {"trial_id": TEXT, **CONFIGURATION, "seed": INT, "status": TEXT, "split": TEXT, **floats(*SCORES)}
         | {"eligible": BOOL, "train_seconds": FLOAT, "device": TEXT, "precision": TEXT, "error": TEXT},
         has_settings=True,
     ),
-    "epochs": Table(
+    "epochs": TableSchema(
         ("trial_id", "epoch"), {"trial_id": TEXT, "epoch": INT, **floats("loss", "lr", "seconds")}
     ),
-    "gaussian": Table(
+    "gaussian": TableSchema(
         ("trial_id", "split", "sigma"),
         {"trial_id": TEXT, "split": TEXT, "sigma": FLOAT, **COUNTS, "top_class_share": FLOAT},
     ),
-    "selection": Table(
+    "selection": TableSchema(
         ("family",),
         {**CONFIGURATION, "min_clean_accuracy": FLOAT, "meets_minimum": BOOL, "overall": BOOL, "seeds": INT}
         | floats(*SCORES, *(f"{score}_std" for score in SCORES), "win_probability"),
         has_settings=True,
     ),
-    "configurations": Table(
+    "configurations": TableSchema(
         ("family", "config_id"),
         {**CONFIGURATION, "seeds": INT, **floats(*SCORES), "outcome": TEXT}
         | floats(*(f"{score}_{end}" for score in SCORES for end in ("low", "high")))
         | floats("meets_minimum_probability", "win_probability"),
         has_settings=True,
     ),
-    "corruptions": Table(
+    "corruptions": TableSchema(
         (*MODEL_KEY, "corruption", "severity"),
         {**EVALUATED, "evaluation_id": TEXT, "corruption": TEXT, "severity": INT, "benchmark": BOOL}
         | {"source": TEXT, **COUNTS, "balanced_images_accuracy": FLOAT},
     ),
-    "corruption_errors": Table(
+    "corruption_errors": TableSchema(
         (*MODEL_KEY, "corruption"),
         {**EVALUATED, "corruption": TEXT, "group": TEXT, "benchmark": BOOL, "source": TEXT}
         | floats("error", "ce", "ce_alexnet"),
     ),
-    "attacks": Table(
+    "attacks": TableSchema(
         (*MODEL_KEY, "evaluation_id"),
         {**EVALUATED, "evaluation_id": TEXT, "attack": TEXT, "norm": TEXT, "eps": FLOAT, "steps": INT}
         | {"screen": BOOL, "threat_model": TEXT, "standard": BOOL, **COUNTS, "warnings": TEXT},
     ),
-    "attack_images": Table(
+    "attack_images": TableSchema(
         (*MODEL_KEY, "evaluation_id", "image"),
         {**EVALUATED, "evaluation_id": TEXT, "image": INT, "robust": BOOL, "broken_by": TEXT},
     ),
-    "summary": Table(
+    "summary": TableSchema(
         MODEL_KEY,
         {**EVALUATED, "label": TEXT, "corruption_source": TEXT, "normalized_by": TEXT}
         | floats("test_accuracy", "test_gaussian_accuracy", "corruption_accuracy", "corruption_accuracy_19")
@@ -90,18 +90,18 @@ TABLES: dict[str, Table] = {
         | floats("balanced_images_accuracy", "balanced_images_corruption_accuracy"),
         has_settings=True,
     ),
-    "classes": Table(
+    "classes": TableSchema(
         (*MODEL_KEY, "class_name"),
         {**EVALUATED, "class_name": TEXT, "total": INT, **floats("test_accuracy", "test_gaussian_accuracy")},
     ),
     # Which images each model got right: `numpy.packbits` of `total` booleans, in the order of `labels`.
     # `measure` and `cell`: clean and ""; gaussian and "0.1"; pgd and ""; corruption and "fog/3";
     # attack and its `evaluation_id`.
-    "outcomes": Table(
+    "outcomes": TableSchema(
         ("trial_id", "split", "measure", "cell"),
         {"trial_id": TEXT, "split": TEXT, "measure": TEXT, "cell": TEXT, "total": INT, "bits": BYTES},
     ),
-    "labels": Table(("split", "image"), {"split": TEXT, "image": INT, "label": INT}),
+    "labels": TableSchema(("split", "image"), {"split": TEXT, "image": INT, "label": INT}),
     # A PNG strip of training images under each pick's augmentation, the baseline's included.
-    "samples": Table(("family",), {**CONFIGURATION, "png": BYTES}),
+    "samples": TableSchema(("family",), {**CONFIGURATION, "png": BYTES}),
 }

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raysearch.selection.corruption_error import ALEXNET, corruption_errors, mean_errors, mean_over
 from raysearch.spec import BASELINE
 from raysearch.spec.evaluations import DATA
 from raysearch.spec.final import BENCHMARK, CORRUPTION_GROUPS, CORRUPTIONS, SEVERITIES
+from raysearch.statistics.corruption_error import ALEXNET, corruption_errors, mean_errors, mean_over
 from raysearch.store.records import Score
 from raysearch.tables.finalists import Finalist, finalists
 from raysearch.tables.ledger import Ledger, joined

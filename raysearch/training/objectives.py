@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raysearch.attacks.ball import Ball
-from raysearch.attacks.borrow import eval_mode
+from raysearch.attacks.modes import eval_mode
 from raysearch.augment import patch_mask
 from raysearch.spec.recipe import Adversarial, Train
 

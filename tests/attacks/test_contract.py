@@ -9,7 +9,7 @@ from torch import nn
 
 from raysearch.attacks import autoattack, cw, pgd
 from raysearch.attacks.ball import Ball
-from raysearch.attacks.ledger import open_ledger
+from raysearch.attacks.state import start_attack
 from raysearch.errors import InputError
 
 every_attack = pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_refuses_bad_input_by_name(problem, attack, change, message):
 def test_an_image_outside_the_ball_or_the_pixel_range_does_not_count(problem, eps, cheat):
     model, images, labels = problem
     assert (model(cheat(images)).argmax(dim=1) != labels).any()
-    with open_ledger(model, images, labels, Ball("Linf", eps), 250) as ledger:
-        ledger.run("cheat", lambda clean, _: cheat(clean))
-    assert ledger.robust.all()
-    assert "outside the budget" in ledger.warnings[0]
+    with start_attack(model, images, labels, Ball("Linf", eps), 250) as state:
+        state.run("cheat", lambda clean, _: cheat(clean))
+    assert state.robust.all()
+    assert "outside the budget" in state.warnings[0]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from raysearch.data import check, survey
+from raysearch.data import check, scan
 from raysearch.errors import InputError
 from raysearch.spec.data import Data
 
@@ -126,11 +126,11 @@ def test_a_file_in_train_and_test_is_a_warning(kit, tmp_path):
 
 
 def test_fingerprints_follow_content_and_the_cache_never_hides_a_change(kit, tmp_path, monkeypatch):
-    monkeypatch.setattr("raysearch.data.survey.WORTH_CACHING", 1)
+    monkeypatch.setattr("raysearch.data.scan.WORTH_CACHING", 1)
     monkeypatch.setattr("raysearch.data.dataset.WORTH_CACHING", 1)
     before = kit.load(kit.folders(tmp_path / "here", ending="bmp"))
     with monkeypatch.context() as patch:
-        patch.delattr(survey, "open_image")
+        patch.delattr(scan, "open_image")
         patch.delattr("raysearch.data.decode.open_image")
         assert np.array_equal(kit.pixels(kit.load(tmp_path / "here").train), kit.pixels(before.train))
     shutil.copytree(tmp_path / "here", tmp_path / "there", copy_function=shutil.copy)

@@ -4,15 +4,15 @@ import shlex
 import pytest
 
 from raysearch.report.advice import advice
-from raysearch.report.run import Run
-from raysearch.report.widening import widen
+from raysearch.report.grid_edges import widen
+from raysearch.report.inputs import ReportData
 from raysearch.selection import select
 from raysearch.spec import load_spec
 
 
 def suggestions(arguments):
     """Each suggested `--set` assignment, as a shell would pass it, by its key."""
-    blocks = advice(Run(*arguments, ())).blocks
+    blocks = advice(ReportData(*arguments, ())).blocks
     commands = [shlex.split(item.command) for item in (blocks[0].items if blocks else ()) if item.command]
     assert all(flag == "--set" for flag, _ in commands)
     return {assignment.partition("=")[0]: assignment for _, assignment in commands}

@@ -1,14 +1,14 @@
 import pytest
 
 from raysearch.report.grids import grid_charts
-from raysearch.report.run import Run
+from raysearch.report.inputs import ReportData
 
 
 @pytest.fixture
 def chart_of(simulated):
     def make(family, *overrides, **options):
         run = simulated(*overrides, keys={"families": {"f": family}}, final=False, **options)
-        (chart,) = grid_charts(Run(*run, ()))
+        (chart,) = grid_charts(ReportData(*run, ()))
         return chart, run[2]
 
     return make

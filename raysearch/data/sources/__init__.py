@@ -5,12 +5,12 @@ from difflib import get_close_matches
 from pathlib import Path, PurePath
 
 from raysearch.data.cache import cache_folder
-from raysearch.data.catalogue import Catalogue
+from raysearch.data.index import ImageIndex
 from raysearch.data.sources import built_in, folders, imagenet, npz, parquet, table
 from raysearch.errors import InputError
 from raysearch.spec.data import Data
 
-BUILT_IN: dict[str, Callable[[Path, bool], Catalogue]] = {
+BUILT_IN: dict[str, Callable[[Path, bool], ImageIndex]] = {
     "digits": built_in.digits,
     "cifar10": built_in.cifar10,
     "cifar100": built_in.cifar100,
@@ -21,7 +21,7 @@ BUILT_IN: dict[str, Callable[[Path, bool], Catalogue]] = {
 }
 """Each takes the folder that holds the data, and whether it may download."""
 
-FILES: dict[str, Callable[[str, str | None], Catalogue]] = {
+FILES: dict[str, Callable[[str, str | None], ImageIndex]] = {
     ".parquet": parquet.read,
     ".npz": npz.read,
     ".csv": table.read,
@@ -48,21 +48,21 @@ def name_of(source: str) -> str:
     return PurePath(source.partition("?")[0] if "://" in source else source).name
 
 
-def read(settings: Data, download: bool) -> Catalogue:
+def read(settings: Data, download: bool) -> ImageIndex:
     check(settings)
     source = settings.source
     try:
         if source in BUILT_IN:
-            catalogue = BUILT_IN[source](Path(settings.root or cache_folder()), download)
+            index = BUILT_IN[source](Path(settings.root or cache_folder()), download)
         else:
-            catalogue = _reader(source)(source, settings.group_by)
+            index = _reader(source)(source, settings.group_by)
     except OSError as error:
         raise InputError(f"data.source: {name_of(source)} cannot be read: {error}") from error
-    catalogue.check(name_of(source))
-    return catalogue
+    index.check(name_of(source))
+    return index
 
 
-def _reader(source: str) -> Callable[[str, str | None], Catalogue]:
+def _reader(source: str) -> Callable[[str, str | None], ImageIndex]:
     path = Path(source)
     if "://" in source:
         return parquet.read

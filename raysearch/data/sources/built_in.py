@@ -11,36 +11,36 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raysearch.data.catalogue import Catalogue
 from raysearch.data.images import Arrays
+from raysearch.data.index import ImageIndex
 from raysearch.errors import InputError
 
 TIMEOUT_SECONDS = 8
 """How long a server may stay silent."""
 
 
-def digits(root: Path, download: bool) -> Catalogue:
+def digits(root: Path, download: bool) -> ImageIndex:
     from sklearn.datasets import load_digits
 
     data = load_digits()
     pixels = np.rint(data.images * (255 / 16)).astype(np.uint8)[..., None]
     labels = data.target.astype(np.int64)
-    return Catalogue(Arrays(pixels), labels, tuple("0123456789"), {"train": np.arange(len(labels))})
+    return ImageIndex(Arrays(pixels), labels, tuple("0123456789"), {"train": np.arange(len(labels))})
 
 
-def cifar10(root: Path, download: bool) -> Catalogue:
+def cifar10(root: Path, download: bool) -> ImageIndex:
     from torchvision.datasets import CIFAR10
 
     return _cifar(CIFAR10, root, download)
 
 
-def cifar100(root: Path, download: bool) -> Catalogue:
+def cifar100(root: Path, download: bool) -> ImageIndex:
     from torchvision.datasets import CIFAR100
 
     return _cifar(CIFAR100, root, download)
 
 
-def fashion_mnist(root: Path, download: bool) -> Catalogue:
+def fashion_mnist(root: Path, download: bool) -> ImageIndex:
     from torchvision.datasets import FashionMNIST
 
     flat = (root / FashionMNIST.resources[0][0]).exists()
@@ -60,10 +60,10 @@ def _idx(path: Path) -> NDArray[np.uint8]:
         raise InputError(f"{path} is damaged. Delete it, and it is downloaded again.") from error
 
 
-def _cifar(kind: Any, root: Path, download: bool) -> Catalogue:
+def _cifar(kind: Any, root: Path, download: bool) -> ImageIndex:
     from torchvision.datasets.utils import check_integrity, extract_archive
 
-    def load() -> Catalogue:
+    def load() -> ImageIndex:
         train, test = kind(root, train=True), kind(root, train=False)
         return _official([train.data, test.data], [train.targets, test.targets], train.classes)
 
@@ -76,12 +76,14 @@ def _cifar(kind: Any, root: Path, download: bool) -> Catalogue:
     return load()
 
 
-def _official(images: list[NDArray[np.uint8]], labels: list[Any], classes: Sequence[str]) -> Catalogue:
+def _official(images: list[NDArray[np.uint8]], labels: list[Any], classes: Sequence[str]) -> ImageIndex:
     """From the train and test parts."""
     every_label = np.concatenate(labels).astype(np.int64)
     train, test = np.split(np.arange(len(every_label)), [len(labels[0])])
     splits = {"train": train, "test": test}
-    return Catalogue(Arrays(np.concatenate(images)), every_label, tuple(classes), splits, official_order=True)
+    return ImageIndex(
+        Arrays(np.concatenate(images)), every_label, tuple(classes), splits, official_order=True
+    )
 
 
 def _fetch(url: str, md5: str, folder: Path, download: bool) -> Path:

@@ -5,15 +5,15 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from raysearch.data.catalogue import SPLIT_NAMES, Catalogue, some
 from raysearch.data.images import Files
+from raysearch.data.index import SPLIT_NAMES, ImageIndex, some
 from raysearch.errors import InputError
 
 IMAGE_ENDINGS = tuple(".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .avif .ppm .pgm".split())  # noqa: SIM905
 CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 
 
-def read(source: str, group_by: str | None) -> Catalogue:
+def read(source: str, group_by: str | None) -> ImageIndex:
     if group_by:
         raise InputError("data.group_by needs a column, and folders have none. List the images in a CSV.")
     root = Path(source)
@@ -39,10 +39,10 @@ def read(source: str, group_by: str | None) -> Catalogue:
             f"{source} has no class folders with images, such as cat/1.jpg, and no Parquet files. "
             "For a CSV or .npz, give the file itself as data.source."
         )
-    catalogue = Catalogue.of(Files(root, names), labels, splits)
+    index = ImageIndex.of(Files(root, names), labels, splits)
     if skipped:
-        catalogue.warnings.append(f"Left out, as not images in a class folder: {some(skipped)}.")
-    return catalogue
+        index.warnings.append(f"Left out, as not images in a class folder: {some(skipped)}.")
+    return index
 
 
 def is_image(name: str) -> bool:

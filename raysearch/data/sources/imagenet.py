@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from raysearch.data.catalogue import Catalogue
 from raysearch.data.images import Files
+from raysearch.data.index import ImageIndex
 from raysearch.data.sources.folders import is_image, subfolders, walk
 from raysearch.errors import InputError
 
@@ -21,16 +21,16 @@ RESTRICTED = {
     "insect": (300, 319),
 }
 
-Entry = tuple[str, str, str]
+LabelledFile = tuple[str, str, str]
 """An image's path, class and split."""
 
 
-def imagenet(root: Path, download: bool) -> Catalogue:
+def imagenet(root: Path, download: bool) -> ImageIndex:
     root = _find(root, "imagenet", "ILSVRC/Data/CLS-LOC")
-    return _catalogue(root, [*_entries(root / "train", "train"), *_entries(root / "val", "test")], 224)
+    return _index(root, [*_entries(root / "train", "train"), *_entries(root / "val", "test")], 224)
 
 
-def restricted_imagenet(root: Path, download: bool) -> Catalogue:
+def restricted_imagenet(root: Path, download: bool) -> ImageIndex:
     root = _find(root, "imagenet", "ILSVRC/Data/CLS-LOC")
     wnids = [folder.name for folder in subfolders(root / "train")]
     if len(wnids) != 1000:
@@ -40,10 +40,10 @@ def restricted_imagenet(root: Path, download: bool) -> Catalogue:
         )
     merged = {wnid: name for name, (first, last) in RESTRICTED.items() for wnid in wnids[first : last + 1]}
     entries = [*_entries(root / "train", "train", merged), *_entries(root / "val", "test", merged)]
-    return _catalogue(root, entries, 224, list(RESTRICTED))
+    return _index(root, entries, 224, list(RESTRICTED))
 
 
-def tiny_imagenet(root: Path, download: bool) -> Catalogue:
+def tiny_imagenet(root: Path, download: bool) -> ImageIndex:
     root = _find(root, "tiny-imagenet-200")
     annotations = root / "val" / "val_annotations.txt"
     if annotations.exists() and any((root / "val" / "images").glob("*")):
@@ -53,7 +53,7 @@ def tiny_imagenet(root: Path, download: bool) -> Catalogue:
         test = [(str(root / "val" / "images" / name), wnid, "test") for wnid, name in named]
     else:
         test = list(_entries(root / "val", "test"))
-    return _catalogue(root, [*_entries(root / "train", "train"), *test], 64)
+    return _index(root, [*_entries(root / "train", "train"), *test], 64)
 
 
 def _find(root: Path, *usual: str) -> Path:
@@ -66,19 +66,21 @@ def _find(root: Path, *usual: str) -> Path:
     )
 
 
-def _entries(part: Path, split: str, merged: dict[str, str] | None = None) -> Iterator[Entry]:
+def _entries(part: Path, split: str, merged: dict[str, str] | None = None) -> Iterator[LabelledFile]:
     for folder in subfolders(part):
         if label := folder.name if merged is None else merged.get(folder.name):
             yield from ((path, label, split) for path in walk(folder) if is_image(path))
 
 
-def _catalogue(root: Path, entries: list[Entry], side: int, classes: list[str] | None = None) -> Catalogue:
+def _index(
+    root: Path, entries: list[LabelledFile], side: int, classes: list[str] | None = None
+) -> ImageIndex:
     if {split for _, _, split in entries} != {"train", "test"}:
         raise InputError(
             f"In {root}, train and val each need a folder of images per class, such as n01440764."
         )
     paths, labels, splits = zip(*entries, strict=True)
     names = [path[len(str(root)) + 1 :] for path in paths]
-    catalogue = Catalogue.of(Files(root, names), labels, splits, classes=classes)
-    catalogue.image_size = side
-    return catalogue
+    index = ImageIndex.of(Files(root, names), labels, splits, classes=classes)
+    index.image_size = side
+    return index

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raysearch.data.catalogue import SPLIT_NAMES, Catalogue, distinct, some
 from raysearch.data.images import Arrays
+from raysearch.data.index import SPLIT_NAMES, ImageIndex, distinct, some
 from raysearch.errors import InputError
 
 IMAGE_KEYS = ("images", "image", "x", "data")
 LABEL_KEYS = ("labels", "label", "y", "targets")
 
 
-def read(source: str, group_by: str | None) -> Catalogue:
+def read(source: str, group_by: str | None) -> ImageIndex:
     arrays = _load(source)
 
     def find(stems: tuple[str, ...], split: str) -> NDArray[Any] | None:
@@ -56,7 +56,7 @@ def read(source: str, group_by: str | None) -> Catalogue:
             raise InputError(f"{source}: `classes` has {len(classes)} names, none for label {some(unknown)}.")
         labels = [names[label] for label in labels]
     pixels = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    return Catalogue.of(Arrays(pixels), labels, splits, groups or None, classes)
+    return ImageIndex.of(Arrays(pixels), labels, splits, groups or None, classes)
 
 
 def _load(source: str) -> dict[str, NDArray[Any]]:

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from raysearch.data.catalogue import (
+from raysearch.data.index import (
     LABEL_COLUMNS,
     SPLIT_NAMES,
-    Catalogue,
+    ImageIndex,
     distinct,
     find_column,
     group_column,
@@ -55,7 +55,7 @@ def locate(source: str) -> tuple[fs.FileSystem, fs.FileInfo]:
     return system, info
 
 
-def read(source: str, group_by: str | None) -> Catalogue:
+def read(source: str, group_by: str | None) -> ImageIndex:
     system, root = locate(source)
     parts: list[_Part] = []
     skipped = []
@@ -74,7 +74,7 @@ def read(source: str, group_by: str | None) -> Catalogue:
             )
         else:
             parts.append(part)
-    catalogue = Catalogue.of(
+    index = ImageIndex.of(
         Shards([part.shard for part in parts]),
         [str(label) for part in parts for label in part.labels],
         [split for part in parts for split in part.splits],
@@ -82,8 +82,8 @@ def read(source: str, group_by: str | None) -> Catalogue:
         parts[0].classes if parts else None,
     )
     if skipped:
-        catalogue.warnings.append(f"Left out, as unlabelled or in no split: {some(skipped)}.")
-    return catalogue
+        index.warnings.append(f"Left out, as unlabelled or in no split: {some(skipped)}.")
+    return index
 
 
 def _holds_data(name: str) -> bool:

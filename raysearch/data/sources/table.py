@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from raysearch.data.catalogue import LABEL_COLUMNS, Catalogue, find_column, group_column, some, split_named
 from raysearch.data.images import Files
+from raysearch.data.index import LABEL_COLUMNS, ImageIndex, find_column, group_column, some, split_named
 from raysearch.errors import InputError
 
 PATH_COLUMNS = ("path", "file_path", "image_path", "file_name", "file", "image", "img")
@@ -19,7 +19,7 @@ TITLE_LINES = 20
 """How far down the header may be."""
 
 
-def read(source: str, group_by: str | None) -> Catalogue:
+def read(source: str, group_by: str | None) -> ImageIndex:
     header, rows = _table(source)
     wanted = {
         "path": find_column(header, PATH_COLUMNS),
@@ -53,11 +53,11 @@ def read(source: str, group_by: str | None) -> Catalogue:
             f"{source} lists files that are missing: {some(missing)}. Paths start from {folder}."
         )
     names = list(lines)
-    catalogue = Catalogue.of(Files(folder, names), labels, splits, groups if group_by else None)
+    index = ImageIndex.of(Files(folder, names), labels, splits, groups if group_by else None)
     # Sorting the sheet must not move images between splits.
-    for split, members in catalogue.splits.items():
-        catalogue.splits[split] = np.array(sorted(members.tolist(), key=lambda row: _sort_key(names[row])))
-    return catalogue
+    for split, members in index.splits.items():
+        index.splits[split] = np.array(sorted(members.tolist(), key=lambda row: _sort_key(names[row])))
+    return index
 
 
 def _table(source: str) -> tuple[list[str], list[tuple[int, list[str]]]]:

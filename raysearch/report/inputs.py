@@ -19,7 +19,7 @@ from raysearch.store.manifest import Manifest
 
 
 @dataclass(frozen=True)
-class Model:
+class ComparedModel:
     """A pick, the baseline or a reference, with all its seeds."""
 
     family: str
@@ -28,7 +28,7 @@ class Model:
     evaluated: list[str]
     """Those of its trials that have been through the final stage."""
     pick: Any = None
-    """Its row of `Run.picks`, if it has one."""
+    """Its row of `ReportData.picks`, if it has one."""
     reference: bool = False
 
     def rows(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -38,7 +38,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Run:
+class ReportData:
     spec: Spec
     manifest: Manifest
     tables: Mapping[str, pd.DataFrame]
@@ -93,18 +93,18 @@ class Run:
         return list(picks.merge(self.configurations, on=KEY).itertuples()) if len(picks) else []
 
     @cached_property
-    def models(self) -> list[Model]:
+    def models(self) -> list[ComparedModel]:
         """What the report compares: the picks and the baseline, then the references."""
         trials, summary = self.tables["trials"], self.tables["summary"]
         tested = summary[summary["test_accuracy"].notna()]
 
-        def model(row: Any, table: pd.DataFrame, **role: Any) -> Model:
+        def model(row: Any, table: pd.DataFrame, **role: Any) -> ComparedModel:
             own = table[table["family"] == row.family]
             ids = list(
                 (own[own["config_id"] == row.config_id] if pd.notna(row.config_id) else own)["trial_id"]
             )
             evaluated = tested[(tested["family"] == row.family) & tested["trial_id"].isin(ids)]
-            return Model(row.family, wording.label(row), ids, list(evaluated["trial_id"]), **role)
+            return ComparedModel(row.family, wording.label(row), ids, list(evaluated["trial_id"]), **role)
 
         models = [model(pick, trials, pick=pick) for pick in self.picks]
         if all(pick.family != BASELINE for pick in self.picks):
@@ -113,7 +113,7 @@ class Run:
         return models + [model(row, summary, reference=True) for row in references.itertuples()]
 
     @cached_property
-    def winner(self) -> Model | None:
+    def winner(self) -> ComparedModel | None:
         return next((model for model in self.models if model.pick and model.pick.overall), None)
 
     def axes(self, family: str) -> list[Axis]:

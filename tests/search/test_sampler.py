@@ -1,6 +1,6 @@
 import math
 
-from raysearch.cluster.guide import Observation, suggest
+from raysearch.search.sampler import Observation, suggest
 from raysearch.spec import load_spec
 from tests.support import TINY
 

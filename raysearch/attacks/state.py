@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from raysearch.attacks.ball import Ball
-from raysearch.attacks.borrow import borrowed
+from raysearch.attacks.modes import attack_mode
 from raysearch.errors import InputError
 
-Attack = Callable[[Tensor, Tensor], Tensor]
+BatchAttack = Callable[[Tensor, Tensor], Tensor]
 """From a batch of correctly classified images and their labels to one candidate for each."""
 
 
@@ -28,7 +28,7 @@ class AttackResult:
     """False where AutoAttack had to be adapted to the classes or the image size. `warnings` says how."""
 
 
-class Ledger:
+class AttackState:
     def __init__(self, model: nn.Module, images: Tensor, labels: Tensor, ball: Ball, batch_size: int) -> None:
         self.model, self.images, self.labels = model, images, labels
         self.ball, self.batch_size = ball, batch_size
@@ -44,7 +44,7 @@ class Ledger:
     def accuracy(self) -> float:
         return int(self.robust.sum()) / len(self.robust)
 
-    def run(self, name: str, attack: Attack) -> None:
+    def run(self, name: str, attack: BatchAttack) -> None:
         """Attack the images that still stand, in order and in full batches, as pyautoattack does."""
         if not self.robust.any():
             return
@@ -66,15 +66,15 @@ class Ledger:
 
 
 @contextmanager
-def open_ledger(
+def start_attack(
     model: nn.Module, images: Tensor, labels: Tensor, ball: Ball, batch_size: int
-) -> Iterator[Ledger]:
-    """Check the input, borrow the model and score the clean images."""
+) -> Iterator[AttackState]:
+    """Check the input, set the model up for it and score the clean images."""
     _check_input(images, labels, batch_size)
-    with borrowed(model, images.device) as device:
+    with attack_mode(model, images.device) as device:
         # Plain copies: pyautoattack fails on channels-last or inference tensors, and on narrow labels.
         images = images.to(device, torch.float32).clone(memory_format=torch.contiguous_format)
-        yield Ledger(model, images, labels.to(device, torch.int64, copy=True), ball, batch_size)
+        yield AttackState(model, images, labels.to(device, torch.int64, copy=True), ball, batch_size)
 
 
 def _check_input(images: Tensor, labels: Tensor, batch_size: int) -> None:

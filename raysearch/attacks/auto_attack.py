@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from raysearch.attacks.ball import Ball
 from raysearch.attacks.gradient import descend, log_odds
-from raysearch.attacks.ledger import AttackResult, Ledger, open_ledger
+from raysearch.attacks.state import AttackResult, AttackState, start_attack
 
 SCREEN_STEPS = (2, 1, 0.5, *[0.25] * 17)
 """In units of eps. The first reaches the edge of the ball, which is enough for most ordinary models."""
@@ -36,63 +36,63 @@ def autoattack(
     The screen is a short PGD that spares the full attack every image that it breaks. Without it, each
     verdict is pyautoattack's own for the same `seed` and `batch_size`.
     """
-    with open_ledger(model, images, labels, Ball(norm, eps), batch_size) as ledger:
+    with start_attack(model, images, labels, Ball(norm, eps), batch_size) as state:
         # With no attack named the library only inspects the model, which the screen must not skip.
-        _run_library(ledger, seed, [], ledger.images[:2], ledger.labels[:2])
-        accuracies = {"clean": ledger.accuracy}
+        _run_library(state, seed, [], state.images[:2], state.labels[:2])
+        accuracies = {"clean": state.accuracy}
         if screen:
-            descend(ledger, "screen", log_odds, [eps * step for step in SCREEN_STEPS], seed)
-        for name in FEW_CLASSES.get(ledger.classes, STANDARD):
-            ledger.run(name, partial(_run_library, ledger, seed, [name]))
-            accuracies[name] = ledger.accuracy
-        checks.check_square_sr(accuracies, logger=_logger(ledger.warnings))
+            descend(state, "screen", log_odds, [eps * step for step in SCREEN_STEPS], seed)
+        for name in FEW_CLASSES.get(state.classes, STANDARD):
+            state.run(name, partial(_run_library, state, seed, [name]))
+            accuracies[name] = state.accuracy
+        checks.check_square_sr(accuracies, logger=_logger(state.warnings))
 
-        departures = _departures(ledger)
-        ledger.warnings += departures
-        return ledger.result(images.device, standard=not departures)
+        departures = _departures(state)
+        state.warnings += departures
+        return state.result(images.device, standard=not departures)
 
 
-def _run_library(ledger: Ledger, seed: int, attacks: list[str], images: Tensor, labels: Tensor) -> Tensor:
+def _run_library(state: AttackState, seed: int, attacks: list[str], images: Tensor, labels: Tensor) -> Tensor:
     """Run part of the standard version on one batch. Each part seeds itself, so the parts add up to it."""
     height, width = images.shape[2:]
     if attacks == ["square"]:
-        rows, columns = _square_padding(ledger)
+        rows, columns = _square_padding(state)
         images = F.pad(images, (0, columns, 0, rows), value=0.5)
 
     def logits(padded: Tensor) -> Tensor:
-        output: Tensor = ledger.model(padded[:, :, :height, :width])
+        output: Tensor = state.model(padded[:, :, :height, :width])
         return output.float()
 
-    suite = AutoAttack(logits, norm=ledger.ball.norm, eps=ledger.ball.eps, seed=seed, device=images.device)
+    suite = AutoAttack(logits, norm=state.ball.norm, eps=state.ball.eps, seed=seed, device=images.device)
     suite.attacks_to_run = attacks
     suite.verbose = False
-    suite.apgd_targeted.n_target_classes = suite.fab.n_target_classes = min(9, ledger.classes - 1)
-    suite.logger = suite.apgd.logger = suite.apgd_targeted.logger = _logger(ledger.warnings)
+    suite.apgd_targeted.n_target_classes = suite.fab.n_target_classes = min(9, state.classes - 1)
+    suite.logger = suite.apgd.logger = suite.apgd_targeted.logger = _logger(state.warnings)
     # The library never resets this counter: one dynamic defence would taint every later model.
     checks.funcs.update(dict.fromkeys(checks.funcs, 0))
     candidates: Tensor = suite.run_standard_evaluation(images, labels, batch_size=len(images))[0]
     return candidates[:, :, :height, :width]
 
 
-def _square_padding(ledger: Ledger) -> tuple[int, int]:
+def _square_padding(state: AttackState) -> tuple[int, int]:
     """The rows and columns that the L2 Square attack needs added, where its first tiles would overhang."""
-    if ledger.ball.norm != "L2":
+    if state.ball.norm != "L2":
         return 0, 0
 
     def fits(height: int, side: int) -> bool:
         tile, offset = height // 5, height % 5 // 2
         return tile == 1 or (tile > 1 and side >= tile and side % tile >= offset)
 
-    height, width = ledger.images.shape[2:]
+    height, width = state.images.shape[2:]
     rows = next(extra for extra in count() if fits(height + extra, height + extra))
     return rows, next(extra for extra in count() if fits(height + rows, width + extra))
 
 
-def _departures(ledger: Ledger) -> list[str]:
+def _departures(state: AttackState) -> list[str]:
     departures = []
-    if attacks := FEW_CLASSES.get(ledger.classes):
-        departures.append(f"non-standard: {ledger.classes} classes allow only {', '.join(attacks)}")
-    if any(_square_padding(ledger)):
+    if attacks := FEW_CLASSES.get(state.classes):
+        departures.append(f"non-standard: {state.classes} classes allow only {', '.join(attacks)}")
+    if any(_square_padding(state)):
         departures.append("non-standard: at this image size the L2 Square attack works on a padded image")
     return departures
 

@@ -5,9 +5,9 @@ from typing import Any
 import pandas as pd
 
 from raysearch.report import wording
-from raysearch.report.document import Block, Cell, Paragraph, Row, Section, Table
-from raysearch.report.run import Run
-from raysearch.selection.estimates import Interval
+from raysearch.report.document import Block, Paragraph, Row, Section, Table, TableCell
+from raysearch.report.inputs import ReportData
+from raysearch.statistics.estimates import Interval
 
 ROWS = 1000
 """The most configurations listed per family. `results/configurations.parquet` has them all."""
@@ -25,7 +25,7 @@ ORDER = (
 ERROR_LENGTH = 200
 
 
-def standings(run: Run) -> Section:
+def leaderboard(run: ReportData) -> Section:
     trials = run.tables["trials"].dropna(subset="error")
     errors = dict(zip(trials["config_id"], trials["error"], strict=True))
     intro = f"Scores on the {run.spec.selection.split} images, averaged over seeds, with 95% intervals."
@@ -36,7 +36,7 @@ def standings(run: Run) -> Section:
     return Section("Why the others lost", [Paragraph(intro, minor=True), *blocks] if blocks else [])
 
 
-def _table(run: Run, family: str, table: pd.DataFrame, errors: dict[str, str]) -> Table:
+def _table(run: ReportData, family: str, table: pd.DataFrame, errors: dict[str, str]) -> Table:
     below = table["outcome"] == "below_minimum"
     table = table.assign(
         tier=table["outcome"].map(ORDER.index),
@@ -46,12 +46,12 @@ def _table(run: Run, family: str, table: pd.DataFrame, errors: dict[str, str]) -
     rows = [
         Row(
             [
-                Cell(wording.label(row) or family, [f"{row.seeds} seeds"] if row.seeds > 1 else []),
-                Cell(_reason(run, row, ranked[0]), _error(errors.get(row.config_id, ""))),
+                TableCell(wording.label(row) or family, [f"{row.seeds} seeds"] if row.seeds > 1 else []),
+                TableCell(_reason(run, row, ranked[0]), _error(errors.get(row.config_id, ""))),
                 _score(row, "clean_accuracy"),
                 _score(row, run.ranked_by),
-                Cell(wording.chance(row.meets_minimum_probability)),
-                Cell(wording.chance(row.win_probability)),
+                TableCell(wording.chance(row.meets_minimum_probability)),
+                TableCell(wording.chance(row.win_probability)),
             ],
             chosen=row.outcome == "picked",
         )
@@ -63,10 +63,10 @@ def _table(run: Run, family: str, table: pd.DataFrame, errors: dict[str, str]) -
     return Table(["Configuration", "Outcome", *scores], rows, title)
 
 
-def _score(row: Any, column: str) -> Cell:
+def _score(row: Any, column: str) -> TableCell:
     write = wording.points if column == "relative_robustness" else wording.percent
     score = Interval(*(getattr(row, column + end) for end in ("", "_low", "_high")))
-    return Cell(write(score.value), list(filter(None, [wording.span(score, write)])))
+    return TableCell(write(score.value), list(filter(None, [wording.span(score, write)])))
 
 
 def _error(error: str) -> list[str]:
@@ -74,7 +74,7 @@ def _error(error: str) -> list[str]:
     return [words if len(words) <= ERROR_LENGTH else words[:ERROR_LENGTH] + "…"] if words else []
 
 
-def _reason(run: Run, row: Any, pick: Any) -> str:
+def _reason(run: ReportData, row: Any, pick: Any) -> str:
     match row.outcome:
         case "picked":
             met = next((own.meets_minimum for own in run.picks if own.family == row.family), True)

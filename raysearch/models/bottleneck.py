@@ -3,7 +3,8 @@
 from torch import nn
 
 from raysearch.models.classifier import Shape
-from raysearch.models.residual import CIFAR_STEM_UP_TO, assemble, conv, head, stem
+from raysearch.models.residual import assemble, conv, head, stem
+from raysearch.spec.data import is_large
 
 
 def bottleneck_resnet(
@@ -22,7 +23,7 @@ def densenet(shape: Shape, classes: int) -> nn.Module:
     from torchvision.models import DenseNet
 
     network = DenseNet(growth_rate=12, block_config=(16, 16, 16), num_init_features=24, num_classes=classes)
-    if max(shape[1:]) <= CIFAR_STEM_UP_TO:
+    if not is_large(*shape[1:]):
         network.features.conv0 = conv(shape[0], 24)
         del network.features.norm0, network.features.relu0, network.features.pool0
     else:

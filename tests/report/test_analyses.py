@@ -6,8 +6,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from raysearch.report.analyses import CHARTS, analysis_charts
 from raysearch.report.chart import family_styles
-from raysearch.report.why import CHARTS, why_charts
 from raysearch.spec.final import ANALYSES
 from raysearch.store.analysis_schemas import ANALYSIS_TABLES
 
@@ -66,11 +66,11 @@ def tables():
 
 
 def test_empty_tables_give_no_chart():
-    assert why_charts({name: table(name, []) for name in ANALYSIS_TABLES}) == why_charts({}) == []
+    assert analysis_charts({name: table(name, []) for name in ANALYSIS_TABLES}) == analysis_charts({}) == []
 
 
 def test_each_analysis_has_a_chart_in_which_names_stay_text(tables):
-    charts = why_charts(tables)
+    charts = analysis_charts(tables)
     assert tuple(CHARTS) == ANALYSES and len(charts) == len(ANALYSES)
     for name, chart in zip(ANALYSES, charts, strict=True):
         drawn = json.dumps(json.loads(chart.figure.to_json()))

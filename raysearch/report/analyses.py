@@ -18,7 +18,7 @@ MIN_LOSS = 1e-3
 """The dark end of the landscapes' logarithmic scale goes no lower."""
 
 
-def why_charts(tables: Tables) -> list[Chart]:
+def analysis_charts(tables: Tables) -> list[Chart]:
     return [draw(tables) for name, draw in CHARTS.items() if name in tables and len(tables[name])]
 
 

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from raysearch.selection.averages import Floats
-from raysearch.selection.bootstrap import Draws, draw, interval
-from raysearch.selection.outcomes import read_hits
 from raysearch.spec.final import BENCHMARK
+from raysearch.statistics.bootstrap import Floats, Resamples, draw, interval
+from raysearch.statistics.outcomes import read_hits
 
 
 @dataclass(frozen=True)
@@ -56,11 +55,11 @@ def estimate_mce(outcomes: pd.DataFrame, models: list[list[str]], normalizer: in
     floor = 0.1 / (max(images, 1) * len(models[normalizer]))
     ratios = drawn / np.maximum(drawn[..., [normalizer]], floor)
     divisor = errors[:, [normalizer]]
-    mce = Draws((errors / np.where(divisor > floor, divisor, np.nan)).mean(0), ratios.mean(0), images)
+    mce = Resamples((errors / np.where(divisor > floor, divisor, np.nan)).mean(0), ratios.mean(0), images)
     return _estimates(mce, interval(mce.values), None)
 
 
-def _estimates(draws: Draws, ends: Floats, baseline: int | None) -> list[Estimate]:
+def _estimates(draws: Resamples, ends: Floats, baseline: int | None) -> list[Estimate]:
     changes = [Interval()] * len(draws.estimate)
     if baseline is not None:
         low, high = interval(draws.values - draws.values[:, [baseline]]).clip(-1, 1)

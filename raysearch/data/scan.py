@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from PIL import UnidentifiedImageError
 
 from raysearch.data import cache
-from raysearch.data.catalogue import some
 from raysearch.data.decode import GREY_MODES, as_seen, open_image, upright_size
 from raysearch.data.images import Encoded, Images, Rows, digest_of
+from raysearch.data.index import some
 from raysearch.errors import InputError
+from raysearch.spec.data import SMALL_SIDE
 
 FACTS = np.dtype([("stamp", "<u8"), ("digest", "<u8"), ("width", "<i4"), ("height", "<i4"), ("grey", "?")])
 WORTH_CACHING = 1000
@@ -21,10 +22,10 @@ WORTH_CACHING = 1000
 
 def threads_for(pixels: float) -> int:
     """Tiny images spend their time in Python, where threads only get in each other's way."""
-    return min(8, os.cpu_count() or 1) if pixels > 64 * 64 else 1
+    return min(8, os.cpu_count() or 1) if pixels > SMALL_SIDE**2 else 1
 
 
-def survey(images: Images, rows: Rows, source: str) -> NDArray[Any]:
+def scan(images: Images, rows: Rows, source: str) -> NDArray[Any]:
     """The `FACTS` of each row. An image is decoded only if it is new or has changed since last time."""
     facts = np.zeros(len(rows), FACTS)
     if not isinstance(images, Encoded):

@@ -87,7 +87,7 @@ def _unknown(library: str, name: str, names: list[str]) -> InputError:
 
 @contextmanager
 def _blaming(name: str) -> Iterator[None]:
-    """Turn whatever foreign code raises, a failed download too, into a message that names the model."""
+    """Turn whatever external code raises, a failed download too, into a message that names the model."""
     try:
         yield
     except InputError:

@@ -30,7 +30,7 @@ def eval_mode(model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def borrowed(model: nn.Module, default: torch.device) -> Iterator[torch.device]:
+def attack_mode(model: nn.Module, default: torch.device) -> Iterator[torch.device]:
     """Eval mode, frozen weights, and neither autocast nor inference mode. Yields the model's device.
 
     pyautoattack reseeds the global generators and clears the trace function, so both are restored too.

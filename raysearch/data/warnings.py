@@ -5,28 +5,26 @@ from itertools import combinations
 
 import numpy as np
 
-from raysearch.data.catalogue import Catalogue, some
+from raysearch.data.index import ImageIndex, some
 from raysearch.data.reader import Reader
 from raysearch.spec.data import BUILT_IN_DATA, Data
 
 
-def concerns(catalogue: Catalogue, splits: dict[str, Reader], settings: Data) -> Iterator[str]:
+def data_warnings(index: ImageIndex, splits: dict[str, Reader], settings: Data) -> Iterator[str]:
     for name, split in splits.items():
-        absent = np.setdiff1d(np.arange(len(catalogue.classes)), catalogue.labels[split.rows])
+        absent = np.setdiff1d(np.arange(len(index.classes)), index.labels[split.rows])
         if len(split.rows) and len(absent):
-            yield f"The {name} split has no images of {some(catalogue.class_names(absent))}."
+            yield f"The {name} split has no images of {some(index.class_names(absent))}."
     if settings.source in BUILT_IN_DATA:
         return
     for (name, split), (other_name, other) in combinations(splits.items(), 2):
         both = f"in both {name} and {other_name}, which flatters the {other_name} accuracy"
         _, here, there = np.intersect1d(split.digests, other.digests, return_indices=True)
         if len(here):
-            first, second = (
-                catalogue.images.name(row) for row in (split.rows[here[0]], other.rows[there[0]])
-            )
+            first, second = (index.images.name(row) for row in (split.rows[here[0]], other.rows[there[0]]))
             yield f"{_count(len(here), 'image')} {both}: {first} is the same as {second}."
-        if catalogue.groups is not None:
-            shared = np.intersect1d(catalogue.groups[split.rows], catalogue.groups[other.rows])
+        if index.groups is not None:
+            shared = np.intersect1d(index.groups[split.rows], index.groups[other.rows])
             if len(shared):
                 yield f"{_count(len(shared), f'{settings.group_by} group')} {both}."
 

@@ -22,7 +22,7 @@ LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "class_name", "catego
 
 
 @dataclass
-class Catalogue:
+class ImageIndex:
     images: Images
     labels: NDArray[np.int64]
     classes: tuple[str, ...]
@@ -43,7 +43,7 @@ class Catalogue:
         splits: Sequence[str],
         groups: Sequence[str] | None = None,
         classes: Sequence[str] | None = None,
-    ) -> "Catalogue":
+    ) -> "ImageIndex":
         """From each image's class name, split and group. Without `classes`, the names are sorted."""
         classes, numbers = _numbered(labels, classes)
         names, split_numbers = _numbered(splits)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from raysearch.selection.averages import Floats
-from raysearch.selection.outcomes import Hits
+from raysearch.statistics.outcomes import Hits
+
+Floats = NDArray[np.float64]
 
 DRAWS = 2000
 BLOCK = 250
@@ -17,7 +18,7 @@ FEW = 10
 
 
 @dataclass(frozen=True)
-class Draws:
+class Resamples:
     """One measure of several configurations. Those without outcomes are NaN."""
 
     estimate: Floats
@@ -44,14 +45,14 @@ def interval(values: Floats) -> Floats:
 
 def draw(
     measures: Mapping[str, Mapping[int, Hits]], configurations: int, classes: NDArray[np.int64] | None = None
-) -> dict[str, Draws]:
+) -> dict[str, Resamples]:
     """Resample each measure's hits, which are keyed by the configuration's position.
 
     Measures of the same images share their random numbers, so their draws can be combined row by row.
     With `classes`, an accuracy is the mean over classes, and each class is resampled on its own.
     """
     draws = {
-        name: Draws(
+        name: Resamples(
             np.full(configurations, np.nan),
             np.full((DRAWS, configurations), np.nan, order="F"),
             max((own.counts.shape[1] for own in hits.values()), default=0),

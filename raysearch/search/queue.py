@@ -61,7 +61,7 @@ class Agenda:
                     break
 
     def _propose(self, family: str) -> bool:
-        from raysearch.cluster.guide import STARTUP_TRIALS, Observation, Point, suggest
+        from raysearch.search.sampler import STARTUP_TRIALS, Observation, Point, suggest
 
         ledger, minimum = self._ledger, self._minimum()
         space, known = ledger.spec.spaces[family], ledger.points[family]

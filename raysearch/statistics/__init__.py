@@ -1,0 +1,1 @@
+"""Intervals, chances and corruption errors, from which images each model got right."""
