@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test test-all lint benchmarks
 
 demo: .venv/installed
 	$(BIN)/raysearch demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(PYTEST) -m 'not cluster and not slow'
+
+test-all: test
+	$(PYTEST) -m 'cluster or slow'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""A worker's peak memory in the final stage, as `images` grows from 1,000 to 10,000."""
+"""An in-process run's peak memory in the final stage, as `images` grows from 1,000 to 10,000."""
 
 import resource
 import tempfile
@@ -6,35 +6,23 @@ import tempfile
 import numpy as np
 import torch
 
+import raysearch
 from benchmarks.process import fresh_process
-from raysearch.evaluation import Bench
-from raysearch.pipeline.prepare import gather
-from raysearch.spec import load_spec
-from raysearch.store.folder import Folder
-from raysearch.tables import Ledger
-from raysearch.tables.finalists import missing_jobs
-from raysearch.training.hardware import Hardware
 
 
 def peak(images: int, folder: str) -> float:
     torch.set_num_threads(1)
-    spec = load_spec(
-        {
-            "data": {"source": f"{folder}/images.npz", "test": 10_000, "validation": 100},
-            "train": {"epochs": 1},
-            "families": {"noise": {"augment": [{"gaussian": {"sigma": 0.1}}]}},
-            "selection": {"sigmas": 0.1},
-            "final": {
-                "corruptions": {"names": ["zoom_blur"], "images": images},
-                "attacks": [{"name": "pgd", "steps": 2, "images": images}],
-            },
-        }
-    )
-    materials, manifest = gather(spec, Folder(f"{folder}/{images}"))
-    bench, ledger = Bench(materials, Hardware.here()), Ledger(spec, manifest, materials.folder)
-    bench.complete(ledger.first_round()[0].trial, ledger.wanted.for_selection)
-    for job in missing_jobs(Ledger(spec, manifest, materials.folder)):
-        bench.perform(job)
+    spec = {
+        "data": {"source": f"{folder}/images.npz", "test": 10_000, "validation": 100},
+        "train": {"epochs": 1},
+        "families": {"noise": {"augment": [{"gaussian": {"sigma": 0.1}}]}},
+        "selection": {"sigmas": 0.1},
+        "final": {
+            "corruptions": {"names": ["zoom_blur"], "images": images},
+            "attacks": [{"name": "pgd", "steps": 2, "images": images}],
+        },
+    }
+    raysearch.run(spec, out=f"{folder}/{images}", in_process=True)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 

@@ -15,7 +15,7 @@ from raysearch.selection import configurations, select
 from raysearch.spec import Spec, load_spec
 from raysearch.spec.final import SEVERITIES
 from raysearch.store.manifest import CorruptionFacts, DataFacts, Manifest
-from raysearch.tables.rows import ALL_TABLES
+from raysearch.tables.schemas import table_schemas
 
 Row = dict[str, Any]
 
@@ -32,7 +32,7 @@ class Simulation:
 
     def table(self, name: str) -> pd.DataFrame:
         """With the types that it would have after a trip through Parquet."""
-        declared = pa.Table.from_pylist(self.rows[name], pa.schema(ALL_TABLES[name].columns)).to_pandas()
+        declared = pa.Table.from_pylist(self.rows[name], pa.schema(table_schemas()[name].columns)).to_pandas()
         return declared.join(pd.DataFrame([row.get("settings", {}) for row in self.rows[name]]))
 
     def score(self, trial_id: str, split: str, measure: str, cell: str, skill: float) -> Row:
@@ -129,7 +129,7 @@ def simulate(
     run.rows["labels"] = [
         {"split": split, "image": i, "label": i % 10} for split in splits for i in range(images)
     ]
-    tables = {name: run.table(name) for name in ALL_TABLES} | {"selection": selection}
+    tables = {name: run.table(name) for name in table_schemas()} | {"selection": selection}
     errors = tables["corruption_errors"]
     baseline = errors[errors["family"] == "baseline"].groupby("corruption")["error"].mean()
     errors["ce"] = errors["error"] / baseline.reindex(errors["corruption"]).to_numpy()

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from raysearch.errors import InputError
+from raysearch.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from raysearch.api import Results, load, run, select
@@ -20,4 +21,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

@@ -38,8 +38,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """With several processes, one takes all the tests that start Ray, so only one Ray runs at a time."""
     for item in items:
-        starts_ray = {"connected", "workshop"} & set(item.fixturenames)
-        item.add_marker(pytest.mark.xdist_group("ray" if starts_ray else item.path.parent.name))
+        starts_ray = {"connected", "workshop", "in_process"} & set(item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group("ray" if starts_ray else str(item.path)))
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,13 @@ import pandas as pd
 import psutil
 
 from raysearch.cluster.session import environment, private_environment
-from raysearch.tables.rows import ALL_TABLES
+from raysearch.spec import load_spec
+from raysearch.spec.revisions import current_revisions
+from raysearch.state import RunState
+from raysearch.store.folder import Folder
+from raysearch.store.manifest import CorruptionFacts, DataFacts, Manifest
+from raysearch.store.records import WEIGHTS, TrialRecord, checksum, pack, trial_file
+from raysearch.tables.schemas import table_schemas
 
 ROOT = Path(__file__).resolve().parents[1]
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
@@ -71,9 +77,40 @@ def stamps(folder, pattern="**/*"):
 
 
 def assert_same_tables(results, expected):
-    for name in ALL_TABLES:
+    for name in table_schemas():
         ours, theirs = (
             getattr(each, name).drop(columns=["seconds", "train_seconds"], errors="ignore")
             for each in (results, expected)
         )
         pd.testing.assert_frame_equal(ours, theirs, check_exact=True, obj=name)
+
+
+def new_state(folder, spec=TINY, overrides=()):
+    """The state of a run in `folder`, on made-up data of 100 images a split. Nothing is trained."""
+    splits = ("train", "validation", "test")
+    data = DataFacts(
+        name="made-up",
+        classes=["a", "b"],
+        shape=(1, 8, 8),
+        mean=[0.5],
+        std=[0.25],
+        sizes=dict.fromkeys(splits, 100),
+        fingerprints={split: split for split in splits},
+    )
+    corruptions = CorruptionFacts(source="generated", fingerprint="test", images=100)
+    manifest = Manifest(updated="", versions={}, data=data, corruptions=corruptions)
+    manifest.revisions = current_revisions()
+    return RunState(load_spec(spec, overrides), manifest, Folder(folder))
+
+
+def complete(state, trial, clean=90, noisy=50):
+    """Record a trial as trained, with this many of its 100 images right."""
+    weights = trial.trial_id.encode()
+    state.folder.write(trial_file(trial.trial_id, WEIGHTS), weights)
+    record = TrialRecord.of(trial, status="completed", weights=checksum(weights), weights_bytes=len(weights))
+    state.records.save_trial(record)
+    (gaussian,) = state.plan.for_selection
+    right = {"": clean} | dict.fromkeys(map(str, gaussian.sigmas), noisy)
+    bits = {condition: pack([image < count for image in range(100)]) for condition, count in right.items()}
+    details = {"top_class_share": dict.fromkeys(right, 0.5)}
+    state.records.save_score(record.weights, gaussian.score({"total": 100, "bits": bits, "details": details}))

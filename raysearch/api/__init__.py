@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterable
 
 from raysearch.api.results import Location, Results, load
+from raysearch.execution.placement import Placement
 from raysearch.selection import select
 from raysearch.spec import Spec, SpecSource, load_spec
+from raysearch.state import Watcher
 from raysearch.store.folder import Folder
-from raysearch.tables import Watcher
 
 __all__ = ["Results", "load", "run", "select"]
 
@@ -19,17 +20,19 @@ def run(
     *,
     address: str | None = None,
     overrides: Iterable[str] = (),
+    in_process: bool = False,
 ) -> Results:
     """Search, select, evaluate and report, doing only what `out` does not hold yet.
 
     `spec` is a path or a dict, and `overrides` are `--set` assignments. Bad input raises `InputError`.
     Work that failed raises nothing: see `Results.unfinished`. Progress goes to the `raysearch` logger.
+    With `in_process` the work runs here, one piece at a time, and Ray is not needed.
     """
     checked = load_spec(spec, overrides)
     folder = run_folder(checked, out)
     from raysearch.pipeline import stages
 
-    stages.run(checked, folder, address, Watcher())
+    stages.run(checked, folder, Placement(address, in_process), Watcher())
     return load(folder.location)
 
 

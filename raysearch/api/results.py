@@ -11,12 +11,12 @@ import pandas as pd
 
 from raysearch.errors import InputError
 from raysearch.selection import select
+from raysearch.state import RunState, unfinished
 from raysearch.store.folder import Folder
 from raysearch.store.run import open_run, read_table
-from raysearch.tables import Ledger, build_tables
+from raysearch.tables import build_tables
 from raysearch.tables.build import trials_table
-from raysearch.tables.progress import unfinished
-from raysearch.tables.rows import ALL_TABLES
+from raysearch.tables.schemas import table_schemas
 
 if TYPE_CHECKING:
     from torch import nn
@@ -32,12 +32,12 @@ class Run:
         self.spec, self.manifest = open_run(self.folder)
 
     @cached_property
-    def ledger(self) -> Ledger:
-        return Ledger(self.spec, self.manifest, self.folder)
+    def state(self) -> RunState:
+        return RunState(self.spec, self.manifest, self.folder)
 
     @cached_property
     def _rebuilt(self) -> dict[str, Any]:
-        return build_tables(self.ledger)
+        return build_tables(self.state)
 
     def table(self, name: str) -> pd.DataFrame:
         saved = read_table(self.folder, name) if self.manifest.settled else None
@@ -46,12 +46,12 @@ class Run:
     def select(self, min_clean_accuracy: str | None, metric: str | None) -> pd.DataFrame:
         """The rule on the trials so far. None stands for the spec's own setting."""
         settings = self.spec.selection
-        trials = trials_table(self.ledger).to_pandas()
+        trials = trials_table(self.state).to_pandas()
         return select(trials, min_clean_accuracy or settings.min_clean_accuracy, metric or settings.metric)
 
     @property
     def unfinished(self) -> list[str]:
-        return self.manifest.unfinished if self.manifest.settled else unfinished(self.ledger)
+        return self.manifest.unfinished if self.manifest.settled else unfinished(self.state).sentences()
 
 
 class Results:
@@ -67,8 +67,8 @@ class Results:
         self.runs, self._with_run_column = runs, with_run_column
 
     def __getattr__(self, name: str) -> pd.DataFrame:
-        if name not in ALL_TABLES:
-            raise AttributeError(f"Results has no `{name}`. Its tables are: {', '.join(ALL_TABLES)}")
+        if name not in table_schemas():
+            raise AttributeError(f"Results has no `{name}`. Its tables are: {', '.join(table_schemas())}")
         frames = {label: run.table(name) for label, run in self.runs.items()}
         if self._with_run_column:
             table = pd.concat(frames, names=["run", None]).reset_index("run").reset_index(drop=True)
@@ -78,7 +78,7 @@ class Results:
         return table
 
     def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *ALL_TABLES})
+        return sorted({*super().__dir__(), *table_schemas()})
 
     @property
     def unfinished(self) -> list[str]:
@@ -89,13 +89,13 @@ class Results:
         """A family's pick at its lowest seed, or a trial by id: on the CPU, in eval mode."""
         from raysearch.api.models import load_model
 
-        return load_model(self._one(run).ledger, name)
+        return load_model(self._one(run).state, name)
 
     def export(self, name: str, to: Location, run: str | None = None) -> None:
         """Write that model as a `.pt2`, which `torch.export.load` runs without raysearch."""
         from raysearch.api.models import export
 
-        export(self._one(run).ledger, name, to)
+        export(self._one(run).state, name, to)
 
     def overview(self) -> pd.DataFrame:
         """The picks, with their selection scores and their test figures averaged over seeds."""

@@ -1,12 +1,14 @@
 """The commands and their flags. Each imports what it needs, so `--help` loads neither torch nor Ray."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
 
 from raysearch.errors import InputError
+from raysearch.execution.placement import Placement
+from raysearch.version import __version__
 
 app = typer.Typer(
     help="Find the augmentation that makes an image classifier most robust without costing accuracy.",
@@ -24,17 +26,48 @@ Address = Annotated[
     str | None, Option(help="A running Ray: host:port, or auto. By default a private one starts.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+InProcess = Annotated[
+    bool, Option("--in-process", help="Work in this process, one piece at a time. Needs no Ray.")
+]
 
 
-@app.command()
-def demo(out: Out = None) -> None:
+def example(arguments: str) -> str:
+    return f"\b\nExample:\n  raysearch {arguments}"  # \b keeps the lines from being wrapped.
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"raysearch {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+def _finish(location: str, *, is_complete: bool) -> NoReturn:
+    from raysearch.api import load
+    from raysearch.cli.views import show_outcome
+
+    results = load(location)
+    show_outcome(results)
+    raise typer.Exit(0 if is_complete and len(results.selection) else 1)
+
+
+@app.command(epilog=example("demo --out runs/demo"))
+def demo(out: Out = None, in_process: InProcess = False) -> None:
     """Run the whole pipeline, offline, on handwritten digits."""
     from raysearch.spec.shipped import shipped_spaces
 
-    run(shipped_spaces()["demo"], out)
+    run(shipped_spaces()["demo"], out, in_process=in_process)
 
 
-@app.command()
+@app.command(epilog=example("init cifar10_quick"))
 def init(name: Annotated[str | None, Argument(help="Leave out to list them.")] = None) -> None:
     """Copy a shipped search space into the current folder."""
     from raysearch.spec.shipped import copy_space, headline, shipped_spaces
@@ -47,7 +80,7 @@ def init(name: Annotated[str | None, Argument(help="Leave out to list them.")] =
         print(f"Wrote {file}. Edit it, check it with `raysearch plan {file}`, then `raysearch run {file}`.")
 
 
-@app.command()
+@app.command(epilog=example("plan cifar10_quick.yaml --estimate"))
 def plan(
     spec: SpecFile,
     out: Out = None,
@@ -74,24 +107,29 @@ def plan(
     show_plan(checked, folder, planned, cost, as_json)
 
 
-@app.command()
-def run(spec: SpecFile, out: Out = None, overrides: Set = None, address: Address = None) -> None:
+@app.command(epilog=example("run cifar10_quick.yaml --set train.epochs=5"))
+def run(
+    spec: SpecFile,
+    out: Out = None,
+    overrides: Set = None,
+    address: Address = None,
+    in_process: InProcess = False,
+) -> None:
     """Search, select, evaluate and report. The same command again does only what is missing."""
     from raysearch.spec import load_spec
 
     checked = load_spec(spec, overrides or ())
     from raysearch.api import run_folder
     from raysearch.cli.live import LiveWatcher
-    from raysearch.cli.views import show_outcome
     from raysearch.pipeline import stages
 
     folder = run_folder(checked, out)
-    with LiveWatcher() as watcher:
-        stages.run(checked, folder, address, watcher)
-    raise typer.Exit(show_outcome(folder))
+    with LiveWatcher(plain=in_process) as watcher:
+        left = stages.run(checked, folder, Placement(address, in_process), watcher)
+    _finish(folder.location, is_complete=not left)
 
 
-@app.command()
+@app.command(epilog=example("submit space.yaml --address http://127.0.0.1:8265 --out /shared/runs/a"))
 def submit(
     spec: SpecFile,
     cluster: Annotated[Path | None, Option(help="A cluster.yaml to bring up with `ray up`.")] = None,
@@ -112,23 +150,23 @@ def submit(
     raise typer.Exit(submit_job(checked, location, cluster, address, detach=detach))
 
 
-@app.command()
+@app.command(epilog=example("status runs/demo"))
 def status(run: RunFolder, as_json: Json = False) -> None:
     """Show progress, failures and the leaders so far, also while it runs."""
     from raysearch.cli.views import show_status
+    from raysearch.state import RunState
     from raysearch.store.folder import Folder
-    from raysearch.tables import Ledger
 
-    show_status(Ledger.open(Folder(run)), as_json)
+    show_status(RunState.open(Folder(run)), as_json)
 
 
-@app.command()
+@app.command(epilog=example("select runs/demo --min-clean-accuracy 'baseline - 2%'"))
 def select(
     run: RunFolder,
     min_clean_accuracy: Annotated[
         str | None, Option(metavar="Z", help="Such as 96.5% or 'baseline - 1%'.")
     ] = None,
-    metric: Annotated[str | None, Option(help="relative, absolute or pgd.")] = None,
+    metric: Annotated[str | None, Option(help="What to rank by, as in `selection.metric`.")] = None,
     as_json: Json = False,
 ) -> None:
     """Print what the rule would pick. Changes nothing."""
@@ -138,32 +176,32 @@ def select(
     show_selection(Run(run).select(min_clean_accuracy, metric), as_json)
 
 
-@app.command()
+@app.command(epilog=example("evaluate runs/demo --all"))
 def evaluate(
     run: RunFolder,
     trial: Annotated[list[str] | None, Option(metavar="ID", help="Evaluate this trial too.")] = None,
     everything: Annotated[bool, Option("--all", help="Evaluate every completed trial.")] = False,
     address: Address = None,
+    in_process: InProcess = False,
 ) -> None:
     """Run the final stage, for the picks or for other trials."""
     from raysearch.cli.live import LiveWatcher
-    from raysearch.cli.views import show_outcome
+    from raysearch.state import RunState
+    from raysearch.state.lookup import completed_trials, find_trial
     from raysearch.store.folder import Folder
-    from raysearch.tables import Ledger
-    from raysearch.tables.lookup import completed_trials, find_trial
 
-    saved = Ledger.open(Folder(run))
+    saved = RunState.open(Folder(run))
     trials = (
         list(completed_trials(saved)) if everything else [find_trial(saved, t).trial_id for t in trial or ()]
     )
     from raysearch.pipeline import stages
 
-    with LiveWatcher() as watcher:
-        stages.evaluate(saved, address, watcher, trials=trials)
-    raise typer.Exit(show_outcome(saved.folder, final_stage_only=True))
+    with LiveWatcher(plain=in_process) as watcher:
+        left = stages.evaluate(saved, Placement(address, in_process), watcher, trials=trials)
+    _finish(saved.folder.location, is_complete=not left.jobs)
 
 
-@app.command()
+@app.command(epilog=example("analyze runs/demo --only heat_map"))
 def analyze(
     run: RunFolder,
     only: Annotated[
@@ -171,36 +209,36 @@ def analyze(
     ] = None,
     images: Annotated[int | None, Option(help="How many test images to use.")] = None,
     address: Address = None,
+    in_process: InProcess = False,
 ) -> None:
     """Run the frequency analyses on the picks, and add them to the report."""
     from raysearch.cli.live import LiveWatcher
-    from raysearch.cli.views import show_outcome
+    from raysearch.state import RunState
+    from raysearch.state.lookup import choose_analyses
     from raysearch.store.folder import Folder
-    from raysearch.tables import Ledger
-    from raysearch.tables.lookup import choose_analyses
 
-    saved = Ledger.open(Folder(run))
+    saved = RunState.open(Folder(run))
     analyses = choose_analyses(saved, only, images)
     from raysearch.pipeline import stages
 
-    with LiveWatcher() as watcher:
-        stages.evaluate(saved, address, watcher, analyses=analyses)
-    raise typer.Exit(show_outcome(saved.folder, final_stage_only=True))
+    with LiveWatcher(plain=in_process) as watcher:
+        left = stages.evaluate(saved, Placement(address, in_process), watcher, analyses=analyses)
+    _finish(saved.folder.location, is_complete=not left.jobs)
 
 
-@app.command()
+@app.command(epilog=example("report runs/demo"))
 def report(run: RunFolder) -> None:
     """Write the tables, report.html and report.md again."""
     from raysearch.pipeline.publish import publish
+    from raysearch.state import RunState
     from raysearch.store.folder import Folder
-    from raysearch.tables import Ledger
 
     folder = Folder(run)
-    publish(Ledger.open(folder), settle=False)
+    publish(RunState.open(folder), settle=False)
     print(f"Wrote {folder}/report.html and report.md.")
 
 
-@app.command()
+@app.command(epilog=example("export runs/demo --family patch_gaussian --to model.pt2"))
 def export(
     run: RunFolder,
     to: Annotated[Path, Option(metavar="FILE.pt2", help="Where to write the model.")],

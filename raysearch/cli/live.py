@@ -10,14 +10,16 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from raysearch.cli.tables import progress_line, progress_view
-from raysearch.tables import Progress, Watcher
+from raysearch.state import Progress, Watcher
 
 PLAIN_SECONDS = 30
 """Without a terminal, a line is printed when a trial ends, and otherwise this often."""
 
 
 class LiveWatcher(Watcher):
-    def __init__(self) -> None:
+    def __init__(self, *, plain: bool = False) -> None:
+        """`plain` prints lines even in a terminal, where a live table would hide a debugger's prompt."""
+        self._plain = plain
         # Bound now, because standard output goes to Ray's log while Ray runs.
         self._console = Console(file=sys.stdout, markup=False, highlight=False, emoji=False)
         self._live = Live(console=self._console, transient=True, redirect_stdout=False, redirect_stderr=False)
@@ -46,7 +48,7 @@ class LiveWatcher(Watcher):
         self._show(Group(Text(line), ProgressBar(total, done, width=60)), line, done == total)
 
     def _show(self, view: RenderableType, line: str, milestone: object) -> None:
-        if self._console.is_interactive:
+        if self._console.is_interactive and not self._plain:
             self._live.start()
             self._live.update(view)
         elif milestone != self._last[0] or time.monotonic() - self._last[1] >= PLAIN_SECONDS:

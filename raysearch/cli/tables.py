@@ -8,17 +8,11 @@ from rich.console import Group
 from rich.table import Column, Table
 from rich.text import Text
 
-from raysearch.tables import Progress
+from raysearch.spec.metrics import trial_scores
+from raysearch.state import Progress
 
 RUNNING_SHOWN = 8
-HEADINGS = {
-    "clean_accuracy": "Clean",
-    "gaussian_accuracy": "Gaussian",
-    "pgd_accuracy": "PGD",
-    "test_accuracy": "Test clean",
-    "test_gaussian_accuracy": "Test Gaussian",
-    "mce": "mCE",
-}
+TEST_HEADINGS = {"test_accuracy": "Test clean", "test_gaussian_accuracy": "Test Gaussian", "mce": "mCE"}
 
 
 def percent(value: float) -> str:
@@ -43,7 +37,9 @@ def table(names: Sequence[str], rows: Iterable[Sequence[object]], numbers_from: 
 
 
 def picks_table(picks: pd.DataFrame, heading: str = "Pick") -> Table:
-    shown = [name for name in HEADINGS if name in picks and picks[name].notna().any()]
+    headings = {column: metric.heading for column, metric in trial_scores().items() if not metric.minus}
+    headings |= TEST_HEADINGS
+    shown = [name for name in headings if name in picks and picks[name].notna().any()]
 
     def cell(name: str, value: float) -> str:
         return f"{value:.3f}" if name == "mce" and pd.notna(value) else percent(value)
@@ -56,7 +52,7 @@ def picks_table(picks: pd.DataFrame, heading: str = "Pick") -> Table:
         ]
         for pick in picks.to_dict("records")
     )
-    return table(["Family", heading, *(HEADINGS[name] for name in shown)], rows)
+    return table(["Family", heading, *(headings[name] for name in shown)], rows)
 
 
 def progress_counts(progress: Progress) -> str:

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from rich.console import Console
 
-from raysearch.api import load
+from raysearch.api import Results
 from raysearch.cli.tables import duration, percent, picks_table, progress_view, table
 from raysearch.pipeline.plan import Plan
 from raysearch.spec import BASELINE, Spec
 from raysearch.spec.configuration import show
+from raysearch.state import Progress, RunState, unfinished
+from raysearch.state.progress import failures
 from raysearch.store.folder import Folder
 from raysearch.store.lease import read_lease
-from raysearch.tables import Ledger, Progress
-from raysearch.tables.progress import FINAL_STAGE_LEFT, failures, unfinished
 
 if TYPE_CHECKING:
     from raysearch.pipeline.estimate import Cost
@@ -83,9 +83,7 @@ def show_selection(picks: pd.DataFrame, as_json: bool = False) -> None:
         )
 
 
-def show_outcome(folder: Folder, *, final_stage_only: bool = False) -> int:
-    """Returns the exit code."""
-    results = load(folder.location)
+def show_outcome(results: Results) -> None:
     (run,) = results.runs.values()
     overview = results.overview()[["family", "test_accuracy", "test_gaussian_accuracy", "mce"]]
     print()
@@ -96,11 +94,7 @@ def show_outcome(folder: Folder, *, final_stage_only: bool = False) -> int:
     _lines([f"{name} has no pick." for name in unpicked if len(results.selection)])
     _show_attacks(results.attacks)
     _lines(failures(results.trials.to_dict("records")) + results.unfinished)
-    print(f"\nReport: {folder}/report.html\nTables: {folder}/results/")
-    missing = [
-        line for line in results.unfinished if line.startswith(FINAL_STAGE_LEFT) or not final_stage_only
-    ]
-    return int(bool(missing) or results.selection.empty)
+    print(f"\nReport: {run.folder}/report.html\nTables: {run.folder}/results/")
 
 
 def _show_attacks(attacks: pd.DataFrame) -> None:
@@ -121,24 +115,22 @@ def _show_attacks(attacks: pd.DataFrame) -> None:
     _draw(table(["Accuracy under attack", "Images", *families], rows, numbers_from=1))
 
 
-def show_status(ledger: Ledger, as_json: bool) -> None:
-    lease = read_lease(ledger.folder)
+def show_status(state: RunState, as_json: bool) -> None:
+    lease = read_lease(state.folder)
     driver = lease if lease and lease.is_live else None
-    progress, missing = Progress.of(ledger, driver.running if driver else {}), unfinished(ledger)
-    state = "running" if driver else "stopped" if missing else "finished"
-    problems = failures(row for _, row in ledger.rows()) + [
-        f"{name} is damaged." for name in ledger.records.damaged
+    progress, missing = Progress.of(state, driver.running if driver else {}), unfinished(state).sentences()
+    stage = "running" if driver else "stopped" if missing else "finished"
+    problems = failures(row for _, row in state.rows()) + [
+        f"{name} is damaged." for name in state.records.damaged
     ]
     if as_json:
-        about = {"name": ledger.spec.name, "state": state, "failures": problems, "unfinished": missing}
+        about = {"name": state.spec.name, "state": stage, "failures": problems, "unfinished": missing}
         lists = {
             "running": [asdict(trial) for trial in progress.running],
             "leaders": _records(progress.leaders),
         }
         print(json.dumps(about | vars(progress) | lists, indent=2))
         return
-    print(
-        f"{ledger.spec.name}: {state}" + (f", in process {driver.pid} on {driver.host}." if driver else ".")
-    )
+    print(f"{state.spec.name}: {stage}" + (f", in process {driver.pid} on {driver.host}." if driver else "."))
     _draw(progress_view(progress))
     _lines(problems + missing)

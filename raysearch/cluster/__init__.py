@@ -1,1 +1,1 @@
-"""Everything that touches Ray or Optuna. Import its modules only when there is work for them."""
+"""Everything that touches Ray. Import its modules only when there is work for them."""

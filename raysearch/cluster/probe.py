@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from raysearch.cluster.resources import Share
 from raysearch.errors import InputError
+from raysearch.execution.resources import Share
 from raysearch.spec.document import parse
 from raysearch.store.folder import Folder
 
@@ -22,7 +22,7 @@ class Streamed(Protocol):
     def reachable(self) -> bool: ...
 
 
-def survey_nodes() -> dict[str, Share]:
+def live_nodes() -> dict[str, Share]:
     return {node["NodeID"]: _share(node["Resources"]) for node in ray.nodes() if node["Alive"]}
 
 

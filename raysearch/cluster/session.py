@@ -12,7 +12,6 @@ import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TextIO
-from unittest import mock
 from urllib.parse import urlsplit
 
 from raysearch.errors import InputError
@@ -29,9 +28,27 @@ PRIVATE = {
 REAL_HOME = "RAYSEARCH_REAL_HOME"
 
 
-def environment(values: Mapping[str, str]) -> contextlib.AbstractContextManager[Any]:
+@contextlib.contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
     """Set variables for a while, and then put the whole environment back."""
-    return mock.patch.dict(os.environ, values)
+    before = dict(os.environ)
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextlib.contextmanager
+def _attributes(target: object, **values: object) -> Iterator[None]:
+    """Set attributes for a while."""
+    with contextlib.ExitStack() as stack:
+        for name, value in values.items():
+            stack.callback(setattr, target, name, getattr(target, name))
+            setattr(target, name, value)
+        yield
 
 
 def private_environment(folder: Path) -> dict[str, str]:
@@ -64,7 +81,12 @@ def ray_session(address: str | None, log: TextIO) -> Iterator[bool]:
         stack.enter_context(environment(ALWAYS))
         stack.enter_context(contextlib.redirect_stdout(log))
         stack.enter_context(contextlib.redirect_stderr(log))
-        import ray
+        try:
+            import ray
+        except ModuleNotFoundError:
+            raise InputError(
+                "Ray is not installed. Install it, or add --in-process to work without it."
+            ) from None
 
         stack.enter_context(_ray_logging(log))
         if ray.is_initialized():
@@ -96,7 +118,7 @@ def _private_options(stack: contextlib.ExitStack) -> dict[str, Any]:
     )
     stack.enter_context(environment(private_environment(Path(folder))))
     # Ray read the variable when it was imported, which may have been long before this.
-    stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+    stack.enter_context(_attributes(ray_constants, ENABLE_RAY_CLUSTER=False))
     return {"address": "local", "include_dashboard": False, "_temp_dir": folder}
 
 
@@ -122,9 +144,7 @@ def _ray_logging(log: TextIO) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for name in ("ray", "ray.tune"):
             handlers = [logging.StreamHandler(log)]
-            stack.enter_context(
-                mock.patch.multiple(logging.getLogger(name), handlers=handlers, propagate=False)
-            )
+            stack.enter_context(_attributes(logging.getLogger(name), handlers=handlers, propagate=False))
         yield
 
 

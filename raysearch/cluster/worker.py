@@ -4,8 +4,9 @@ import atexit
 import os
 import shutil
 import tempfile
-import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -17,111 +18,84 @@ import torch
 from raysearch.cluster.probe import unreachable
 from raysearch.cluster.session import REAL_HOME
 from raysearch.errors import StorageError
-from raysearch.evaluation import Bench
+from raysearch.evaluation.base import Evaluation
+from raysearch.evaluation.jobs import Job
+from raysearch.execution.worker import Worker, task_result
+from raysearch.search.tasks import TaskResult, TrialTask
 from raysearch.spec import Configuration, code
-from raysearch.spec.evaluations import Evaluation, Job
-from raysearch.spec.trial import Trial
-from raysearch.store.records import Epoch
 from raysearch.store.run import MANIFEST
-from raysearch.training.hardware import Hardware, describe_error
+from raysearch.training.hardware import Hardware
 from raysearch.training.memory import memory_share
-
-REPORT_SECONDS = 2.0
-"""Each report waits for the driver, so short epochs are not all reported."""
 
 
 @dataclass(frozen=True)
-class Handle:
-    """Leads a worker to the run's materials in the object store."""
+class WorkerSetup:
+    """Leads a worker to the run's context in the object store."""
 
-    materials: "ray.ObjectRef[Any]"
+    context: "ray.ObjectRef[Any]"
     threads: int
 
 
 @lru_cache(maxsize=1)
-def _bench(handle: Handle) -> Bench:
-    """A reused worker keeps this, and with it the images on its device."""
+def _worker(setup: WorkerSetup) -> Worker:
+    """A reused process keeps this, and with it the images on its device."""
     if REAL_HOME in os.environ:
         os.environ["HOME"] = os.environ[REAL_HOME]
-    materials = ray.get(handle.materials)
-    if problem := unreachable(materials.streamed):  # A node that joined after the others were probed.
+    context = ray.get(setup.context)
+    if problem := unreachable(context.streamed):  # A node that joined after the others were probed.
         raise StorageError(f"Node {ray.util.get_node_ip_address()} {problem.removesuffix('.')}")
-    if materials.sources:
+    if context.sources:
         folder = tempfile.mkdtemp(prefix="raysearch-code")
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        code.install(materials.sources, Path(folder))
-    torch.set_num_threads(handle.threads)
+        code.install(context.sources, Path(folder))
+    torch.set_num_threads(setup.threads)
     torch.backends.cudnn.benchmark = True
     # A worker that was given no GPU may still see them all.
     device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
-    return Bench(materials, Hardware(torch.device(device), handle.threads))
+    return Worker(context, Hardware(torch.device(device), setup.threads))
 
 
-def _open(handle: Handle) -> Bench:
-    bench = _bench(handle)
-    if not bench.materials.folder.exists(MANIFEST):  # A node that joined after the storage was probed.
+def _checked_worker(setup: WorkerSetup) -> Worker:
+    worker = _worker(setup)
+    if not worker.context.folder.exists(MANIFEST):  # A node that joined after the storage was probed.
         raise StorageError(
-            f"Node {ray.util.get_node_ip_address()} cannot see {bench.materials.folder.location}"
+            f"Node {ray.util.get_node_ip_address()} cannot see {worker.context.folder.location}"
         )
-    return bench
+    return worker
 
 
-def _failure(error: Exception) -> dict[str, Any]:
-    """An error in the work itself is returned, not raised: Ray's retries are for lost workers only."""
-    traceback.print_exception(error)
-    if isinstance(error, torch.AcceleratorError):
-        os._exit(1)  # CUDA stays broken in this process, which would fail every later trial too.
-    is_storage = isinstance(error, StorageError)
-    return {"error": str(error) if is_storage else describe_error(error), "storage": is_storage}
+@contextmanager
+def _exit_if_cuda_breaks() -> Iterator[None]:
+    """Ray then counts the worker as lost, and tries its task in a new process."""
+    try:
+        yield
+    except torch.AcceleratorError as error:
+        traceback.print_exception(error)
+        os._exit(1)
 
 
-@dataclass(frozen=True)
-class Assignment:
-    """A Tune trial's config. Tune would search the values of a dict for axes of its own."""
-
-    trial: Trial
-    rungs: tuple[int, ...]
-
-    def __repr__(self) -> str:
-        return self.trial.trial_id
-
-
-def run_trial(config: dict[str, Assignment], handle: Handle, evaluations: list[Evaluation]) -> dict[str, Any]:
+def run_trial(
+    config: dict[str, TrialTask], setup: WorkerSetup, evaluations: list[Evaluation]
+) -> dict[str, Any]:
+    """A Tune trainable. Its task is no dict, since Tune would search that for axes of its own."""
     from ray import tune
 
-    assignment, reported = config["assignment"], time.monotonic()
-
-    def on_epoch(history: list[Epoch]) -> None:
-        nonlocal reported
-        if history[-1].accuracy is not None or time.monotonic() - reported >= REPORT_SECONDS:
-            result = {"epoch": len(history), "pace": history[-1].seconds}
-            tune.report(result if history[-1].accuracy is None else result | {"history": history})
-            reported = time.monotonic()
-
-    try:
-        bench = _open(handle)
-        damaged = bench.complete(assignment.trial, evaluations, rungs=assignment.rungs, on_epoch=on_epoch)
-    except Exception as error:
-        return {"ended": True, **_failure(error)}
-    return {
-        "ended": True,
-        "damaged": damaged,
-        "gpu_unused": bool(ray.get_gpu_ids()) and bench.hardware.name == "cpu",
-    }
+    with _exit_if_cuda_breaks(), task_result() as result:
+        worker = _checked_worker(setup)
+        worker.run_trial(config["task"], evaluations, lambda update: tune.report({"update": update}), result)
+    return {"result": result, "gpu_unused": bool(ray.get_gpu_ids()) and not torch.cuda.is_available()}
 
 
-def run_job(handle: Handle, job: Job) -> dict[str, Any]:
-    try:
-        _open(handle).perform(job)
-    except Exception as error:
-        return _failure(error)
-    return {}
+def run_job(setup: WorkerSetup, job: Job) -> TaskResult:
+    with _exit_if_cuda_breaks(), task_result() as result:
+        _checked_worker(setup).run_job(job, result)
+    return result
 
 
-def measure_memory(handle: Handle, configurations: list[Configuration]) -> float:
+def measure_memory(setup: WorkerSetup, configurations: list[Configuration]) -> float:
     """The share of its GPU's memory that the hungriest of these trials needs."""
-    bench = _bench(handle)
-    materials = bench.materials
+    worker = _worker(setup)
+    context = worker.context
     return max(
-        memory_share(materials.spec.model, each, materials.data, bench.hardware) for each in configurations
+        memory_share(context.spec.model, each, context.data, worker.hardware) for each in configurations
     )

@@ -2,14 +2,15 @@
 
 import hashlib
 import os
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from raysearch.store.atomic import written_whole
 
 
 def cache_folder() -> Path:
@@ -23,19 +24,6 @@ def key_of(*parts: NDArray[Any] | str | float | tuple[Any, ...]) -> str:
         content = part.tobytes() if isinstance(part, np.ndarray) else ascii(part).encode()
         digest.update(hashlib.sha256(content).digest())
     return digest.hexdigest()
-
-
-@contextmanager
-def written_whole(path: Path) -> Iterator[BinaryIO]:
-    """A file that appears at `path` only once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def recall(key: str) -> NDArray[Any] | None:

@@ -1,13 +1,13 @@
 """Which images a model gets right: clean, under noise, balanced or corrupted."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from raysearch.augment import balance_uint8
 from raysearch.corruptions import corrupt
+from raysearch.evaluation.base import Result
 from raysearch.spec.data import is_large
 from raysearch.spec.identity import stream_seed
 from raysearch.spec.recipe import Balance
@@ -15,8 +15,6 @@ from raysearch.store.records import pack
 
 Batches = Iterable[tuple[Tensor, Tensor]]
 """uint8 images N×C×H×W and their labels, on the models' device."""
-Result = dict[str, Any]
-"""The `total`, `bits` and `details` of a score."""
 
 
 def chunk_size(shape: tuple[int, int, int]) -> int:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from raysearch.errors import InputError
 from raysearch.models.classifier import Shape, first_line
+from raysearch.store.atomic import written_whole
 
 DESCRIPTION = "raysearch.json"
 
@@ -55,14 +56,9 @@ def export_model(
     torch.export.save(program, archive, extra_files={DESCRIPTION: json.dumps(description, indent=2)})
 
     target = Path(path)
-    unfinished = target.with_name(f"{target.name}.partial")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            unfinished.write_bytes(archive.getbuffer())
-            unfinished.replace(target)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        with written_whole(target) as file:
+            file.write(archive.getbuffer())
     except OSError as error:
         raise InputError(f"cannot write {target}: {error.strerror}") from error
 

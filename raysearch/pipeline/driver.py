@@ -1,4 +1,4 @@
-"""The process in charge of a run: it holds the lease, and starts Ray once there is work for it."""
+"""The process in charge of a run: it holds the lease, writes the records, and starts the executor."""
 
 import contextlib
 import signal
@@ -6,104 +6,119 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from importlib.metadata import version
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 from raysearch.errors import Interrupted
-from raysearch.evaluation import Materials
+from raysearch.evaluation.context import RunContext
+from raysearch.evaluation.evaluator import Evaluator
+from raysearch.evaluation.jobs import DATA, Job
+from raysearch.execution.executor import Executor
+from raysearch.execution.in_process import InProcessExecutor
+from raysearch.execution.placement import Placement
 from raysearch.pipeline.prepare import check_room, disk_needed, rehearse
 from raysearch.pipeline.publish import publish
-from raysearch.spec.evaluations import DATA
-from raysearch.store.folder import PARTIAL, Folder
+from raysearch.search.coordinator import Coordinator, record_scores
+from raysearch.state import Progress, RunState, Unfinished, Watcher, pending_jobs
+from raysearch.store.atomic import PARTIAL
+from raysearch.store.folder import Folder
 from raysearch.store.lease import Running, hold_lease
 from raysearch.store.manifest import Manifest
-from raysearch.store.records import Score
 from raysearch.store.run import write_manifest, write_spec
-from raysearch.tables import Ledger, Progress, Watcher
-from raysearch.tables.finalists import missing_jobs
-
-if TYPE_CHECKING:
-    from raysearch.cluster.workforce import Workforce
+from raysearch.training.hardware import Hardware
 
 LOG = "ray.log"
 
 
 class Driver(contextlib.ExitStack):
     def __init__(
-        self, materials: Materials, manifest: Manifest, address: str | None, watcher: Watcher
+        self, context: RunContext, manifest: Manifest, placement: Placement, watcher: Watcher
     ) -> None:
         super().__init__()
-        self._materials, self._address, self._watcher = materials, address, watcher
+        self._context, self._placement, self._watcher = context, placement, watcher
         self._running: Running = {}
-        self._workforce: Workforce | None = None
+        self._executor: Executor | None = None
         self._ray = contextlib.ExitStack()
         with contextlib.ExitStack() as opening:
             opening.enter_context(_stop_on_sigterm())
-            opening.enter_context(hold_lease(materials.folder, self._running.copy))
-            self.ledger = Ledger(materials.spec, manifest, materials.folder)
+            opening.enter_context(hold_lease(context.folder, self._running.copy))
+            self.state = RunState(context.spec, manifest, context.folder)
             self.push(opening.pop_all())
         self.push(self._ray)
 
     def search(self) -> None:
-        ledger = self.ledger
-        progress = Progress.of(ledger, {})
-        to_do, total = (
-            progress.left + progress.ended.get("failed", 0),
-            progress.left + sum(progress.ended.values()),
-        )
+        state = self.state
+        progress = Progress.of(state, {})
+        to_do = progress.left + progress.ended.get("failed", 0)
+        total = progress.left + sum(progress.ended.values())
         self._name_damage()
         self._watcher.note(f"Search: {total} trials, {total - to_do} already done.")
         if to_do:
-            check_room(ledger.folder, disk_needed(to_do, rehearse(self._materials)))
-            self._hire().search(ledger, self._running)
-            ledger.gather()
+            check_room(state.folder, disk_needed(to_do, rehearse(self._context)))
+            executor = self._start_executor()
+            executor.search(Coordinator(state, self._watcher, self._running, executor.slots))
+            state.find_configurations()
+            self._watcher.search(Progress.of(state, {}))
 
     def final_stage(self) -> None:
-        jobs = missing_jobs(self.ledger)
+        jobs = pending_jobs(self.state)
         self._name_damage()
-        if jobs:
-            self._hire().evaluate(self.ledger, jobs)
+        if not jobs:
+            return
+        executor = self._start_executor()
+        self._watcher.final(0, len(jobs))
+        with contextlib.closing(executor.evaluate(jobs)) as results:
+            for done, (job, result) in enumerate(results, 1):
+                record_scores(self.state.records, result)
+                if result.error:
+                    self._watcher.warn(f"{job.evaluation} failed: {result.error}")
+                self._watcher.final(done, len(jobs))
 
-    def publish(self) -> None:
+    def publish(self) -> Unfinished:
         self._ray.close()
-        if self._workforce is None:
-            self._claim()
-        publish(self.ledger, settle=True)
+        if self._executor is None:
+            self._save_spec()
+        return publish(self.state, settle=True)
 
-    def _hire(self) -> "Workforce":
-        """Start or join Ray and check it. Only then does the new spec replace the folder's."""
-        if self._workforce is None:
-            from raysearch.cluster.session import ray_session
+    def _start_executor(self) -> Executor:
+        """Only once it has passed its checks does the new spec replace the folder's."""
+        if self._executor is None:
+            executor = InProcessExecutor(self._context) if self._placement.in_process else self._start_ray()
+            self._executor, manifest = executor, self.state.manifest
+            self._watcher.note(f"{executor.name}: {executor.hardware}.")
+            manifest.hardware = executor.hardware
+            manifest.versions |= {name: version(name) for name in executor.libraries}
+            self._save_spec()
+        return self._executor
 
-            log = self._ray.enter_context(_log_file(self.ledger.folder))
-            private = self._ray.enter_context(ray_session(self._address, log))
-            from raysearch.cluster.workforce import Workforce
+    def _start_ray(self) -> Executor:
+        from raysearch.cluster.session import ray_session
 
-            self._workforce = Workforce(self._materials, self._watcher, private=private)
-            self._watcher.note(f"Ray: {self._workforce}.")
-            self.ledger.manifest.hardware = str(self._workforce)
-            self.ledger.manifest.versions |= {name: version(name) for name in ("ray", "optuna")}
-            self._claim()
-        return self._workforce
+        log = self._ray.enter_context(_log_file(self.state.folder))
+        private = self._ray.enter_context(ray_session(self._placement.address, log))
+        from raysearch.cluster.executor import RayExecutor
 
-    def _claim(self) -> None:
-        ledger, folder = self.ledger, self.ledger.folder
-        ledger.manifest.settled = False
+        return RayExecutor(self._context, self._watcher, private=private)
+
+    def _save_spec(self) -> None:
+        """With all that reading the run needs: the labels and the manifest."""
+        state, folder = self.state, self.state.folder
+        state.manifest.settled = False
         for split in ("validation", "test"):
-            if ledger.labels(split) is None:
-                evaluation, labels = ledger.wanted.labels(split), self._materials.data.split(split).labels
-                score = Score.of(evaluation, details={"labels": labels.tolist()})
-                ledger.records.save_score(DATA.key, score)
-        write_manifest(folder, ledger.manifest)
-        write_spec(folder, ledger.spec)
+            if state.labels(split) is None:
+                (score,) = Evaluator(self._context, Hardware.here()).run(
+                    Job(state.plan.labels(split), (DATA,))
+                )
+                state.records.save_score(DATA.key, score)
+        write_manifest(folder, state.manifest)
+        write_spec(folder, state.spec)
         for name in folder.sizes("trials"):
             if name.endswith(PARTIAL):  # Left by a worker that was killed as it wrote.
                 folder.delete(name)
 
     def _name_damage(self) -> None:
-        while self.ledger.records.damaged:
-            self._watcher.warn(
-                f"{self.ledger.folder}/{self.ledger.records.damaged.pop()} is damaged, and is redone."
-            )
+        damaged = self.state.records.damaged
+        while damaged:
+            self._watcher.warn(f"{self.state.folder}/{damaged.pop()} is damaged, and is redone.")
 
 
 @contextlib.contextmanager

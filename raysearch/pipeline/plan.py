@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from raysearch.spec import Spec, code
+from raysearch.state import RunState
 from raysearch.store.folder import Folder
 from raysearch.store.run import earlier_manifest
-from raysearch.tables import Ledger
 
 
 @dataclass(frozen=True)
@@ -28,15 +28,15 @@ def make_plan(spec: Spec, folder: Folder) -> Plan:
         return _fresh_plan(spec)
     from raysearch.pipeline.prepare import describe
 
-    ledger = Ledger(spec, describe(spec, data.prepare(spec.data, download=False)), folder)
+    state = RunState(spec, describe(spec, data.prepare(spec.data, download=False)), folder)
     trials = []
-    for family, trial in ledger.entries():
-        record = ledger.record(trial)
+    for family, trial in state.entries():
+        record = state.record(trial)
         row = {"family": family, "label": trial.configuration.label(spec.train), "seed": trial.seed}
-        row |= {"status": record.status if record else "pending", "done": ledger.is_done(trial)}
+        row |= {"status": record.status if record else "pending", "done": state.is_done(trial)}
         row |= {"trial_id": trial.trial_id, "config_id": trial.config_id}
         trials.append(row | {"settings": trial.configuration.settings})
-    return Plan(trials, {family: count for family in spec.spaces if (count := ledger.unproposed(family))})
+    return Plan(trials, {family: count for family in spec.spaces if (count := state.unproposed(family))})
 
 
 def _fresh_plan(spec: Spec) -> Plan:

@@ -10,17 +10,19 @@ import torch
 from raysearch import data
 from raysearch.corruptions import Official, open_official
 from raysearch.errors import InputError
-from raysearch.evaluation import Materials
+from raysearch.evaluation.context import RunContext
 from raysearch.models import weights_digest
 from raysearch.spec import Spec, code
 from raysearch.spec.identity import digest
+from raysearch.spec.revisions import current_revisions
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import CorruptionFacts, DataFacts, Manifest
 from raysearch.store.records import checksum
 from raysearch.training.hardware import describe_error
 from raysearch.training.trainer import make_augmenter, make_model
+from raysearch.version import __version__
 
-LIBRARIES = ("raysearch", "torch", "torchvision", "numpy", "pillow", "pyarrow", "pyautoattack", "timm")
+LIBRARIES = ("torch", "torchvision", "numpy", "pillow", "pyarrow", "pyautoattack", "timm")
 CHECKPOINTS_AT_ONCE = 16
 SCORE_BYTES = 32 * 1024
 
@@ -41,13 +43,15 @@ def describe(spec: Spec, dataset: data.Dataset) -> Manifest:
     )
     return Manifest(
         updated=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        versions={"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+        versions={"python": platform.python_version(), "raysearch": __version__}
+        | {name: version(name) for name in LIBRARIES},
         data=facts,
+        revisions=current_revisions(),
         code={function: code.code_digest(function, spec.code) for function in spec.functions},
     )
 
 
-def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> tuple[Materials, Manifest]:
+def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> tuple[RunContext, Manifest]:
     sources = code.collect(spec.functions, spec.code)
     if spec.code:
         code.activate(sources, spec.code)
@@ -55,19 +59,19 @@ def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> 
     manifest = describe(spec, dataset)
     official = _official(spec, dataset, download_corruptions)
     exported = {name: _read(model.file) for name, model in spec.references.items() if model.file}
-    materials = Materials(folder, spec, dataset, manifest.data, official, sources, exported)
+    context = RunContext(folder, spec, dataset, manifest.data, official, sources, exported)
     manifest.corruptions = _corruption_facts(spec, dataset, official)
     for name, model in spec.references.items():
-        weights = weights_digest(materials.reference(name))
+        weights = weights_digest(context.reference(name))
         # Equal weights do not make equal models: the architecture or the code may differ.
         origin = checksum(exported[name]) if model.file else manifest.code.get(str(model), str(model))
         manifest.references[name] = digest([weights, origin])
-    return materials, manifest
+    return context, manifest
 
 
-def rehearse(materials: Materials) -> int:
+def rehearse(context: RunContext) -> int:
     """Put two images through each model and augmentation. Returns the bytes of one set of weights."""
-    spec, dataset, size = materials.spec, materials.data, 0
+    spec, dataset, size = context.spec, context.data, 0
     images, _ = next(dataset.train.batches(2, "cpu", stop=2))
     for example in {
         (each.train.dropblock, each.train.balance is None): each for each in spec.examples

@@ -1,19 +1,21 @@
 """Writing the tables and the report from the records."""
 
 from raysearch.report import render
+from raysearch.state import RunState, Unfinished, unfinished
 from raysearch.store.run import write_manifest, write_tables
-from raysearch.tables import Ledger, build_tables
-from raysearch.tables.progress import unfinished
+from raysearch.tables.build import tables_and_chances
 
 
-def publish(ledger: Ledger, *, settle: bool) -> None:
+def publish(state: RunState, *, settle: bool) -> Unfinished:
     """`settle` marks the tables as current, which only the holder of the lease can know."""
-    tables = build_tables(ledger)
-    write_tables(ledger.folder, tables)
-    ledger.manifest.unfinished = unfinished(ledger)
+    tables, chances = tables_and_chances(state)
+    write_tables(state.folder, tables)
+    left, manifest = unfinished(state), state.manifest
+    manifest.unfinished = left.sentences()
     if settle:
-        ledger.manifest.settled = True
-        write_manifest(ledger.folder, ledger.manifest)
+        manifest.settled = True
+        write_manifest(state.folder, manifest)
     frames = {name: table.to_pandas() for name, table in tables.items()}
-    for name, text in render(ledger.spec, ledger.manifest, frames, ledger.manifest.unfinished).items():
-        ledger.folder.write(name, text.encode())
+    for name, text in render(state.spec, manifest, frames, manifest.unfinished, chances=chances).items():
+        state.folder.write(name, text.encode())
+    return left

@@ -1,40 +1,45 @@
 """spec → search → select → final stage → Parquet → report. Each stage does only what has no record."""
 
+import contextlib
 from collections.abc import Sequence
 
 from raysearch.errors import InputError
+from raysearch.execution.placement import Placement
 from raysearch.pipeline.driver import Driver
 from raysearch.pipeline.prepare import gather
 from raysearch.spec import Spec
 from raysearch.spec.final import Analyses
+from raysearch.spec.revisions import revisions_for_scoring
+from raysearch.state import RunState, Unfinished, Watcher
+from raysearch.state.corrections import corrections
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
 from raysearch.store.run import earlier_manifest
-from raysearch.tables import Ledger, Watcher
 
 
-def run(spec: Spec, folder: Folder, address: str | None, watcher: Watcher) -> None:
+def run(spec: Spec, folder: Folder, placement: Placement, watcher: Watcher) -> Unfinished:
     earlier = earlier_manifest(folder)
     watcher.note(f"Reading {spec.data.source}.")
-    materials, manifest = gather(spec, folder)
+    context, manifest = gather(spec, folder)
     if earlier:
         _inherit(manifest, earlier, keep_analyses=spec.final.analyses is None)
+        _explain_corrections(folder, earlier, manifest, watcher)
     _introduce(manifest, earlier, watcher)
-    with Driver(materials, manifest, address, watcher) as driver:
+    with Driver(context, manifest, placement, watcher) as driver:
         driver.search()
         driver.final_stage()
-        driver.publish()
+        return driver.publish()
 
 
 def evaluate(
-    saved: Ledger,
-    address: str | None,
+    saved: RunState,
+    placement: Placement,
     watcher: Watcher,
     trials: Sequence[str] = (),
     analyses: Analyses | None = None,
-) -> None:
+) -> Unfinished:
     """The final stage of a saved run, with more `trials` beside the picks, or with `analyses`."""
-    materials, manifest = gather(saved.spec, saved.folder)
+    context, manifest = gather(saved.spec, saved.folder)
     if (manifest.data.fingerprints, manifest.code) != (saved.manifest.data.fingerprints, saved.manifest.code):
         raise InputError(
             f"The data or the code has changed since {saved.folder} was trained. Use `raysearch run`."
@@ -43,16 +48,25 @@ def evaluate(
     manifest.exhausted = saved.manifest.exhausted
     manifest.requested = sorted({*manifest.requested, *trials})
     manifest.analyses = analyses or manifest.analyses
+    manifest.revisions = revisions_for_scoring(saved.manifest.revisions)
+    _explain_corrections(saved.folder, saved.manifest, manifest, watcher)
     _introduce(manifest, None, watcher)
-    with Driver(materials, manifest, address, watcher) as driver:
+    with Driver(context, manifest, placement, watcher) as driver:
         driver.final_stage()
-        driver.publish()
+        return driver.publish()
 
 
 def _inherit(manifest: Manifest, earlier: Manifest, *, keep_analyses: bool) -> None:
     manifest.requested, manifest.hardware = earlier.requested, earlier.hardware
     manifest.versions = earlier.versions | manifest.versions
     manifest.analyses = earlier.analyses if keep_analyses else None
+
+
+def _explain_corrections(folder: Folder, earlier: Manifest, manifest: Manifest, watcher: Watcher) -> None:
+    if earlier.revisions != manifest.revisions:
+        with contextlib.suppress(InputError):  # A damaged spec.yaml, which this run replaces.
+            for sentence in corrections(RunState.open(folder), manifest.revisions):
+                watcher.warn(sentence)
 
 
 def _introduce(manifest: Manifest, earlier: Manifest | None, watcher: Watcher) -> None:

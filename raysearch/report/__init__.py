@@ -17,13 +17,19 @@ __all__ = ["render"]
 
 
 def render(
-    spec: Spec, manifest: Manifest, tables: Mapping[str, pd.DataFrame], unfinished: Sequence[str] = ()
+    spec: Spec,
+    manifest: Manifest,
+    tables: Mapping[str, pd.DataFrame],
+    unfinished: Sequence[str] = (),
+    *,
+    chances: pd.DataFrame | None = None,
 ) -> dict[str, str]:
     """The text of each report file, by its path in the run folder.
 
     Any table may be empty. `unfinished` holds a sentence for each kind of work that is still missing.
+    `chances` spares a second bootstrap if the caller has made one for these tables.
     """
-    run = ReportData(spec, manifest, tables, unfinished)
+    run = ReportData(spec, manifest, tables, unfinished, chances)
     measures = measure(run)
     document = outline(run, measures)
     return {

@@ -11,8 +11,9 @@ from raysearch.report import wording
 from raysearch.report.chart import Style, family_styles
 from raysearch.selection.averages import KEY
 from raysearch.selection.chances import chances
-from raysearch.selection.rule import RANKED_BY, resolve
+from raysearch.selection.rule import resolve
 from raysearch.spec import BASELINE, Spec
+from raysearch.spec.metrics import METRICS
 from raysearch.spec.space import Axis
 from raysearch.spec.values import Threshold
 from raysearch.store.manifest import Manifest
@@ -43,15 +44,22 @@ class ReportData:
     manifest: Manifest
     tables: Mapping[str, pd.DataFrame]
     unfinished: Sequence[str]
+    drawn: pd.DataFrame | None = None
+    """The result of `chances` on these tables, if the caller has it already."""
 
     @property
     def ranked_by(self) -> str:
-        return RANKED_BY[self.spec.selection.metric]
+        return METRICS[self.spec.selection.metric].column
 
     @property
     def metric(self) -> str:
         """What the rule maximises, in words."""
-        return wording.METRICS[self.spec.selection.metric]
+        return METRICS[self.spec.selection.metric].title
+
+    @property
+    def is_difference(self) -> bool:
+        """Whether that metric is one accuracy minus another, and so is written in points."""
+        return METRICS[self.spec.selection.metric].minus is not None
 
     @cached_property
     def metric_warning(self) -> str:
@@ -64,7 +72,7 @@ class ReportData:
 
     def score(self, value: float) -> str:
         """A value of that metric."""
-        return (wording.points if self.spec.selection.metric == "relative" else wording.percent)(value)
+        return (wording.points if self.is_difference else wording.percent)(value)
 
     @cached_property
     def minimum(self) -> float:
@@ -77,6 +85,8 @@ class ReportData:
 
     @cached_property
     def configurations(self) -> pd.DataFrame:
+        if self.drawn is not None:
+            return self.drawn
         tables = self.tables
         return chances(tables["trials"], tables["outcomes"], tables["labels"], self.spec.selection)
 

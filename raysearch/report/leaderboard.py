@@ -1,5 +1,6 @@
 """Every configuration, and why it won or lost."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -48,8 +49,8 @@ def _table(run: ReportData, family: str, table: pd.DataFrame, errors: dict[str, 
             [
                 TableCell(wording.label(row) or family, [f"{row.seeds} seeds"] if row.seeds > 1 else []),
                 TableCell(_reason(run, row, ranked[0]), _error(errors.get(row.config_id, ""))),
-                _score(row, "clean_accuracy"),
-                _score(row, run.ranked_by),
+                _score(row, "clean_accuracy", wording.percent),
+                _score(row, run.ranked_by, run.score),
                 TableCell(wording.chance(row.meets_minimum_probability)),
                 TableCell(wording.chance(row.win_probability)),
             ],
@@ -63,8 +64,7 @@ def _table(run: ReportData, family: str, table: pd.DataFrame, errors: dict[str, 
     return Table(["Configuration", "Outcome", *scores], rows, title)
 
 
-def _score(row: Any, column: str) -> TableCell:
-    write = wording.points if column == "relative_robustness" else wording.percent
+def _score(row: Any, column: str, write: Callable[[float], str]) -> TableCell:
     score = Interval(*(getattr(row, column + end) for end in ("", "_low", "_high")))
     return TableCell(write(score.value), list(filter(None, [wording.span(score, write)])))
 

@@ -100,7 +100,7 @@ def _scatter(
                 hovertemplate="%{text}<br>clean %{x:.2f}%, robustness %{y:.2f}<extra></extra>",
             )
         )
-    z, unit = 100 * minimum, "points" if run.spec.selection.metric == "relative" else "%"
+    z, unit = 100 * minimum, "points" if run.is_difference else "%"
     band = {"yref": "paper", "y0": 0, "y1": 1, "x1": z}
     drawing = figure(
         traces,

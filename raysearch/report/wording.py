@@ -10,7 +10,6 @@ from raysearch.spec.configuration import SYMBOLS, show
 from raysearch.statistics.estimates import Interval
 
 MISSING = "–"
-METRICS = {"relative": "relative robustness", "absolute": "Gaussian accuracy", "pgd": "PGD accuracy"}
 ATTACKS = {"autoattack": "AutoAttack", "pgd": "PGD", "cw": "CW"}
 
 

@@ -8,19 +8,19 @@ from collections import defaultdict
 import numpy as np
 
 from raysearch.spec import BASELINE
+from raysearch.state.run_state import FamilyTrial, RunState
 from raysearch.store.records import Epoch
-from raysearch.tables.ledger import Entry, Ledger
 
 
 class Pruner:
-    def __init__(self, ledger: Ledger) -> None:
-        self._spec = ledger.spec
+    def __init__(self, state: RunState) -> None:
+        self._spec = state.spec
         self._rungs: dict[tuple[str, int], dict[str, float]] = defaultdict(dict)
-        for entry in ledger.first_round():
-            record = ledger.record(entry.trial)
+        for entry in state.first_round():
+            record = state.record(entry.trial)
             self._enter(entry, record.epochs if record else [])
 
-    def rungs(self, entry: Entry) -> tuple[int, ...]:
+    def rungs(self, entry: FamilyTrial) -> tuple[int, ...]:
         """The epochs after which this trial may stop. The baseline and confirming seeds never do."""
         settings, epochs = self._spec.search.early_stopping, entry.trial.configuration.train.epochs
         if settings is None or entry.family == BASELINE or entry.trial.seed not in self._spec.seeds:
@@ -28,7 +28,7 @@ class Pruner:
         ladder = (settings.grace_epochs * settings.reduction**step for step in range(epochs.bit_length()))
         return tuple(epoch for epoch in ladder if epoch < epochs)
 
-    def stops(self, entry: Entry, history: list[Epoch]) -> bool:
+    def stops(self, entry: FamilyTrial, history: list[Epoch]) -> bool:
         """Whether the trial falls short of the best 1/reduction of those that reached this rung before it."""
         settings, latest = self._spec.search.early_stopping, history[-1]
         rung = self._rungs[entry.family, latest.epoch]
@@ -38,7 +38,7 @@ class Pruner:
             return False
         return bool(latest.accuracy < np.quantile(others, 1 - 1 / settings.reduction))
 
-    def _enter(self, entry: Entry, history: list[Epoch]) -> None:
+    def _enter(self, entry: FamilyTrial, history: list[Epoch]) -> None:
         for epoch in history:
             if epoch.accuracy is not None:
                 self._rungs[entry.family, epoch.epoch][entry.trial.trial_id] = epoch.accuracy

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from raysearch.spec.metrics import trial_scores
 from raysearch.statistics.bootstrap import Floats
-from raysearch.store.schemas import SCORES, TABLES
+from raysearch.store.schemas import search_schemas
 
 KEY = ["family", "config_id"]
 
@@ -33,7 +34,8 @@ def allowed(trials: pd.DataFrame) -> Flags:
 
 
 def setting_columns(trials: pd.DataFrame) -> list[str]:
-    declared = {"run", *TABLES["trials"].columns, *TABLES["selection"].columns}
+    schemas = search_schemas()
+    declared = {"run", *schemas["trials"].columns, *schemas["selection"].columns}
     return [name for name in trials.columns if name not in declared]
 
 
@@ -50,7 +52,7 @@ def average(trials: pd.DataFrame, ranked_by: str) -> pd.DataFrame:
         return np.bincount(group, values, len(first)).astype(float)
 
     done = completed(trials)
-    scores = {name: np.where(done, floats(trials, name), np.nan) for name in SCORES}
+    scores = {name: np.where(done, floats(trials, name), np.nan) for name in trial_scores()}
     scores["relative_robustness"] = scores["gaussian_accuracy"] - scores["clean_accuracy"]
     columns: dict[str, Any] = {"first_row": first, "seeds": total(done).astype(int)}
     columns["eligible"] = total(np.isnan(scores[ranked_by]) | ~allowed(trials)) == 0
@@ -65,7 +67,7 @@ def average(trials: pd.DataFrame, ranked_by: str) -> pd.DataFrame:
 
 def in_table_order(rows: pd.DataFrame, table: str, trials: pd.DataFrame) -> pd.DataFrame:
     """Give `rows` the columns of a declared table, and the order they have in `trials`."""
-    family, config_id, label, *rest = TABLES[table].columns
+    family, config_id, label, *rest = search_schemas()[table].columns
     columns = [
         *(["run"] if "run" in trials else []),
         family,

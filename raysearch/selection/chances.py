@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 
 from raysearch.selection.averages import KEY, average, completed, in_table_order
-from raysearch.selection.rule import RANKED_BY, best, pick, reaches, resolve
+from raysearch.selection.rule import best, pick, reaches, resolve
 from raysearch.spec import BASELINE
+from raysearch.spec.metrics import METRICS, trial_scores
 from raysearch.spec.search import Selection
 from raysearch.spec.values import Threshold
 from raysearch.statistics.bootstrap import Floats, Resamples, draw, interval
 from raysearch.statistics.outcomes import read_classes, read_hits
 
-MEASURES = {"clean_accuracy": "clean", "gaussian_accuracy": "gaussian", "pgd_accuracy": "pgd"}
 STOPPED = ("pruned", "failed", "diverged")
 """The statuses that rule a configuration out. The later one names a configuration that has several."""
 
@@ -30,13 +30,13 @@ def chances(
     trials: pd.DataFrame, outcomes: pd.DataFrame, labels: pd.DataFrame, settings: Selection
 ) -> pd.DataFrame:
     """The columns of `configurations`, with `eligible` and `overall_probability`, sorted by `config_id`."""
-    threshold, ranked_by = Threshold.read(settings.min_clean_accuracy), RANKED_BY[settings.metric]
+    threshold, ranked_by = Threshold.read(settings.min_clean_accuracy), METRICS[settings.metric].column
     table = average(trials, ranked_by)
     table["outcome"] = _explain(table, trials, resolve(threshold, trials), settings.metric)
 
     draws = _draw_scores(table, trials, outcomes, labels, settings)
     for score, own in draws.items():
-        ends = own.interval() if score in MEASURES else interval(own.values).clip(-1, 1)
+        ends = interval(own.values).clip(-1, 1) if trial_scores()[score].minus else own.interval()
         table[f"{score}_low"], table[f"{score}_high"] = ends
 
     clean = draws["clean_accuracy"].values
@@ -75,12 +75,12 @@ def _draw_scores(
         groups[position].append(trial_id)
     classes = read_classes(labels, settings.split) if settings.accuracy == "balanced" else None
     outcomes = outcomes[outcomes["split"] == settings.split]
-    hits = {
-        score: read_hits(outcomes[outcomes["measure"] == name], groups) for score, name in MEASURES.items()
-    }
-    # A measure of its own, because its seed noise is not the difference of theirs.
-    clean, noisy = hits["clean_accuracy"], hits["gaussian_accuracy"]
-    hits["relative_robustness"] = {at: own.minus(clean[at]) for at, own in noisy.items() if at in clean}
+    hits = {}
+    for column, metric in trial_scores().items():
+        hits[column] = read_hits(outcomes[outcomes["measure"] == metric.measure], groups)
+        if metric.minus:  # A measure of its own, because its seed noise is not the difference of theirs.
+            other = hits[metric.minus.column]
+            hits[column] = {at: own.minus(other[at]) for at, own in hits[column].items() if at in other}
     return draw(hits, len(table), classes)
 
 
@@ -103,7 +103,7 @@ def _explain(table: pd.DataFrame, trials: pd.DataFrame, minimum: float, metric: 
     if np.isnan(minimum):
         return outcome.mask(table["eligible"], "no_baseline")
     for _, family in table[table["eligible"]].groupby("family", observed=True):
-        winner, robustness = pick(family, minimum, metric), family[RANKED_BY[metric]]
+        winner, robustness = pick(family, minimum, metric), family[METRICS[metric].column]
         outcome[family.index] = np.select(
             [
                 family.index == winner,

@@ -5,7 +5,8 @@ import math
 import pandas as pd
 
 from raysearch.selection.averages import average
-from raysearch.selection.rule import RANKED_BY, pick, reaches, resolve
+from raysearch.selection.rule import pick, reaches, resolve
+from raysearch.spec.metrics import METRICS
 from raysearch.spec.search import Selection
 from raysearch.spec.values import Threshold
 
@@ -23,7 +24,7 @@ def worth_confirming(
     minimum = resolve(Threshold.read(settings.min_clean_accuracy), trials)
     if math.isnan(minimum):
         return []
-    ranked_by = RANKED_BY[settings.metric]
+    ranked_by = METRICS[settings.metric].column
     margin = NEAR_STANDARD_ERRORS * math.sqrt(max(minimum * (1 - minimum), 0) / images)
     table, chosen = average(trials, ranked_by), []
     for _, family in table[table["eligible"]].groupby("family", observed=True):

@@ -6,11 +6,10 @@ import pandas as pd
 from raysearch.errors import InputError
 from raysearch.selection.averages import Flags, allowed, average, completed, floats, in_table_order
 from raysearch.spec import BASELINE
+from raysearch.spec.metrics import METRICS
 from raysearch.spec.values import Threshold
 from raysearch.statistics.bootstrap import Floats
 
-RANKED_BY = {"relative": "relative_robustness", "absolute": "gaussian_accuracy", "pgd": "pgd_accuracy"}
-"""The column that each metric maximises."""
 REQUIRED = ("family", "config_id", "status", "clean_accuracy", "gaussian_accuracy")
 TOLERANCE = 1e-9
 """Accuracies this close are equal: far above rounding error, far below one image."""
@@ -31,7 +30,7 @@ def best(clean: Floats, robustness: Floats, minimum: Floats | float) -> Flags:
 
 def pick(candidates: pd.DataFrame, minimum: float, metric: str) -> int:
     """The index label of the rule's pick among configurations that are sorted by `config_id`."""
-    clean, robustness = candidates["clean_accuracy"].to_numpy(), candidates[RANKED_BY[metric]].to_numpy()
+    clean, robustness = candidates["clean_accuracy"].to_numpy(), candidates[METRICS[metric].column].to_numpy()
     return int(candidates.index[best(clean, robustness, minimum).argmax()])
 
 
@@ -66,8 +65,8 @@ def select(
 
 
 def _check(trials: pd.DataFrame, metric: str) -> None:
-    if not isinstance(metric, str) or metric not in RANKED_BY:
-        raise InputError(f"metric {metric!r} should be one of {', '.join(RANKED_BY)}")
+    if not isinstance(metric, str) or metric not in METRICS:
+        raise InputError(f"metric {metric!r} should be one of {', '.join(METRICS)}")
     if not isinstance(trials, pd.DataFrame):
         raise InputError(f"trials should be a DataFrame, such as results.trials, not {type(trials).__name__}")
     if missing := [name for name in REQUIRED if name not in trials]:
@@ -78,14 +77,17 @@ def _check(trials: pd.DataFrame, metric: str) -> None:
             raise InputError(f"the column {name} should hold fractions from 0 to 1")
     if unnamed := [name for name in ("family", "config_id") if trials[name].hasnans]:
         raise InputError(f"the column {unnamed[0]} should have a value in every row")
-    has_pgd = "pgd_accuracy" in trials and trials["pgd_accuracy"].notna().any()
-    if metric == "pgd" and not has_pgd and (completed(trials) & allowed(trials)).any():
-        raise InputError("no trial has a pgd_accuracy; run again with --set selection.metric=pgd to score it")
+    ranked = METRICS[metric]  # A difference is worked out from the required columns.
+    is_scored = ranked.minus or not np.isnan(floats(trials, ranked.column)).all()
+    if not is_scored and (completed(trials) & allowed(trials)).any():
+        raise InputError(
+            f"no trial has a {ranked.column}; run again with --set selection.metric={metric} to score it"
+        )
 
 
 def _select_run(trials: pd.DataFrame, threshold: Threshold, metric: str) -> pd.DataFrame:
     minimum = resolve(threshold, trials)
-    table = average(trials, RANKED_BY[metric])
+    table = average(trials, METRICS[metric].column)
     candidates = table[table["eligible"] & ~np.isnan(minimum)]
     families = candidates.groupby("family", observed=True)
     picks = table.loc[sorted(pick(family, minimum, metric) for _, family in families)]

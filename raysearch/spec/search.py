@@ -4,10 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from raysearch.spec.metrics import METRICS
 from raysearch.spec.recipe import LinfBudget
 from raysearch.spec.values import Count, NonNegative, Positive, Settings, Threshold, as_list, read_number
-
-Metric = Literal["relative", "absolute", "pgd"]
 
 
 class Confirm(Settings):
@@ -52,13 +51,20 @@ class SelectionPgd(Settings):
 class Selection(Settings):
     min_clean_accuracy: Annotated[str, BeforeValidator(lambda z: str(Threshold.read(z)))] = "baseline - 0.5%"
     """Z."""
-    metric: Metric = "relative"
-    """Rank by Gaussian minus clean accuracy, by Gaussian accuracy, or by PGD accuracy."""
+    metric: str = "relative"
+    """What the rule ranks by: a key of `METRICS`."""
     accuracy: Literal["overall", "balanced"] = "overall"
     """`balanced` is the mean over classes."""
     sigmas: Annotated[tuple[Positive, ...], BeforeValidator(as_list)] = (0.1, 0.2, 0.3, 0.5, 0.8, 1.0)
     split: Literal["validation", "test"] = "validation"
     pgd: SelectionPgd = SelectionPgd()
+
+    @field_validator("metric")
+    @classmethod
+    def _known_metric(cls, metric: str) -> str:
+        if metric not in METRICS:
+            raise ValueError(f"should be one of {', '.join(METRICS)}")
+        return metric
 
     @field_validator("sigmas")
     @classmethod

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from raysearch.spec.augment import leaves
 from raysearch.spec.configuration import Configuration
 from raysearch.spec.identity import digest
 from raysearch.spec.recipe import Model
-
-REVISION = 1
-"""Raise this when a training method is corrected, so that old trials are not reused."""
+from raysearch.spec.revisions import Revisions, revision_of
 
 
 @dataclass(frozen=True)
@@ -25,12 +24,24 @@ class Trial:
         return replace(self, seed=seed)
 
 
-def config_id(configuration: Configuration, model: Model, data: str, code: Mapping[str, str]) -> str:
+def training_methods(configuration: Configuration, model: Model) -> list[str]:
+    """The methods whose correction would change this configuration's weights."""
+    train = configuration.train
+    methods = ["training", f"model {model}", f"optimizer {train.optimizer}"]
+    methods += [f"step {step.kind}" for step in leaves(configuration.augment)]
+    methods += [f"objective {train.adversarial.objective}"] if train.adversarial else []
+    methods += ["step bass"] if train.balance else []
+    return list(dict.fromkeys(methods))
+
+
+def config_id(
+    configuration: Configuration, model: Model, data: str, code: Mapping[str, str], revisions: Revisions
+) -> str:
     """Hash what defines the training. `data` is the train split's fingerprint, `code` the users' digests."""
     functions = filter(None, [model.function, *configuration.functions])
     return digest(
         {
-            "revision": REVISION,
+            "revision": revision_of(training_methods(configuration, model), revisions),
             "data": data,
             "model": model.model_dump(exclude_defaults=True),
             "code": {function: code[function] for function in functions},

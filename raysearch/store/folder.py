@@ -3,7 +3,6 @@
 import contextlib
 import os
 import posixpath
-import secrets
 import shutil
 from pathlib import Path
 
@@ -11,8 +10,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from raysearch.errors import InputError, StorageError
-
-PARTIAL = ".partial"
+from raysearch.store.atomic import written_whole
 
 
 class Folder:
@@ -53,19 +51,14 @@ class Folder:
 
     def write(self, name: str, content: bytes) -> None:
         """An object store shows an upload only once it is complete; a disk needs a rename."""
-        path = self._path(name)
-        draft = f"{path}.{secrets.token_hex(4)}{PARTIAL}" if self.local else path
         try:
-            if self.local:
-                self._fs.create_dir(posixpath.dirname(path))
-            with self._fs.open_output_stream(draft, compression=None) as file:
+            with (
+                written_whole(self.local / name)
+                if self.local
+                else self._fs.open_output_stream(self._path(name), compression=None)
+            ) as file:
                 file.write(content)
-            if self.local:
-                self._fs.move(draft, path)
         except OSError as error:
-            if self.local:
-                with contextlib.suppress(OSError):
-                    self._fs.delete_file(draft)
             cause = os.strerror(error.errno) if error.errno else error
             raise StorageError(f"Cannot write {self.location}/{name}: {cause}") from error
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from raysearch.spec.final import Analyses
 
-FORMAT = 1
+FORMAT = 2
 
 
 class DataFacts(BaseModel):
@@ -41,6 +41,8 @@ class Manifest(BaseModel):
     hardware: str = ""
     data: DataFacts
     corruptions: CorruptionFacts | None = None
+    revisions: dict[str, int] = Field(default_factory=dict)
+    """The revisions that the run's ids were made with. Format 1 has none: every method was at its first."""
     code: dict[str, str] = Field(default_factory=dict)
     """The digest of each `module:function` in the spec."""
     references: dict[str, str] = Field(default_factory=dict)

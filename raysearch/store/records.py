@@ -13,7 +13,6 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from raysearch.errors import StorageError
 from raysearch.spec.configuration import Cell
-from raysearch.spec.evaluations import Evaluation
 from raysearch.spec.trial import Trial
 from raysearch.store.folder import Folder
 
@@ -71,11 +70,6 @@ class Score(Record):
     details: dict[str, Any] = Field(default_factory=dict)
     seconds: float = 0.0
 
-    @classmethod
-    def of(cls, evaluation: Evaluation, **result: Any) -> "Score":
-        identity = {"evaluation_id": evaluation.evaluation_id, "kind": evaluation.kind}
-        return cls.model_validate({**identity, "settings": evaluation.settings, **result})
-
     def correct(self, condition: str = "") -> NDArray[np.bool_]:
         packed = np.frombuffer(base64.b64decode(self.bits[condition]), np.uint8)
         return np.unpackbits(packed, count=self.total).view(np.bool_)
@@ -101,8 +95,19 @@ WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 R = TypeVar("R", bound=Record)
 
 
+def read_weights(folder: Folder, trial_id: str, sha256: str) -> bytes:
+    name = trial_file(trial_id, WEIGHTS)
+    content = folder.read(name)
+    if content is None or checksum(content) != sha256:
+        raise StorageError(f"{folder}/{name} is damaged; delete it, and the next run trains it again")
+    return content
+
+
 class Records:
-    """Reads each record once. A damaged one counts as missing, and is named in `damaged`."""
+    """Reads each record once. A damaged one counts as missing, and is named in `damaged`.
+
+    Only the driver writes records, and it does so through its own instance, which is therefore never stale.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
@@ -125,7 +130,7 @@ class Records:
         ]
         return list({record.config_id: record for record in found if record}.values())
 
-    def survey(self, trial_ids: Iterable[str]) -> None:
+    def read_trials(self, trial_ids: Iterable[str]) -> None:
         """Read these trials' records, and set aside those whose weights are missing or cut short."""
         sizes = self.folder.sizes("trials")
         names = [trial_file(trial_id) for trial_id in trial_ids]
@@ -148,10 +153,6 @@ class Records:
             self._known[trial_file(trial_id)] = record = None
         return record
 
-    def forget(self, name: str) -> None:
-        """Read a record again next time: another process may have written it."""
-        self._known.pop(name, None)
-
     def save_trial(self, record: TrialRecord) -> None:
         self._write(trial_file(record.trial_id), record)
 
@@ -160,15 +161,6 @@ class Records:
 
     def save_proposal(self, proposal: Proposal) -> None:
         self._write(f"proposals/{proposal.config_id}.json", proposal)
-
-    def weights(self, record: TrialRecord) -> bytes:
-        name = trial_file(record.trial_id, WEIGHTS)
-        content = self.folder.read(name)
-        if content is None or checksum(content) != record.weights:
-            raise StorageError(
-                f"{self.folder}/{name} is damaged; delete it, and the next run trains it again"
-            )
-        return content
 
     def _write(self, name: str, record: Record) -> None:
         body = json.loads(record.model_dump_json())

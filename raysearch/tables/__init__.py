@@ -1,7 +1,12 @@
-"""What a spec asks of a run, what its records already hold, and the tables that follow. No torch."""
+"""The tables of a run, built from its records. No torch."""
 
+from raysearch.moved import moved_names
 from raysearch.tables.build import build_tables
-from raysearch.tables.ledger import Ledger
-from raysearch.tables.progress import Progress, Watcher
 
 __all__ = ["Ledger", "Progress", "Watcher", "build_tables"]
+__getattr__ = moved_names(
+    __name__,
+    Ledger=("raysearch.deprecated.ledger:Ledger", "raysearch.state.RunState"),
+    Progress=("raysearch.state:Progress", "raysearch.state.Progress"),
+    Watcher=("raysearch.state:Watcher", "raysearch.state.Watcher"),
+)

@@ -1,54 +1,96 @@
 """Every table of `results/`, rebuilt from the records."""
 
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from raysearch.selection import configurations, select
-from raysearch.tables.final_rows import add_final_stage
-from raysearch.tables.ledger import Ledger, joined
-from raysearch.tables.rows import ALL_TABLES, Rows
+from raysearch.evaluation.base import Measured
+from raysearch.evaluation.jobs import DATA_ALONE, ScoredModel
+from raysearch.evaluation.kinds import KINDS
+from raysearch.selection import select
+from raysearch.selection.averages import KEY, in_table_order
+from raysearch.selection.chances import chances
+from raysearch.state import RunState
+from raysearch.store.table_builder import TableBuilder
+from raysearch.tables.schemas import setting_columns, table_schemas
 
 
-def build_tables(ledger: Ledger) -> dict[str, pa.Table]:
-    rows = Rows(ledger.spec)
-    _add_search(rows, ledger)
-    add_final_stage(rows, ledger)
-    _add_selection(rows, ledger)
-    return {name: rows.table(name) for name in ALL_TABLES}
+def build_tables(ledger: RunState) -> dict[str, pa.Table]:
+    """Every table of a run, by name."""
+    return tables_and_chances(ledger)[0]
 
 
-def trials_table(ledger: Ledger) -> pa.Table:
+def tables_and_chances(state: RunState) -> tuple[dict[str, pa.Table], pd.DataFrame]:
+    """The tables, and the bootstrap behind `configurations`, which the report needs too."""
+    schemas = table_schemas()
+    tables = TableBuilder(schemas, setting_columns(state.spec))
+    _add_trials(tables, state)
+    _add_epochs(tables, state)
+    _add_labels(tables, state)
+    _add_evaluations(tables, state)
+    drawn = _add_selection(tables, state)
+    return {name: tables.table(name) for name in schemas}, drawn
+
+
+def trials_table(state: RunState) -> pa.Table:
     """`trials` alone, without the cost of the rest."""
-    rows = Rows(ledger.spec)
-    _add_trials(rows, ledger)
-    return rows.table("trials")
+    tables = TableBuilder(table_schemas(), setting_columns(state.spec))
+    _add_trials(tables, state)
+    return tables.table("trials")
 
 
-def _add_trials(rows: Rows, ledger: Ledger) -> None:
-    rows.extend("trials", (entry.trial.configuration.settings | row for entry, row in ledger.rows()))
+def _add_trials(tables: TableBuilder, state: RunState) -> None:
+    for entry, row in state.rows():
+        tables.add("trials", tables.shown(entry.trial.configuration.settings), row)
 
 
-def _add_search(rows: Rows, ledger: Ledger) -> None:
-    _add_trials(rows, ledger)
-    split, attack = ledger.spec.selection.split, ledger.wanted.selection_attack
-    for (_, trial), row in ledger.rows():
-        trial_id, record, subject = row["trial_id"], ledger.record(trial), ledger.subject(trial)
+def _add_epochs(tables: TableBuilder, state: RunState) -> None:
+    for entry, row in state.rows():
+        record = state.record(entry.trial)
         for epoch in record.epochs if record else ():
-            rows.add("epochs", epoch.model_dump(), trial_id=trial_id)
-        if subject and (noise := ledger.score(subject, ledger.wanted.for_selection[0])):
-            rows.add_noise(trial_id, split, noise)
-        if subject and attack:
-            rows.add_outcome(trial_id, split, "pgd", "", joined(ledger.shards(subject, attack)))
-    for name in dict.fromkeys((split, "test")):
-        labels = ledger.labels(name)
+            tables.add("epochs", epoch.model_dump(exclude={"accuracy"}), trial_id=row["trial_id"])
+
+
+def _add_labels(tables: TableBuilder, state: RunState) -> None:
+    for split in dict.fromkeys((state.spec.selection.split, "test")):
+        labels = state.labels(split)
         for image, label in enumerate(() if labels is None else labels):
-            rows.add("labels", split=name, image=image, label=label)
+            tables.add("labels", split=split, image=image, label=label)
 
 
-def _add_selection(rows: Rows, ledger: Ledger) -> None:
-    settings = ledger.spec.selection
-    trials, outcomes, labels = (rows.table(name).to_pandas() for name in ("trials", "outcomes", "labels"))
-    chances = configurations(trials, outcomes, labels, settings)
-    rows.extend("configurations", chances.to_dict("records"))
+def _add_evaluations(tables: TableBuilder, state: RunState) -> None:
+    results = list(_measured(state))
+    for evaluation, model, scores in results:
+        for split, measure, cell, correct in evaluation.outcomes(scores):
+            key = {"trial_id": model.columns["trial_id"], "split": split, "measure": measure, "cell": cell}
+            tables.add("outcomes", key, total=len(correct), bits=np.packbits(correct).tobytes())
+    for kind in KINDS.values():
+        kind.add_rows(tables, [result for result in results if type(result.evaluation) is kind], state)
+
+
+def _measured(state: RunState) -> Iterator[Measured]:
+    """Every finished evaluation: the search's of each trial, and then the final stage's."""
+    for entry, row in state.rows():
+        if subject := state.subject(entry.trial):
+            trial = ScoredModel(subject, {key: row[key] for key in ("trial_id", "family")}, row["label"])
+            for evaluation in state.plan.for_selection:
+                if scores := state.scores(subject, evaluation):
+                    yield Measured(evaluation, trial, scores)
+    for model in (DATA_ALONE, *state.finalists()):
+        for evaluation in state.plan.for_final_stage:
+            if evaluation.applies_to(model) and (scores := state.scores(model.subject, evaluation)):
+                yield Measured(evaluation, model, scores)
+
+
+def _add_selection(tables: TableBuilder, state: RunState) -> pd.DataFrame:
+    settings = state.spec.selection
+    trials, outcomes, labels = (tables.table(name).to_pandas() for name in ("trials", "outcomes", "labels"))
+    drawn = chances(trials, outcomes, labels, settings)
+    for row in in_table_order(drawn, "configurations", trials).to_dict("records"):
+        tables.add("configurations", row)
     picks = select(trials, settings.min_clean_accuracy, settings.metric).drop(columns="win_probability")
-    wins = chances[["family", "config_id", "win_probability"]]
-    rows.extend("selection", picks.merge(wins, on=["family", "config_id"], how="left").to_dict("records"))
+    for row in picks.merge(drawn[[*KEY, "win_probability"]], on=KEY, how="left").to_dict("records"):
+        tables.add("selection", row)
+    return drawn

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -9,7 +10,8 @@ import torch
 from raysearch.data import Dataset
 from raysearch.spec import Spec
 from raysearch.spec.trial import Trial
-from raysearch.store.records import CHECKPOINT, WEIGHTS, Epoch, Records, TrialRecord, checksum, trial_file
+from raysearch.store.folder import Folder
+from raysearch.store.records import CHECKPOINT, WEIGHTS, Epoch, TrialRecord, checksum, trial_file
 from raysearch.training.checkpoint import restore, snapshot, to_bytes
 from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer
@@ -17,59 +19,62 @@ from raysearch.training.trainer import Trainer
 VALIDATION_BATCH = 250
 
 
-def train_trial(
-    trial: Trial,
-    spec: Spec,
-    data: Dataset,
-    records: Records,
-    hardware: Hardware,
-    *,
-    rungs: Collection[int] = (),
-    on_epoch: Callable[[list[Epoch]], None] = lambda history: None,
-) -> TrialRecord:
-    """Train to the last epoch, or until the loss is no longer finite.
+@dataclass(frozen=True)
+class TrialRunner:
+    """Trains trials, and writes their checkpoints and weights. Saving the record is left to the driver."""
 
-    After each epoch in `rungs`, validation accuracy is measured and a checkpoint is saved, since `on_epoch`
-    may then end the trial. A damaged checkpoint is named in `records.damaged`, and training starts over.
-    """
-    folder, checkpoint = records.folder, trial_file(trial.trial_id, CHECKPOINT)
-    trainer = Trainer(spec.model, trial.configuration, trial.seed, data, hardware)
-    if (saved := folder.read(checkpoint)) is not None and not restore(trainer, saved):
-        records.damaged.append(checkpoint)
-    del saved
-    if spec.resources.compile:
-        # Only the network is compiled, so W, σ, τ and γ never cause a new graph or a miss in the disk cache.
-        trainer.model.body.compile()
-    last_saved, diverged = time.monotonic(), False
-    while len(trainer.history) < trainer.train.epochs and not diverged:
-        epoch = trainer.run_epoch()
-        if epoch.epoch in rungs:
-            epoch = epoch.model_copy(update={"accuracy": _validation_accuracy(trainer)})
-        trainer.history.append(epoch)
-        diverged = trainer.has_diverged()
-        if epoch.epoch < trainer.train.epochs and not diverged:
-            if epoch.epoch in rungs or time.monotonic() - last_saved >= spec.resources.checkpoint_seconds:
-                folder.write(checkpoint, snapshot(trainer))
+    spec: Spec
+    data: Dataset
+    folder: Folder
+    hardware: Hardware
+    on_damage: Callable[[str], None]
+    """Told the name of a checkpoint that is damaged. Training then starts over."""
+
+    def train(
+        self, trial: Trial, rungs: Collection[int], on_epoch: Callable[[list[Epoch]], None]
+    ) -> TrialRecord:
+        """Train to the last epoch, or until the loss is no longer finite.
+
+        After each epoch in `rungs`, validation accuracy is measured and a checkpoint is saved, since
+        `on_epoch` may then end the trial.
+        """
+        resources, checkpoint = self.spec.resources, trial_file(trial.trial_id, CHECKPOINT)
+        trainer = Trainer(self.spec.model, trial.configuration, trial.seed, self.data, self.hardware)
+        self._resume(trainer, checkpoint)
+        if resources.compile:
+            # Only the network, so that W, σ, τ and γ never cause a new graph or a miss in the disk cache.
+            trainer.model.body.compile()
+        last_saved = time.monotonic()
+        while True:
+            epoch = trainer.run_epoch()
+            if epoch.epoch in rungs:
+                epoch = epoch.model_copy(update={"accuracy": _validation_accuracy(trainer)})
+            trainer.history.append(epoch)
+            if trainer.has_diverged():
+                cause = (
+                    f"The loss or the weights stopped being finite in epoch {epoch.epoch}; lower `train.lr`."
+                )
+                return self._record(trial, trainer, status="diverged", error=cause)
+            if epoch.epoch == trainer.train.epochs:
+                break
+            if epoch.epoch in rungs or time.monotonic() - last_saved >= resources.checkpoint_seconds:
+                self.folder.write(checkpoint, snapshot(trainer))
                 last_saved = time.monotonic()
             on_epoch(trainer.history)
-
-    outcome: dict[str, Any]
-    if diverged:
-        cause = (
-            f"The loss or the weights stopped being finite in epoch {len(trainer.history)}; lower `train.lr`."
-        )
-        outcome = {"status": "diverged", "error": cause}
-    else:
         weights = to_bytes(trainer.model.state_dict())
-        folder.write(trial_file(trial.trial_id, WEIGHTS), weights)
-        outcome = {"status": "completed", "weights": checksum(weights), "weights_bytes": len(weights)}
-    outcome |= {"device": hardware.name, "threads": hardware.threads}
-    record = TrialRecord.of(
-        trial, epochs=trainer.history, precision=str(trainer.dtype).removeprefix("torch."), **outcome
-    )
-    records.save_trial(record)
-    folder.delete(checkpoint)
-    return record
+        self.folder.write(trial_file(trial.trial_id, WEIGHTS), weights)
+        return self._record(
+            trial, trainer, status="completed", weights=checksum(weights), weights_bytes=len(weights)
+        )
+
+    def _resume(self, trainer: Trainer, checkpoint: str) -> None:
+        if (saved := self.folder.read(checkpoint)) is not None and not restore(trainer, saved):
+            self.on_damage(checkpoint)
+
+    def _record(self, trial: Trial, trainer: Trainer, **outcome: Any) -> TrialRecord:
+        place = {"device": self.hardware.name, "threads": self.hardware.threads}
+        precision = str(trainer.dtype).removeprefix("torch.")
+        return TrialRecord.of(trial, epochs=trainer.history, precision=precision, **place, **outcome)
 
 
 @torch.no_grad()

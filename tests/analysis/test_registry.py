@@ -11,8 +11,8 @@ from torch import nn
 
 from raysearch.analysis import analyze, batches, forward_passes
 from raysearch.errors import InputError
+from raysearch.evaluation.kinds.analysis import ANALYSIS_SETTINGS, ANALYSIS_TABLES
 from raysearch.spec.final import ANALYSES, Analyses
-from raysearch.store.analysis_schemas import ANALYSIS_SETTINGS, ANALYSIS_TABLES
 from raysearch.store.schemas import EVALUATED
 
 SETTINGS = Analyses(grid=3, max_frequency=2)

@@ -6,7 +6,7 @@ import pytest
 
 import raysearch
 from raysearch.spec.final import Analyses
-from raysearch.tables.rows import ALL_TABLES
+from raysearch.tables.schemas import table_schemas
 from tests.support import FORMAT_1, ROOT
 
 MANUAL = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
@@ -51,7 +51,7 @@ def test_the_manuals_ten_queries_give_rows(runs):
 def test_the_manual_names_every_column():
     analyses = (ROOT / "docs" / "analyses.md").read_text(encoding="utf-8")
     words = set(re.findall(r"\w+", MANUAL + analyses))
-    for name, table in ALL_TABLES.items():
+    for name, table in table_schemas().items():
         plain = {re.sub(r"_(std|low|high)$", "", column) for column in table.columns}
         assert {name, *plain} - words == set()
     assert set(Analyses.model_fields) <= words

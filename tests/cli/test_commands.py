@@ -1,12 +1,15 @@
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 
 import pytest
+from typer.main import get_command
 
 import raysearch
+from raysearch.cli.commands import app
 from tests.support import FORMAT_1, stamps
 
 RUN, SPACE = FORMAT_1 / "run", FORMAT_1 / "space.yaml"
@@ -47,6 +50,7 @@ def test_bad_input_exits_2_names_the_cause_and_leaves_the_run_alone(cli, tmp_pat
     [
         (["run", "missing.yaml"], "missing.yaml"),
         (["run", SPACE, "--address", "127.0.0.1:9"], "No Ray answers at 127.0.0.1:9"),
+        (["run", SPACE, "--address", "auto", "--in-process"], "takes no --address"),
         (["submit", SPACE], "either --cluster"),
         (["submit", SPACE, "--address", "http://127.0.0.1:9"], "Cannot submit"),
         (["submit", SPACE, "--cluster", "absent.yaml"], "s3://bucket/run"),
@@ -110,3 +114,14 @@ def test_an_estimate_counts_only_what_is_left(cli, tmp_path):
     assert fresh["final_seconds"] > fresh["analysis_seconds"] > 0
     assert (finished["search_seconds"], finished["final_seconds"], finished["disk_bytes"]) == (0, 0, 0)
     assert not stamps(tmp_path)
+
+
+def test_the_version_is_printed(cli):
+    assert cli("--version").stdout == f"raysearch {raysearch.__version__}\n"
+
+
+@pytest.mark.parametrize("name", get_command(app).commands)
+def test_each_commands_help_has_an_example_that_parses(cli, name):
+    program, own, *arguments = shlex.split(cli(name, "--help").stdout.partition("Example:")[2])
+    assert (program, own) == ("raysearch", name)
+    get_command(app).commands[name].make_context(name, arguments)

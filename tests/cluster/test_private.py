@@ -12,6 +12,7 @@ import pytest
 from raysearch.cluster.session import ALWAYS, PRIVATE
 from tests.support import COMMAND, PATIENCE, is_gone, wait_for
 
+pytestmark = pytest.mark.cluster
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 

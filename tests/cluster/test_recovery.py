@@ -16,6 +16,7 @@ from raysearch.store.folder import Folder
 from raysearch.store.lease import read_lease
 from tests.support import assert_same_tables, is_gone, loopback_cluster, stamps, wait_for
 
+pytestmark = pytest.mark.cluster
 LEVELS, EPOCH, TRIAL, CELLS = range(1, 7), 8, 24, 10
 
 

@@ -71,7 +71,7 @@ def test_a_bad_checksum_leaves_nothing(sets, archive):
 
 def test_a_dropped_connection_leaves_nothing_and_the_next_try_works(sets, mirror, archive):
     mirror.cut_at = 200_000
-    with pytest.raises(InputError, match="could not download CIFAR-10-C"):
+    with pytest.raises(InputError, match=r"download of .*CIFAR-10-C\.tar failed"):
         sets.open("official")
     assert files(sets.root) == []
     assert sets.open("auto") is None

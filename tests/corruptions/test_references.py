@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -17,7 +16,6 @@ WITHOUT_RANDOMNESS = [
     *("defocus_blur", "zoom_blur", "gaussian_blur", "brightness"),
     *("contrast", "saturate", "pixelate", "jpeg_compression"),
 ]
-slow = pytest.mark.skipif(os.environ.get("RAYSEARCH_SLOW_TESTS") != "1", reason="set RAYSEARCH_SLOW_TESTS=1")
 
 
 def as_levels(pixels):
@@ -43,7 +41,7 @@ def test_pixels_are_within_one_level(shared, name):
     reference = np.load(shared / "reference/corruptions-exact.npz")
     for severity, expected in zip(SEVERITIES, reference[name], strict=True):
         ours = corrupt(as_levels(reference["images"]) / 255, name, severity) * 255
-        assert (ours - as_levels(expected)).abs().mean() <= 1, severity
+        assert (ours - as_levels(expected)).round().abs().max() <= 1, severity
 
 
 def tolerances(name, size):
@@ -59,7 +57,7 @@ def cells():
     """Every cell at 32 px, and one severity at the larger sizes; the rest are slow tests."""
     for size in (32, 64, 224):
         for severity in SEVERITIES:
-            yield pytest.param(size, severity, marks=() if size == 32 or severity == 3 else slow)
+            yield pytest.param(size, severity, marks=() if size == 32 or severity == 3 else pytest.mark.slow)
 
 
 @pytest.mark.parametrize("name", CORRUPTIONS)

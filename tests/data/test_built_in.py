@@ -95,7 +95,7 @@ def test_downloads_that_fail(kit, mirror):
     with pytest.raises(InputError, match=r"download of http://127.* failed: 404"):
         kit.load("cifar10", download=True)
     (mirror / "cifar-10-python.tar.gz").write_text("<html>")
-    with pytest.raises(InputError, match=r"failed: MD5 hash"):
+    with pytest.raises(InputError, match="bad checksum: its MD5 should be"):
         kit.load("cifar10", download=True)
 
 

@@ -1,4 +1,4 @@
-"""Whole runs on a real Ray, and what a changed spec makes them do again."""
+"""Whole runs in this process, and what a changed spec makes them do again."""
 
 import json
 import shutil
@@ -28,9 +28,9 @@ WIDTHS = "families.noise.augment.0.patch_gaussian.width"
 
 
 @pytest.fixture(scope="module")
-def first(connected, tmp_path_factory):
+def first(tmp_path_factory):
     out = tmp_path_factory.mktemp("first")
-    raysearch.run(SPACE, out=out)
+    raysearch.run(SPACE, out=out, in_process=True)
     return out
 
 
@@ -42,7 +42,7 @@ def out(first, tmp_path):
 def again(out, *overrides):
     """The results, and the records that this run wrote."""
     before = stamps(out, "*/*/*.json")
-    results = raysearch.run(SPACE, out=out, overrides=overrides)
+    results = raysearch.run(SPACE, out=out, overrides=overrides, in_process=True)
     after = stamps(out, "*/*/*.json")
     assert before.items() <= after.items(), "no record is rewritten or lost"
     return results, [json.loads((out / name).read_text())["record"] for name in after.keys() - before.keys()]
@@ -103,6 +103,8 @@ def test_another_split_and_other_sigmas_score_again_and_train_nothing(out):
     results, new = again(
         out, "selection.split=test", "selection.sigmas=[0.3]", "final={corruptions: null, attacks: []}"
     )
+    assert not [record for record in new if "trial_id" in record]
+    assert sum(record["kind"] == "gaussian" for record in new) == 6
     assert {record["kind"] for record in new} <= {"gaussian", "samples"}
     assert (set(results.trials["split"]), set(results.gaussian["sigma"])) == ({"test"}, {0.3})
     assert "test set" in (out / "report.md").read_text()
@@ -117,9 +119,9 @@ def test_changed_data_is_never_mixed_with_old_results(out, first):
 def test_evaluate_analyze_report_and_export(out, cli, tmp_path):
     before = raysearch.load(out)
     loser = next(iter(set(before.trials["trial_id"]) - set(before.summary["trial_id"])), None)
-    assert cli("evaluate", out, "--all").returncode == 0
-    assert cli("analyze", out, "--only", "heat_map", "--images", 8).returncode == 0
-    assert cli("analyze", out, "--only", "spectrum").returncode == 0
+    assert cli("evaluate", out, "--all", "--in-process").returncode == 0
+    assert cli("analyze", out, "--only", "heat_map", "--images", 8, "--in-process").returncode == 0
+    assert cli("analyze", out, "--only", "spectrum", "--in-process").returncode == 0
     results = raysearch.load(out)
     assert len(results.summary) == 8
     assert results.summary["selected"].sum() == 6

@@ -32,7 +32,7 @@ def test_every_shipped_space_is_copied_and_planned(name, cli, tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("name", SPACES)
-def test_every_shipped_space_runs_when_shrunk(name, connected, images, tmp_path):
+def test_every_shipped_space_runs_when_shrunk(name, images, tmp_path):
     spec = load_spec(SPACES[name])
     validation = 10 if spec.data.validation else 0
     overrides = [
@@ -42,11 +42,11 @@ def test_every_shipped_space_runs_when_shrunk(name, connected, images, tmp_path)
         "train.batch_size=20",
         "search={method: optuna, trials: 1}",
         "final.corruptions={source: generated, names: contrast}",
-        "resources={cpu: 2, gpu: 0}",
+        "resources={cpu: 1, gpu: 0}",
     ]
     for index in range(len(spec.final.attacks)):
         overrides += [f"final.attacks.{index}.images=1", f"final.attacks.{index}.eps=0.5"]
-    results = raysearch.run(SPACES[name], out=tmp_path, overrides=overrides)
+    results = raysearch.run(SPACES[name], out=tmp_path, overrides=overrides, in_process=True)
     assert results.unfinished == []
     assert set(results.trials["status"]) == {"completed"}
     for table in (results.selection, results.summary, results.corruptions, results.attacks):

@@ -6,10 +6,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from raysearch.evaluation.kinds.analysis import ANALYSIS_TABLES
 from raysearch.report.analyses import CHARTS, analysis_charts
 from raysearch.report.chart import family_styles
 from raysearch.spec.final import ANALYSES
-from raysearch.store.analysis_schemas import ANALYSIS_TABLES
 
 FAMILIES = ["<b>%{x}", "baseline"]
 

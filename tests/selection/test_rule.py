@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from raysearch.errors import InputError
 from raysearch.selection import select
-from raysearch.store.schemas import TABLES
+from raysearch.store.schemas import search_schemas
 
 COLUMNS = ["family", "config_id", "status", "clean_accuracy", "gaussian_accuracy"]
 
@@ -81,7 +81,7 @@ def test_gives_the_selection_table_with_settings_and_spread():
 
     found = select(trials, 0.9)
 
-    assert set(found.columns) == {*TABLES["selection"].columns, "width"}
+    assert set(found.columns) == {*search_schemas()["selection"].columns, "width"}
     pick = found.iloc[0]
     assert (pick.label, pick.width, pick.seeds, pick.min_clean_accuracy) == ("W 16", 16, 2, 0.9)
     assert pick.relative_robustness == pytest.approx(-0.36)

@@ -6,7 +6,7 @@ from tests.support import TINY
 def identify(*overrides, data="images"):
     spec = load_spec(TINY, overrides)
     *_, space = spec.spaces.values()
-    return config_id(space.at(next(space.points())), spec.model, data, {})
+    return config_id(space.at(next(space.points())), spec.model, data, {}, {})
 
 
 def test_an_id_follows_what_defines_the_training_and_nothing_else():

@@ -9,7 +9,11 @@ import pytest
 import torch
 
 import raysearch
-from raysearch.tables.rows import ALL_TABLES
+from raysearch.spec.revisions import CORRECTIONS
+from raysearch.spec.trial import training_methods
+from raysearch.state import RunState
+from raysearch.store.folder import Folder
+from raysearch.tables.schemas import table_schemas
 from tests.support import FORMAT_1
 
 
@@ -18,14 +22,32 @@ def copy(tmp_path):
     return shutil.copytree(FORMAT_1, tmp_path / "moved")
 
 
-def test_the_records_give_the_tables_that_were_saved(copy):
-    shutil.rmtree(copy / "run" / "results")
-    results = raysearch.load(copy / "run")
-    for file in (FORMAT_1 / "run" / "results").glob("*.parquet"):
+def assert_saved_tables(results):
+    files = list((FORMAT_1 / "run" / "results").glob("*.parquet"))
+    assert len(files) == 22
+    for file in files:
         saved = pd.read_parquet(file)
         pd.testing.assert_frame_equal(getattr(results, file.stem)[saved.columns], saved, obj=file.stem)
     assert len(results.trials) == 5
     assert results.unfinished == []
+
+
+def test_the_records_give_the_tables_that_were_saved(copy):
+    shutil.rmtree(copy / "run" / "results")
+    assert_saved_tables(raysearch.load(copy / "run"))
+
+
+@pytest.mark.parametrize("corrected", [False, True])
+def test_report_keeps_its_tables_whatever_has_been_corrected_since(copy, cli, monkeypatch, corrected):
+    state = RunState.open(Folder(copy / "run"))
+    methods = {name for each in state.spec.examples for name in training_methods(each, state.spec.model)}
+    evaluations = [state.plan.labels("test"), *state.plan.for_selection, *state.plan.for_final_stage]
+    methods |= {name for evaluation in evaluations for name in evaluation.methods}
+    assert {"training", "step bass", "attack pgd", "corruption fog", "evaluation labels"} <= methods
+    for method in methods if corrected else ():
+        monkeypatch.setitem(CORRECTIONS, method, ["It was wrong."])
+    assert cli("report", copy / "run").returncode == 0
+    assert_saved_tables(raysearch.load(copy / "run"))
 
 
 def test_its_spec_still_names_the_same_trials(copy, cli):
@@ -37,12 +59,18 @@ def test_its_weights_load(copy):
     assert raysearch.load(copy / "run").model("bass")(torch.rand(3, 1, 8, 8)).shape == (3, 10)
 
 
-def test_every_table_is_flat_and_unique_on_its_declared_key():
-    for file in (FORMAT_1 / "run" / "results").glob("*.parquet"):
+@pytest.mark.parametrize("writer", ["format 1", "today"])
+def test_every_table_is_flat_and_unique_on_its_declared_key(copy, cli, writer):
+    if writer == "today":
+        shutil.rmtree(copy / "run" / "results")
+        assert cli("report", copy / "run").returncode == 0
+    files = list((copy / "run" / "results").glob("*.parquet"))
+    assert len(files) == (len(table_schemas()) if writer == "today" else 22)
+    for file in files:
         table = pq.read_table(file)
         assert not any(field.type.num_fields for field in table.schema)
         key = table.schema.metadata[b"key"].decode().split(",")
-        assert tuple(key) == ALL_TABLES[file.stem].key
+        assert tuple(key) == table_schemas()[file.stem].key
         assert not table.to_pandas().duplicated(key).any()
 
 

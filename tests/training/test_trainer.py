@@ -8,13 +8,12 @@ from raysearch.spec import load_spec
 from raysearch.spec.recipe import Train
 from raysearch.spec.trial import Trial
 from raysearch.store.folder import Folder
-from raysearch.store.records import Records
 from raysearch.training.checkpoint import restore, snapshot, to_bytes
 from raysearch.training.hardware import Hardware, describe_error
 from raysearch.training.memory import memory_share
 from raysearch.training.schedule import learning_rate
 from raysearch.training.trainer import Trainer
-from raysearch.training.trial import train_trial
+from raysearch.training.trial import TrialRunner
 from tests.support import TINY
 
 CPU, CUDA = Hardware(torch.device("cpu"), 1), Hardware(torch.device("cuda"), 1)
@@ -115,7 +114,8 @@ def test_an_epoch_on_a_gpu_never_waits_for_it(digits):
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_trial_on_a_gpu(digits, tmp_path, compiled):
     spec = load_spec(TINY, ["train.precision=auto", f"resources.compile={compiled}"])
-    record = train_trial(Trial(spec.examples[1], "a", 0), spec, digits, Records(Folder(tmp_path)), CUDA)
+    runner = TrialRunner(spec, digits, Folder(tmp_path), CUDA, pytest.fail)
+    record = runner.train(Trial(spec.examples[1], "a", 0), (), lambda history: None)
     assert (record.status, record.device) == ("completed", torch.cuda.get_device_name())
     assert record.epochs[-1].loss < record.epochs[0].loss / 2
     assert 0 < memory_share(spec.model, spec.examples[1], digits, CUDA) < 0.5

@@ -1,7 +1,6 @@
 """The small public data sets. Their addresses, checksums and class names are torchvision's."""
 
 import gzip
-import os
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,9 +13,7 @@ from numpy.typing import NDArray
 from raysearch.data.images import Arrays
 from raysearch.data.index import ImageIndex
 from raysearch.errors import InputError
-
-TIMEOUT_SECONDS = 8
-"""How long a server may stay silent."""
+from raysearch.store.download import MIRROR, fetch
 
 
 def digits(root: Path, download: bool) -> ImageIndex:
@@ -91,24 +88,9 @@ def _fetch(url: str, md5: str, folder: Path, download: bool) -> Path:
 
     A file that is there is never replaced, whatever its checksum: Debian's are compressed differently.
     """
-    import pooch
-
     path = folder / url.rpartition("/")[2]
     if path.exists():
         return path
     if not download:
         raise InputError(f"{path} is missing. `raysearch run` downloads it; or set data.root.")
-    if mirror := os.environ.get("RAYSEARCH_MIRROR"):
-        url = f"{mirror.rstrip('/')}/{path.name}"
-    try:
-        downloader = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
-        pooch.retrieve(url, f"md5:{md5}", path.name, folder, downloader=downloader)
-    except (OSError, ValueError) as error:
-        cause: BaseException = error
-        while cause.__context__:  # requests wraps the cause in three layers of its own
-            cause = cause.__context__
-        raise InputError(
-            f"The download of {url} failed: {str(cause).rstrip('.')}. "
-            f"Put the file in {folder}, or set data.root or RAYSEARCH_MIRROR."
-        ) from error
-    return path
+    return fetch(url, md5, folder, remedy=f"Put the file in {folder}, or set data.root or {MIRROR}.")

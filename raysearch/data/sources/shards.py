@@ -16,9 +16,10 @@ import pyarrow.parquet as pq
 from filelock import FileLock
 from pyarrow import fs
 
-from raysearch.data.cache import cache_folder, key_of, written_whole
+from raysearch.data.cache import cache_folder, key_of
 from raysearch.data.images import Content, Encoded
 from raysearch.errors import InputError
+from raysearch.store.atomic import written_whole
 
 
 def file_system(source: str) -> tuple[fs.FileSystem, str]:

@@ -1,6 +1,7 @@
-"""The trials of the current spec, set against the records."""
+"""The trials that a spec asks for, and what the records hold of each."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -8,46 +9,45 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from raysearch.evaluation.base import Evaluation
+from raysearch.evaluation.jobs import DATA, ScoredModel, Subject
 from raysearch.selection import select
 from raysearch.selection.confirm import worth_confirming
-from raysearch.spec import Configuration, Spec
-from raysearch.spec.evaluations import DATA, Evaluation, ShardedAttack, Subject
+from raysearch.spec import BASELINE, Configuration, Spec
+from raysearch.spec.metrics import trial_scores
 from raysearch.spec.trial import Trial, config_id
+from raysearch.state.plan import EvaluationPlan
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
-from raysearch.store.records import Proposal, Records, Score, TrialRecord, score_file, trial_file
+from raysearch.store.records import Proposal, Records, Score, TrialRecord
 from raysearch.store.run import open_run
-from raysearch.store.schemas import SCORES
-from raysearch.tables.wanted import Wanted
-
-TRIAL_COLUMNS = ["trial_id", "family", "config_id", "label", "seed", "status", *SCORES, "eligible"]
 
 
-class Entry(NamedTuple):
+class FamilyTrial(NamedTuple):
     """A trial in its family. Two families can share a trial."""
 
     family: str
     trial: Trial
 
 
-class Ledger:
+class RunState:
     def __init__(self, spec: Spec, manifest: Manifest, folder: Folder) -> None:
         self.spec, self.manifest, self.folder = spec, manifest, folder
-        self.records, self.wanted = Records(folder), Wanted(spec, manifest)
+        self.records, self.plan = Records(folder), EvaluationPlan(spec, manifest)
         self.points: dict[str, dict[str, tuple[Any, ...]]] = {family: {} for family in spec.spaces}
         """Each family's configurations so far, as their values on its axes, by `config_id`."""
         self._configurations: dict[str, Configuration] = {}
         self._scores: dict[str, dict[str, float]] = {}
         self._labels: dict[str, NDArray[np.int64]] = {}
-        self.gather()
-        self.records.survey(entry.trial.trial_id for entry in self.first_round())
-        self.records.survey(entry.trial.trial_id for entry in self.confirmation())
+        self.find_configurations()
+        self.records.read_trials(entry.trial.trial_id for entry in self.first_round())
+        self.records.read_trials(entry.trial.trial_id for entry in self.confirmation())
 
     @classmethod
-    def open(cls, folder: Folder) -> "Ledger":
+    def open(cls, folder: Folder) -> "RunState":
         return cls(*open_run(folder), folder)
 
-    def gather(self) -> None:
+    def find_configurations(self) -> None:
         """A grid is known in advance. A guided family holds whatever was recorded inside its space."""
         known = self.records.proposals() if any(map(self.spec.is_guided, self.points)) else []
         for family, space in self.spec.spaces.items():
@@ -62,7 +62,7 @@ class Ledger:
 
     def identify(self, configuration: Configuration) -> str:
         data = self.manifest.data.fingerprints["train"]
-        return config_id(configuration, self.spec.model, data, self.manifest.code)
+        return config_id(configuration, self.spec.model, data, self.manifest.code, self.manifest.revisions)
 
     def enter(self, family: str, point: tuple[Any, ...]) -> str:
         configuration = self.spec.spaces[family].at(point)
@@ -81,10 +81,10 @@ class Ledger:
     def seeded(self, identity: str) -> list[Trial]:
         return [Trial(self._configurations[identity], identity, seed) for seed in self.spec.seeds]
 
-    def first_round(self) -> list[Entry]:
+    def first_round(self) -> list[FamilyTrial]:
         """Every configuration so far at the spec's seeds, the baseline first."""
         return [
-            Entry(family, trial)
+            FamilyTrial(family, trial)
             for family, points in self.points.items()
             for identity in points
             for trial in self.seeded(identity)
@@ -96,7 +96,7 @@ class Ledger:
             return 0
         return max(self.spec.budget(family) - len(self.points[family]), 0)
 
-    def confirmation(self) -> list[Entry]:
+    def confirmation(self) -> list[FamilyTrial]:
         """The leaders at every seed of `search.confirm`. Empty until the first round has ended."""
         confirm = self.spec.search.confirm
         if confirm is None or any(map(self.unproposed, self.points)):
@@ -110,15 +110,15 @@ class Ledger:
         fresh = (seed for seed in itertools.count() if seed not in self.spec.seeds)
         seeds = [*self.spec.seeds, *itertools.islice(fresh, max(confirm.seeds - len(self.spec.seeds), 0))]
         return [
-            Entry(family, Trial(self._configurations[identity], identity, seed))
+            FamilyTrial(family, Trial(self._configurations[identity], identity, seed))
             for family, identity in chosen
             for seed in seeds
         ]
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[FamilyTrial]:
         return self._with(self.confirmation())
 
-    def _with(self, confirmed: list[Entry]) -> list[Entry]:
+    def _with(self, confirmed: list[FamilyTrial]) -> list[FamilyTrial]:
         return self.first_round() + [entry for entry in confirmed if entry.trial.seed not in self.spec.seeds]
 
     def record(self, trial: Trial) -> TrialRecord | None:
@@ -140,23 +140,16 @@ class Ledger:
             return self.spec.search.early_stopping is not None and trial.seed in self.spec.seeds
         return record.status == "diverged" or self.selection_scores(trial) is not None
 
-    def refresh(self, trial: Trial) -> None:
-        """Read what a worker has written about this trial."""
-        self.records.forget(trial_file(trial.trial_id))
-        if subject := self.subject(trial):
-            for evaluation in self.wanted.for_selection:
-                self.records.forget(score_file(subject.key, evaluation.evaluation_id))
-
     def score(self, subject: Subject, evaluation: Evaluation) -> Score | None:
         return self.records.score(subject.key, evaluation.evaluation_id)
 
-    def shards(self, subject: Subject, attack: ShardedAttack) -> list[Score]:
-        """Empty until every shard is recorded: part of an attack is not a result."""
-        scores = [score for shard in attack.shards if (score := self.score(subject, shard))]
-        return scores if len(scores) == len(attack.shards) else []
+    def scores(self, subject: Subject, evaluation: Evaluation) -> list[Score]:
+        """One for each part. Empty until all are recorded: part of an attack is not a result."""
+        scores = [score for part in evaluation.parts if (score := self.score(subject, part))]
+        return scores if len(scores) == len(evaluation.parts) else []
 
     def labels(self, split: str) -> NDArray[np.int64] | None:
-        if split not in self._labels and (score := self.score(DATA, self.wanted.labels(split))):
+        if split not in self._labels and (score := self.score(DATA, self.plan.labels(split))):
             self._labels[split] = np.array(score.details["labels"], np.int64)
         return self._labels.get(split)
 
@@ -169,29 +162,26 @@ class Ledger:
         sizes = np.bincount(labels)
         return float((np.bincount(labels, correct)[sizes > 0] / sizes[sizes > 0]).mean())
 
-    def noise_scores(self, score: Score, split: str) -> tuple[float, float]:
-        """Clean and Gaussian accuracy."""
-        noisy = [self.accuracy(score.correct(str(sigma)), split) for sigma in score.settings["sigmas"]]
-        return self.accuracy(score.correct(), split), float(np.mean(noisy))
-
     def selection_scores(self, trial: Trial) -> dict[str, float] | None:
-        """What the rule reads, or None until all of it is recorded."""
+        """What the rule reads, by column, or None until all of it is recorded. NaN if it is not asked for."""
         if (subject := self.subject(trial)) is None:
             return None
         if subject.key not in self._scores:
-            split, attack = self.spec.selection.split, self.wanted.selection_attack
-            noise = self.score(subject, self.wanted.for_selection[0])
-            shards = self.shards(subject, attack) if attack else []
-            if noise is None or (attack and not shards):
-                return None
-            clean, gaussian = self.noise_scores(noise, split)
-            pgd = self.accuracy(joined(shards), split) if shards else float("nan")
-            self._scores[subject.key] = dict(
-                zip(SCORES, (clean, gaussian, gaussian - clean, pgd), strict=True)
-            )
+            cells = defaultdict(list)
+            for evaluation in self.plan.for_selection:
+                if not (scores := self.scores(subject, evaluation)):
+                    return None
+                for outcome in evaluation.outcomes(scores):
+                    cells[outcome.measure].append(self.accuracy(outcome.correct, outcome.split))
+            means = {measure: float(np.mean(accuracies)) for measure, accuracies in cells.items()}
+            self._scores[subject.key] = {
+                column: means.get(metric.measure, np.nan)
+                - (means[metric.minus.measure] if metric.minus else 0)
+                for column, metric in trial_scores().items()
+            }
         return self._scores[subject.key]
 
-    def _row(self, entry: Entry) -> dict[str, Any] | None:
+    def _row(self, entry: FamilyTrial) -> dict[str, Any] | None:
         family, trial = entry
         record, scores = self.record(trial), self.selection_scores(trial)
         if record is None or (record.status == "completed" and scores is None):
@@ -204,14 +194,14 @@ class Ledger:
             "seed": trial.seed,
             "status": record.status,
             "split": self.spec.selection.split,
-            **(scores or dict.fromkeys(SCORES, float("nan"))),
+            **(scores or dict.fromkeys(trial_scores(), float("nan"))),
             "train_seconds": sum(epoch.seconds for epoch in record.epochs),
             "device": record.device,
             "precision": record.precision,
             "error": record.error,
         }
 
-    def rows(self) -> Iterator[tuple[Entry, dict[str, Any]]]:
+    def rows(self) -> Iterator[tuple[FamilyTrial, dict[str, Any]]]:
         """Each trial that has ended, with its row of the `trials` table."""
         confirmed = self.confirmation()
         found = [(entry, self._row(entry)) for entry in self._with(confirmed)]
@@ -224,9 +214,30 @@ class Ledger:
 
     def picks(self) -> pd.DataFrame:
         """The `selection` table without its settings and probabilities: quick enough to show live."""
-        trials = pd.DataFrame([row for _, row in self.rows()], columns=TRIAL_COLUMNS)
+        columns = ["trial_id", "family", "config_id", "label", "seed", "status", *trial_scores(), "eligible"]
+        trials = pd.DataFrame([row for _, row in self.rows()], columns=columns)
         return select(trials, self.spec.selection.min_clean_accuracy, self.spec.selection.metric)
 
-
-def joined(shards: list[Score]) -> NDArray[np.bool_]:
-    return np.concatenate([shard.correct() for shard in shards])
+    def finalists(self) -> list[ScoredModel]:
+        """Every seed of each pick and of the baseline, the trials that `evaluate` added, and references."""
+        table = self.picks()
+        picked = dict(zip(table["family"], table["config_id"], strict=True))
+        requested, order = set(self.manifest.requested), list(self.spec.spaces)
+        found, led = [], set()
+        for (family, trial), row in sorted(
+            self.rows(), key=lambda item: (order.index(item[0].family), item[1]["seed"])
+        ):
+            selected, subject = picked.get(family) == trial.config_id, self.subject(trial)
+            if subject and (selected or family == BASELINE or trial.trial_id in requested):
+                columns = {key: row[key] for key in ("trial_id", "family", "config_id", "seed")}
+                columns |= {"selected": selected, "reference": False}
+                leads = selected and family not in led
+                found.append(ScoredModel(subject, columns, row["label"], is_finalist=True, leads=leads))
+                led |= {family} if selected else set()
+        for name, model in self.spec.references.items():
+            key, label = self.manifest.references[name], str(model).rpartition("/")[2]
+            columns = {"trial_id": key[:16], "family": name, "selected": False, "reference": True}
+            found.append(
+                ScoredModel(Subject(key, reference=name), columns, label, is_finalist=True, leads=True)
+            )
+        return found

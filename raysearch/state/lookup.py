@@ -6,40 +6,40 @@ from raysearch.errors import InputError
 from raysearch.spec.final import ANALYSES, Analyses
 from raysearch.spec.problems import explain
 from raysearch.spec.trial import Trial
-from raysearch.tables.ledger import Ledger
+from raysearch.state.run_state import RunState
 
 
-def completed_trials(ledger: Ledger) -> dict[str, Trial]:
-    return {row["trial_id"]: entry.trial for entry, row in ledger.rows() if row["status"] == "completed"}
+def completed_trials(state: RunState) -> dict[str, Trial]:
+    return {row["trial_id"]: entry.trial for entry, row in state.rows() if row["status"] == "completed"}
 
 
-def find_trial(ledger: Ledger, start: str) -> Trial:
+def find_trial(state: RunState, start: str) -> Trial:
     """A completed trial by its id, or by the first four or more digits of it."""
     found = [
-        trial for key, trial in completed_trials(ledger).items() if len(start) >= 4 and key.startswith(start)
+        trial for key, trial in completed_trials(state).items() if len(start) >= 4 and key.startswith(start)
     ]
     if len(found) != 1:
         raise InputError(
-            f"`{start}` names {len(found) or 'none'} of the completed trials in {ledger.folder}. "
-            f"The `trials` table has their ids; the families are {', '.join(ledger.spec.spaces)}."
+            f"`{start}` names {len(found) or 'none'} of the completed trials in {state.folder}. "
+            f"The `trials` table has their ids; the families are {', '.join(state.spec.spaces)}."
         )
     return found[0]
 
 
-def find_model(ledger: Ledger, name: str) -> Trial:
+def find_model(state: RunState, name: str) -> Trial:
     """A family's pick at its lowest seed, or a trial by id."""
-    if name not in ledger.spec.spaces:
-        return find_trial(ledger, name)
-    picked = set(ledger.picks().query("family == @name")["config_id"])
-    trials = [trial for family, trial in ledger.entries() if family == name and trial.config_id in picked]
+    if name not in state.spec.spaces:
+        return find_trial(state, name)
+    picked = set(state.picks().query("family == @name")["config_id"])
+    trials = [trial for family, trial in state.entries() if family == name and trial.config_id in picked]
     if not trials:
         raise InputError(f"The family `{name}` has no pick yet; `raysearch status` says why.")
     return min(trials, key=lambda trial: trial.seed)
 
 
-def choose_analyses(ledger: Ledger, names: list[str] | None, images: int | None) -> Analyses:
+def choose_analyses(state: RunState, names: list[str] | None, images: int | None) -> Analyses:
     """The run's own settings, or else the defaults. `names`, by default all, join those that it has."""
-    earlier = ledger.manifest.analyses or ledger.spec.final.analyses or Analyses(names=())
+    earlier = state.manifest.analyses or state.spec.final.analyses or Analyses(names=())
     values = earlier.model_dump(mode="json") | ({} if images is None else {"images": images})
     values["names"] = list(dict.fromkeys([*earlier.names, *(names or ANALYSES)]))
     try:

@@ -11,11 +11,8 @@ from typing import Any
 
 import pandas as pd
 
+from raysearch.state.run_state import RunState
 from raysearch.store.lease import Running
-from raysearch.tables.finalists import missing_jobs
-from raysearch.tables.ledger import Ledger
-
-FINAL_STAGE_LEFT = "Final-stage tasks still to do"
 
 
 @dataclass(frozen=True)
@@ -38,25 +35,26 @@ class Progress:
     leaders: pd.DataFrame
 
     @classmethod
-    def of(cls, ledger: Ledger, running: Running) -> "Progress":
+    def of(cls, ledger: RunState, running: Running) -> "Progress":
+        state = ledger  # The parameter keeps its released name.
         ended: Counter[str] = Counter()
         active, epochs_left, left = [], 0, 0
         paces = [seconds for epoch, seconds in running.values() if epoch]
-        for trial_id, (family, trial) in {entry.trial.trial_id: entry for entry in ledger.entries()}.items():
-            record, epochs = ledger.record(trial), trial.configuration.train.epochs
-            if trial_id in running and not ledger.is_done(trial):
-                label = trial.configuration.label(ledger.spec.train)
+        for trial_id, (family, trial) in {entry.trial.trial_id: entry for entry in state.entries()}.items():
+            record, epochs = state.record(trial), trial.configuration.train.epochs
+            if trial_id in running and not state.is_done(trial):
+                label = trial.configuration.label(state.spec.train)
                 active.append(RunningTrial(trial_id, family, label, trial.seed, running[trial_id][0], epochs))
                 epochs_left += epochs - running[trial_id][0]
-            elif record and (record.status == "failed" or ledger.is_done(trial)):
+            elif record and (record.status == "failed" or state.is_done(trial)):
                 ended[record.status] += 1
                 paces += [epoch.seconds for epoch in record.epochs[-1:]]
             else:
                 left, epochs_left = left + 1, epochs_left + epochs
-        unproposed = sum(map(ledger.unproposed, ledger.points)) * len(ledger.spec.seeds)
-        epochs_left += unproposed * ledger.spec.train.epochs
+        unproposed = sum(map(state.unproposed, state.points)) * len(state.spec.seeds)
+        epochs_left += unproposed * state.spec.train.epochs
         seconds = epochs_left * fmean(paces) / len(active) if paces and active else None
-        return cls(dict(ended), active, left + unproposed, seconds, ledger.picks())
+        return cls(dict(ended), active, left + unproposed, seconds, state.picks())
 
 
 def failures(rows: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -66,19 +64,6 @@ def failures(rows: Iterable[Mapping[str, Any]]) -> list[str]:
         for row in rows
         if row["status"] in ("failed", "diverged")
     ]
-
-
-def unfinished(ledger: Ledger) -> list[str]:
-    """Sentences on the work that another `run` would do."""
-    progress, jobs = Progress.of(ledger, {}), Counter(job.evaluation.kind for job in missing_jobs(ledger))
-    counts = {
-        "Trials still to train or score": progress.left,
-        "Failed trials": progress.ended.get("failed", 0),
-    }
-    sentences = [f"{what}: {count}." for what, count in counts.items() if count]
-    if jobs:
-        sentences.append(f"{FINAL_STAGE_LEFT}: {', '.join(f'{n} {kind}' for kind, n in jobs.items())}.")
-    return sentences
 
 
 class Watcher:

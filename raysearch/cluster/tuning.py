@@ -1,0 +1,145 @@
+"""The search as a Ray Tune experiment. Tune places, reuses and retries workers; records hold the state."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from raysearch.cluster.session import environment
+from raysearch.cluster.worker import WorkerSetup, run_trial
+from raysearch.errors import StorageError
+from raysearch.execution.resources import Share
+from raysearch.search.coordinator import Coordinator
+from raysearch.search.tasks import TaskResult, TrialTask
+from raysearch.state import Watcher
+
+LOST_WORKER_RETRIES = 8
+TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),  # Tune's own snapshots are never read, and grow with each trial.
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+}
+
+
+class TuneExperiment:
+    """Passes between Tune's searcher, scheduler and callbacks and the coordinator."""
+
+    def __init__(self, coordinator: Coordinator, watcher: Watcher, on_idle: Callable[[], None]) -> None:
+        self.coordinator, self.watcher, self.on_idle = coordinator, watcher, on_idle
+        self.tasks: dict[str, TrialTask] = {}
+        """By Tune's own id for the trial."""
+        self.storage_error: StorageError | None = None
+
+    def run(self, setup: WorkerSetup, request: Share, queue: int) -> None:
+        """`queue` trials wait for resources at a time, which is what an autoscaler sees."""
+        settings = TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(queue)}
+        evaluations = self.coordinator.state.plan.selection_parts
+        with (
+            environment(settings),
+            tempfile.TemporaryDirectory(prefix="raysearch-tune") as scratch,
+            _Scheduler(self) as scheduler,
+        ):
+            tune.run(
+                tune.with_parameters(run_trial, setup=setup, evaluations=evaluations),
+                name="search",
+                num_samples=-1,
+                search_alg=_Searcher(self),
+                scheduler=scheduler,
+                callbacks=[_Events(self)],
+                resources_per_trial={"cpu": request.cpu, "gpu": request.gpu},
+                reuse_actors=True,
+                max_failures=LOST_WORKER_RETRIES,
+                raise_on_failed_trial=False,
+                storage_path=scratch,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+                verbose=0,
+            )
+
+    @contextlib.contextmanager
+    def deferring_storage_errors(self) -> Iterator[None]:
+        """Raised while it handles a result, Tune would take one for a lost worker and retry."""
+        try:
+            yield
+        except StorageError as error:
+            self.storage_error = error
+
+
+class _Searcher(Searcher):
+    def __init__(self, experiment: TuneExperiment) -> None:
+        super().__init__()
+        self._experiment, self._warned_of_gpu = experiment, False
+
+    def suggest(self, trial_id: str) -> Any:
+        coordinator = self._experiment.coordinator
+        if (task := coordinator.next_task()) is None:
+            return Searcher.FINISHED if coordinator.is_finished else None
+        self._experiment.tasks[trial_id] = task
+        return {"task": task}
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        experiment, reported = self._experiment, result or {}
+        if reported.get("gpu_unused") and not self._warned_of_gpu:
+            self._warned_of_gpu = True
+            experiment.watcher.warn("Ray assigned a GPU that torch cannot use, so trials train on the CPU.")
+        lost = f"Its worker was lost {LOST_WORKER_RETRIES + 1} times: out of memory, or a crash. See ray.log."
+        ending = TaskResult(error=lost) if error else reported.get("result", TaskResult())
+        with experiment.deferring_storage_errors():
+            experiment.coordinator.ended(experiment.tasks.pop(trial_id), ending)
+
+    def save(self, checkpoint_path: str) -> None:
+        """The records are the state."""
+
+
+class _Scheduler(FIFOScheduler):
+    def __init__(self, experiment: TuneExperiment) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._experiment = experiment
+        self._actors: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        """After Ctrl-C, Tune would leave its trials running in a Ray that outlives this run."""
+        if isinstance(error, KeyboardInterrupt) and self._actors:
+            self._actors.cleanup()
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        # Tune has no public way to end its actors. pyproject.toml bounds Ray's version for this.
+        self._actors = tune_controller._tune_controller._actor_manager
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        experiment = self._experiment
+        if "update" not in result:
+            return self.CONTINUE
+        with experiment.deferring_storage_errors():
+            if experiment.coordinator.updated(experiment.tasks[trial.trial_id], result["update"]):
+                return self.CONTINUE
+        return self.STOP
+
+
+class _Events(tune.Callback):
+    def __init__(self, experiment: TuneExperiment) -> None:
+        self._experiment, self._coordinator = experiment, experiment.coordinator
+
+    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._coordinator.started(self._experiment.tasks[trial.trial_id])
+
+    def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._coordinator.lost(self._experiment.tasks[trial.trial_id])
+
+    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        if self._experiment.storage_error:
+            raise self._experiment.storage_error
+        self._coordinator.show_progress()
+        if self._coordinator.is_idle:
+            self._experiment.on_idle()

@@ -1,0 +1,1 @@
+"""Released classes that newer ones have replaced. Nothing in raysearch uses them."""

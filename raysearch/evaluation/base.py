@@ -1,0 +1,141 @@
+"""What every kind of evaluation provides. Nothing here needs torch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NotRequired, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raysearch.evaluation.jobs import ScoredModel, Subject
+from raysearch.spec import Spec
+from raysearch.spec.identity import digest
+from raysearch.spec.revisions import Revision
+from raysearch.store.manifest import DataFacts, Manifest
+from raysearch.store.records import Score
+from raysearch.store.schemas import Columns, TableSchema
+from raysearch.store.table_builder import TableBuilder
+
+if TYPE_CHECKING:
+    from raysearch.evaluation.evaluator import Evaluator
+    from raysearch.state import RunState
+
+
+class Result(TypedDict):
+    """The part of a `Score` that measuring gives."""
+
+    total: NotRequired[int]
+    bits: NotRequired[dict[str, str]]
+    details: NotRequired[dict[str, Any]]
+
+
+class Outcome(NamedTuple):
+    """Which images a model got right under one condition: a row of the `outcomes` table."""
+
+    split: str
+    measure: str
+    cell: str
+    correct: NDArray[np.bool_]
+
+
+class Measured(NamedTuple):
+    """A finished evaluation of one model, with a score for each of its parts."""
+
+    evaluation: Any
+    model: ScoredModel
+    scores: list[Score]
+
+
+@dataclass(frozen=True)
+class Prices:
+    """Seconds per image on this machine, for `plan --estimate`."""
+
+    data: DataFacts
+    forward: float
+    gradient: float
+    corrupt: Callable[[str], float]
+    """To generate the corruption of this name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(ABC):
+    """One measurement. A subclass is a kind of evaluation, and its fields are its settings.
+
+    The settings hold everything that the result depends on besides the model, since they make its id.
+    """
+
+    kind: ClassVar[str]
+    tables: ClassVar[dict[str, TableSchema]] = {}
+    summary_columns: ClassVar[Columns] = {}
+    shares_images: ClassVar[bool] = False
+    """Whether one job should measure several models, so that its images are made only once."""
+
+    data: str
+    """The fingerprint of its images."""
+    revision: Revision = 1
+    """Of its `methods`. The run's plan sets this."""
+
+    @classmethod
+    def for_selection(cls, spec: Spec, manifest: Manifest) -> "Sequence[Evaluation]":
+        """What every trial is scored on. Only images that may take part in selection belong here."""
+        return ()
+
+    @classmethod
+    def for_final_stage(cls, spec: Spec, manifest: Manifest) -> "Sequence[Evaluation]":
+        return ()
+
+    def applies_to(self, model: ScoredModel) -> bool:
+        """Whether the final stage measures this model."""
+        return model.is_finalist
+
+    @property
+    def parts(self) -> "Sequence[Evaluation]":
+        """The pieces that are measured and recorded one by one."""
+        return (self,)
+
+    @property
+    def methods(self) -> list[str]:
+        """The methods whose correction would change the result."""
+        return [f"evaluation {self.kind}"]
+
+    @abstractmethod
+    def measure(self, evaluator: "Evaluator", subjects: Sequence[Subject]) -> list[Result]:
+        """One result for each subject. This runs in a worker, and may import torch."""
+
+    @abstractmethod
+    def cost(self, prices: Prices, models: int) -> float:
+        """The seconds that `measure` takes for this many models."""
+
+    def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
+        """What metrics and intervals are computed from."""
+        return iter(())
+
+    @classmethod  # noqa: B027 (optional)
+    def add_rows(cls, tables: TableBuilder, results: list[Measured], state: "RunState") -> None:
+        """Fill this kind's `tables` and `summary_columns` from all its results."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if name != "revision" and value is not None}
+
+    @cached_property
+    def evaluation_id(self) -> str:
+        return digest([self.kind, self.revision, self.settings])
+
+    def score(self, result: Result, seconds: float = 0.0) -> Score:
+        identity = {"evaluation_id": self.evaluation_id, "kind": self.kind, "settings": self.settings}
+        return Score.model_validate({**identity, **result, "seconds": seconds})
+
+    def __str__(self) -> str:
+        parts = (self.settings.get(key) for key in ("name", "severity"))
+        return " ".join(str(part) for part in (self.kind, *parts) if part)
+
+
+def add_summary(tables: TableBuilder, model: ScoredModel, **figures: Any) -> None:
+    """Add figures to a model's row of `summary`."""
+    configuration = model.subject.configuration
+    settings = tables.shown(configuration.settings) if configuration else {}
+    tables.add("summary", settings, model.columns, figures, label=model.label)

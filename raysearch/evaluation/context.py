@@ -1,0 +1,45 @@
+"""What a worker knows of its run."""
+
+from dataclasses import dataclass
+
+from torch import nn
+
+from raysearch.corruptions import Official
+from raysearch.data import Dataset, Split
+from raysearch.models import load_reference
+from raysearch.spec import Spec
+from raysearch.spec.code import Sources
+from raysearch.store.folder import Folder
+from raysearch.store.manifest import DataFacts
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """All that a worker needs. It travels once to each node, so workers never read the driver's files."""
+
+    folder: Folder
+    spec: Spec
+    data: Dataset
+    facts: DataFacts
+    official: Official | None
+    sources: Sources
+    exported: dict[str, bytes]
+    """The `.pt2` references, by name."""
+
+    @property
+    def streamed(self) -> dict[str, Split | Official]:
+        """The files that each node must reach for itself, by their description."""
+        splits = {"training": self.data.train, "test": self.data.test}
+        files: dict[str, Split | Official] = {
+            f"the {name} images of {self.spec.data.source}": split
+            for name, split in splits.items()
+            if not split.resident
+        }
+        return files | ({f"the files of {self.official.name}": self.official} if self.official else {})
+
+    def reference(self, name: str) -> nn.Module:
+        data, model = self.data, self.spec.references[name]
+        statistics = {"mean": data.mean, "std": data.std}
+        return load_reference(
+            model, shape=data.shape, classes=len(data.classes), exported=self.exported.get(name), **statistics
+        )

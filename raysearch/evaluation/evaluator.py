@@ -1,0 +1,51 @@
+"""The models and images that evaluations measure, on one device."""
+
+import time
+from functools import lru_cache
+
+import torch
+from torch import Tensor, nn
+
+from raysearch.attacks.modes import exact_convolutions
+from raysearch.evaluation.context import RunContext
+from raysearch.evaluation.jobs import MODELS_PER_JOB, Job, Subject
+from raysearch.evaluation.loading import trained_model
+from raysearch.evaluation.scoring import Batches, chunk_size
+from raysearch.store.records import Score, read_weights
+from raysearch.training.hardware import Hardware
+
+
+class Evaluator:
+    def __init__(self, context: RunContext, hardware: Hardware) -> None:
+        self.context, self.hardware = context, hardware
+        self.model = lru_cache(MODELS_PER_JOB)(self._load)
+        """A subject's model: on the device, in eval mode, and taking pixels in [0, 1]."""
+
+    def run(self, job: Job) -> list[Score]:
+        """A score for each of the job's subjects."""
+        started = time.perf_counter()
+        with exact_convolutions():
+            results = job.evaluation.measure(self, job.subjects)
+        seconds = (time.perf_counter() - started) / len(results)
+        return [job.evaluation.score(result, seconds) for result in results]
+
+    def batches(self, split: str, start: int = 0, stop: int | None = None) -> Batches:
+        data, hardware = self.context.data, self.hardware
+        return data.split(split).batches(
+            chunk_size(data.shape), hardware.device, start, stop, hardware.loaders
+        )
+
+    def images(self, split: str, start: int, stop: int) -> tuple[Tensor, Tensor]:
+        """Float N×C×H×W in [0, 1], and their labels."""
+        images, labels = zip(*self.batches(split, start, stop), strict=True)
+        return torch.cat(images) / 255, torch.cat(labels)
+
+    def _load(self, subject: Subject) -> nn.Module:
+        context = self.context
+        if subject.reference:
+            return context.reference(subject.reference).to(self.hardware.device).requires_grad_(False)
+        assert subject.trial_id and subject.configuration
+        weights = read_weights(context.folder, subject.trial_id, subject.weights)
+        model = trained_model(context.spec.model, subject.configuration.train, context.facts, weights)
+        model.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return model.requires_grad_(False)

@@ -1,0 +1,67 @@
+"""What is measured, and the units of work that measure it."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from raysearch.spec import Configuration
+from raysearch.spec.identity import digest
+
+if TYPE_CHECKING:
+    from raysearch.evaluation.base import Evaluation
+
+MODELS_PER_JOB = 32
+"""A worker keeps this many models loaded, so a corruption cell is generated once for up to this many."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is measured: a trial's weights, a reference model, or the data alone."""
+
+    key: str
+    """The digest that its scores are filed under."""
+    trial_id: str | None = field(default=None, compare=False)
+    configuration: Configuration | None = field(default=None, compare=False)
+    reference: str | None = field(default=None, compare=False)
+    weights: str = field(default="", compare=False)
+    """The SHA-256 of a trial's weights file."""
+
+    @classmethod
+    def trained(cls, weights: str, trial_id: str, configuration: Configuration) -> "Subject":
+        threat_model = _threat_model(configuration)
+        key = weights if threat_model == "input" else digest([weights, threat_model])
+        return cls(key, trial_id, configuration, weights=weights)
+
+    @property
+    def threat_model(self) -> str:
+        return _threat_model(self.configuration)
+
+
+def _threat_model(configuration: Configuration | None) -> str:
+    balance = configuration and configuration.train.balance
+    return balance.threat_model if balance else "input"
+
+
+@dataclass(frozen=True)
+class ScoredModel:
+    """A subject as it appears in the tables."""
+
+    subject: Subject
+    columns: dict[str, Any]
+    """What identifies it in them."""
+    label: str = ""
+    is_finalist: bool = False
+    """Whether it takes part in the final stage."""
+    leads: bool = False
+    """Whether it is a pick's lowest seed or a reference: these are analysed."""
+
+
+DATA = Subject("data")
+DATA_ALONE = ScoredModel(DATA, {})
+
+
+@dataclass(frozen=True)
+class Job:
+    """One task of the final stage. Its images are made once for all its subjects."""
+
+    evaluation: "Evaluation"
+    subjects: tuple[Subject, ...]

@@ -1,0 +1,177 @@
+"""Adversarial attacks: those of the final stage, and the PGD behind `metric: pgd`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raysearch.evaluation.base import Evaluation, Measured, Outcome, Prices, Result
+from raysearch.evaluation.jobs import Subject
+from raysearch.spec import Spec
+from raysearch.spec.final import Attack
+from raysearch.store.manifest import Manifest
+from raysearch.store.records import Score, pack
+from raysearch.store.schemas import (
+    BOOL,
+    COUNTS,
+    EVALUATED,
+    FLOAT,
+    INT,
+    MODEL_KEY,
+    TEXT,
+    TableSchema,
+    counts,
+)
+from raysearch.store.table_builder import TableBuilder
+
+if TYPE_CHECKING:
+    from raysearch.evaluation.evaluator import Evaluator
+    from raysearch.state import RunState
+
+SELECTION_SHARD = 250
+SCREEN_STEPS = 20
+SURVIVOR_FORWARDS, SURVIVOR_GRADIENTS = 7852 - 1910, 1910
+"""The passes that standard AutoAttack spends on an image that it cannot break."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackEvaluation(Evaluation):
+    """One attack at one budget on the first `images`, or its shard from `start` to `stop`."""
+
+    kind = "attack"
+    tables: ClassVar = {
+        "attacks": TableSchema(
+            (*MODEL_KEY, "evaluation_id"),
+            {**EVALUATED, "evaluation_id": TEXT, "attack": TEXT, "norm": TEXT, "eps": FLOAT, "steps": INT}
+            | {"screen": BOOL, "threat_model": TEXT, "standard": BOOL, **COUNTS, "warnings": TEXT},
+        ),
+        "attack_images": TableSchema(
+            (*MODEL_KEY, "evaluation_id", "image"),
+            {**EVALUATED, "evaluation_id": TEXT, "image": INT, "robust": BOOL, "broken_by": TEXT},
+        ),
+    }
+
+    split: str
+    name: str
+    norm: str
+    eps: float
+    screen: bool | None = None
+    steps: int | None = None
+    images: int | None = None
+    shard: int | None = None
+    start: int | None = None
+    stop: int | None = None
+    selects: bool = False
+    """Whether its outcome is the `pgd` metric's. The result is the same, so this is not part of the id."""
+
+    @classmethod
+    def of(cls, attack: Attack, eps: float, split: str, manifest: Manifest) -> Self:
+        images, is_autoattack = min(attack.images, manifest.data.sizes[split]), attack.name == "autoattack"
+        return cls(
+            split=split,
+            data=manifest.data.fingerprints[split],
+            name=attack.name,
+            norm=attack.norm,
+            eps=eps,
+            screen=attack.screen if is_autoattack else None,
+            steps=None if is_autoattack else attack.steps,
+            images=images,
+            shard=min(attack.shard, images),
+        )
+
+    @classmethod
+    def for_selection(cls, spec: Spec, manifest: Manifest) -> list[Self]:
+        selection = spec.selection
+        if selection.metric != "pgd":
+            return []
+        images = manifest.data.sizes[selection.split]
+        attack = Attack(name="pgd", steps=selection.pgd.steps, images=images, shard=SELECTION_SHARD)
+        return [replace(cls.of(attack, selection.pgd.eps, selection.split, manifest), selects=True)]
+
+    @classmethod
+    def for_final_stage(cls, spec: Spec, manifest: Manifest) -> list[Self]:
+        return [cls.of(attack, eps, "test", manifest) for attack in spec.final.attacks for eps in attack.eps]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: value for name, value in super().settings.items() if name != "selects"}
+
+    @cached_property
+    def parts(self) -> list[Self]:
+        if self.images is None or self.shard is None:
+            return [self]
+        return [
+            replace(self, images=None, shard=None, start=start, stop=min(start + self.shard, self.images))
+            for start in range(0, self.images, self.shard)
+        ]
+
+    @property
+    def methods(self) -> list[str]:
+        return [*super().methods, f"attack {self.name}"]
+
+    def measure(self, evaluator: "Evaluator", subjects: Sequence[Subject]) -> list[Result]:
+        return [self._attack(evaluator, subject) for subject in subjects]
+
+    def _attack(self, evaluator: "Evaluator", subject: Subject) -> Result:
+        """The shard's first position is its seed, so the result does not depend on who runs it, or when."""
+        from raysearch.attacks import autoattack, cw, pgd
+        from raysearch.models import Classifier
+
+        assert self.start is not None and self.stop is not None
+        model = evaluator.model(subject)
+        images, labels = evaluator.images(self.split, self.start, self.stop)
+        if subject.threat_model == "after_balancing" and isinstance(model, Classifier):
+            images = model.balance(images)
+            model = model.body
+        shared = (model, images, labels, self.norm, self.eps, self.start)
+        if self.steps is None:
+            result = autoattack(*shared, screen=bool(self.screen))
+        else:
+            result = {"pgd": pgd, "cw": cw}[self.name](*shared, steps=self.steps)
+        details = {"broken_by": result.broken_by, "warnings": result.warnings, "standard": result.standard}
+        return {"total": len(labels), "bits": {"": pack(result.robust.cpu())}, "details": details}
+
+    def cost(self, prices: Prices, models: int) -> float:
+        """For AutoAttack, if every image falls to its screen."""
+        return models * self._size * (self.steps or SCREEN_STEPS) * prices.gradient
+
+    def survivor_cost(self, prices: Prices, models: int) -> float:
+        """What AutoAttack adds if every image survives it."""
+        each = SURVIVOR_FORWARDS * prices.forward + SURVIVOR_GRADIENTS * prices.gradient
+        return models * self._size * each if self.name == "autoattack" else 0.0
+
+    @property
+    def _size(self) -> int:
+        return self.images or (self.stop or 0) - (self.start or 0)
+
+    def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
+        measure, cell = ("pgd", "") if self.selects else ("attack", self.evaluation_id)
+        yield Outcome(self.split, measure, cell, _robust(scores))
+
+    @classmethod
+    def add_rows(cls, tables: TableBuilder, results: list[Measured], state: "RunState") -> None:
+        for attack, model, shards in results:
+            if not model.is_finalist:
+                continue
+            key, robust = model.columns | {"evaluation_id": attack.evaluation_id}, _robust(shards)
+            warnings = dict.fromkeys(warning for shard in shards for warning in shard.details["warnings"])
+            tables.add(
+                "attacks",
+                key,
+                {name: getattr(attack, name) for name in ("norm", "eps", "steps", "screen")},
+                counts(robust),
+                attack=attack.name,
+                threat_model=model.subject.threat_model,
+                standard=all(shard.details["standard"] for shard in shards),
+                warnings="\n".join(warnings),
+            )
+            broken_by = [name for shard in shards for name in shard.details["broken_by"]]
+            for image, name in enumerate(broken_by):
+                tables.add("attack_images", key, image=image, robust=robust[image], broken_by=name)
+
+
+def _robust(shards: list[Score]) -> NDArray[np.bool_]:
+    return np.concatenate([shard.correct() for shard in shards])

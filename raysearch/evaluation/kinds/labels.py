@@ -1,0 +1,25 @@
+"""The labels of a split, recorded so that a run can be read without its data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from raysearch.evaluation.base import Evaluation, Prices, Result
+from raysearch.evaluation.jobs import Subject
+
+if TYPE_CHECKING:
+    from raysearch.evaluation.evaluator import Evaluator
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelsEvaluation(Evaluation):
+    """The driver records these itself before any other work, so they are not among the `KINDS`."""
+
+    kind = "labels"
+    split: str
+
+    def measure(self, evaluator: "Evaluator", subjects: Sequence[Subject]) -> list[Result]:
+        return [{"details": {"labels": evaluator.context.data.split(self.split).labels.tolist()}}]
+
+    def cost(self, prices: Prices, models: int) -> float:
+        return 0.0

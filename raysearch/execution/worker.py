@@ -1,0 +1,80 @@
+"""One process's work on one device: it trains and scores trials, and runs the final stage's jobs."""
+
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+
+from raysearch.errors import StorageError
+from raysearch.evaluation.base import Evaluation
+from raysearch.evaluation.context import RunContext
+from raysearch.evaluation.evaluator import Evaluator
+from raysearch.evaluation.jobs import Job, Subject
+from raysearch.search.tasks import TaskResult, TrialTask, TrialUpdate
+from raysearch.store.records import Epoch, Records, TrialRecord
+from raysearch.training.hardware import Hardware, describe_error
+from raysearch.training.trial import TrialRunner
+
+UPDATE_SECONDS = 2.0
+"""Each update waits for the driver, so short epochs are not all reported."""
+
+Report = Callable[[TrialUpdate], None]
+"""Passes an update to the driver. It does not return if the driver stops the trial."""
+
+
+class Worker:
+    def __init__(self, context: RunContext, hardware: Hardware) -> None:
+        self.context, self.hardware = context, hardware
+        self.evaluator = Evaluator(context, hardware)
+
+    def run_trial(
+        self, task: TrialTask, evaluations: Sequence[Evaluation], report: Report, result: TaskResult
+    ) -> None:
+        """Train and score a trial as far as it has no record, filling in `result`."""
+        records, trial = Records(self.context.folder), task.trial
+        record = records.intact_trial(trial.trial_id)
+        if record is None or record.status in ("failed", "pruned"):
+            record = self._train(task, report, result)
+            report(TrialUpdate(len(record.epochs), record.epochs[-1].seconds, record=record))
+        if record.weights:
+            subject = Subject.trained(record.weights, record.trial_id, trial.configuration)
+            try:
+                for evaluation in evaluations:
+                    if records.score(subject.key, evaluation.evaluation_id) is None:
+                        self.run_job(Job(evaluation, (subject,)), result)
+            finally:
+                self.evaluator.model.cache_clear()
+
+    def run_job(self, job: Job, result: TaskResult) -> None:
+        keys = (subject.key for subject in job.subjects)
+        result.scores += zip(keys, self.evaluator.run(job), strict=True)
+
+    def _train(self, task: TrialTask, report: Report, result: TaskResult) -> TrialRecord:
+        context, reported = self.context, time.monotonic()
+
+        def on_epoch(history: list[Epoch]) -> None:
+            nonlocal reported
+            at_rung = history[-1].epoch in task.rungs
+            if at_rung or time.monotonic() - reported >= UPDATE_SECONDS:
+                report(TrialUpdate(len(history), history[-1].seconds, list(history) if at_rung else None))
+                reported = time.monotonic()
+
+        runner = TrialRunner(context.spec, context.data, context.folder, self.hardware, result.damaged.append)
+        return runner.train(task.trial, task.rungs, on_epoch)
+
+
+@contextmanager
+def task_result() -> Iterator[TaskResult]:
+    """A result to fill in, which takes any error of the work. The traceback goes to standard error."""
+    result = TaskResult()
+    try:
+        yield result
+    except StorageError as error:
+        result.storage_error = error
+    except torch.AcceleratorError:
+        raise  # CUDA stays broken in this process, which would fail every later task too.
+    except Exception as error:
+        traceback.print_exception(error)
+        result.error = describe_error(error)

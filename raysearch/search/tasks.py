@@ -1,0 +1,49 @@
+"""What passes between the driver and a worker. Workers write tensors; the driver writes every record."""
+
+from dataclasses import dataclass, field
+
+from raysearch.errors import StorageError
+from raysearch.spec.trial import Trial
+from raysearch.store.records import Epoch, Score, TrialRecord
+
+
+@dataclass(frozen=True)
+class TrialTask:
+    """Train a trial and score it for selection, as far as that has no record."""
+
+    family: str
+    trial: Trial
+    rungs: tuple[int, ...] = ()
+    """The epochs after which early stopping decides."""
+
+    @property
+    def task_id(self) -> str:
+        return self.trial.trial_id
+
+    def __repr__(self) -> str:
+        return self.task_id
+
+
+@dataclass(frozen=True)
+class TrialUpdate:
+    """What a worker reports while its task goes on."""
+
+    epoch: int
+    seconds_per_epoch: float
+    history: list[Epoch] | None = None
+    """At a rung: the epochs so far, the last with its validation accuracy."""
+    record: TrialRecord | None = None
+    """Once training has ended, so that a failure in scoring costs no training."""
+
+
+@dataclass
+class TaskResult:
+    """How a trial's task or a job ended. An error in the work is returned here, and not raised."""
+
+    scores: list[tuple[str, Score]] = field(default_factory=list)
+    """Each with the key of its subject."""
+    error: str | None = None
+    storage_error: StorageError | None = None
+    """The run folder cannot be used, which ends the run."""
+    damaged: list[str] = field(default_factory=list)
+    """Checkpoints that could not be resumed from."""

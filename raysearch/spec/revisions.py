@@ -1,0 +1,39 @@
+"""Corrections to methods. Each changes the ids of the work that it affects, and no others."""
+
+from collections.abc import Iterable, Mapping
+
+CORRECTIONS: dict[str, list[str]] = {}
+"""For each method that has been corrected, a sentence on each correction, the oldest first.
+
+The methods of a trial are `training`, `model NAME`, `optimizer NAME`, `step NAME` and `objective NAME`. Those
+of a score are `evaluation KIND`, `corruption NAME`, `attack NAME` and `analysis NAME`. A speed-up that keeps
+the method is no correction.
+"""
+TRAINING_METHODS = ("training", "model", "optimizer", "step", "objective")
+
+Revisions = Mapping[str, int]
+"""By method. One that is not listed is at revision 1."""
+Revision = int | dict[str, int]
+
+
+def current_revisions() -> dict[str, int]:
+    return {method: 1 + len(reasons) for method, reasons in CORRECTIONS.items()}
+
+
+def revision_of(methods: Iterable[str], revisions: Revisions) -> Revision:
+    """What an id holds for these methods: the revisions of the corrected ones, or 1 if there are none."""
+    return {method: revisions[method] for method in methods if revisions.get(method, 1) > 1} or 1
+
+
+def revisions_for_scoring(saved: Revisions) -> dict[str, int]:
+    """For new scores of a saved run: its trials stay as they were trained, and scoring is today's."""
+
+    def is_training(method: str) -> bool:
+        return method.split()[0] in TRAINING_METHODS
+
+    trained = {method: revision for method, revision in saved.items() if is_training(method)}
+    return trained | {method: n for method, n in current_revisions().items() if not is_training(method)}
+
+
+def corrections_since(saved: Revisions, method: str) -> list[str]:
+    return CORRECTIONS.get(method, [])[saved.get(method, 1) - 1 :]

@@ -1,0 +1,74 @@
+"""The work that has no record yet."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from raysearch.evaluation.base import Evaluation
+from raysearch.evaluation.jobs import DATA_ALONE, MODELS_PER_JOB, Job, ScoredModel, Subject
+from raysearch.state.progress import Progress
+from raysearch.state.run_state import RunState
+
+
+def pending_jobs(state: RunState) -> list[Job]:
+    """The final stage's jobs for today's finalists."""
+    return _jobs(state, state.finalists(), lambda subject, part: state.score(subject, part) is not None)
+
+
+def expected_jobs(state: RunState) -> list[Job]:
+    """The final stage's jobs once the search has ended, with a stand-in for each model still to be picked."""
+    spec, search = state.spec, state.spec.search
+    seeds = max(len(spec.seeds), search.confirm.seeds if search.confirm else 0)
+    picks = [
+        ScoredModel(Subject(f"{family} {seed}", None, spec.examples[0]), {}, is_finalist=True, leads=not seed)
+        for family in spec.spaces
+        for seed in range(seeds)
+    ]
+    references = [model for model in state.finalists() if model.subject.reference]
+    scored = {part.evaluation_id for part in state.plan.selection_parts}
+
+    def is_scored(subject: Subject, part: Evaluation) -> bool:
+        return part.evaluation_id in scored if subject.configuration else bool(state.score(subject, part))
+
+    return _jobs(state, picks + references, is_scored)
+
+
+def _jobs(
+    state: RunState, models: list[ScoredModel], is_scored: Callable[[Subject, Evaluation], bool]
+) -> list[Job]:
+    jobs = []
+    for evaluation in state.plan.for_final_stage:
+        subjects = dict.fromkeys(
+            each.subject for each in (DATA_ALONE, *models) if evaluation.applies_to(each)
+        )
+        together = MODELS_PER_JOB if evaluation.shares_images else 1
+        for part in evaluation.parts:
+            lacking = [subject for subject in subjects if not is_scored(subject, part)]
+            jobs += [Job(part, tuple(lacking[i : i + together])) for i in range(0, len(lacking), together)]
+    return jobs
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """The work that another `run` would do."""
+
+    trials: int
+    failed: int
+    jobs: dict[str, int]
+    """The final stage's, by kind."""
+
+    def sentences(self) -> list[str]:
+        counts = {
+            "Trials still to train or score": self.trials,
+            "Failed trials": self.failed,
+            "Final-stage tasks still to do": ", ".join(f"{n} {kind}" for kind, n in self.jobs.items()),
+        }
+        return [f"{what}: {count}." for what, count in counts.items() if count]
+
+    def __bool__(self) -> bool:
+        return bool(self.trials or self.failed or self.jobs)
+
+
+def unfinished(state: RunState) -> Unfinished:
+    progress, jobs = Progress.of(state, {}), Counter(job.evaluation.kind for job in pending_jobs(state))
+    return Unfinished(progress.left, progress.ended.get("failed", 0), dict(jobs))

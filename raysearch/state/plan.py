@@ -1,0 +1,50 @@
+"""The evaluations that a spec asks for on a run's data, under that run's revisions."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+
+from raysearch.errors import InputError
+from raysearch.evaluation.base import Evaluation
+from raysearch.evaluation.kinds import KINDS
+from raysearch.evaluation.kinds.labels import LabelsEvaluation
+from raysearch.spec import Spec
+from raysearch.spec.metrics import METRICS
+from raysearch.spec.revisions import revision_of
+from raysearch.store.manifest import Manifest
+
+
+class EvaluationPlan:
+    def __init__(self, spec: Spec, manifest: Manifest) -> None:
+        self._spec, self._manifest = spec, manifest
+        for name, metric in METRICS.items():
+            if metric.evaluation not in KINDS:
+                raise InputError(
+                    f"The metric `{name}` reads `{metric.evaluation}`, which is not a kind of evaluation. "
+                    f"There are: {', '.join(KINDS)}."
+                )
+
+    @cached_property
+    def for_selection(self) -> list[Evaluation]:
+        """What every trial is scored on."""
+        return self._planned(
+            each for kind in KINDS.values() for each in kind.for_selection(self._spec, self._manifest)
+        )
+
+    @cached_property
+    def for_final_stage(self) -> list[Evaluation]:
+        return self._planned(
+            each for kind in KINDS.values() for each in kind.for_final_stage(self._spec, self._manifest)
+        )
+
+    @property
+    def selection_parts(self) -> list[Evaluation]:
+        return [part for evaluation in self.for_selection for part in evaluation.parts]
+
+    def labels(self, split: str) -> Evaluation:
+        return self._planned([LabelsEvaluation(split=split, data=self._manifest.data.fingerprints[split])])[0]
+
+    def _planned(self, evaluations: Iterable[Evaluation]) -> list[Evaluation]:
+        revisions = self._manifest.revisions
+        revised = (replace(each, revision=revision_of(each.methods, revisions)) for each in evaluations)
+        return list({each.evaluation_id: each for each in revised}.values())
