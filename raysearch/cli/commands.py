@@ -19,6 +19,9 @@ app = typer.Typer(
 )
 
 SpecFile = Annotated[Path, Argument(metavar="SPEC", help="A search-space file.")]
+SpecOrRun = Annotated[
+    str, Argument(metavar="SPEC", help="A search-space file, or a run folder to go on with.")
+]
 RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder, or its s3:// URI.")]
 Out = Annotated[str | None, Option(metavar="DIR", help="The run folder or URI. By default runs/<name>.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY.PATH=VALUE", help="Override one setting.")]
@@ -64,7 +67,7 @@ def demo(out: Out = None, in_process: InProcess = False) -> None:
     """Run the whole pipeline, offline, on handwritten digits."""
     from raysearch.spec.shipped import shipped_spaces
 
-    run(shipped_spaces()["demo"], out, in_process=in_process)
+    run(str(shipped_spaces()["demo"]), out, in_process=in_process)
 
 
 @app.command(epilog=example("init cifar10_quick"))
@@ -82,7 +85,7 @@ def init(name: Annotated[str | None, Argument(help="Leave out to list them.")] =
 
 @app.command(epilog=example("plan cifar10_quick.yaml --estimate"))
 def plan(
-    spec: SpecFile,
+    spec: SpecOrRun,
     out: Out = None,
     overrides: Set = None,
     estimate: Annotated[
@@ -91,14 +94,12 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Check a spec, and list its trials and which are done. Starts no Ray."""
-    from raysearch.spec import load_spec
+    from raysearch.pipeline.arguments import spec_and_folder
 
-    checked = load_spec(spec, overrides or ())
-    from raysearch.api import run_folder
+    checked, folder = spec_and_folder(spec, out, overrides or ())
     from raysearch.cli.views import show_plan
     from raysearch.pipeline.plan import make_plan
 
-    folder = run_folder(checked, out)
     planned, cost = make_plan(checked, folder), None
     if estimate:
         from raysearch.pipeline.estimate import estimate_cost
@@ -109,21 +110,19 @@ def plan(
 
 @app.command(epilog=example("run cifar10_quick.yaml --set train.epochs=5"))
 def run(
-    spec: SpecFile,
+    spec: SpecOrRun,
     out: Out = None,
     overrides: Set = None,
     address: Address = None,
     in_process: InProcess = False,
 ) -> None:
     """Search, select, evaluate and report. The same command again does only what is missing."""
-    from raysearch.spec import load_spec
+    from raysearch.pipeline.arguments import spec_and_folder
 
-    checked = load_spec(spec, overrides or ())
-    from raysearch.api import run_folder
+    checked, folder = spec_and_folder(spec, out, overrides or ())
     from raysearch.cli.live import LiveWatcher
     from raysearch.pipeline import stages
 
-    folder = run_folder(checked, out)
     with LiveWatcher(plain=in_process) as watcher:
         left = stages.run(checked, folder, Placement(address, in_process), watcher)
     _finish(folder.location, is_complete=not left)

@@ -39,6 +39,7 @@ _SMALL_SNOW = (
     (.1, .2, 1, .6, 8, 3), (.1, .2, 1, .5, 10, 4), (.15, .3, 1.75, .55, 10, 4),
     (.25, .3, 2.25, .6, 12, 6), (.3, .3, 1.25, .65, 14, 12),
 )
+_EXPOSURES = _each(1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)  # raysearch's own: one stop darker each
 _MUD = (False, False, False, True, True)
 
 _TABLE: dict[str, tuple[Severities, Severities, Severities]] = {
@@ -109,5 +110,6 @@ _TABLE: dict[str, tuple[Severities, Severities, Severities]] = {
         [(.3, 0), (.1, 0), (2, 0), (5, .1), (30, .2)],
         [(.3, 0), (.1, 0), (2, 0), (5, .1), (20, .2)],
     ),
+    "low_light": (_EXPOSURES, _EXPOSURES, _EXPOSURES),
 }
 # fmt: on

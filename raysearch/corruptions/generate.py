@@ -10,7 +10,7 @@ from raysearch.corruptions.constants import Arguments, arguments, size_class
 from raysearch.corruptions.draws import Draws
 from raysearch.corruptions.levels import WHITE, truncate
 from raysearch.errors import InputError
-from raysearch.spec.final import CORRUPTIONS, SEVERITIES
+from raysearch.spec.corruptions import BUILT_IN_CORRUPTIONS, SEVERITIES
 
 MIN_SIDE = 8
 CPU_PIECE = 8 * 3 * 224 * 224
@@ -38,11 +38,12 @@ PROCEDURES: dict[str, Callable[..., Tensor]] = {
     "gaussian_blur": blur.gaussian_blur,
     "spatter": spatter.spatter,
     "saturate": tone.saturate,
+    "low_light": noise.low_light,
 }
 
 
 def corrupt(images: Tensor, name: str, severity: int = 3, generator: torch.Generator | None = None) -> Tensor:
-    """Apply one of the 19 Common Corruptions at a severity from 1 to 5, with fresh draws for every image.
+    """Apply a Common Corruption or `low_light` at a severity from 1 to 5, with fresh draws per image.
 
     `images` is float, N×C×H×W, in [0, 1], grey or RGB and at least 8 px a side; it is read as 8-bit and
     not changed. The result has the same shape, type and device, and holds multiples of 1/255. Random
@@ -69,8 +70,8 @@ def apply(images: Tensor, name: str, constants: Arguments, generator: torch.Gene
 
 
 def check_cell(name: str, severity: int) -> None:
-    if name not in CORRUPTIONS:
-        raise InputError(f"`{name}` is not a corruption; use one of {', '.join(CORRUPTIONS)}")
+    if name not in BUILT_IN_CORRUPTIONS:
+        raise InputError(f"`{name}` is not a corruption; use one of {', '.join(BUILT_IN_CORRUPTIONS)}")
     if severity not in SEVERITIES:
         raise InputError(f"severity must be 1, 2, 3, 4 or 5, not {severity!r}")
 

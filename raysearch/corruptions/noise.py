@@ -9,6 +9,9 @@ from raysearch.corruptions.draws import Draws
 from raysearch.corruptions.levels import WHITE
 
 QUANTILES = 2**14
+GAMMA = 2.2
+WHITE_ELECTRONS, READ_NOISE_ELECTRONS = 2000, 2
+"""A small camera sensor: what a white pixel collects at full exposure, and the noise of reading it."""
 
 
 def gaussian_noise(x: Tensor, draws: Draws, sigma: float) -> Tensor:
@@ -17,6 +20,13 @@ def gaussian_noise(x: Tensor, draws: Draws, sigma: float) -> Tensor:
 
 def speckle_noise(x: Tensor, draws: Draws, sigma: float) -> Tensor:
     return x.mul_(draws.normal(1, sigma, *x.shape))
+
+
+def low_light(x: Tensor, draws: Draws, exposure: float) -> Tensor:
+    """The scene with this share of its light, and the shot and read noise that a sensor would add."""
+    electrons = x.div_(WHITE).pow_(GAMMA).mul_(exposure * WHITE_ELECTRONS)
+    electrons += draws.normal(0, 1, *x.shape) * (electrons + READ_NOISE_ELECTRONS**2).sqrt_()
+    return electrons.clamp_(min=0).div_(WHITE_ELECTRONS).pow_(1 / GAMMA).mul_(WHITE)
 
 
 def impulse_noise(x: Tensor, draws: Draws, share: float) -> Tensor:

@@ -1,7 +1,7 @@
 """From the `data` settings to three checked splits of one shape."""
 
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from raysearch.data.images import Arrays, Rows
 from raysearch.data.index import ImageIndex
 from raysearch.data.reader import Pixels, Reader
 from raysearch.data.scan import WORTH_CACHING, scan, threads_for
+from raysearch.data.shifted import ShiftedSet, read_shifted
 from raysearch.data.split import ResidentSplit, Split, StreamedSplit
-from raysearch.data.warnings import data_warnings
+from raysearch.data.warnings import data_warnings, shifted_warnings
 from raysearch.errors import InputError
 from raysearch.spec.data import SMALL_SIDE, Data, is_large
 
@@ -42,6 +43,7 @@ class Dataset:
     crop_fraction: float = 1.0
     """Evaluation resizes the shorter side to H / crop_fraction (bilinear) and keeps the centre."""
     warnings: tuple[str, ...] = ()
+    shifted: dict[str, ShiftedSet] = field(default_factory=dict)
 
     @property
     def large(self) -> bool:
@@ -49,7 +51,9 @@ class Dataset:
         return is_large(*self.shape[1:])
 
     def split(self, name: str) -> Split:
-        return {"train": self.train, "validation": self.validation, "test": self.test}[name]
+        """`train`, `validation`, `test`, or `shifted/NAME`."""
+        shifted = {f"shifted/{key}": own.images for key, own in self.shifted.items()}
+        return {"train": self.train, "validation": self.validation, "test": self.test, **shifted}[name]
 
 
 def prepare(settings: Data, *, download: bool = True) -> Dataset:
@@ -64,14 +68,22 @@ def prepare(settings: Data, *, download: bool = True) -> Dataset:
     stream = _streams(settings, large, len(facts) * math.prod(framing.shape))
 
     readers = {name: Reader(index.images, rows[name], digests[name], framing) for name in rows}
-    splits: dict[str, Split] = {}
-    for name, reader in readers.items():
-        labels, origin = index.labels[reader.rows], _origin(index, name, reader.rows)
+
+    def serve(reader: Reader, labels: NDArray[np.int64], origin: Rows) -> Split:
         fingerprint = cache.key_of(_content_key(reader), labels, len(index.classes))
         if stream:
-            splits[name] = StreamedSplit(labels, origin, fingerprint, reader, large)
-        else:
-            splits[name] = ResidentSplit(labels, origin, fingerprint, _all_pixels(reader))
+            return StreamedSplit(labels, origin, fingerprint, reader, large)
+        return ResidentSplit(labels, origin, fingerprint, _all_pixels(reader))
+
+    splits = {
+        name: serve(reader, index.labels[reader.rows], _origin(index, name, reader.rows))
+        for name, reader in readers.items()
+    }
+    warnings, shifted = [*index.warnings, *data_warnings(index, readers, settings)], {}
+    for name in settings.shifted:
+        reader, labels, first_half = read_shifted(name, settings, index.classes, framing)
+        shifted[name] = ShiftedSet(serve(reader, labels, reader.rows), first_half)
+        warnings += shifted_warnings(name, reader, readers)
     mean, std = _statistics(splits["train"], readers["train"])
     return Dataset(
         sources.name_of(settings.source),
@@ -83,7 +95,8 @@ def prepare(settings: Data, *, download: bool = True) -> Dataset:
         splits["validation"],
         splits["test"],
         framing.crop_fraction,
-        (*index.warnings, *data_warnings(index, readers, settings)),
+        tuple(warnings),
+        shifted,
     )
 
 

@@ -55,6 +55,16 @@ def stratified_order(labels: NDArray[np.int64], sizes: NDArray[np.int64] | None 
     return np.lexsort((_scramble(labels), place))
 
 
+def halves(rows: Rows, labels: NDArray[np.int64], groups: NDArray[np.int64] | None) -> tuple[Rows, Rows]:
+    """Two halves with about the same class shares. A group stays in one."""
+    order = stratified_order(labels)
+    if groups is None:
+        first = np.arange(len(rows)) < len(rows) // 2
+    else:
+        first = _whole_groups(groups, labels, len(rows) // 2)[order]
+    return rows[order[first]], rows[order[~first]]
+
+
 def _hold_out(index: ImageIndex, rows: Rows, count: int, name: str) -> tuple[Rows, Rows]:
     """About `count` of `rows`, exactly so without groups, and the rest."""
     if count >= len(rows):

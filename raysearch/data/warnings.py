@@ -29,5 +29,12 @@ def data_warnings(index: ImageIndex, splits: dict[str, Reader], settings: Data) 
                 yield f"{_count(len(shared), f'{settings.group_by} group')} {both}."
 
 
+def shifted_warnings(name: str, shifted: Reader, splits: dict[str, Reader]) -> Iterator[str]:
+    for split_name, split in splits.items():
+        if shared := len(np.intersect1d(shifted.digests, split.digests)):
+            both = f"in both the shifted set `{name}` and {split_name}"
+            yield f"{_count(shared, 'image')} {both}, so their figures are not independent."
+
+
 def _count(number: int, noun: str) -> str:
     return f"1 {noun} is" if number == 1 else f"{number:,} {noun}s are"

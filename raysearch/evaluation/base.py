@@ -100,6 +100,11 @@ class Evaluation(ABC):
         """The methods whose correction would change the result."""
         return [f"evaluation {self.kind}"]
 
+    @property
+    def own_labels(self) -> "dict[str, Evaluation]":
+        """For outcomes on other images than the data's splits: what records their labels, by `split`."""
+        return {}
+
     @abstractmethod
     def measure(self, evaluator: "Evaluator", subjects: Sequence[Subject]) -> list[Result]:
         """One result for each subject. This runs in a worker, and may import torch."""

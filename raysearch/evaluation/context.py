@@ -30,6 +30,7 @@ class RunContext:
     def streamed(self) -> dict[str, Split | Official]:
         """The files that each node must reach for itself, by their description."""
         splits = {"training": self.data.train, "test": self.data.test}
+        splits |= {f"shifted `{name}`": own.images for name, own in self.data.shifted.items()}
         files: dict[str, Split | Official] = {
             f"the {name} images of {self.spec.data.source}": split
             for name, split in splits.items()

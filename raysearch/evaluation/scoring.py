@@ -7,7 +7,9 @@ from torch import Tensor, nn
 
 from raysearch.augment import balance_uint8
 from raysearch.corruptions import corrupt
+from raysearch.errors import InputError
 from raysearch.evaluation.base import Result
+from raysearch.spec.code import resolve
 from raysearch.spec.data import is_large
 from raysearch.spec.identity import stream_seed
 from raysearch.spec.recipe import Balance
@@ -80,4 +82,15 @@ def on_shared_images(
 def corrupted(batches: Batches, name: str, severity: int) -> Iterator[tuple[Tensor, Tensor]]:
     for index, (images, labels) in enumerate(batches):
         generator = torch.Generator().manual_seed(stream_seed("corruption", name, severity, index))
-        yield corrupt(images / 255, name, severity, generator).mul(255).round_().byte(), labels
+        function = _own_corruption if ":" in name else corrupt
+        yield function(images / 255, name, severity, generator).mul(255).round_().byte(), labels
+
+
+def _own_corruption(images: Tensor, name: str, severity: int, generator: torch.Generator) -> Tensor:
+    """The user's `module:function`. It works on the CPU, so that every device sees the same."""
+    result = resolve(name)(images.cpu(), severity=severity, generator=generator)
+    if not isinstance(result, Tensor) or result.shape != images.shape or not result.is_floating_point():
+        raise InputError(f"`{name}` should return a float tensor of the shape that it is given")
+    if not result.isfinite().all():
+        raise InputError(f"`{name}` returned NaN or infinity at severity {severity}")
+    return result.clamp(0, 1).to(images.device)

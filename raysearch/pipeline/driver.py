@@ -103,7 +103,7 @@ class Driver(contextlib.ExitStack):
         """With all that reading the run needs: the labels and the manifest."""
         state, folder = self.state, self.state.folder
         state.manifest.settled = False
-        for split in ("validation", "test"):
+        for split in state.plan.labelled_splits:
             if state.labels(split) is None:
                 (score,) = Evaluator(self._context, Hardware.here()).run(
                     Job(state.plan.labels(split), (DATA,))

@@ -11,12 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from raysearch.attacks.modes import exact_convolutions
-from raysearch.corruptions import corrupt
 from raysearch.evaluation.base import Prices
 from raysearch.evaluation.context import RunContext
 from raysearch.evaluation.kinds.analysis import AnalysisEvaluation
 from raysearch.evaluation.kinds.attack import AttackEvaluation
-from raysearch.evaluation.scoring import chunk_size, pixels
+from raysearch.evaluation.scoring import chunk_size, corrupted, pixels
 from raysearch.execution.resources import Capacity, Share, request_for
 from raysearch.pipeline.prepare import disk_needed, gather, rehearse
 from raysearch.spec import Configuration, Spec
@@ -106,7 +105,7 @@ def _prices(context: RunContext, hardware: Hardware) -> Prices:
     spec, data = context.spec, context.data
     model: nn.Module = make_model(spec.model, spec.examples[-1], data).eval().requires_grad_(False)
     model.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    stored, _ = next(data.test.batches(chunk_size(data.shape), hardware.device))
+    stored, labels = next(data.test.batches(chunk_size(data.shape), hardware.device))
     images, few = pixels(stored), slice(0, 64)
 
     def gradient(batch: Tensor) -> None:
@@ -115,7 +114,9 @@ def _prices(context: RunContext, hardware: Hardware) -> Prices:
 
     @cache
     def generating(name: str) -> float:
-        return _time(partial(corrupt, stored[few] / 255, name, 3), hardware, 0) / len(images[few])
+        return _time(lambda: next(corrupted([(stored[few], labels[few])], name, 3)), hardware, 0) / len(
+            images[few]
+        )
 
     return Prices(
         data=context.facts,

@@ -11,12 +11,14 @@ from raysearch import data
 from raysearch.corruptions import Official, open_official
 from raysearch.errors import InputError
 from raysearch.evaluation.context import RunContext
+from raysearch.evaluation.scoring import corrupted
 from raysearch.models import weights_digest
 from raysearch.spec import Spec, code
+from raysearch.spec.corruptions import CORRUPTIONS
 from raysearch.spec.identity import digest
 from raysearch.spec.revisions import current_revisions
 from raysearch.store.folder import Folder
-from raysearch.store.manifest import CorruptionFacts, DataFacts, Manifest
+from raysearch.store.manifest import CorruptionFacts, DataFacts, Manifest, ShiftedFacts
 from raysearch.store.records import checksum
 from raysearch.training.hardware import describe_error
 from raysearch.training.trainer import make_augmenter, make_model
@@ -39,6 +41,12 @@ def describe(spec: Spec, dataset: data.Dataset) -> Manifest:
         crop_fraction=dataset.crop_fraction,
         sizes={name: len(split) for name, split in splits.items()},
         fingerprints={name: split.fingerprint for name, split in splits.items()},
+        shifted={
+            name: ShiftedFacts(
+                size=len(own.images), validation=own.validation, fingerprint=own.images.fingerprint
+            )
+            for name, own in dataset.shifted.items()
+        },
         warnings=list(dataset.warnings),
     )
     return Manifest(
@@ -66,7 +74,21 @@ def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> 
         # Equal weights do not make equal models: the architecture or the code may differ.
         origin = checksum(exported[name]) if model.file else manifest.code.get(str(model), str(model))
         manifest.references[name] = digest([weights, origin])
+    _try_own_corruptions(spec, dataset)
     return context, manifest
+
+
+def _try_own_corruptions(spec: Spec, dataset: data.Dataset) -> None:
+    for name in set(spec.corruption_names) & set(spec.functions):
+        try:
+            next(corrupted(dataset.train.batches(2, "cpu", stop=2), name, 1))
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"`{name}` fails on two images: {describe_error(error)}. It is called as "
+                "function(images, severity=..., generator=...)."
+            ) from error
 
 
 def rehearse(context: RunContext) -> int:
@@ -110,13 +132,14 @@ def check_room(folder: Folder, needed: int) -> None:
 
 def _official(spec: Spec, dataset: data.Dataset, download: bool) -> Official | None:
     settings = spec.final.corruptions
-    if settings is None or settings.source == "generated":
+    published = [name for name in settings.names if name in CORRUPTIONS] if settings else []
+    if settings is None or settings.source == "generated" or not published:
         return None
     return open_official(
         "auto" if settings.source == "official" and not download else settings.source,
         data_name=spec.data.source,
         root=Path(spec.data.root) if spec.data.root else data.cache_folder(),
-        names=settings.names,
+        names=published,
         classes=dataset.classes,
         shape=dataset.shape,
         labels=dataset.test.labels,
@@ -128,8 +151,9 @@ def _official(spec: Spec, dataset: data.Dataset, download: bool) -> Official | N
 def _corruption_facts(spec: Spec, dataset: data.Dataset, official: Official | None) -> CorruptionFacts | None:
     settings, test = spec.final.corruptions, dataset.test
     if official:
-        facts = {"name": official.name, "fingerprint": official.fingerprint}
-        return CorruptionFacts(source="official", images=len(official), **facts)
+        return CorruptionFacts(
+            source="official", name=official.name, fingerprint=official.fingerprint, images=len(official)
+        )
     if settings is None:
         return None
     images = min(settings.images or len(test), len(test))

@@ -80,9 +80,8 @@ def _check(trials: pd.DataFrame, metric: str) -> None:
     ranked = METRICS[metric]  # A difference is worked out from the required columns.
     is_scored = ranked.minus or not np.isnan(floats(trials, ranked.column)).all()
     if not is_scored and (completed(trials) & allowed(trials)).any():
-        raise InputError(
-            f"no trial has a {ranked.column}; run again with --set selection.metric={metric} to score it"
-        )
+        change = f"`{ranked.setting}`" if ranked.setting else f"--set selection.metric={metric}"
+        raise InputError(f"no trial has a {ranked.column}; run again with {change} to score it")
 
 
 def _select_run(trials: pd.DataFrame, threshold: Threshold, metric: str) -> pd.DataFrame:

@@ -42,3 +42,7 @@ class Data(Settings):
     """A column whose groups stay in one split."""
     stream: Literal["auto"] | bool = "auto"
     """Decode images batch by batch instead of keeping them on the device."""
+    shifted: dict[
+        Annotated[str, Field(min_length=1, max_length=100)], Annotated[str, Field(min_length=1)]
+    ] = Field(default_factory=dict, max_length=100)
+    """More labelled sets of the same classes, from another camera or site: a source for each name."""

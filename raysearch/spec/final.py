@@ -6,18 +6,13 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from raysearch.spec.augment import Tau
+from raysearch.spec.corruptions import BENCHMARK as BENCHMARK
+from raysearch.spec.corruptions import CORRUPTION_GROUPS as CORRUPTION_GROUPS
+from raysearch.spec.corruptions import CORRUPTIONS as CORRUPTIONS
+from raysearch.spec.corruptions import SEVERITIES as SEVERITIES
+from raysearch.spec.corruptions import CorruptionNames, Severities
 from raysearch.spec.recipe import within_pixel_range
 from raysearch.spec.values import Count, Positive, Settings, as_list
-
-CORRUPTION_GROUPS = {
-    "noise": ("gaussian_noise", "shot_noise", "impulse_noise"),
-    "blur": ("defocus_blur", "glass_blur", "motion_blur", "zoom_blur"),
-    "weather": ("snow", "frost", "fog", "brightness"),
-    "digital": ("contrast", "elastic_transform", "pixelate", "jpeg_compression"),
-}
-BENCHMARK = tuple(name for group in CORRUPTION_GROUPS.values() for name in group)
-CORRUPTIONS = (*BENCHMARK, "speckle_noise", "gaussian_blur", "spatter", "saturate")
-SEVERITIES = (1, 2, 3, 4, 5)
 
 AnalysisName = Literal["heat_map", "band_accuracy", "filters", "spectrum", "gradient_spectrum", "landscape"]
 ANALYSES: tuple[AnalysisName, ...] = get_args(AnalysisName)
@@ -28,20 +23,11 @@ class Corruptions(Settings):
     """`auto` (official files if present, else generated), `official`, `generated`, or a folder."""
     images: Count | None = None
     """Use the first N test images in every cell."""
-    names: tuple[str, ...] = Field(default=BENCHMARK, min_length=1)
-    """A list, `benchmark` for the 15, or `all` for the 19."""
+    names: CorruptionNames = BENCHMARK
+    """Corruptions, sets of them such as `blur` or `all`, and the user's own `module:function`s."""
+    severities: Severities = SEVERITIES
     normalize_by: str | None = None
     """The reference model whose errors CE divides by, in place of the baseline's."""
-
-    @field_validator("names", mode="before")
-    @classmethod
-    def _known(cls, value: Any) -> tuple[str, ...]:
-        names = CORRUPTIONS if value == "all" else BENCHMARK if value == "benchmark" else as_list(value)
-        if unknown := [name for name in names if name not in CORRUPTIONS]:
-            raise ValueError(
-                f"`{unknown[0]}` is not a corruption; use all, benchmark or {', '.join(CORRUPTIONS)}"
-            )
-        return tuple(name for name in CORRUPTIONS if name in names)
 
 
 class Attack(Settings):

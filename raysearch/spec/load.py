@@ -56,6 +56,8 @@ def _file_settings(values: dict[str, Any]) -> Iterator[KeyPath]:
         yield "data", "source"
     if values["data"].get("root"):
         yield "data", "root"
+    for name in values["data"].get("shifted", {}):
+        yield "data", "shifted", name
     if values.get("code"):
         yield ("code",)
     corruptions = values.get("final", {}).get("corruptions") or {}

@@ -16,6 +16,10 @@ class Metric:
     """The kind of evaluation that scores it."""
     measure: str
     """Which of that evaluation's outcomes it reads."""
+    split: str | None = None
+    """The `split` of those outcomes, if they are not on the images of `selection.split`."""
+    setting: str | None = None
+    """The setting that has it scored, if `selection.metric` alone is not enough."""
     minus: "Metric | None" = None
     """A score to subtract. The difference is shown in points, with its sign."""
 
@@ -28,6 +32,22 @@ METRICS: dict[str, Metric] = {
         "relative_robustness", "relative robustness", "Relative", "gaussian", "gaussian", minus=CLEAN
     ),
     "pgd": Metric("pgd_accuracy", "PGD accuracy", "PGD", "attack", "pgd"),
+    "corruptions": Metric(
+        "selection_corruption_accuracy",
+        "accuracy under the selection corruptions",
+        "Corrupted",
+        "selection_corruption",
+        "selection_corruption",
+    ),
+    "shifted": Metric(
+        "selection_shifted_accuracy",
+        "accuracy on the shifted sets",
+        "Shifted",
+        "shifted",
+        "shifted",
+        split="shifted_validation",
+        setting="data.shifted",
+    ),
 }
 """By the value of `selection.metric`, in the order of their columns."""
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from raysearch.spec.corruptions import EXTRA, SEVERITIES, CorruptionNames, Severities
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.recipe import LinfBudget
 from raysearch.spec.values import Count, NonNegative, Positive, Settings, Threshold, as_list, read_number
@@ -48,6 +49,15 @@ class SelectionPgd(Settings):
     steps: Count = 7
 
 
+class SelectionCorruptions(Settings):
+    """The corruptions behind `metric: corruptions`. The default leaves the benchmark's 15 unseen."""
+
+    names: CorruptionNames = EXTRA
+    severities: Severities = SEVERITIES
+    images: Count = 500
+    """Corrupt the first N images of the selection split."""
+
+
 class Selection(Settings):
     min_clean_accuracy: Annotated[str, BeforeValidator(lambda z: str(Threshold.read(z)))] = "baseline - 0.5%"
     """Z."""
@@ -58,6 +68,12 @@ class Selection(Settings):
     sigmas: Annotated[tuple[Positive, ...], BeforeValidator(as_list)] = (0.1, 0.2, 0.3, 0.5, 0.8, 1.0)
     split: Literal["validation", "test"] = "validation"
     pgd: SelectionPgd = SelectionPgd()
+    corruptions: SelectionCorruptions | None = None
+    """Scored whenever given, so that `raysearch select` can switch to them."""
+
+    @property
+    def scored_corruptions(self) -> SelectionCorruptions | None:
+        return self.corruptions or (SelectionCorruptions() if self.metric == "corruptions" else None)
 
     @field_validator("metric")
     @classmethod

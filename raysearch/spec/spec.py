@@ -82,7 +82,14 @@ class Spec(Settings):
     def functions(self) -> list[str]:
         """Every `module:function` that the search uses."""
         named = [model.function for model in (self.model, *self.references.values()) if model.function]
+        named += [name for name in self.corruption_names if ":" in name]
         return sorted({*named, *(name for example in self.examples for name in example.functions)})
+
+    @property
+    def corruption_names(self) -> list[str]:
+        """Those of selection and of the final stage."""
+        stages = (self.selection.scored_corruptions, self.final.corruptions)
+        return list(dict.fromkeys(name for stage in stages if stage for name in stage.names))
 
     def budget(self, family: str) -> int:
         """How many configurations a family trains."""
@@ -111,6 +118,9 @@ class Spec(Settings):
             raise SpecError(
                 ("data", "validation"), "leaves nothing to select on; set `selection.split: test`", 0
             )
+        if self.selection.metric == "shifted" and not self.data.shifted:
+            advice = "needs `data.shifted`, such as {night: night_photos/}"
+            raise SpecError(("selection", "metric"), advice, "shifted")
         if self.search.early_stopping and not self.data.validation:
             raise SpecError(
                 ("search", "early_stopping"), "needs validation images, and `data.validation` is 0"

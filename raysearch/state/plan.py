@@ -41,8 +41,20 @@ class EvaluationPlan:
     def selection_parts(self) -> list[Evaluation]:
         return [part for evaluation in self.for_selection for part in evaluation.parts]
 
+    @cached_property
+    def labelled_splits(self) -> dict[str, Evaluation]:
+        """What records the labels of each split that is scored."""
+        fingerprints = self._manifest.data.fingerprints
+        found: dict[str, Evaluation] = {
+            split: LabelsEvaluation(split=split, data=fingerprints[split])
+            for split in (self._spec.selection.split, "test")
+        }
+        for evaluation in (*self.for_selection, *self.for_final_stage):
+            found |= evaluation.own_labels
+        return dict(zip(found, self._planned(found.values()), strict=True))
+
     def labels(self, split: str) -> Evaluation:
-        return self._planned([LabelsEvaluation(split=split, data=self._manifest.data.fingerprints[split])])[0]
+        return self.labelled_splits[split]
 
     def _planned(self, evaluations: Iterable[Evaluation]) -> list[Evaluation]:
         revisions = self._manifest.revisions

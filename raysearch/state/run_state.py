@@ -154,11 +154,12 @@ class RunState:
         return self._labels.get(split)
 
     def accuracy(self, correct: NDArray[np.bool_], split: str) -> float:
-        """Over all images, or the mean over classes, as `selection.accuracy` says."""
+        """Of a split's first images: overall, or the mean over classes, as `selection.accuracy` says."""
         if self.spec.selection.accuracy == "overall":
             return float(correct.mean())
         if (labels := self.labels(split)) is None:
             return float("nan")
+        labels = labels[: len(correct)]
         sizes = np.bincount(labels)
         return float((np.bincount(labels, correct)[sizes > 0] / sizes[sizes > 0]).mean())
 

@@ -9,6 +9,13 @@ from raysearch.spec.final import Analyses
 FORMAT = 2
 
 
+class ShiftedFacts(BaseModel):
+    size: int
+    validation: int
+    """The first this many images may take part in selection."""
+    fingerprint: str
+
+
 class DataFacts(BaseModel):
     name: str
     classes: list[str]
@@ -22,6 +29,7 @@ class DataFacts(BaseModel):
     """Images in `train`, `validation` and `test`."""
     fingerprints: dict[str, str]
     """A digest of each split's images, labels and order."""
+    shifted: dict[str, ShiftedFacts] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
 
 
@@ -31,6 +39,8 @@ class CorruptionFacts(BaseModel):
     """The official set, such as `CIFAR-10-C`."""
     fingerprint: str
     images: int
+    digests: dict[str, list[str]] = Field(default_factory=dict)
+    """For official files: a digest of each corruption's pixels at each severity. Format 1 has none."""
 
 
 class Manifest(BaseModel):

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -43,15 +43,17 @@ def write_manifest(folder: Folder, manifest: Manifest) -> None:
     folder.write(MANIFEST, manifest.model_dump_json(indent=2).encode())
 
 
-def open_run(folder: Folder) -> tuple[Spec, Manifest]:
+def open_run(folder: Folder, overrides: Iterable[str] = ()) -> tuple[Spec, Manifest]:
     manifest = read_manifest(folder)
     content = manifest and folder.read(SPEC)
     if not manifest or not content:
         raise InputError(f"{folder} is not a run folder: it needs {MANIFEST} and {SPEC}.")
     try:
-        spec = load_spec(parse(content, SPEC) or {})
+        spec = load_spec(saved := parse(content, SPEC) or {})
     except (InputError, TypeError) as error:
         raise InputError(f"{folder}/{SPEC} is damaged ({error}). `raysearch run` writes it again.") from None
+    if overrides := list(overrides):
+        spec = load_spec(saved, overrides)
     if spec.code and not os.path.isdir(spec.code):  # The project moved, or this was a job. Digests guard it.
         spec = spec.model_copy(update={"code": os.getcwd()})
     return spec, manifest

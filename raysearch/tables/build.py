@@ -54,7 +54,7 @@ def _add_epochs(tables: TableBuilder, state: RunState) -> None:
 
 
 def _add_labels(tables: TableBuilder, state: RunState) -> None:
-    for split in dict.fromkeys((state.spec.selection.split, "test")):
+    for split in state.plan.labelled_splits:
         labels = state.labels(split)
         for image, label in enumerate(() if labels is None else labels):
             tables.add("labels", split=split, image=image, label=label)

@@ -126,7 +126,7 @@ def test_untyped_columns_without_scores_give_an_empty_table(rows):
     [
         ({"min_clean_accuracy": "120%"}, "'120%' should be an accuracy"),
         ({"min_clean_accuracy": float("nan")}, "should be an accuracy"),
-        ({"metric": "best"}, "relative, absolute, pgd"),
+        ({"metric": "best"}, "absolute, relative, pgd, corruptions, shifted"),
         ({"metric": "pgd"}, "selection.metric=pgd"),
         ({"trials": table(("a", None, "completed", 0.9, 0.5))}, "config_id should have a value"),
         ({"trials": "runs/a"}, "should be a DataFrame"),

@@ -33,6 +33,9 @@ FILES: dict[str, Callable[[str, str | None], ImageIndex]] = {
 def check(settings: Data) -> None:
     """Raise `InputError` unless the source is built in or exists. Reads and downloads nothing."""
     source = settings.source
+    for name, shifted in settings.shifted.items():
+        if "://" not in shifted and not Path(shifted).exists():
+            raise InputError(f"data.shifted.{name}: {shifted} does not exist.")
     if source in BUILT_IN:
         if settings.group_by:
             raise InputError(f"data.group_by: {source} has no columns to group by. Remove the setting.")
@@ -62,12 +65,22 @@ def read(settings: Data, download: bool) -> ImageIndex:
     return index
 
 
-def _reader(source: str) -> Callable[[str, str | None], ImageIndex]:
+def read_shifted(name: str, settings: Data) -> ImageIndex:
+    """A shifted set needs no training images, and may have one class. Folders have no groups."""
+    source, key = settings.shifted[name], f"data.shifted.{name}"
+    reader = _reader(source, key)
+    try:
+        return reader(source, None if reader is folders.read else settings.group_by)
+    except OSError as error:
+        raise InputError(f"{key}: {name_of(source)} cannot be read: {error}") from error
+
+
+def _reader(source: str, key: str = "data.source") -> Callable[[str, str | None], ImageIndex]:
     path = Path(source)
     if "://" in source:
         return parquet.read
     if path.is_dir():
         return parquet.read if parquet.found_in(path) else folders.read
     if path.suffix.lower() not in FILES:
-        raise InputError(f"data.source: {source} should be a folder, or a file ending in {', '.join(FILES)}.")
+        raise InputError(f"{key}: {source} should be a folder, or a file ending in {', '.join(FILES)}.")
     return FILES[path.suffix.lower()]

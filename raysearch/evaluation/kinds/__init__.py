@@ -7,12 +7,16 @@ from raysearch.evaluation.kinds.balanced import BalancedEvaluation
 from raysearch.evaluation.kinds.corruption import CorruptionEvaluation
 from raysearch.evaluation.kinds.gaussian import GaussianEvaluation
 from raysearch.evaluation.kinds.samples import SamplesEvaluation
+from raysearch.evaluation.kinds.selection_corruption import SelectionCorruptionEvaluation
+from raysearch.evaluation.kinds.shifted import ShiftedEvaluation
 
 KINDS: dict[str, type[Evaluation]] = {
     evaluation.kind: evaluation
     for evaluation in (
         GaussianEvaluation,
         SamplesEvaluation,
+        ShiftedEvaluation,
+        SelectionCorruptionEvaluation,
         CorruptionEvaluation,
         BalancedEvaluation,
         AttackEvaluation,

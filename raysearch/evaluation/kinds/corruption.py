@@ -1,5 +1,6 @@
 """Common Corruptions on the test images, one cell (a corruption at a severity) at a time."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from typing import TYPE_CHECKING, ClassVar, Self
 from raysearch.evaluation.base import Evaluation, Measured, Outcome, Prices, Result, add_summary
 from raysearch.evaluation.jobs import Subject
 from raysearch.spec import BASELINE, Spec
-from raysearch.spec.final import BENCHMARK, CORRUPTION_GROUPS, CORRUPTIONS, SEVERITIES
+from raysearch.spec.corruptions import BENCHMARK, CORRUPTION_GROUPS, CORRUPTIONS, EXTRA, SEVERITIES
+from raysearch.spec.final import Corruptions
 from raysearch.statistics.corruption_error import ALEXNET, corruption_errors, mean_errors, mean_over
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import Score
@@ -32,7 +34,7 @@ if TYPE_CHECKING:
     from raysearch.evaluation.scoring import Batches
     from raysearch.state import RunState
 
-GROUP_OF = {name: group for group, names in CORRUPTION_GROUPS.items() for name in names}
+GROUP_OF = {name: group for group, names in (CORRUPTION_GROUPS | {"extra": EXTRA}).items() for name in names}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +54,8 @@ class CorruptionEvaluation(Evaluation):
     }
     summary_columns: ClassVar = (
         {"corruption_source": TEXT, "normalized_by": TEXT}
-        | floats("corruption_accuracy", "corruption_accuracy_19", "mce", "mce_without_noise", "mce_alexnet")
+        | floats("corruption_accuracy", "corruption_accuracy_19", "corruption_accuracy_subset")
+        | floats("mce", "mce_without_noise", "mce_alexnet")
         | floats(*(f"mce_{group}" for group in CORRUPTION_GROUPS))
     )
     shares_images = True
@@ -63,24 +66,31 @@ class CorruptionEvaluation(Evaluation):
     balanced_images: bool
     name: str
     severity: int
+    code: str | None = None
+    """The digest of a user's own corruption."""
+    pixels: str | None = None
+    """The digest of an official cell."""
 
     @classmethod
     def for_final_stage(cls, spec: Spec, manifest: Manifest) -> list[Self]:
         settings, facts = spec.final.corruptions, manifest.corruptions
         if settings is None or facts is None:
             return []
-        return [
-            cls(
-                data=facts.fingerprint,
-                source=facts.source,
+        cells = []
+        for name, severity in itertools.product(settings.names, settings.severities):
+            is_official = facts.source == "official" and name in CORRUPTIONS
+            cell = cls(
+                data=facts.fingerprint if is_official else manifest.data.fingerprints["test"],
+                source="official" if is_official else "generated",
                 images=facts.images,
                 balanced_images=spec.final.balanced_images,
                 name=name,
                 severity=severity,
+                code=manifest.code.get(name),
+                pixels=facts.digests[name][severity - 1] if name in facts.digests else None,
             )
-            for name in settings.names
-            for severity in SEVERITIES
-        ]
+            cells.append(cell)
+        return cells
 
     @property
     def methods(self) -> list[str]:
@@ -98,7 +108,7 @@ class CorruptionEvaluation(Evaluation):
         from raysearch.evaluation.scoring import chunk_size, corrupted
 
         context, device = evaluator.context, evaluator.hardware.device
-        if context.official is None:
+        if context.official is None or self.source == "generated":
             return corrupted(evaluator.batches("test", stop=self.images), self.name, self.severity)
         batches = context.official.batches(self.name, self.severity, chunk_size(context.data.shape))
         return ((images.to(device), labels.to(device)) for images, labels in batches)
@@ -121,26 +131,27 @@ class CorruptionEvaluation(Evaluation):
             if cell.balanced_images:
                 row["balanced_images_accuracy"] = score.correct("balanced").mean()
             tables.add("corruptions", model.columns, row, counts(score.correct()))
-        settings = state.spec.final.corruptions
-        normalizer = (settings and settings.normalize_by) or BASELINE
+        if (settings := state.spec.final.corruptions) is None:
+            return
+        normalizer = settings.normalize_by or BASELINE
         seeds = [model for model in state.finalists() if model.columns["family"] == normalizer]
-        divisors = _divisors([by_model.get((normalizer, seed.columns["trial_id"]), []) for seed in seeds])
+        divisors = _divisors([by_model[normalizer, seed.columns["trial_id"]] for seed in seeds], settings)
         for cells in by_model.values():
-            _add_errors(tables, cells, divisors, normalizer, state.manifest)
+            _add_errors(tables, cells, divisors, settings, state.manifest)
 
 
-def _accuracies(cells: list[Measured], condition: str = "") -> dict[str, float]:
-    """One model's mean over the severities, for each corruption that has all five."""
+def _accuracies(cells: list[Measured], settings: Corruptions, condition: str = "") -> dict[str, float]:
+    """One model's mean over the severities, for each corruption that has all that were asked for."""
     found = defaultdict(list)
     for cell, _, (score,) in cells:
         if condition in score.bits:
             found[cell.name].append(score.correct(condition).mean())
-    return {name: fmean(values) for name, values in found.items() if len(values) == len(SEVERITIES)}
+    return {name: fmean(values) for name, values in found.items() if len(values) == len(settings.severities)}
 
 
-def _divisors(seeds: list[list[Measured]]) -> dict[str, float]:
+def _divisors(seeds: list[list[Measured]], settings: Corruptions) -> dict[str, float]:
     """The errors that CE divides by: the normalizer's, averaged over its seeds."""
-    accuracies = [_accuracies(cells) for cells in seeds]
+    accuracies = [_accuracies(cells, settings) for cells in seeds]
     complete = set.intersection(*map(set, accuracies)) if accuracies else set()
     return {name: fmean(1 - seed[name] for seed in accuracies) for name in complete}
 
@@ -149,27 +160,36 @@ def _add_errors(
     tables: TableBuilder,
     cells: list[Measured],
     divisors: dict[str, float],
-    normalizer: str,
+    settings: Corruptions,
     manifest: Manifest,
 ) -> None:
-    model, accuracies, facts = cells[0].model, _accuracies(cells), manifest.corruptions
+    accuracies, facts = _accuracies(cells, settings), manifest.corruptions
     if not accuracies or facts is None:
         return
+    model, sources = cells[0].model, {cell.name: cell.source for cell, _, _ in cells}
+    has_all_severities = settings.severities == SEVERITIES
     errors = {name: 1 - accuracy for name, accuracy in accuracies.items()}
     ce = corruption_errors(errors, divisors)
-    alexnet = corruption_errors(errors, ALEXNET) if facts.name == "ImageNet-C" else {}
+    alexnet = corruption_errors(errors, ALEXNET) if facts.name == "ImageNet-C" and has_all_severities else {}
     for name, error in errors.items():
-        row = {"corruption": name, "group": GROUP_OF.get(name, "extra"), "benchmark": name in BENCHMARK}
+        row = {"corruption": name, "group": GROUP_OF.get(name, "other"), "benchmark": name in BENCHMARK}
         row |= {"error": error, "ce": ce.get(name), "ce_alexnet": alexnet.get(name)}
-        tables.add("corruption_errors", model.columns, row, source=facts.source)
+        tables.add("corruption_errors", model.columns, row, source=sources[name])
     add_summary(
         tables,
         model,
         corruption_source=facts.source,
-        normalized_by=normalizer,
-        corruption_accuracy=mean_over(accuracies, BENCHMARK),
-        corruption_accuracy_19=mean_over(accuracies, CORRUPTIONS),
-        balanced_images_corruption_accuracy=mean_over(_accuracies(cells, "balanced"), BENCHMARK),
-        mce_alexnet=mean_over(alexnet, BENCHMARK),
-        **mean_errors(ce),
+        normalized_by=settings.normalize_by or BASELINE,
+        corruption_accuracy_subset=mean_over(accuracies, settings.names),
     )
+    if has_all_severities:  # Over fewer, these would be other quantities than the benchmark's.
+        balanced = _accuracies(cells, settings, "balanced")
+        add_summary(
+            tables,
+            model,
+            corruption_accuracy=mean_over(accuracies, BENCHMARK),
+            corruption_accuracy_19=mean_over(accuracies, CORRUPTIONS),
+            balanced_images_corruption_accuracy=mean_over(balanced, BENCHMARK),
+            mce_alexnet=mean_over(alexnet, BENCHMARK),
+            **mean_errors(ce),
+        )

@@ -17,9 +17,15 @@ class LabelsEvaluation(Evaluation):
 
     kind = "labels"
     split: str
+    ranges: tuple[tuple[str, int, int], ...] | None = None
+    """For a split made of parts of others: the name, start and stop of each."""
 
     def measure(self, evaluator: "Evaluator", subjects: Sequence[Subject]) -> list[Result]:
-        return [{"details": {"labels": evaluator.context.data.split(self.split).labels.tolist()}}]
+        data, ranges = evaluator.context.data, self.ranges or [(self.split, 0, None)]
+        labels = [
+            label for name, start, stop in ranges for label in data.split(name).labels[start:stop].tolist()
+        ]
+        return [{"details": {"labels": labels}}]
 
     def cost(self, prices: Prices, models: int) -> float:
         return 0.0
