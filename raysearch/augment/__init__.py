@@ -5,6 +5,7 @@ from raysearch.augment.balance import balance_uint8, bass
 from raysearch.augment.erasing import random_erasing
 from raysearch.augment.patches import cutout, gaussian, patch_gaussian, patch_mask
 from raysearch.augment.policies import augmix, autoaugment
+from raysearch.augment.primitives import prime
 
 __all__ = [
     "Augmenter",
@@ -16,5 +17,6 @@ __all__ = [
     "gaussian",
     "patch_gaussian",
     "patch_mask",
+    "prime",
     "random_erasing",
 ]

@@ -108,19 +108,25 @@ def operations(names: Sequence[str], *, mode: str, fill: float) -> list[Operatio
     return [COLOUR.get(name) or partial(_warp, name, mode, fill) for name in names]
 
 
-def apply_each(images: Tensor, choices: list[Operation], chosen: Tensor, amount: Tensor) -> Tensor:
-    """Give image i the operation `choices[chosen[i]]` at `amount[i]`; −1 leaves it as it is."""
-    apply = apply_to_chosen if images.is_cpu else apply_to_all
-    return apply(images, choices, chosen, amount.view(-1, 1, 1, 1).to(images.dtype))
+def apply_each(
+    images: Tensor, choices: list[Operation], chosen: Tensor, amount: Tensor, *, overwrite: bool = False
+) -> Tensor:
+    """Give image i the operation `choices[chosen[i]]` at `amount[i]`; −1 leaves it as it is.
+
+    `overwrite` allows `images` to be used for the result, which saves a copy.
+    """
+    amount = amount.view(-1, 1, 1, 1).to(images.dtype)
+    if images.is_cpu:
+        return apply_to_chosen(images if overwrite else images.clone(), choices, chosen, amount)
+    return apply_to_all(images, choices, chosen, amount)
 
 
 def apply_to_chosen(images: Tensor, choices: list[Operation], chosen: Tensor, amount: Tensor) -> Tensor:
-    """The least arithmetic, for CPUs."""
-    result = images.clone()
+    """The least arithmetic, for CPUs. It works in place."""
     for index, operation in enumerate(choices):
         if len(rows := (chosen == index).nonzero()[:, 0]):
-            result.index_copy_(0, rows, operation(images.index_select(0, rows), amount[rows]))
-    return result
+            images.index_copy_(0, rows, operation(images.index_select(0, rows), amount[rows]))
+    return images
 
 
 def apply_to_all(images: Tensor, choices: list[Operation], chosen: Tensor, amount: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from raysearch.augment.balance import random_bass
 from raysearch.augment.erasing import random_erasing
 from raysearch.augment.patches import cutout, gaussian, patch_gaussian
 from raysearch.augment.policies import augmix, autoaugment
+from raysearch.augment.primitives import prime
 
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "patch_gaussian": patch_gaussian,
@@ -17,5 +18,6 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "random_erasing": random_erasing,
     "autoaugment": autoaugment,
     "augmix": augmix,
+    "prime": prime,
 }
 """Each is called as `function(images, generator=..., **parameters)`, like a user's own function."""

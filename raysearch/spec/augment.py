@@ -103,6 +103,17 @@ class AugMix(Augmentation):
     """The weight of the Jensen-Shannon loss over a clean and two mixed views. 0 trains on one mixed view."""
 
 
+class Prime(Augmentation):
+    """Defaults from Modas et al., PRIME."""
+
+    kind = "prime"
+    strength: Annotated[NonNegative, Field(le=100)] = 1.0
+    """Scales the warps, the colour maps and the filters. 0.1 to 0.25 is mild."""
+    chains: Annotated[Count, Field(le=16)] = 3
+    depth: Annotated[Count, Field(le=16)] | None = None
+    """Primitives per chain; by default each chain draws 1 to 3."""
+
+
 class Custom(Augmentation):
     """The user's `module:function`, called as `function(images, generator=..., **parameters)`."""
 
@@ -159,7 +170,8 @@ class OneOf(Augmentation):
 
 
 AUGMENTATIONS: dict[str, type[Augmentation]] = {
-    step.kind: step for step in (PatchGaussian, Gaussian, Cutout, Bass, RandomErasing, AutoAugment, AugMix)
+    step.kind: step
+    for step in (PatchGaussian, Gaussian, Cutout, Bass, RandomErasing, AutoAugment, AugMix, Prime)
 }
 
 

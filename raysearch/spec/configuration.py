@@ -97,5 +97,5 @@ def _parameters(step: Augmentation) -> str:
     return ", ".join(
         f"{SYMBOLS.get(name, name)} {show(value)}"
         for name, value in step.values.items()
-        if value is not None and (name in SYMBOLS or name in unusual)
+        if value is not None and (name in SYMBOLS or name in unusual or name == "strength")
     )

@@ -1,0 +1,153 @@
+"""PRIME (Modas et al., 2022): mixtures of chains of random warps, colour maps and filters.
+
+The three primitives take float N×C×H×W in [0, 1] and a `strength` per image, N×1×1×1.
+"""
+
+import math
+from functools import cache, partial
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+from torch.nn import functional
+
+from raysearch.augment.draws import dirichlet, integers, normal, uniform
+from raysearch.augment.operations import Operation, apply_each
+from raysearch.errors import InputError
+from raysearch.spec.data import is_large
+
+
+class Limits(NamedTuple):
+    frequency: int
+    """The highest frequency of a warp and of a colour map, in half waves."""
+    band: int | None
+    """A colour map has at most this many neighbouring frequencies."""
+    variance: float
+    """The largest variance of a colour map's coefficients."""
+
+
+SMALL, LARGE = Limits(100, None, 0.01), Limits(500, 20, 0.05)  # The authors' for CIFAR and for ImageNet.
+FILTER_SIGMA = 4.0  # The authors' for both.
+CPU_CHUNK = 2**19
+"""Pixel values that a CPU takes through the chains at a time, so that they stay in its cache."""
+
+
+@cache
+def _sines(count: int, points: int, device: torch.device) -> Tensor:
+    """count×points: sin(π k a) for k = 1…count, with a running evenly from 0 to 1."""
+    frequencies = torch.arange(1, count + 1, dtype=torch.float64)[:, None]
+    return (
+        (math.pi * frequencies * torch.linspace(0, 1, points, dtype=torch.float64)).sin().float().to(device)
+    )
+
+
+@cache
+def _wave_sizes(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Each count×count: the radius r of the frequencies (i, j), and 1 / r."""
+    squares = torch.arange(1, count + 1, device=device) ** 2
+    radius = (squares[:, None] + squares).sqrt()
+    return radius, 1 / radius
+
+
+def displacements(images: Tensor, strength: Tensor, generator: Generator | None) -> Tensor:
+    """Float32 N×2×H×W: how far each pixel moves across and down, in pixels. The border stays still."""
+    count, _, height, width = images.shape
+    side, each = min(height, width), (count, 1, 1, 1)
+    limits = LARGE if is_large(*images.shape[2:]) else SMALL
+    highest = integers(limits.frequency - 2, each, images, generator) + 3
+    # The squared sine of a uniform angle follows Beta(½, ½).
+    reach, heat = (uniform((2, *each), images, generator) * (math.pi / 2)).sin().square()
+    # Finer waves do not fit between the pixels.
+    finest = max(2, min(side - 1, limits.frequency))
+    cutoff = (2 + reach * (highest - 1)).floor().clamp(max=finest)
+    coldest = 1 / (math.pi * side**2 * cutoff.log())
+    hottest = torch.maximum(coldest, 4 / (math.pi**3 * cutoff**2 * cutoff.log()))
+    scale = strength.float() * side * coldest.lerp(hottest, heat).sqrt()
+    radius, size = _wave_sizes(finest, images.device)
+    # Each field reads one run of draws from another start, so no two share a coefficient at any frequency.
+    draws = normal((finest**2 + 2 * count - 1,), images, generator).unfold(0, finest**2, 1)
+    sizes = (cutoff + 0.5 - radius).ceil_().clamp_(0, 1).mul_(size).mul_(scale)
+    waves = sizes * draws.view(count, 2, finest, finest)
+    across = waves @ _sines(finest, width, images.device)
+    return _sines(finest, height, images.device).T @ across
+
+
+def warp(images: Tensor, strength: Tensor, generator: Generator | None) -> Tensor:
+    """Move the pixels along a smooth random field."""
+    height, width = images.shape[2:]
+    grid = displacements(images, strength, generator).to(images.dtype)
+    columns = torch.arange(width, device=images.device) + 0.5
+    rows = torch.arange(height, device=images.device)[:, None] + 0.5
+    grid[:, 0].sub_(columns).mul_(-2 / width).sub_(1)
+    grid[:, 1].sub_(rows).mul_(-2 / height).sub_(1)
+    return functional.grid_sample(images, grid.permute(0, 2, 3, 1), "bilinear", "border", align_corners=False)
+
+
+def recolour(images: Tensor, strength: Tensor, generator: Generator | None) -> Tensor:
+    """Add to each value a random sum of sines of that value, looked up at the nearest of 256 levels."""
+    count, channels = images.shape[:2]
+    limits = LARGE if is_large(*images.shape[2:]) else SMALL
+    each = (count, 1, 1)
+    highest = integers(limits.frequency, each, images, generator) + 1
+    frequencies = torch.arange(1, limits.frequency + 1, device=images.device)
+    used = frequencies <= highest
+    if limits.band:
+        lowest = (uniform(each, images, generator) * highest).floor() + 1
+        used = used & (frequencies >= lowest) & (frequencies < lowest + limits.band)
+    deviation = strength.float().view(each) * (uniform(each, images, generator) * limits.variance).sqrt()
+    coefficients = normal((count, channels, limits.frequency), images, generator) * (deviation * used)
+    table = (coefficients @ _sines(limits.frequency, 256, images.device)).to(images.dtype)
+    levels = (images * 255).add_(0.5).clamp_(0, 255).long().flatten(2)
+    return table.gather(2, levels).view(images.shape).add_(images).clamp_(0, 1)
+
+
+def refilter(images: Tensor, strength: Tensor, generator: Generator | None) -> Tensor:
+    """Correlate with a 3×3 kernel: a unit impulse plus normal noise."""
+    count, _, height, width = images.shape
+    sigma = strength * FILTER_SIGMA * uniform((count, 1, 1, 1), images, generator)
+    noise = sigma * normal((count, 1, 3, 3), images, generator)
+    # The noise's sum changes the brightness, far more than the rest changes the texture. So it fades first.
+    noise = noise - noise.mean((2, 3), keepdim=True) * (1 - strength.square()).clamp(min=0)
+    padded = functional.pad(images, (1, 1, 1, 1))
+    filtered = images.clone()
+    for row in range(3):
+        for column in range(3):
+            shifted = padded[..., row : row + height, column : column + width]
+            filtered.addcmul_(shifted, noise[..., row, column, None, None])
+    return filtered.clamp_(0, 1)
+
+
+def prime(
+    images: Tensor,
+    strength: float = 1.0,
+    chains: int = 3,
+    depth: int | None = None,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Mix each image with `chains` copies that went through `depth` primitives (by default 1 to 3).
+
+    `images` is float N×C×H×W in [0, 1]. `strength` scales every primitive: 1 is the authors', 0 is none.
+    """
+    if not strength >= 0:
+        raise InputError(f"strength is {strength}; it should be at least 0")
+    size = max(1, CPU_CHUNK // math.prod(images.shape[1:]) if images.is_cpu else len(images))
+    return torch.cat([_mix(part, strength, chains, depth, generator) for part in images.split(size)])
+
+
+def _mix(
+    images: Tensor, strength: float, chains: int, depth: int | None, generator: Generator | None
+) -> Tensor:
+    choices: list[Operation] = [partial(each, generator=generator) for each in (warp, recolour, refilter)]
+    images = images.contiguous()
+    copies = torch.cat([images] * chains)
+    each = (len(copies),)
+    length = depth or integers(3, each, images, generator) + 1
+    for position in range(depth or 3):
+        chosen = (integers(len(choices), each, images, generator) + 1) * (position < length) - 1
+        copies = apply_each(copies, choices, chosen, images.new_full(each, strength), overwrite=True)
+    blend = uniform((len(images), 1, 1, 1), images, generator).to(images.dtype)
+    shares = dirichlet(1.0, (len(images), chains), images, generator)
+    mixed = images * (1 - blend)
+    for copy, share in zip(copies.chunk(chains), shares.unbind(1), strict=True):
+        mixed.addcmul_(copy, blend * share.view(-1, 1, 1, 1))
+    return mixed.clamp_(0, 1)
