@@ -3,20 +3,32 @@
 from raysearch.augment.augmenter import Augmenter
 from raysearch.augment.balance import balance_uint8, bass
 from raysearch.augment.erasing import random_erasing
+from raysearch.augment.libraries import transform
+from raysearch.augment.mixing import cutmix, mixup
 from raysearch.augment.patches import cutout, gaussian, patch_gaussian, patch_mask
-from raysearch.augment.policies import augmix, autoaugment
+from raysearch.augment.policies import augmix, autoaugment, rand_augment, trivial_augment
 from raysearch.augment.primitives import prime
+from raysearch.augment.recombination import apr, hybrid_augment
+from raysearch.augment.waves import afa
 
 __all__ = [
     "Augmenter",
+    "afa",
+    "apr",
     "augmix",
     "autoaugment",
     "balance_uint8",
     "bass",
+    "cutmix",
     "cutout",
     "gaussian",
+    "hybrid_augment",
+    "mixup",
     "patch_gaussian",
     "patch_mask",
     "prime",
+    "rand_augment",
     "random_erasing",
+    "transform",
+    "trivial_augment",
 ]

@@ -1,20 +1,25 @@
 """A family's `augment` list, with the flip and the crop, as one call per training batch."""
 
-import inspect
 import random
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
+from torch.nn import functional
 
 from raysearch.augment.balance import balance_uint8
+from raysearch.augment.custom import checked, takes_labels
 from raysearch.augment.draws import chance
 from raysearch.augment.framing import flip_and_crop
+from raysearch.augment.libraries import try_transform
 from raysearch.augment.registry import FUNCTIONS
 from raysearch.errors import InputError
-from raysearch.spec.augment import Augmentation, AugMix, Bass, Custom, Cutout, OneOf
-from raysearch.spec.code import resolve
+from raysearch.spec.augment import Augmentation, Bass, Custom, Cutout, OneOf, Transform, leaves
+from raysearch.spec.consistency import check_labels_stay, split_at_loss
+
+BoundStep = Callable[[Tensor, Tensor, Generator], tuple[Tensor, Tensor]]
+"""From images, labels and a generator to images and labels."""
 
 
 class Augmenter:
@@ -22,84 +27,99 @@ class Augmenter:
 
     Small images get the steps, then the flip and the crop. `large` ones, which the loader has
     cropped, get the flip and then the steps. `mean` holds the training set's channel means in [0, 1].
+    `consistency` is `train.consistency`. Steps that mix labels need the number of `classes`.
     """
 
     def __init__(
-        self, steps: tuple[Augmentation, ...], *, mean: tuple[float, ...], flip: bool, crop: bool, large: bool
+        self,
+        steps: tuple[Augmentation, ...],
+        *,
+        mean: tuple[float, ...],
+        flip: bool,
+        crop: bool,
+        large: bool,
+        consistency: float = 0.0,
+        classes: int = 1,
     ) -> None:
-        self._mean, self._flip, self._crop, self._large = mean, flip, crop, large
+        self._mean, self._flip, self._crop, self._large, self._classes = mean, flip, crop, large, classes
         self._choices = random.Random(0)
-        self._leading = steps[0] if steps and isinstance(steps[0], Bass) and not large else None
+        try:
+            shared, separate, weight = split_at_loss(steps, consistency)
+            check_labels_stay(separate, _mixes_labels)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        self.jsd_weight = weight
+        """The weight of the Jensen-Shannon loss. Above 0 there are three views."""
+        self.mixes_labels = any(map(_mixes_labels, leaves(steps)))
+        """Whether `labelled` returns class probabilities."""
+        self._leading = shared[0] if shared and isinstance(shared[0], Bass) and not large else None
         self.leading_tau = self._leading.tau if self._leading else None
         """τ of a first step that is BaSS: the caller may balance its data once, with `balance_uint8`."""
-        steps = steps[1:] if self._leading else steps
-        weights = [step.jsd_weight if isinstance(step, AugMix) else 0.0 for step in steps]
-        self.jsd_weight = max(weights, default=0.0)
-        """The weight of the Jensen-Shannon loss. Above 0 there are three views."""
-        fork = weights.index(self.jsd_weight) if self.jsd_weight else len(steps)
-        self._shared = [self._bind(step) for step in steps[:fork]]
-        self._mixing = [self._bind(step) for step in steps[fork:]]
+        self._shared = [self._bind(step) for step in (shared[1:] if self._leading else shared)]
+        self._separate = [self._bind(step) for step in separate]
+        self._untried = [step for step in leaves(steps) if isinstance(step, Transform)]
 
     def reseed(self, seed: int) -> None:
         """Restart the choices of `one_of`, which are drawn on the host so that no GPU is waited for."""
         self._choices.seed(seed)
 
     def __call__(self, images: Tensor, generator: Generator, balanced: Tensor | None = None) -> list[Tensor]:
-        """From uint8 N×C×H×W to float32 channels-last views in [0, 1]: one, or clean and two mixed.
+        """From uint8 N×C×H×W to float32 channels-last views in [0, 1]: one, or clean and two augmented.
 
         `balanced` is `balance_uint8(images, leading_tau)`. It saves time and changes nothing.
         """
+        stand_ins = torch.arange(len(images), device=images.device) % self._classes
+        return self.labelled(images, stand_ins, generator, balanced)[0]
+
+    def labelled(
+        self, images: Tensor, labels: Tensor, generator: Generator, balanced: Tensor | None = None
+    ) -> tuple[list[Tensor], Tensor]:
+        """The same views, and their labels: the int64 N given or, if `mixes_labels`, float32 N×K."""
+        # All on the first batch, or a fault inside a `one_of` could wait until it is picked.
+        for step in self._untried:
+            try_transform(step.name, step.parameters, images.shape[1:])
+        self._untried = []
+        if self.mixes_labels:
+            labels = functional.one_hot(labels, self._classes).float()
         if self._leading:
             balanced = balance_uint8(images, self._leading.tau) if balanced is None else balanced
             images = torch.where(chance(self._leading.gamma, images, generator), balanced, images)
         if self._large:
             (images,) = flip_and_crop([images], generator, flip=self._flip, crop=False)
-        views = [_apply(self._shared, images.float().div_(255), generator)]
-        if self._mixing:
-            views += [_apply(self._mixing, views[0], generator) for _ in range(2)]
+        first, labels = _apply(self._shared, images.float().div_(255), labels, generator)
+        views = [first]
+        if self._separate:
+            views += [_apply(self._separate, first, labels, generator)[0] for _ in range(2)]
         if not self._large:
             views = flip_and_crop(views, generator, flip=self._flip, crop=self._crop)
-        return [view.contiguous(memory_format=torch.channels_last) for view in views]
+        return [view.contiguous(memory_format=torch.channels_last) for view in views], labels
 
-    def _bind(self, step: Augmentation) -> Callable[..., Tensor]:
+    def _bind(self, step: Augmentation) -> BoundStep:
         if isinstance(step, OneOf):
             choices = [self._bind(choice) for choice in step.choices]
-            return lambda images, generator: self._choices.choice(choices)(images, generator=generator)
-        if isinstance(step, Custom):
-            return _checked(step)
-        parameters = step.model_dump(exclude={"jsd_weight"})
-        if isinstance(step, Cutout):
-            parameters["mean"] = self._mean
-        return partial(FUNCTIONS[step.kind], **parameters)
+            return lambda images, labels, generator: self._choices.choice(choices)(images, labels, generator)
+        function = checked(step) if isinstance(step, Custom) else self._built_in(step)
+        if _mixes_labels(step):
+            return lambda images, labels, generator: function(images, generator=generator, labels=labels)
+        return lambda images, labels, generator: (function(images, generator=generator), labels)
+
+    def _built_in(self, step: Augmentation) -> Callable[..., Any]:
+        def call(images: Tensor, **arguments: Any) -> Any:
+            parameters = step.in_pixels(min(images.shape[2:])).model_dump(exclude={"jsd_weight"})
+            if isinstance(step, Cutout):
+                parameters["mean"] = self._mean
+            return FUNCTIONS[step.kind](images, **parameters, **arguments)
+
+        return call
 
 
-def _apply(functions: list[Callable[..., Tensor]], images: Tensor, generator: Generator) -> Tensor:
-    for function in functions:
-        images = function(images, generator=generator)
-    return images
+def _mixes_labels(step: Augmentation) -> bool:
+    return takes_labels(step) if isinstance(step, Custom) else step.mixes_labels
 
 
-def _checked(step: Custom) -> Callable[..., Tensor]:
-    """The user's function, held to returning the kind of batch it was given."""
-    function = resolve(step.function)
-    try:
-        inspect.signature(function).bind(None, generator=None, **step.parameters)
-    except TypeError as error:
-        arguments = ", ".join(["images", "generator", *step.parameters])
-        raise InputError(f"`{step.function}` should take ({arguments}): {error}") from None
-
-    def call(images: Tensor, generator: Generator) -> Tensor:
-        result = function(images, generator=generator, **step.parameters)
-        if not isinstance(result, Tensor) or _describe(result) != _describe(images):
-            raise InputError(
-                f"`{step.function}` returned {_describe(result)}; it should return {_describe(images)}"
-            )
-        return result
-
-    return call
-
-
-def _describe(value: object) -> str:
-    if isinstance(value, Tensor):
-        return f"a {value.dtype} tensor of shape {tuple(value.shape)} on {value.device}"
-    return f"a value of type {type(value).__name__}"
+def _apply(
+    steps: list[BoundStep], images: Tensor, labels: Tensor, generator: Generator
+) -> tuple[Tensor, Tensor]:
+    for step in steps:
+        images, labels = step(images, labels, generator)
+    return images, labels

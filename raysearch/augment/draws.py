@@ -1,5 +1,6 @@
 """Random draws, made on the generator's device and handed over on the images'."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from functools import cache
@@ -25,6 +26,20 @@ def integers(high: int, shape: Sequence[int], like: Tensor, generator: Generator
 def chance(probability: float, images: Tensor, generator: Generator | None) -> Tensor:
     """Bool N×1×1×1: which images are chosen."""
     return uniform((len(images), 1, 1, 1), images, generator) < probability
+
+
+def partners(images: Tensor, generator: Generator | None) -> Tensor:
+    """Int64 N: for each image, the position of another. Only an image that is alone gets itself."""
+    count = len(images)
+    ahead = integers(max(count - 1, 1), (count,), images, generator) + 1
+    return (torch.arange(count, device=images.device) + ahead) % count
+
+
+def host_seed(generator: Generator | None) -> int:
+    """A 63-bit seed for other code's generators. Reading a draw would wait for a GPU; its state does not."""
+    generator = generator or torch.default_generator
+    torch.rand(1, generator=generator, device=generator.device)
+    return int.from_bytes(hashlib.sha256(generator.get_state().numpy().tobytes()).digest()[:8]) >> 1
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The image operations of AutoAugment and AugMix, batched, under torchvision's names.
+"""The image operations of AutoAugment and its relatives, batched, under torchvision's names.
 
 Each takes float N×C×H×W in [0, 1] and an `amount` per image, N×1×1×1.
 """
@@ -9,6 +9,8 @@ from functools import partial
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from raysearch.errors import InputError
 
 Operation = Callable[[Tensor, Tensor], Tensor]
 
@@ -103,9 +105,21 @@ def _warp(name: str, mode: str, fill: float, images: Tensor, amount: Tensor) -> 
     return warped.add_(fill).clamp_(0, 1)
 
 
-def operations(names: Sequence[str], *, mode: str, fill: float) -> list[Operation]:
-    """The named operations. Those that move pixels interpolate by `mode` and uncover the level `fill`."""
-    return [COLOUR.get(name) or partial(_warp, name, mode, fill) for name in names]
+def operations(names: Sequence[str], *, mode: str, fill: float, strength: float = 1.0) -> list[Operation]:
+    """The named operations. Those that move pixels interpolate by `mode` and uncover the level `fill`.
+
+    A `strength` below 1 shortens the moves, and blends the other operations' results with the image.
+    """
+    if not 0 <= strength <= 1:
+        raise InputError(f"strength is {strength}; it should be from 0 to 1")
+
+    def weakened(name: str, images: Tensor, amount: Tensor) -> Tensor:
+        if name in GEOMETRY:
+            return _warp(name, mode, fill, images, amount * strength)
+        changed = COLOUR[name](images, amount)
+        return changed if strength == 1 else images.lerp(changed, strength)
+
+    return [partial(weakened, name) for name in names]
 
 
 def apply_each(

@@ -1,4 +1,8 @@
-"""AutoAugment (Cubuk et al., 2019) and AugMix (Hendrycks et al., 2020): random chains of operations."""
+"""Random chains of image operations.
+
+AutoAugment (Cubuk et al., 2019), RandAugment (Cubuk et al., 2020), TrivialAugment (Müller and Hutter, 2021)
+and AugMix (Hendrycks et al., 2020).
+"""
 
 from functools import cache
 
@@ -21,6 +25,17 @@ AUTOAUGMENT_RANGES: Ranges = {  # as in torchvision.transforms.AutoAugment
     "Solarize": (1, 0),
     **dict.fromkeys(("AutoContrast", "Equalize", "Invert"), (0, 0)),
 }
+RAND_AUGMENT_RANGES: Ranges = {  # as in torchvision.transforms.RandAugment
+    name: bounds for name, bounds in AUTOAUGMENT_RANGES.items() if name != "Invert"
+}
+TRIVIAL_AUGMENT_RANGES: Ranges = {  # as in torchvision.transforms.TrivialAugmentWide, but for the shifts
+    **RAND_AUGMENT_RANGES,
+    **dict.fromkeys(("ShearX", "ShearY", "Brightness", "Color", "Contrast", "Sharpness"), (0, 0.99)),
+    "Rotate": (0, 135),
+    "Posterize": (8, 2),
+}
+TOP_BIN = 30
+"""RandAugment's and TrivialAugment's magnitudes run from 0 to this."""
 AUGMIX_RANGES: Ranges = {  # the paper's operations, which leave out those that overlap the benchmark
     **dict.fromkeys(("ShearX", "ShearY"), (0, 0.3)),
     **dict.fromkeys(("TranslateX", "TranslateY"), (0, 1 / 3)),
@@ -77,6 +92,54 @@ def autoaugment(
         chosen = torch.where(uniform((len(images),), images, generator) < probability, index.long(), -1)
         images = apply_each(images, choices, chosen, _amounts(bounds[chosen], strength, generator))
     return images
+
+
+def _any_operation(
+    images: Tensor, ranges: Ranges, bins: Tensor, strength: float, generator: Generator | None
+) -> Tensor:
+    """Give image i one of the operations, or with the same chance none, at the magnitude `bins[i]`."""
+    bounds = _bounds(tuple(ranges.values()), images.device)
+    choices = operations(list(ranges), mode="nearest", fill=0.0, strength=strength)
+    chosen = integers(len(choices) + 1, bins.shape, images, generator) - 1
+    return apply_each(images, choices, chosen, _amounts(bounds[chosen], bins / TOP_BIN, generator))
+
+
+def rand_augment(
+    images: Tensor,
+    strength: float = 1.0,
+    depth: int = 2,
+    magnitude: int = 9,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Give each image `depth` random operations, all at `magnitude` out of 30.
+
+    `images` is float N×C×H×W in [0, 1]. `strength`, from 0 to 1, weakens every operation.
+    """
+    bins = torch.full((len(images),), magnitude, device=images.device)
+    for _ in range(depth):
+        images = _any_operation(images, RAND_AUGMENT_RANGES, bins, strength, generator)
+    return images
+
+
+def trivial_augment(images: Tensor, strength: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Give each image one random operation at a random magnitude.
+
+    `images` is float N×C×H×W in [0, 1]. `strength`, from 0 to 1, weakens every operation.
+    """
+    height, width = images.shape[2:]
+    # A shift is at most 32 pixels, and at most the side of a smaller image.
+    shifts = {"TranslateX": (0, min(32 / width, 1)), "TranslateY": (0, min(32 / height, 1))}
+    bins = integers(TOP_BIN + 1, (len(images),), images, generator)
+    return _any_operation(images, TRIVIAL_AUGMENT_RANGES | shifts, bins, strength, generator)
+
+
+def augmix_operation(images: Tensor, strength: float, generator: Generator | None) -> Tensor:
+    """Give each image one of AugMix's operations, at its usual severity of 3."""
+    bounds = _bounds(tuple(AUGMIX_RANGES.values()), images.device)
+    choices = operations(list(AUGMIX_RANGES), mode="bilinear", fill=0.0, strength=strength)
+    chosen = integers(len(choices), (len(images),), images, generator)
+    level = (0.1 + 2.9 * uniform((len(images),), images, generator)) / 10
+    return apply_each(images, choices, chosen, _amounts(bounds[chosen], level, generator))
 
 
 def augmix(

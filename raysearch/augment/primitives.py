@@ -69,7 +69,8 @@ def displacements(images: Tensor, strength: Tensor, generator: Generator | None)
     sizes = (cutoff + 0.5 - radius).ceil_().clamp_(0, 1).mul_(size).mul_(scale)
     waves = sizes * draws.view(count, 2, finest, finest)
     across = waves @ _sines(finest, width, images.device)
-    return _sines(finest, height, images.device).T @ across
+    fields: Tensor = _sines(finest, height, images.device).T @ across
+    return fields
 
 
 def warp(images: Tensor, strength: Tensor, generator: Generator | None) -> Tensor:

@@ -1,16 +1,19 @@
 """What each step of an `augment` list does."""
 
 from collections.abc import Callable
-
-from torch import Tensor
+from typing import Any
 
 from raysearch.augment.balance import random_bass
 from raysearch.augment.erasing import random_erasing
+from raysearch.augment.libraries import transform
+from raysearch.augment.mixing import cutmix, mixup
 from raysearch.augment.patches import cutout, gaussian, patch_gaussian
-from raysearch.augment.policies import augmix, autoaugment
+from raysearch.augment.policies import augmix, autoaugment, rand_augment, trivial_augment
 from raysearch.augment.primitives import prime
+from raysearch.augment.recombination import apr, hybrid_augment
+from raysearch.augment.waves import afa
 
-FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+FUNCTIONS: dict[str, Callable[..., Any]] = {
     "patch_gaussian": patch_gaussian,
     "gaussian": gaussian,
     "cutout": cutout,
@@ -19,5 +22,16 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "autoaugment": autoaugment,
     "augmix": augmix,
     "prime": prime,
+    "afa": afa,
+    "apr": apr,
+    "hybrid_augment": hybrid_augment,
+    "trivial_augment": trivial_augment,
+    "rand_augment": rand_augment,
+    "mixup": mixup,
+    "cutmix": cutmix,
+    "transform": transform,
 }
-"""Each is called as `function(images, generator=..., **parameters)`, like a user's own function."""
+"""Each is called as `function(images, generator=..., **parameters)`, like a user's own function.
+
+Those that mix labels also get `labels=...`, and then return `(images, labels)`.
+"""

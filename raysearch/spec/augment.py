@@ -1,10 +1,20 @@
 """The parameters of every augmentation. `raysearch.augment` holds what they do."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import ConfigDict, Field, PlainSerializer, PlainValidator, TypeAdapter, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
 from raysearch.spec.values import (
     FUNCTION,
@@ -15,15 +25,20 @@ from raysearch.spec.values import (
     Probability,
     Settings,
     number_if_possible,
+    read_number,
 )
+from raysearch.spec.widths import Width, pixels
 
 Tau = Annotated[Number, Field(ge=1)]
+Scale = Annotated[Number, Field(ge=0, le=100)]
+TRANSFORM_NAME = re.compile(r"(torchvision|kornia|albumentations)\.\w+")
 
 
 class Augmentation(Settings):
     """One step of a family's `augment` list, written `name: {parameters}`."""
 
     kind: ClassVar[str]
+    mixes_labels: ClassVar[bool] = False
 
     @property
     def title(self) -> str:
@@ -34,11 +49,23 @@ class Augmentation(Settings):
     def values(self) -> dict[str, Any]:
         return self.model_dump()
 
+    def in_pixels(self, side: int) -> Self:
+        """This step for images whose shorter side is `side`, with no width left as a share."""
+        return self
 
-class PatchGaussian(Augmentation):
+
+class Patch(Augmentation):
+    """A step whose `width` is in pixels, or a share of the shorter side such as `40%`."""
+
+    def in_pixels(self, side: int) -> Self:
+        width = self.values["width"]
+        return self.model_copy(update={"width": pixels(width, side)}) if isinstance(width, str) else self
+
+
+class PatchGaussian(Patch):
     kind = "patch_gaussian"
-    width: Count
-    """W, the side of the patch in pixels."""
+    width: Width
+    """W, the side of the patch."""
     sigma: NonNegative
     """Each image draws its noise level from U(0, sigma)."""
     sample_width: bool = False
@@ -51,9 +78,9 @@ class Gaussian(Augmentation):
     """Each image draws its noise level from U(0, sigma)."""
 
 
-class Cutout(Augmentation):
+class Cutout(Patch):
     kind = "cutout"
-    width: Count
+    width: Width
     """The side of the patch that is filled with the training set's channel means."""
 
 
@@ -65,7 +92,7 @@ class Bass(Augmentation):
     """The share of images that are replaced by their balanced version."""
 
 
-class RandomErasing(Augmentation):
+class RandomErasing(Patch):
     """Defaults from Zhong et al., Random Erasing Data Augmentation."""
 
     kind = "random_erasing"
@@ -73,7 +100,7 @@ class RandomErasing(Augmentation):
     min_area: Probability = 0.02
     max_area: Probability = 0.4
     min_aspect: Annotated[Positive, Field(le=1)] = 0.3
-    width: Count | None = None
+    width: Width | None = None
     """Erase a Cutout-shaped square of this side instead of a random rectangle."""
 
     @model_validator(mode="after")
@@ -107,11 +134,122 @@ class Prime(Augmentation):
     """Defaults from Modas et al., PRIME."""
 
     kind = "prime"
-    strength: Annotated[NonNegative, Field(le=100)] = 1.0
+    strength: Scale = 1.0
     """Scales the warps, the colour maps and the filters. 0.1 to 0.25 is mild."""
     chains: Annotated[Count, Field(le=16)] = 3
     depth: Annotated[Count, Field(le=16)] | None = None
     """Primitives per chain; by default each chain draws 1 to 3."""
+
+
+class Afa(Augmentation):
+    """Defaults from Vaish et al., Auxiliary Fourier-basis Augmentation."""
+
+    kind = "afa"
+    strength: Scale = 1.0
+    """Scales the waves. At 1 their root mean square averages 10/32."""
+    probability: Probability = 0.5
+    """The share of images that get a wave. The authors give half their loss to such images."""
+
+
+class Recombination(Augmentation):
+    strength: Probability = 1.0
+    """1 is the authors' method, and 0 changes nothing."""
+    probability: Probability = 0.6
+    """The share of images that are paired with another."""
+    mode: Literal["single", "pair", "both"] = "both"
+    """Recombine with an altered copy of the image, with another image, or with one and then the other."""
+
+
+class Apr(Recombination):
+    """Defaults from Chen et al., Amplitude-Phase Recombination."""
+
+    kind = "apr"
+
+
+class HybridAugment(Recombination):
+    """Defaults from Yucel et al., HybridAugment++."""
+
+    kind = "hybrid_augment"
+
+
+class TrivialAugment(Augmentation):
+    kind = "trivial_augment"
+    strength: Probability = 1.0
+    """Weakens every operation. 1 is the authors' wide ranges."""
+
+
+class RandAugment(Augmentation):
+    """Defaults from torchvision."""
+
+    kind = "rand_augment"
+    strength: Probability = 1.0
+    """Weakens every operation, even those that ignore `magnitude`."""
+    depth: Annotated[Count, Field(le=16)] = 2
+    """N, the operations per image."""
+    magnitude: Annotated[int, Field(ge=0, le=30), BeforeValidator(read_number)] = 9
+    """M, out of 30."""
+
+
+class Mixup(Augmentation):
+    kind = "mixup"
+    mixes_labels = True
+    strength: Probability = 1.0
+    """Scales the other image's share."""
+    alpha: Positive | None = None
+    """That share is drawn from Beta(alpha, alpha): by default 1 up to 64 px, and 0.2 above."""
+    probability: Probability = 1.0
+    """The share of images that are mixed."""
+
+
+class CutMix(Augmentation):
+    kind = "cutmix"
+    mixes_labels = True
+    strength: Probability = 1.0
+    """Scales the box's area."""
+    alpha: Positive = 1.0
+    """That area, as a share of the image, is drawn from Beta(alpha, alpha)."""
+    probability: Probability | None = None
+    """The share of images that get a box: by default 0.5 up to 64 px, and 1 above."""
+
+
+class Transform(Augmentation):
+    """Another library's transform. Every further key is one of its parameters."""
+
+    model_config = ConfigDict(extra="allow")
+
+    kind = "transform"
+    name: str
+    """Such as `torchvision.ColorJitter`."""
+    probability: Probability = 1.0
+    """The share of images that take the transform's result."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, value: Any) -> Any:
+        """Only the library knows which keys are valid, so here their values are just read."""
+        if not isinstance(value, dict):
+            return value
+        return {key: _read_parameter(key, item) for key, item in value.items()}
+
+    @field_validator("name")
+    @classmethod
+    def _names_a_library(cls, name: str) -> str:
+        if not TRANSFORM_NAME.fullmatch(name):
+            raise ValueError("should be torchvision.NAME, kornia.NAME or albumentations.NAME")
+        return name
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+def _read_parameter(key: str, value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(_read_parameter(key, item) for item in value)
+    value = number_if_possible(value)
+    if isinstance(value, dict) or (isinstance(value, float) and not math.isfinite(value)):
+        raise ValueError(f"`{key}` should be a finite number, text, true, false, null or a list of those")
+    return value
 
 
 class Custom(Augmentation):
@@ -168,10 +306,30 @@ class OneOf(Augmentation):
     choices: tuple[Step, ...] = Field(min_length=1)
     """Each batch gets one of these."""
 
+    def in_pixels(self, side: int) -> Self:
+        return self.model_copy(update={"choices": tuple(choice.in_pixels(side) for choice in self.choices)})
+
 
 AUGMENTATIONS: dict[str, type[Augmentation]] = {
     step.kind: step
-    for step in (PatchGaussian, Gaussian, Cutout, Bass, RandomErasing, AutoAugment, AugMix, Prime)
+    for step in (
+        PatchGaussian,
+        Gaussian,
+        Cutout,
+        Bass,
+        RandomErasing,
+        AutoAugment,
+        AugMix,
+        Prime,
+        Afa,
+        Apr,
+        HybridAugment,
+        TrivialAugment,
+        RandAugment,
+        Mixup,
+        CutMix,
+        Transform,
+    )
 }
 
 

@@ -7,12 +7,14 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from raysearch.spec.augment import Augmentation, AugMix, Custom, OneOf, Step, leaves
+from raysearch.spec.augment import Augmentation, AugMix, Custom, OneOf, Step, Transform, leaves
+from raysearch.spec.consistency import check_labels_stay, split_at_loss
 from raysearch.spec.recipe import Train
 from raysearch.spec.values import Settings
 
 Cell = bool | int | float | str | None
 SYMBOLS = {"width": "W", "sigma": "σ", "tau": "τ", "gamma": "γ"}
+WHOLE_LABELS = "mart needs one true class per image; with a step that mixes labels, use pgd_at or trades"
 
 
 class Configuration(Settings):
@@ -20,11 +22,25 @@ class Configuration(Settings):
     train: Train = Train()
 
     @model_validator(mode="after")
-    def _one_consistency_loss(self) -> Self:
+    def _steps_fit_the_loss(self) -> Self:
         with_loss = [step for step in leaves(self.augment) if isinstance(step, AugMix) and step.jsd_weight]
         if len(with_loss) > 1 or (with_loss and with_loss[0] not in self.augment):
             raise ValueError("augmix with its loss can appear once, outside one_of; else set `jsd_weight: 0`")
+        _, separate, _ = split_at_loss(self.augment, self.train.consistency)
+        check_labels_stay(separate, lambda step: step.mixes_labels)
+        if self.needs_whole_labels and any(step.mixes_labels for step in leaves(self.augment)):
+            raise ValueError(WHOLE_LABELS)
         return self
+
+    @property
+    def needs_whole_labels(self) -> bool:
+        return self.train.adversarial is not None and self.train.adversarial.objective == "mart"
+
+    def in_pixels(self, side: int) -> "Configuration":
+        """With every width in whole pixels, for images whose shorter side is `side`. Ids hash this form."""
+        steps = tuple(step.in_pixels(side) for step in self.augment)
+        # Not a copy, which would keep the cached `settings`.
+        return self if steps == self.augment else Configuration(augment=steps, train=self.train)
 
     @cached_property
     def settings(self) -> dict[str, Cell]:
@@ -33,7 +49,8 @@ class Configuration(Settings):
         seen: Counter[str] = Counter()
         for step in leaves(self.augment):
             prefix = numbered(step.title, seen)
-            cells |= {f"{prefix}_{name}": value for name, value in step.values.items()}
+            for name, value in step.values.items():
+                cells[f"{prefix}_{name}"] = show(value) if isinstance(value, tuple) else value
         return cells | train_cells(self.train.model_dump())
 
     @property
@@ -95,7 +112,9 @@ def describe(steps: tuple[Augmentation, ...], joint: str = " + ") -> str:
 def _parameters(step: Augmentation) -> str:
     unusual = step.parameters if isinstance(step, Custom) else step.model_dump(exclude_defaults=True)
     return ", ".join(
-        f"{SYMBOLS.get(name, name)} {show(value)}"
+        value
+        if isinstance(step, Transform) and name == "name"
+        else f"{SYMBOLS.get(name, name)} {show(value)}"
         for name, value in step.values.items()
         if value is not None and (name in SYMBOLS or name in unusual or name == "strength")
     )

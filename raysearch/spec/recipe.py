@@ -110,6 +110,8 @@ class Train(Settings):
     warmup_epochs: NonNegative = 0.0
     """The learning rate rises linearly over this many epochs."""
     label_smoothing: Probability = 0.0
+    consistency: NonNegative = 0.0
+    """The weight of the Jensen-Shannon loss over a clean and two augmented views. 0 is off."""
     dropblock: Annotated[Probability, Field(gt=0)] = 1.0
     """DropBlock's keep probability in the last two groups. 1 is off."""
     flip: bool = True

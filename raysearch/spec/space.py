@@ -9,10 +9,11 @@ from typing import Any, Self
 
 from pydantic import ValidationError, model_validator
 
-from raysearch.spec.augment import OneOf
+from raysearch.spec.augment import AUGMENTATIONS, OneOf, Patch
 from raysearch.spec.configuration import Cell, Configuration, numbered
 from raysearch.spec.problems import KeyPath, SpecError, dotted, explain
 from raysearch.spec.values import Number, Settings, number_if_possible
+from raysearch.spec.widths import is_share
 
 LIST_SETTINGS = ("augment", OneOf.kind, "milestones")
 """Settings whose value is itself a list, so that only a list of lists is an axis."""
@@ -130,10 +131,13 @@ def _find_axes(node: Any, path: KeyPath, column: str, seen: Counter[str]) -> Ite
     elif isinstance(node, list):
         if not node:
             raise SpecError(path, "an empty list leaves the grid empty; give at least one value", node)
-        choices = list({repr(choice): choice for choice in map(number_if_possible, node)}.values())
+        values = [item if _is_width(path) and is_share(item) else number_if_possible(item) for item in node]
+        choices = list({repr(choice): choice for choice in values}.values())
         is_whole_step = isinstance(path[-2], int)
         yield Axis(path, "augment" if is_whole_step else column, choices=tuple(choices))
     elif isinstance(node, dict) and {"low", "high"} & node.keys() and not isinstance(path[-2], int):
+        if _is_width(path) and any(map(is_share, node.values())):
+            raise SpecError(path, "a range of widths is in pixels; give shares as a list, such as [25%, 50%]")
         try:
             bounds = Range.model_validate(node)
         except ValidationError as error:
@@ -142,6 +146,11 @@ def _find_axes(node: Any, path: KeyPath, column: str, seen: Counter[str]) -> Ite
     elif isinstance(node, dict):
         for name, inside in node.items():
             yield from _find_axes(inside, (*path, name), f"{column}_{name}" if column else str(name), seen)
+
+
+def _is_width(path: KeyPath) -> bool:
+    """Whether this is a patch's width, where `100%` does not mean 1."""
+    return path[-1] == "width" and issubclass(AUGMENTATIONS.get(str(path[-2]), object), Patch)
 
 
 def _with_value(node: Any, path: KeyPath, value: Any) -> Any:

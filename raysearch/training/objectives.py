@@ -1,4 +1,4 @@
-"""The loss of one batch: cross-entropy, the adversarial objectives, and AugMix's consistency term.
+"""The loss of one batch: cross-entropy, the adversarial objectives, and the consistency term.
 
 Nothing here waits for the device. Losses are computed in float32, whatever the precision of the logits.
 """
@@ -29,9 +29,10 @@ def batch_loss(
     jsd_weight: float,
     generator: torch.Generator,
 ) -> Tensor:
-    """The scalar loss of `views`: `[images]`, or AugMix's `[clean, mixed, mixed]`, each N×C×H×W in [0, 1].
+    """The scalar loss of `views`: `[images]`, or `[clean, augmented, augmented]`, each N×C×H×W in [0, 1].
 
     The objective sees the first view. Further views add `jsd_weight` times the Jensen-Shannon divergence.
+    `labels` is N classes or, except for MART, N×K class probabilities.
     """
     settings, smoothing = train.adversarial, train.label_smoothing
     if settings is None:

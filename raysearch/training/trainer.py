@@ -9,8 +9,10 @@ from torch import Tensor, nn
 
 from raysearch.augment import Augmenter, balance_uint8
 from raysearch.data import Dataset, ResidentSplit
+from raysearch.errors import InputError
 from raysearch.models import Classifier, build_model
 from raysearch.spec import Configuration
+from raysearch.spec.configuration import WHOLE_LABELS
 from raysearch.spec.identity import stream_seed
 from raysearch.spec.recipe import Model
 from raysearch.store.records import Epoch
@@ -35,9 +37,19 @@ def make_model(
 
 def make_augmenter(configuration: Configuration, data: Dataset) -> Augmenter:
     train = configuration.train
-    return Augmenter(
-        configuration.augment, mean=data.mean, flip=train.flip, crop=train.crop, large=data.large
+    augmenter = Augmenter(
+        configuration.in_pixels(min(data.shape[1:])).augment,
+        mean=data.mean,
+        flip=train.flip,
+        crop=train.crop,
+        large=data.large,
+        consistency=train.consistency,
+        classes=len(data.classes),
     )
+    # The spec cannot tell whether a user's own function mixes labels.
+    if augmenter.mixes_labels and configuration.needs_whole_labels:
+        raise InputError(WHOLE_LABELS)
+    return augmenter
 
 
 class Trainer:
@@ -80,7 +92,7 @@ class Trainer:
         )
 
     def batches(self) -> Iterator[tuple[list[Tensor], Tensor]]:
-        """The next epoch's augmented batches, on the device."""
+        """The next epoch's augmented batches, on the device. Labels are N or, if a step mixes them, N×K."""
         shuffle, augment, layers = (
             stream_seed(purpose, self.seed, len(self.history)) for purpose in ("shuffle", "augment", "layers")
         )
@@ -98,9 +110,8 @@ class Trainer:
             seed=augment,
             workers=self.hardware.loaders,
         ):
-            yield (
-                self.augmenter(images, self.generator, None if balanced is None else balanced[positions]),
-                labels,
+            yield self.augmenter.labelled(
+                images, labels, self.generator, None if balanced is None else balanced[positions]
             )
 
     def balanced_copy(self) -> Tensor | None:

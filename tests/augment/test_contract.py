@@ -7,9 +7,15 @@ import torch
 
 from raysearch.augment import Augmenter
 from raysearch.augment.registry import FUNCTIONS
+from raysearch.errors import InputError
 from raysearch.spec.augment import AUGMENTATIONS
 
-REQUIRED = {"patch_gaussian": {"width": 9, "sigma": 0.5}, "gaussian": {"sigma": 0.5}, "cutout": {"width": 9}}
+REQUIRED = {
+    "patch_gaussian": {"width": 9, "sigma": 0.5},
+    "gaussian": {"sigma": 0.5},
+    "cutout": {"width": 9},
+    "transform": {"name": "torchvision.GaussianNoise"},
+}
 
 
 @pytest.fixture(params=AUGMENTATIONS)
@@ -26,7 +32,9 @@ def test_the_spec_and_the_registry_name_the_same_augmentations():
     assert FUNCTIONS.keys() == AUGMENTATIONS.keys()
 
 
-@pytest.mark.parametrize("shape", [(8, 3, 24, 30), (8, 1, 7, 9), (8, 4, 8, 8), (1, 3, 1, 1), (8, 3, 2, 1)])
+@pytest.mark.parametrize(
+    "shape", [(8, 3, 24, 30), (8, 1, 7, 9), (8, 4, 8, 8), (1, 3, 1, 1), (8, 3, 2, 1), (2, 1, 224, 160)]
+)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_returns_images_and_leaves_its_input(function, seeded, shape, dtype):
     images = torch.rand(shape, generator=seeded(), dtype=dtype)
@@ -45,13 +53,28 @@ def test_draws_from_its_generator_alone(function, seeded, pixels):
 
 
 def test_each_image_gets_its_own_draws(function, seeded, pixels):
-    result = function(pixels[:1].expand(16, -1, -1, -1) / 255, generator=seeded())
+    # Some steps mix images, so the batch needs others.
+    result = function(torch.cat([pixels[:1].expand(16, -1, -1, -1), pixels]) / 255, generator=seeded())[:16]
     assert (result - result[0]).abs().max() > 0.05
 
 
 def test_memory_layout_does_not_matter(function, seeded, pixels):
     last = (pixels / 255).contiguous(memory_format=torch.channels_last)
     torch.testing.assert_close(function(last, generator=seeded()), function(pixels / 255, generator=seeded()))
+
+
+@pytest.mark.parametrize(
+    "kind", [kind for kind, step in AUGMENTATIONS.items() if "strength" in step.model_fields]
+)
+def test_the_change_grows_from_nothing_with_the_strength(kind, seeded, pixels):
+    images = pixels.repeat(4, 1, 1, 1) / 255
+    none, mild, full = (
+        (FUNCTIONS[kind](images, strength=strength, generator=seeded()) - images).abs().mean()
+        for strength in (0, 0.05, 1)
+    )
+    assert none < 1e-6 < mild < full / 3
+    with pytest.raises(InputError, match="strength is -1"):
+        FUNCTIONS[kind](images, strength=-1)
 
 
 def test_never_reads_a_value_from_the_device(step, seeded, pixels):

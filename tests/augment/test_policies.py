@@ -1,9 +1,11 @@
+from itertools import product
+
 import pytest
 import torch
 from torchvision import transforms
 from torchvision.transforms.autoaugment import _apply_op
 
-from raysearch.augment import augmix, autoaugment
+from raysearch.augment import augmix, autoaugment, rand_augment, trivial_augment
 from raysearch.augment.operations import COLOUR, GEOMETRY, apply_each, apply_to_all, operations
 from raysearch.augment.policies import AUTOAUGMENT_RANGES
 from raysearch.errors import InputError
@@ -95,3 +97,38 @@ def test_augmix_keeps_a_uniform_share_of_the_image(seeded):
     mixed = kept[kept < 0.999].sort().values
     assert len(mixed) / 4000 == pytest.approx(1 / 9, abs=0.015) and kept.max() < 1.001
     torch.testing.assert_close(mixed, torch.linspace(0, 1, len(mixed)), atol=0.07, rtol=0)
+
+
+def outcomes(image, transform, bins):
+    """Whatever one of the transform's operations makes of a uint8 image in torchvision, flattened."""
+    results = []
+    for name, (magnitudes, signed) in transform.items():
+        for level, sign in product(bins, (1, -1) if signed else (1,)):
+            amount = sign * float(magnitudes.expand(31)[level])
+            results.append(_apply_op(image, name, amount, transforms.InterpolationMode.NEAREST, None))
+    return torch.stack(results).flatten(1).float()
+
+
+def test_rand_augment_picks_evenly_among_torchvisions_operations(pixels, seeded):
+    theirs = outcomes(pixels[0], transforms.RandAugment()._augmentation_space(31, (24, 30)), [11])
+    ours = rand_augment(pixels[0].expand(700, -1, -1, -1) / 255, depth=1, magnitude=11, generator=seeded())
+    error, nearest = (torch.cdist(ours.flatten(1) * 255, theirs, p=1) / theirs.shape[1]).min(1)
+    assert error.max() < 1 and len(nearest.unique()) == len(theirs)
+    assert (nearest == 0).float().mean() == pytest.approx(1 / 14, abs=0.025)
+
+
+def test_rand_augment_repeats_its_step(pixels, seeded):
+    generator = seeded()
+    once = rand_augment(pixels / 255, depth=1, generator=generator)
+    assert torch.equal(
+        rand_augment(pixels / 255, generator=seeded()), rand_augment(once, depth=1, generator=generator)
+    )
+
+
+def test_trivial_augment_gives_torchvisions_outcomes(pixels, seeded):
+    image = pixels[0].repeat(1, 2, 2)[:, :32, :40]
+    theirs = outcomes(image, transforms.TrivialAugmentWide()._augmentation_space(31), range(31))
+    ours = trivial_augment(image.expand(150, -1, -1, -1) / 255, generator=seeded())
+    error = (torch.cdist(ours.flatten(1) * 255, theirs, p=1) / theirs.shape[1]).amin(1)
+    # torchvision's shift of 16 pixels comes out as 15.999999, and is cut to 15.
+    assert (error > 1.5).sum() <= 2

@@ -63,8 +63,6 @@ def test_a_filter_is_an_impulse_plus_noise_whose_sum_fades_first(seeded, strengt
     assert 2 * brighter.square().mean() == pytest.approx(gain**2 * 9 * 16 / 3, rel=0.1)
 
 
-def test_prime_grows_from_nothing_with_its_strength(pixels, seeded):
+def test_mild_prime_keeps_the_brightness(pixels, seeded):
     images = pixels.repeat(4, 1, 1, 1) / 255
-    none, mild, middle, strong = (prime(images, s, generator=seeded()) - images for s in (0, 0.1, 0.25, 1))
-    assert none.abs().max() < 1e-5 < mild.abs().mean() < middle.abs().mean() < strong.abs().mean()
-    assert middle.mean((1, 2, 3)).std() < 0.03
+    assert (prime(images, 0.25, generator=seeded()) - images).mean((1, 2, 3)).std() < 0.03

@@ -1,0 +1,135 @@
+"""A transform of torchvision, kornia or albumentations, by name, as a seeded step."""
+
+import difflib
+import importlib
+import inspect
+import os
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from raysearch.augment.draws import chance, host_seed
+from raysearch.errors import InputError
+
+LIBRARIES = {
+    "torchvision": ("torchvision.transforms.v2", "Transform"),
+    "kornia": ("kornia.augmentation", "AugmentationBase2D"),
+    "albumentations": ("albumentations", "BasicTransform"),
+}
+"""Each library's module of transforms, and the class that they derive from."""
+
+
+def transform(
+    images: Tensor, name: str, probability: float = 1.0, generator: Generator | None = None, **parameters: Any
+) -> Tensor:
+    """With `probability`, give the image to the transform `name`, such as `torchvision.ColorJitter`.
+
+    `images` is float N×C×H×W in [0, 1], and the result is clipped to that. The transform is built from
+    `parameters`, and draws anew for each image.
+    """
+    changed = _run(name, parameters, images, host_seed(generator))
+    return torch.where(chance(probability, images, generator), changed, images)
+
+
+def try_transform(name: str, parameters: Mapping[str, Any], shape: torch.Size) -> None:
+    """Raise an InputError unless it works on C×H×W images. Its own `p` must not let it skip them."""
+    certain = {"p": 1.0} if "p" in inspect.signature(_find(name)).parameters else {}
+    images = torch.rand(2, *shape, generator=Generator().manual_seed(0))
+    _run(name, parameters, images, seed=0)
+    _run(name, {**parameters, **certain}, images, seed=0)
+
+
+def _import(library: str) -> ModuleType:
+    if library == "albumentations":
+        os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or importing it asks PyPI for its latest version.
+    try:
+        return importlib.import_module(LIBRARIES[library][0])
+    except ImportError as error:
+        raise InputError(f"This transform needs {library}: run `pip install {library}` ({error})") from None
+
+
+def _find(name: str) -> type:
+    library, _, title = name.partition(".")
+    if library not in LIBRARIES:
+        raise InputError(f"`{name}` should be library.Name, with one of {', '.join(LIBRARIES)}")
+    module = _import(library)
+    base = getattr(module, LIBRARIES[library][1])
+    known = {key: each for key, each in vars(module).items() if isinstance(each, type)}
+    known = {key: each for key, each in known.items() if issubclass(each, base)}
+    if title not in known:
+        close = difflib.get_close_matches(title, known, n=1)
+        hint = f"; did you mean `{library}.{close[0]}`?" if close else ""
+        raise InputError(f"`{title}` is not an image transform of {module.__name__}{hint}")
+    return known[title]
+
+
+def _run(name: str, parameters: Mapping[str, Any], images: Tensor, seed: int) -> Tensor:
+    kind = _find(name)
+    # Checked here, because albumentations only warns of a parameter that it does not know.
+    valid = inspect.signature(kind).parameters
+    if unknown := sorted(parameters.keys() - valid.keys()):
+        raise InputError(f"`{name}` has no parameter `{unknown[0]}`. Valid here: {', '.join(valid)}")
+    try:
+        with _seeded(seed, images.device):
+            changed = _apply(name, kind(**parameters), images, seed)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"`{name}` fails on {_size(images)} images: {type(error).__name__}: {cause}"
+        ) from error
+    if changed.shape != images.shape:
+        raise InputError(
+            f"`{name}` turns {_size(images)} images into {_size(changed)}; it should keep their shape"
+        )
+    return changed.to(images).clamp(0, 1)
+
+
+def _apply(name: str, built: Any, images: Tensor, seed: int) -> Tensor:
+    """Hand over the images in the form that the library takes."""
+    images = images.clone(memory_format=torch.contiguous_format)  # Some transforms work in place.
+    if name.startswith("kornia."):
+        changed: Tensor = built(images)
+    elif name.startswith("albumentations."):
+        built.set_random_seed(seed)
+        arrays = _bytes(images).permute(0, 2, 3, 1).contiguous().numpy()
+        results = np.stack([np.atleast_3d(built(image=array)["image"]) for array in arrays])
+        changed = torch.from_numpy(results).permute(0, 3, 1, 2)
+    else:
+        # torchvision draws once a call, so it gets one image at a time. Its JPEG takes only bytes.
+        source = _bytes(images) if name == "torchvision.JPEG" else images
+        changed = torch.stack([built(image) for image in source])
+    return changed / 255 if changed.dtype == torch.uint8 else changed
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators, which the libraries draw from, and put them back afterwards."""
+    gpus = [device.index] if device.type == "cuda" else []
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=gpus):
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
+            torch.default_generator.manual_seed(seed)
+            for index in gpus:
+                torch.cuda.default_generators[index].manual_seed(seed)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def _bytes(images: Tensor) -> Tensor:
+    return (images * 255).round_().to("cpu", torch.uint8)
+
+
+def _size(images: Tensor) -> str:
+    return "×".join(map(str, images.shape[1:]))

@@ -1,0 +1,103 @@
+"""APR (Chen et al., 2021) and HybridAugment++ (Yucel et al., 2023): spectra put together from two images.
+
+`images` is float N×C×H×W in [0, 1]. `mode` says where the second image comes from: `single` alters the
+image itself, `pair` takes another of the batch with `probability`, and `both` does one and then the other.
+`strength` runs from 0, which changes nothing, to the authors' 1.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Generator, Tensor
+from torch.nn import functional
+
+from raysearch.augment.draws import chance, partners
+from raysearch.augment.policies import augmix_operation
+from raysearch.errors import InputError
+
+MODES = ("single", "pair", "both")
+BLUR_SIGMA = 0.5  # HybridAugment++'s, for a 3×3 kernel.
+
+
+def recombine(phase: Tensor, amplitude: Tensor) -> Tensor:
+    """The images with the phases of one batch and the amplitudes of another. Not clipped.
+
+    The transform runs over the channels too, as in APR's program.
+    """
+    axes, dtype = (1, 2, 3), torch.promote_types(phase.dtype, torch.float32)
+    kept, given = (torch.fft.rfftn(each.to(dtype).contiguous(), dim=axes) for each in (phase, amplitude))
+    # Faster than `abs`.
+    old, new = ((each.real.square() + each.imag.square()).sqrt_() for each in (kept, given))
+    spectrum = torch.where(old > 0, kept * (new / old), new)
+    recombined: Tensor = torch.fft.irfftn(spectrum, s=phase.shape[1:], dim=axes)
+    return recombined.to(phase.dtype)
+
+
+def blur(images: Tensor) -> Tensor:
+    """A 3×3 Gaussian blur that repeats the border."""
+    tail = math.exp(-0.5 / BLUR_SIGMA**2)
+    padded = functional.pad(images, (1, 1, 1, 1), "replicate")
+    rows = padded[..., 1:-1, :].add(padded[..., :-2, :] + padded[..., 2:, :], alpha=tail)
+    return rows[..., 1:-1].add(rows[..., :-2] + rows[..., 2:], alpha=tail).div_((1 + 2 * tail) ** 2)
+
+
+def hybrid(phase: Tensor, amplitude: Tensor, detail: Tensor) -> Tensor:
+    """Two blurred batches recombined, plus what the blur takes from a third. Not clipped."""
+    return recombine(blur(phase), blur(amplitude)) + detail - blur(detail)
+
+
+def apr(
+    images: Tensor,
+    strength: float = 1.0,
+    probability: float = 0.6,
+    mode: str = "both",
+    generator: Generator | None = None,
+) -> Tensor:
+    """Keep each image's phases, and take the amplitudes from another image."""
+    _check(strength, mode)
+    if mode != "pair":
+        images = _single(recombine, images, strength, generator)
+    if mode != "single":
+        paired = recombine(images, images[partners(images, generator)])
+        images = _blend(images, paired, strength * chance(probability, images, generator))
+    return images
+
+
+def hybrid_augment(
+    images: Tensor,
+    strength: float = 1.0,
+    probability: float = 0.6,
+    mode: str = "both",
+    generator: Generator | None = None,
+) -> Tensor:
+    """Apply APR to each image's low frequencies, and take the high ones from another image."""
+    _check(strength, mode)
+    if mode != "pair":
+        images = _single(lambda first, second: hybrid(first, second, second), images, strength, generator)
+    if mode != "single":
+        paired = hybrid(images, images[partners(images, generator)], images[partners(images, generator)])
+        images = _blend(images, paired, strength * chance(probability, images, generator))
+    return images
+
+
+def _single(
+    combine: Callable[[Tensor, Tensor], Tensor], images: Tensor, strength: float, generator: Generator | None
+) -> Tensor:
+    """Alter each image. Half the time alter it again, and combine the two versions in either order."""
+    once = augmix_operation(images, strength, generator)
+    twice = augmix_operation(once, strength, generator)
+    swap = chance(0.5, images, generator)
+    combined = combine(torch.where(swap, twice, once), torch.where(swap, once, twice))
+    return _blend(once, combined, chance(0.5, images, generator))
+
+
+def _blend(images: Tensor, changed: Tensor, share: Tensor) -> Tensor:
+    return images.lerp(changed, share.to(images.dtype)).clamp_(0, 1)
+
+
+def _check(strength: float, mode: str) -> None:
+    if not 0 <= strength <= 1:
+        raise InputError(f"strength is {strength}; it should be from 0 to 1")
+    if mode not in MODES:
+        raise InputError(f"`{mode}` is not a mode; use {', '.join(MODES)}")
