@@ -28,8 +28,8 @@ class Limits(NamedTuple):
 
 SMALL, LARGE = Limits(100, None, 0.01), Limits(500, 20, 0.05)  # The authors' for CIFAR and for ImageNet.
 FILTER_SIGMA = 4.0  # The authors' for both.
-CPU_CHUNK = 2**19
-"""Pixel values that a CPU takes through the chains at a time, so that they stay in its cache."""
+CPU_CHUNK = 2**20
+"""Pixel values that a CPU takes through the chains at a time, which bounds the copies of large images."""
 
 
 @cache
