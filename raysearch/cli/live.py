@@ -19,12 +19,12 @@ PLAIN_SECONDS = 30
 class LiveWatcher(Watcher):
     def __init__(self, *, plain: bool = False) -> None:
         """`plain` prints lines even in a terminal, where a live table would hide a debugger's prompt."""
+        super().__init__()
         self._plain = plain
         # Bound now, because standard output goes to Ray's log while Ray runs.
         self._console = Console(file=sys.stdout, markup=False, highlight=False, emoji=False)
         self._live = Live(console=self._console, transient=True, redirect_stdout=False, redirect_stderr=False)
         self._last: tuple[object, float] = (None, 0.0)
-        self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -35,10 +35,8 @@ class LiveWatcher(Watcher):
     def note(self, text: str) -> None:
         self._console.print(text, soft_wrap=True)
 
-    def warn(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
-            self._console.print(f"Warning: {text}", style="yellow", soft_wrap=True)
+    def show_warning(self, text: str) -> None:
+        self._console.print(f"Warning: {text}", style="yellow", soft_wrap=True)
 
     def search(self, progress: Progress) -> None:
         self._show(progress_view(progress), progress_line(progress), progress.ended)

@@ -10,11 +10,11 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from raysearch.cluster.session import environment
-from raysearch.cluster.worker import WorkerSetup, run_trial
+from raysearch.cluster.worker import WorkerSetup, run_task
 from raysearch.errors import StorageError
 from raysearch.execution.resources import Share
 from raysearch.search.coordinator import Coordinator
-from raysearch.search.tasks import TaskResult, TrialTask
+from raysearch.search.tasks import Task, TaskResult
 from raysearch.state import Watcher
 
 LOST_WORKER_RETRIES = 8
@@ -33,7 +33,7 @@ class TuneExperiment:
 
     def __init__(self, coordinator: Coordinator, watcher: Watcher, on_idle: Callable[[], None]) -> None:
         self.coordinator, self.watcher, self.on_idle = coordinator, watcher, on_idle
-        self.tasks: dict[str, TrialTask] = {}
+        self.tasks: dict[str, Task] = {}
         """By Tune's own id for the trial."""
         self.storage_error: StorageError | None = None
 
@@ -47,7 +47,7 @@ class TuneExperiment:
             _Scheduler(self) as scheduler,
         ):
             tune.run(
-                tune.with_parameters(run_trial, setup=setup, evaluations=evaluations),
+                tune.with_parameters(run_task, setup=setup, evaluations=evaluations),
                 name="search",
                 num_samples=-1,
                 search_alg=_Searcher(self),

@@ -21,7 +21,7 @@ from raysearch.errors import StorageError
 from raysearch.evaluation.base import Evaluation
 from raysearch.evaluation.jobs import Job
 from raysearch.execution.worker import Worker, task_result
-from raysearch.search.tasks import TaskResult, TrialTask
+from raysearch.search.tasks import Task, TaskResult
 from raysearch.spec import Configuration, code
 from raysearch.store.run import MANIFEST
 from raysearch.training.hardware import Hardware
@@ -74,15 +74,13 @@ def _exit_if_cuda_breaks() -> Iterator[None]:
         os._exit(1)
 
 
-def run_trial(
-    config: dict[str, TrialTask], setup: WorkerSetup, evaluations: list[Evaluation]
-) -> dict[str, Any]:
+def run_task(config: dict[str, Task], setup: WorkerSetup, evaluations: list[Evaluation]) -> dict[str, Any]:
     """A Tune trainable. Its task is no dict, since Tune would search that for axes of its own."""
     from ray import tune
 
     with _exit_if_cuda_breaks(), task_result() as result:
         worker = _checked_worker(setup)
-        worker.run_trial(config["task"], evaluations, lambda update: tune.report({"update": update}), result)
+        worker.run_task(config["task"], evaluations, lambda update: tune.report({"update": update}), result)
     return {"result": result, "gpu_unused": bool(ray.get_gpu_ids()) and not torch.cuda.is_available()}
 
 

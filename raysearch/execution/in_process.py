@@ -11,7 +11,7 @@ from raysearch.evaluation.jobs import Job
 from raysearch.execution.resources import Share
 from raysearch.execution.worker import Worker, task_result
 from raysearch.search.coordinator import Coordinator
-from raysearch.search.tasks import TaskResult, TrialTask, TrialUpdate
+from raysearch.search.tasks import Task, TaskResult, TrialUpdate
 from raysearch.spec.search import Resources
 from raysearch.training.hardware import Hardware
 
@@ -38,16 +38,16 @@ class InProcessExecutor:
             while task := coordinator.next_task():
                 coordinator.started(task)
                 coordinator.show_progress()
-                coordinator.ended(task, self._run_trial(task, coordinator))
+                coordinator.ended(task, self._run_task(task, coordinator))
 
-    def _run_trial(self, task: TrialTask, coordinator: Coordinator) -> TaskResult:
+    def _run_task(self, task: Task, coordinator: Coordinator) -> TaskResult:
         def report(update: TrialUpdate) -> None:
             if not coordinator.updated(task, update):
                 raise _Pruned
             coordinator.show_progress()
 
         with contextlib.suppress(_Pruned), task_result() as result:
-            self._worker.run_trial(task, coordinator.state.plan.selection_parts, report, result)
+            self._worker.run_task(task, coordinator.state.plan.selection_parts, report, result)
         return result
 
     def evaluate(self, jobs: list[Job]) -> Generator[tuple[Job, TaskResult], None, None]:

@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -12,10 +12,10 @@ from raysearch.evaluation.base import Evaluation
 from raysearch.evaluation.context import RunContext
 from raysearch.evaluation.evaluator import Evaluator
 from raysearch.evaluation.jobs import Job, Subject
-from raysearch.search.tasks import TaskResult, TrialTask, TrialUpdate
-from raysearch.store.records import Epoch, Records, TrialRecord
+from raysearch.search.tasks import StartTask, Task, TaskResult, TrialUpdate
+from raysearch.store.records import Epoch, Records
 from raysearch.training.hardware import Hardware, describe_error
-from raysearch.training.trial import TrialRunner
+from raysearch.training.trial import OnEpoch, TrialRunner
 
 UPDATE_SECONDS = 2.0
 """Each update waits for the driver, so short epochs are not all reported."""
@@ -29,14 +29,20 @@ class Worker:
         self.context, self.hardware = context, hardware
         self.evaluator = Evaluator(context, hardware)
 
-    def run_trial(
-        self, task: TrialTask, evaluations: Sequence[Evaluation], report: Report, result: TaskResult
+    def run_task(
+        self, task: Task, evaluations: Sequence[Evaluation], report: Report, result: TaskResult
     ) -> None:
-        """Train and score a trial as far as it has no record, filling in `result`."""
-        records, trial = Records(self.context.folder), task.trial
-        record = records.intact_trial(trial.trial_id)
-        if record is None or record.status in ("failed", "pruned"):
-            record = self._train(task, report, result)
+        """Train a start; or train and score a trial, as far as it has no record. Fills in `result`."""
+        context = self.context
+        runner = TrialRunner(context.spec, context.data, context.folder, self.hardware, result.damaged.append)
+        if isinstance(task, StartTask):
+            if start := runner.train_start(task.start, _reporting(report, ()), task.after):
+                report(TrialUpdate(0, 0.0, record=start))
+            return
+        records, trial = Records(context.folder), task.trial
+        record = records.trial(trial.trial_id)
+        if record is None or not records.has_weights(record):
+            record = runner.train(trial, task.rungs, _reporting(report, task.rungs), task.after)
             report(TrialUpdate(len(record.epochs), record.epochs[-1].seconds, record=record))
         if record.weights:
             subject = Subject.trained(record.weights, record.trial_id, trial.configuration)
@@ -51,18 +57,18 @@ class Worker:
         keys = (subject.key for subject in job.subjects)
         result.scores += zip(keys, self.evaluator.run(job), strict=True)
 
-    def _train(self, task: TrialTask, report: Report, result: TaskResult) -> TrialRecord:
-        context, reported = self.context, time.monotonic()
 
-        def on_epoch(history: list[Epoch]) -> None:
-            nonlocal reported
-            at_rung = history[-1].epoch in task.rungs
-            if at_rung or time.monotonic() - reported >= UPDATE_SECONDS:
-                report(TrialUpdate(len(history), history[-1].seconds, list(history) if at_rung else None))
-                reported = time.monotonic()
+def _reporting(report: Report, rungs: Collection[int]) -> OnEpoch:
+    reported = time.monotonic()
 
-        runner = TrialRunner(context.spec, context.data, context.folder, self.hardware, result.damaged.append)
-        return runner.train(task.trial, task.rungs, on_epoch)
+    def on_epoch(history: list[Epoch]) -> None:
+        nonlocal reported
+        at_rung = history[-1].epoch in rungs
+        if at_rung or time.monotonic() - reported >= UPDATE_SECONDS:
+            report(TrialUpdate(len(history), history[-1].seconds, list(history) if at_rung else None))
+            reported = time.monotonic()
+
+    return on_epoch
 
 
 @contextmanager

@@ -10,12 +10,15 @@ from raysearch.models.bottleneck import bottleneck_resnet, densenet
 from raysearch.models.classifier import Classifier, PerChannel, Shape, check_fit
 from raysearch.models.dropblock import add_dropblock
 from raysearch.models.external import from_function, from_library
+from raysearch.models.fast import fast
 from raysearch.models.residual import resnet18, small, wide_resnet
 from raysearch.models.shake import shake_shake
 from raysearch.spec.recipe import WIDE_RESNET, Model, Train
 
 NETWORKS: dict[str, Callable[[Shape, int], nn.Module]] = {
     "small": small,
+    "fast": partial(fast, widths=(64, 128, 128), halve_first=True),
+    "fast-wide": partial(fast, widths=(64, 256, 256), halve_first=False),
     "resnet18": resnet18,
     "resnet50": partial(bottleneck_resnet, depths=(3, 4, 6, 3)),
     "resnet200": partial(bottleneck_resnet, depths=(3, 24, 36, 3)),

@@ -111,14 +111,13 @@ class Driver(contextlib.ExitStack):
                 state.records.save_score(DATA.key, score)
         write_manifest(folder, state.manifest)
         write_spec(folder, state.spec)
-        for name in folder.sizes("trials"):
+        for name in folder.sizes("trials") | folder.sizes("starts"):
             if name.endswith(PARTIAL):  # Left by a worker that was killed as it wrote.
                 folder.delete(name)
 
     def _name_damage(self) -> None:
-        damaged = self.state.records.damaged
-        while damaged:
-            self._watcher.warn(f"{self.state.folder}/{damaged.pop()} is damaged, and is redone.")
+        for name in sorted(self.state.records.damaged):
+            self._watcher.warn(f"{self.state.folder}/{name} is damaged or missing, and is redone.")
 
 
 @contextlib.contextmanager

@@ -18,9 +18,11 @@ from raysearch.evaluation.kinds.attack import AttackEvaluation
 from raysearch.evaluation.scoring import chunk_size, corrupted, pixels
 from raysearch.execution.resources import Capacity, Share, request_for
 from raysearch.pipeline.prepare import disk_needed, gather, rehearse
-from raysearch.spec import Configuration, Spec
+from raysearch.spec import BASELINE, Configuration, Spec
+from raysearch.spec.trial import Trial
 from raysearch.state import RunState
 from raysearch.state.pending import expected_jobs, pending_jobs
+from raysearch.state.run_state import FamilyTrial
 from raysearch.store.folder import Folder
 from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer, make_model
@@ -57,7 +59,8 @@ def estimate_cost(spec: Spec, folder: Folder) -> Cost:
     with exact_convolutions():
         prices = _prices(context, hardware)
     scoring = sum(evaluation.cost(prices, 1) for evaluation in state.plan.for_selection)
-    trials = [seconds + scoring for seconds in _training_seconds(state, context, hardware)]
+    starts, training = _training_seconds(state, context, hardware)
+    trials = [seconds + scoring for seconds in training]
     jobs = expected_jobs(state) if trials else pending_jobs(state)
     work = [(job.evaluation, len(job.subjects)) for job in jobs]
     final = sum(each.cost(prices, models) for each, models in work)
@@ -67,7 +70,9 @@ def estimate_cost(spec: Spec, folder: Folder) -> Cost:
     )
     return Cost(
         hardware=f"{slots} trials at a time on {hardware.name}",
-        search_seconds=_makespan(trials, slots) + START_SECONDS["search"] if trials else 0.0,
+        search_seconds=_makespan(starts, slots) + _makespan(trials, slots) + START_SECONDS["search"]
+        if trials
+        else 0.0,
         final_jobs=len(jobs),
         final_seconds=final / slots + START_SECONDS["final"] if jobs else 0.0,
         analysis_seconds=analyses / slots,
@@ -76,29 +81,50 @@ def estimate_cost(spec: Spec, folder: Folder) -> Cost:
     )
 
 
-def _training_seconds(state: RunState, context: RunContext, hardware: Hardware) -> list[float]:
-    """For each trial still to train. One configuration is timed for each family and each kind of step."""
-    spec, paces = state.spec, dict[object, float]()
-    waiting = [(family, trial.configuration) for family, trial in state.entries() if not state.is_done(trial)]
+def _training_seconds(
+    state: RunState, context: RunContext, hardware: Hardware
+) -> tuple[list[float], list[float]]:
+    """For each shared start, and each trial, still to train. Configurations that are alike are timed once."""
+    spec, starts, paces = state.spec, state.starts, dict[object, float]()
+    waiting = [entry for entry in state.entries() if not state.is_done(entry.trial)]
     for family, space in spec.spaces.items():
         count = state.unproposed(family) * len(spec.seeds)
         if spec.search.confirm and not state.confirmation():
             extra_seeds = max(spec.search.confirm.seeds - len(spec.seeds), 0)
             count += min(spec.search.confirm.top, spec.budget(family)) * extra_seeds
-        waiting += [(family, space.at(next(space.points())))] * count
+        first = space.at(next(space.points()))
+        waiting += [FamilyTrial(family, Trial(first, state.identify(first), spec.seeds[0]))] * count
 
     def pace(family: str, configuration: Configuration) -> float:
+        """Seconds per epoch."""
         train = configuration.train
-        kind = (family, train.batch_size, train.adversarial, train.precision, train.balance is None)
+        kind = (
+            family,
+            train.batch_size,
+            train.adversarial,
+            train.precision,
+            not train.balance,
+            not train.consistency,
+        )
         if kind not in paces:
-            trainer = Trainer(spec.model, configuration, 0, context.data, hardware)
+            trainer = Trainer(spec.model, configuration.throughout(), 0, context.data, hardware)
             batches = itertools.chain.from_iterable(trainer.batches() for _ in itertools.count())
             paces[kind] = trainer.steps_per_epoch * _time(
                 lambda: trainer.step(*next(batches), 0.0), hardware, 1.5
             )
         return paces[kind]
 
-    return [pace(family, configuration) * configuration.train.epochs for family, configuration in waiting]
+    shared = [
+        pace(BASELINE, start.plain.configuration)
+        * (starts.epochs(start) - starts.epochs(starts.before(start)))
+        for start in starts.pending(entry.trial for entry in waiting)
+    ]
+    own = [
+        pace(family, trial.configuration)
+        * (trial.configuration.train.epochs - starts.epochs(starts.of(trial)))
+        for family, trial in waiting
+    ]
+    return shared, own
 
 
 def _prices(context: RunContext, hardware: Hardware) -> Prices:

@@ -13,7 +13,8 @@ from raysearch.errors import InputError
 from raysearch.evaluation.context import RunContext
 from raysearch.evaluation.scoring import corrupted
 from raysearch.models import weights_digest
-from raysearch.spec import Spec, code
+from raysearch.spec import Configuration, Spec, code
+from raysearch.spec.augment import Transform, leaves
 from raysearch.spec.corruptions import CORRUPTIONS
 from raysearch.spec.identity import digest
 from raysearch.spec.revisions import current_revisions
@@ -21,6 +22,7 @@ from raysearch.store.folder import Folder
 from raysearch.store.manifest import CorruptionFacts, DataFacts, Manifest, ShiftedFacts
 from raysearch.store.records import checksum
 from raysearch.training.hardware import describe_error
+from raysearch.training.initialize import find_head
 from raysearch.training.trainer import make_augmenter, make_model
 from raysearch.version import __version__
 
@@ -95,15 +97,15 @@ def rehearse(context: RunContext) -> int:
     """Put two images through each model and augmentation. Returns the bytes of one set of weights."""
     spec, dataset, size = context.spec, context.data, 0
     images, _ = next(dataset.train.batches(2, "cpu", stop=2))
-    for example in {
-        (each.train.dropblock, each.train.balance is None): each for each in spec.examples
-    }.values():
+    models = {(each.train.dropblock, not each.train.balance, each.train.head): each for each in spec.examples}
+    for example in models.values():
         with torch.random.fork_rng(devices=[]):
-            size = sum(
-                tensor.nbytes for tensor in make_model(spec.model, example, dataset).state_dict().values()
-            )
+            model = make_model(spec.model, example, dataset)
+        size = sum(tensor.nbytes for tensor in model.state_dict().values())
+        if example.train.head == "fitted":
+            find_head(model, len(dataset.classes))
     for example in {
-        tuple(each.functions): each for each in reversed(spec.examples) if each.functions
+        _outside_steps(each): each for each in reversed(spec.examples) if _outside_steps(each)
     }.values():
         try:
             make_augmenter(example, dataset)(images, torch.Generator())
@@ -114,6 +116,12 @@ def rehearse(context: RunContext) -> int:
                 f"{example.settings['augment']} fails on two images: {describe_error(error)}"
             ) from error
     return size
+
+
+def _outside_steps(configuration: Configuration) -> tuple[str, ...]:
+    """What tells apart the steps that are not raysearch's own, and so may fail."""
+    transforms = [repr(step) for step in leaves(configuration.augment) if isinstance(step, Transform)]
+    return (*configuration.functions, *transforms)
 
 
 def disk_needed(trials: int, weight_bytes: int) -> int:

@@ -4,25 +4,25 @@ import time
 
 from raysearch.search.pruner import Pruner
 from raysearch.search.queue import TrialQueue
-from raysearch.search.tasks import TaskResult, TrialTask, TrialUpdate
+from raysearch.search.tasks import Task, TaskResult, TrialTask, TrialUpdate
 from raysearch.state import Progress, RunState, Watcher
 from raysearch.state.run_state import FamilyTrial
 from raysearch.store.lease import Running
-from raysearch.store.records import CHECKPOINT, Records, TrialRecord, trial_file
+from raysearch.store.records import CHECKPOINT, Records, StartRecord, TrialRecord, start_file, trial_file
 
 
 class Coordinator:
     def __init__(self, state: RunState, watcher: Watcher, running: Running, slots: int) -> None:
         """`running` is kept up to date for the lease. `slots` is how many tasks can run at once."""
         self.state, self._watcher, self._running = state, watcher, running
-        self._queue = TrialQueue(state, min(state.spec.search.parallel, slots))
         self._pruner = Pruner(state)
+        self._queue = TrialQueue(state, min(state.spec.search.parallel, slots), self._pruner.rungs)
         self._next_progress = 0.0
+        self._silent: set[str] = set()
 
-    def next_task(self) -> TrialTask | None:
+    def next_task(self) -> Task | None:
         """None if nothing can start before another task ends."""
-        entry = self._queue.next()
-        return entry and TrialTask(entry.family, entry.trial, self._pruner.rungs(entry))
+        return self._queue.next()
 
     @property
     def is_finished(self) -> bool:
@@ -33,44 +33,55 @@ class Coordinator:
     def is_idle(self) -> bool:
         return not self._running
 
-    def started(self, task: TrialTask) -> None:
-        self._running[task.task_id] = (0, 0.0)
+    def started(self, task: Task) -> None:
+        self._running[task.task_id] = (0, 0.0, time.time())
 
-    def updated(self, task: TrialTask, update: TrialUpdate) -> bool:
+    def updated(self, task: Task, update: TrialUpdate) -> bool:
         """Returns whether the task should go on."""
-        self._running[task.task_id] = (update.epoch, update.seconds_per_epoch)
-        if update.record:
-            self.state.records.save_trial(update.record)
+        records = self.state.records
+        self._running[task.task_id] = (update.epoch, update.seconds_per_epoch, time.time())
+        if isinstance(update.record, StartRecord):
+            records.save_start(update.record)
+        elif update.record:
+            records.save_trial(update.record)
             self.state.folder.delete(trial_file(task.task_id, CHECKPOINT))
-        if update.history and self._pruner.stops(FamilyTrial(task.family, task.trial), update.history):
-            self.state.records.save_trial(TrialRecord.of(task.trial, status="pruned", epochs=update.history))
-            return False
-        return True
+        if not (isinstance(task, TrialTask) and update.history):
+            return True
+        if stops := self._pruner.stops(FamilyTrial(task.family, task.trial), update.history):
+            records.save_trial(TrialRecord.of(task.trial, status="pruned", epochs=update.history))
+        return not stops
 
-    def lost(self, task: TrialTask) -> None:
+    def lost(self, task: Task) -> None:
         """Its worker is gone, and the executor will start it again."""
         self._running.pop(task.task_id, None)
         self._watcher.note(f"Trial {task.task_id} lost its worker, and will resume from its checkpoint.")
 
-    def ended(self, task: TrialTask, result: TaskResult) -> None:
-        state, trial = self.state, task.trial
+    def ended(self, task: Task, result: TaskResult) -> None:
+        state = self.state
         self._running.pop(task.task_id, None)
-        self._queue.ended(trial)
+        self._queue.ended(task)
         for name in result.damaged:
-            self._watcher.warn(f"{state.folder}/{name} was damaged, so its trial started over.")
+            self._watcher.warn(f"{state.folder}/{name} was damaged, so its steps were trained again.")
+            if task.after and name == start_file(task.after.start_id, CHECKPOINT):
+                state.folder.delete(name)  # The next run that needs this start then trains it.
         record_scores(state.records, result)
-        if result.error:
-            label = trial.configuration.label(state.spec.train)
-            self._watcher.warn(f"Trial {trial.trial_id} ({label}): {result.error}")
-            if state.subject(trial) is None:  # Otherwise only the scoring failed, and the weights stay.
-                state.records.save_trial(TrialRecord.of(trial, status="failed", error=result.error))
+        if result.error and isinstance(task, TrialTask):
+            # Trials that fail alike give one sentence, which is shown once. The end of the run lists them.
+            self._watcher.warn(f"A trial failed: {result.error}")
+            if state.subject(task.trial) is None:  # Otherwise its record and its scores stay.
+                state.records.save_trial(TrialRecord.of(task.trial, status="failed", error=result.error))
 
     def show_progress(self) -> None:
         """Progress costs more as the search grows, so it gets at most a fiftieth of the driver's time."""
-        if time.monotonic() >= self._next_progress:
-            started = time.process_time()
-            self._watcher.search(Progress.of(self.state, self._running))
-            self._next_progress = time.monotonic() + max(1.0, 50 * (time.process_time() - started))
+        if time.monotonic() < self._next_progress:
+            return
+        started = time.process_time()
+        self._watcher.search(progress := Progress.of(self.state, self._running))
+        for trial in progress.running:
+            if trial.silent_seconds and trial.trial_id not in self._silent:
+                self._silent.add(trial.trial_id)
+                self._watcher.warn(trial.silence_warning())
+        self._next_progress = time.monotonic() + max(1.0, 50 * (time.process_time() - started))
 
 
 def record_scores(records: Records, result: TaskResult) -> None:

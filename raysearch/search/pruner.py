@@ -14,7 +14,7 @@ from raysearch.store.records import Epoch
 
 class Pruner:
     def __init__(self, state: RunState) -> None:
-        self._spec = state.spec
+        self._spec, self._starts = state.spec, state.starts
         self._rungs: dict[tuple[str, int], dict[str, float]] = defaultdict(dict)
         for entry in state.first_round():
             record = state.record(entry.trial)
@@ -26,7 +26,8 @@ class Pruner:
         if settings is None or entry.family == BASELINE or entry.trial.seed not in self._spec.seeds:
             return ()
         ladder = (settings.grace_epochs * settings.reduction**step for step in range(epochs.bit_length()))
-        return tuple(epoch for epoch in ladder if epoch < epochs)
+        shared = self._starts.epochs(self._starts.of(entry.trial))  # Up to here, its rivals are its equals.
+        return tuple(epoch for epoch in ladder if shared < epoch < epochs)
 
     def stops(self, entry: FamilyTrial, history: list[Epoch]) -> bool:
         """Whether the trial falls short of the best 1/reduction of those that reached this rung before it."""

@@ -1,10 +1,12 @@
-"""Which trial runs next: whatever has no record, then Optuna's choices, then the confirming seeds."""
+"""Which task runs next: whatever has no record, then Optuna's choices, then the confirming seeds."""
 
 import math
 from collections import deque
+from collections.abc import Callable
 from statistics import fmean
 
 from raysearch.errors import InputError
+from raysearch.search.tasks import StartTask, Task, TrialTask
 from raysearch.spec import BASELINE
 from raysearch.spec.identity import stream_seed
 from raysearch.spec.metrics import METRICS
@@ -14,17 +16,24 @@ from raysearch.state.run_state import FamilyTrial, RunState
 
 
 class TrialQueue:
-    def __init__(self, state: RunState, parallel: int) -> None:
-        self._state, self._parallel = state, parallel
-        self._waiting: deque[FamilyTrial] = deque()
+    def __init__(
+        self,
+        state: RunState,
+        parallel: int,
+        rungs: Callable[[FamilyTrial], tuple[int, ...]] = lambda entry: (),
+    ) -> None:
+        self._state, self._parallel, self._rungs = state, parallel, rungs
+        self._waiting: deque[Task] = deque()
+        self._held: dict[str, list[Task]] = {}
+        """By the id of a shared start that has not ended: the tasks that go on from it."""
         self._offered: set[str] = set()
-        self._open: dict[str, FamilyTrial] = {}
-        """Offered and not yet ended."""
+        self._open: dict[str, TrialTask] = {}
+        """Trials that are offered and have not ended."""
         self._confirming = False
         self._add(state.first_round())
 
-    def next(self) -> FamilyTrial | None:
-        """None if nothing can start before another trial ends."""
+    def next(self) -> Task | None:
+        """None if nothing can start before another task ends."""
         if not self._waiting:
             self._ask_optuna()
         if not self._open and not self._confirming:
@@ -34,28 +43,41 @@ class TrialQueue:
             self._add(self._state.confirmation())
         return self._waiting.popleft() if self._waiting else None
 
-    def ended(self, trial: Trial) -> None:
-        del self._open[trial.trial_id]
+    def ended(self, task: Task) -> None:
+        """If a start failed, its trials go ahead alone, and each records its own end."""
+        self._open.pop(task.task_id, None)
+        self._waiting += self._held.pop(task.task_id, [])
 
     @property
     def is_finished(self) -> bool:
-        """Whether `next` will never give another trial."""
-        more_rounds = self._state.spec.search.confirm or any(map(self._state.unproposed, self._state.points))
-        return not self._waiting and (self._confirming or not more_rounds)
+        """Whether `next` will never give another task."""
+        state = self._state
+        more_rounds = state.spec.search.confirm or any(map(state.unproposed, state.points))
+        return not self._waiting and not self._held and (self._confirming or not more_rounds)
 
     def _add(self, entries: list[FamilyTrial]) -> None:
+        state = self._state
+        entries = [entry for entry in entries if not state.is_done(entry.trial)]
+        for start in state.starts.pending(entry.trial for entry in entries):
+            if self._offer(StartTask(start, state.starts.before(start))):
+                self._held[start.start_id] = []
         for entry in entries:
-            trial_id = entry.trial.trial_id
-            if trial_id not in self._offered and not self._state.is_done(entry.trial):
-                self._offered.add(trial_id)
-                self._open[trial_id] = entry
-                self._waiting.append(entry)
+            task = TrialTask(entry.family, entry.trial, self._rungs(entry), state.starts.of(entry.trial))
+            if self._offer(task):
+                self._open[task.task_id] = task
+
+    def _offer(self, task: Task) -> bool:
+        if task.task_id in self._offered:
+            return False
+        self._offered.add(task.task_id)
+        self._held.get(task.after.start_id if task.after else "", self._waiting).append(task)
+        return True
 
     def _ask_optuna(self) -> None:
         state = self._state
         for family in sorted(state.points, key=lambda name: len(state.points[name])):
             while state.unproposed(family) and not self._waiting:
-                in_flight = {entry.trial.config_id for entry in self._open.values() if entry.family == family}
+                in_flight = {task.trial.config_id for task in self._open.values() if task.family == family}
                 if len(in_flight) >= self._parallel or not self._propose(family):
                     break
 

@@ -14,6 +14,8 @@ from optuna.samplers import BaseSampler
 from raysearch.selection.rule import TOLERANCE
 from raysearch.spec.identity import stream_seed
 from raysearch.spec.space import Axis
+from raysearch.spec.values import read_number
+from raysearch.spec.widths import is_share
 
 Point = tuple[Any, ...]
 STARTUP_TRIALS = 4
@@ -91,8 +93,8 @@ class _Dimension:
             self.distribution = IntDistribution(int(axis.range.low), int(axis.range.high), axis.range.log)
         elif axis.range:
             self.distribution = FloatDistribution(axis.range.low, axis.range.high, axis.range.log)
-        elif all(type(choice) in (int, float) for choice in self.choices):
-            self.choices.sort()
+        elif all(type(choice) in (int, float) for choice in self.choices) or all(map(is_share, self.choices)):
+            self.choices.sort(key=read_number)
             self.distribution = IntDistribution(0, len(self.choices) - 1)
         else:
             self.distribution = CategoricalDistribution(range(len(self.choices)))

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from raysearch.errors import StorageError
-from raysearch.spec.trial import Trial
-from raysearch.store.records import Epoch, Score, TrialRecord
+from raysearch.spec.trial import Start, Trial
+from raysearch.store.records import Epoch, Score, StartRecord, TrialRecord
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,8 @@ class TrialTask:
     trial: Trial
     rungs: tuple[int, ...] = ()
     """The epochs after which early stopping decides."""
+    after: Start | None = None
+    """The shared start that it goes on from."""
 
     @property
     def task_id(self) -> str:
@@ -25,6 +27,24 @@ class TrialTask:
 
 
 @dataclass(frozen=True)
+class StartTask:
+    """Train a shared start."""
+
+    start: Start
+    after: Start | None = None
+
+    @property
+    def task_id(self) -> str:
+        return self.start.start_id
+
+    def __repr__(self) -> str:
+        return self.task_id
+
+
+Task = TrialTask | StartTask
+
+
+@dataclass(frozen=True)
 class TrialUpdate:
     """What a worker reports while its task goes on."""
 
@@ -32,7 +52,7 @@ class TrialUpdate:
     seconds_per_epoch: float
     history: list[Epoch] | None = None
     """At a rung: the epochs so far, the last with its validation accuracy."""
-    record: TrialRecord | None = None
+    record: TrialRecord | StartRecord | None = None
     """Once training has ended, so that a failure in scoring costs no training."""
 
 

@@ -36,6 +36,18 @@ class Configuration(Settings):
     def needs_whole_labels(self) -> bool:
         return self.train.adversarial is not None and self.train.adversarial.objective == "mart"
 
+    @property
+    def is_late(self) -> bool:
+        return bool(self.augment and self.train.augment_from)
+
+    def plain(self) -> "Configuration":
+        """The same recipe without the augmentation, and so without the settings that act only on that."""
+        return Configuration(train=self.train.model_copy(update={"augment_from": 0.0, "consistency": 0.0}))
+
+    def throughout(self) -> "Configuration":
+        """With the augmentation on from the first step."""
+        return Configuration(augment=self.augment, train=self.train.model_copy(update={"augment_from": 0.0}))
+
     def in_pixels(self, side: int) -> "Configuration":
         """With every width in whole pixels, for images whose shorter side is `side`. Ids hash this form."""
         steps = tuple(step.in_pixels(side) for step in self.augment)

@@ -4,12 +4,22 @@ import math
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from raysearch.spec.augment import Tau
-from raysearch.spec.values import FUNCTION, Count, NonNegative, Positive, Probability, Settings
+from raysearch.spec.values import FUNCTION, Count, NonNegative, Positive, Probability, Settings, read_number
 
-BUILT_IN_MODELS = ("small", "resnet18", "resnet50", "resnet200", "densenet", "resnext29", "shake-shake-112")
+BUILT_IN_MODELS = (
+    "small",
+    "fast",
+    "fast-wide",
+    "resnet18",
+    "resnet50",
+    "resnet200",
+    "densenet",
+    "resnext29",
+    "shake-shake-112",
+)
 WIDE_RESNET = re.compile(r"wrn-(\d{1,3})-([1-9]\d?)")
 
 
@@ -93,18 +103,24 @@ class Balance(Settings):
     """Attack through the layer, or perturb the balanced image as the BaSS paper does."""
 
 
+def _share_of_training(share: float) -> float:
+    if not 0 <= share <= 1:
+        raise ValueError("should be from 0 to 100%, such as 75%")
+    return share
+
+
 class Train(Settings):
     epochs: Count = 30
     batch_size: Annotated[Count, Field(ge=2)] = 128
     """Images per optimiser step."""
     accumulate: Count = 1
     """Split each batch into this many passes, to fit a GPU's memory."""
-    optimizer: Literal["sgd", "adamw"] = "sgd"
+    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     lr: Positive = 0.1
     momentum: Annotated[Probability, Field(lt=1)] = 0.9
-    """SGD's momentum, or AdamW's first beta."""
+    """SGD's and Muon's momentum, or AdamW's first beta."""
     weight_decay: NonNegative = 5e-4
-    schedule: Literal["cosine", "step", "constant"] = "cosine"
+    schedule: Literal["cosine", "step", "constant", "linear"] = "cosine"
     milestones: tuple[Count, ...] = ()
     """The epochs after which a step schedule divides the learning rate by 10."""
     warmup_epochs: NonNegative = 0.0
@@ -120,6 +136,10 @@ class Train(Settings):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     adversarial: Adversarial | None = None
     balance: Balance | None = None
+    head: Literal["random", "fitted"] = "random"
+    """`fitted` starts the last layer as a logistic regression on the features of the untrained network."""
+    augment_from: Annotated[float, BeforeValidator(read_number), AfterValidator(_share_of_training)] = 0.0
+    """The `augment` steps begin at this share of the optimiser's steps, rounded down."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

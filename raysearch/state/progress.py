@@ -2,17 +2,24 @@
 
 import contextlib
 import logging
+import math
 import sys
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
 import pandas as pd
 
+from raysearch.spec import BASELINE
 from raysearch.state.run_state import RunState
 from raysearch.store.lease import Running
+
+SILENT_EPOCHS, SILENT_SECONDS, FIRST_EPOCH_SECONDS = 10, 120, 360
+"""A trial may be hung after this many epochs' time, and this long at least. The third stands for an epoch
+until one has been timed."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,14 @@ class RunningTrial:
     seed: int
     epoch: int
     epochs: int
+    silent_seconds: float | None = None
+    """How long ago it last reported, if that is suspiciously long."""
+
+    def silence_warning(self) -> str:
+        return (
+            f"{self.family} ({self.label}, seed {self.seed}) has not reported for "
+            f"{(self.silent_seconds or 0) / 60:.0f} min, and may be hung. Ctrl-C loses no finished work."
+        )
 
 
 @dataclass(frozen=True)
@@ -38,31 +53,55 @@ class Progress:
     def of(cls, ledger: RunState, running: Running) -> "Progress":
         state = ledger  # The parameter keeps its released name.
         ended: Counter[str] = Counter()
-        active, epochs_left, left = [], 0, 0
-        paces = [seconds for epoch, seconds in running.values() if epoch]
-        for trial_id, (family, trial) in {entry.trial.trial_id: entry for entry in state.entries()}.items():
-            record, epochs = state.record(trial), trial.configuration.train.epochs
-            if trial_id in running and not state.is_done(trial):
-                label = trial.configuration.label(state.spec.train)
-                active.append(RunningTrial(trial_id, family, label, trial.seed, running[trial_id][0], epochs))
-                epochs_left += epochs - running[trial_id][0]
-            elif record and (record.status == "failed" or state.is_done(trial)):
+        entries = {entry.trial.trial_id: entry for entry in state.entries()}
+        paces = [report[1] for report in running.values() if report[1]]
+        work: list[tuple[RunningTrial, float]] = []
+        """What has not ended, and the epochs that a shared start spares it."""
+        for trial_id, (family, trial) in entries.items():
+            record, is_done = state.record(trial), state.is_done(trial)
+            if record and (is_done or (record.status == "failed" and trial_id not in running)):
                 ended[record.status] += 1
-                paces += [epoch.seconds for epoch in record.epochs[-1:]]
+                paces += [epoch.seconds for epoch in record.epochs[-1:] if epoch.seconds]
             else:
-                left, epochs_left = left + 1, epochs_left + epochs
+                label = trial.configuration.label(state.spec.train) if trial_id in running else ""
+                task = RunningTrial(trial_id, family, label, trial.seed, 0, trial.configuration.train.epochs)
+                work.append((task, state.starts.epochs(state.starts.of(trial))))
         unproposed = sum(map(state.unproposed, state.points)) * len(state.spec.seeds)
-        epochs_left += unproposed * state.spec.train.epochs
-        seconds = epochs_left * fmean(paces) / len(active) if paces and active else None
-        return cls(dict(ended), active, left + unproposed, seconds, state.picks())
+        left = unproposed + sum(task.trial_id not in running for task, _ in work)
+        for start in state.starts.pending(entries[task.trial_id].trial for task, _ in work):
+            epochs = math.ceil(state.starts.epochs(start))
+            task = RunningTrial(start.start_id, BASELINE, "shared start", start.plain.seed, 0, epochs)
+            work.append((task, state.starts.epochs(state.starts.before(start))))
+
+        train, active = state.spec.train, []
+        epochs_left = unproposed * train.epochs * (1 - train.augment_from)
+        for task, spared in work:
+            epoch, pace, *heard = running.get(task.trial_id, (0, 0.0))
+            epochs_left += task.epochs - max(epoch, spared)
+            if task.trial_id in running:
+                silence = (
+                    _silence(heard[0], pace or max(paces, default=FIRST_EPOCH_SECONDS)) if heard else None
+                )
+                active.append(replace(task, epoch=int(max(epoch, spared)), silent_seconds=silence))
+        is_known = paces and active and epochs_left and not any(task.silent_seconds for task in active)
+        seconds = epochs_left * fmean(paces) / len(active) if is_known else None
+        return cls(dict(ended), active, left, seconds, state.picks())
+
+
+def _silence(last_report: float, seconds_per_epoch: float) -> float | None:
+    seconds = time.time() - last_report
+    return seconds if seconds > max(SILENT_SECONDS, SILENT_EPOCHS * seconds_per_epoch) else None
 
 
 def failures(rows: Iterable[Mapping[str, Any]]) -> list[str]:
-    """A line for each row of `trials` that failed or diverged."""
+    """A line for each way in which rows of `trials` failed or diverged."""
+    alike = defaultdict(list)
+    for row in rows:
+        if row["status"] in ("failed", "diverged"):
+            alike[row["status"], row["error"]].append(f"{row['family']} ({row['label']}, seed {row['seed']})")
     return [
-        f"{row['family']} ({row['label']}, seed {row['seed']}) {row['status']}: {row['error']}"
-        for row in rows
-        if row["status"] in ("failed", "diverged")
+        f"{first}{f' and {len(others):,} more' if others else ''} {status}: {error}"
+        for (status, error), (first, *others) in alike.items()
     ]
 
 
@@ -71,11 +110,18 @@ class Watcher:
 
     def __init__(self) -> None:
         self._stderr = sys.stderr  # Bound now, because it goes to Ray's log while Ray runs.
+        self._warned: set[str] = set()
 
     def note(self, text: str) -> None:
         logging.getLogger("raysearch").info(text)
 
     def warn(self, text: str) -> None:
+        """Each sentence is shown once."""
+        if text not in self._warned:
+            self._warned.add(text)
+            self.show_warning(text)
+
+    def show_warning(self, text: str) -> None:
         with contextlib.redirect_stderr(self._stderr):
             logging.getLogger("raysearch").warning(text)
 

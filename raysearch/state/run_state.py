@@ -17,9 +17,10 @@ from raysearch.spec import BASELINE, Configuration, Spec
 from raysearch.spec.metrics import trial_scores
 from raysearch.spec.trial import Trial, config_id
 from raysearch.state.plan import EvaluationPlan
+from raysearch.state.starts import SharedStarts
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
-from raysearch.store.records import Proposal, Records, Score, TrialRecord
+from raysearch.store.records import WEIGHTS, Proposal, Records, Score, TrialRecord, trial_file
 from raysearch.store.run import open_run
 
 
@@ -39,6 +40,9 @@ class RunState:
         self._configurations: dict[str, Configuration] = {}
         self._scores: dict[str, dict[str, float]] = {}
         self._labels: dict[str, NDArray[np.int64]] = {}
+        self.starts = SharedStarts(self)
+        for example in map(self._in_pixels, spec.examples):  # So that the baseline need not wait for Optuna.
+            self.starts.add(example, self.identify(example))
         self.find_configurations()
         self.records.read_trials(entry.trial.trial_id for entry in self.first_round())
         self.records.read_trials(entry.trial.trial_id for entry in self.confirmation())
@@ -62,12 +66,18 @@ class RunState:
 
     def identify(self, configuration: Configuration) -> str:
         data = self.manifest.data.fingerprints["train"]
-        return config_id(configuration, self.spec.model, data, self.manifest.code, self.manifest.revisions)
+        return config_id(
+            self._in_pixels(configuration), self.spec.model, data, self.manifest.code, self.manifest.revisions
+        )
+
+    def _in_pixels(self, configuration: Configuration) -> Configuration:
+        return configuration.in_pixels(min(self.manifest.data.shape[1:]))
 
     def enter(self, family: str, point: tuple[Any, ...]) -> str:
-        configuration = self.spec.spaces[family].at(point)
+        configuration = self._in_pixels(self.spec.spaces[family].at(point))
         identity = self.identify(configuration)
         self._configurations[identity] = configuration
+        self.starts.add(configuration, identity)
         self.points[family].setdefault(identity, point)
         return identity
 
@@ -131,6 +141,10 @@ class RunState:
             return None
         return Subject.trained(record.weights, record.trial_id, trial.configuration)
 
+    def has_weights(self, trial: Trial) -> bool:
+        """Scores outlive their weights, but nothing more can be measured or exported without them."""
+        return bool(self.subject(trial)) and trial_file(trial.trial_id, WEIGHTS) not in self.records.damaged
+
     def is_done(self, trial: Trial) -> bool:
         """Whether a run has nothing more to do for this trial."""
         record = self.record(trial)
@@ -138,7 +152,7 @@ class RunState:
             return False
         if record.status == "pruned":
             return self.spec.search.early_stopping is not None and trial.seed in self.spec.seeds
-        return record.status == "diverged" or self.selection_scores(trial) is not None
+        return record.status == "diverged" or (self.has_weights(trial) and bool(self.selection_scores(trial)))
 
     def score(self, subject: Subject, evaluation: Evaluation) -> Score | None:
         return self.records.score(subject.key, evaluation.evaluation_id)
@@ -200,6 +214,7 @@ class RunState:
             "device": record.device,
             "precision": record.precision,
             "error": record.error,
+            "start_id": start.start_id if (start := self.starts.of(trial)) else None,
         }
 
     def rows(self) -> Iterator[tuple[FamilyTrial, dict[str, Any]]]:

@@ -22,8 +22,8 @@ SETTLE_SECONDS = 0.3
 """Object stores have no locks: of two drivers that start together, the later write wins after this pause."""
 
 
-Running = dict[str, tuple[int, float]]
-"""For each trial in flight, the epochs it has done and the seconds that one takes."""
+Running = dict[str, tuple[int, float] | tuple[int, float, float]]
+"""For each trial in flight, the epochs it has done, the seconds that one takes, and when it last reported."""
 
 
 class Lease(BaseModel):

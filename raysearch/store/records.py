@@ -60,6 +60,17 @@ class TrialRecord(Proposal):
         return cls.model_validate({**identity, "settings": trial.configuration.settings, **outcome})
 
 
+class StartRecord(Record):
+    """A shared start, whose checkpoint lies beside this."""
+
+    start_id: str
+    seed: int
+    step: int
+    seconds: float
+    size: int
+    """The checkpoint's, in bytes."""
+
+
 class Score(Record):
     evaluation_id: str
     kind: str
@@ -87,6 +98,10 @@ def trial_file(trial_id: str, name: str = "record.json") -> str:
     return f"trials/{trial_id}/{name}"
 
 
+def start_file(start_id: str, name: str = "record.json") -> str:
+    return f"starts/{start_id}/{name}"
+
+
 def score_file(weights: str, evaluation_id: str) -> str:
     return f"scores/{weights[:16]}/{evaluation_id}.json"
 
@@ -111,11 +126,15 @@ class Records:
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        self.damaged: list[str] = []
+        self.damaged: set[str] = set()
+        """Records that cannot be read, and weights that are missing or cut short, until they are redone."""
         self._known: dict[str, Any] = {}
 
     def trial(self, trial_id: str) -> TrialRecord | None:
         return self._read(trial_file(trial_id), TrialRecord)
+
+    def start(self, start_id: str) -> StartRecord | None:
+        return self._read(start_file(start_id), StartRecord)
 
     def score(self, weights: str, evaluation_id: str) -> Score | None:
         return self._read(score_file(weights, evaluation_id), Score)
@@ -131,30 +150,32 @@ class Records:
         return list({record.config_id: record for record in found if record}.values())
 
     def read_trials(self, trial_ids: Iterable[str]) -> None:
-        """Read these trials' records, and set aside those whose weights are missing or cut short."""
+        """Read these trials' records at once, and note those whose weights are missing or cut short."""
         sizes = self.folder.sizes("trials")
         names = [trial_file(trial_id) for trial_id in trial_ids]
-        self._known |= {name: None for name in names if name not in sizes}
+        self._known = {name: None for name in names if name not in sizes} | self._known
         with ThreadPoolExecutor(1 if self.folder.local else 16) as pool:
             records = list(pool.map(lambda name: self._read(name, TrialRecord), names))
         for record in filter(None, records):
-            if record.weights and sizes.get(trial_file(record.trial_id, WEIGHTS)) != record.weights_bytes:
-                self.intact_trial(record.trial_id)  # Looks again: the trial may have ended since the listing.
+            weights = trial_file(record.trial_id, WEIGHTS)
+            # The second look is for a trial that has ended since the listing.
+            if record.weights and sizes.get(weights) != record.weights_bytes and not self.has_weights(record):
+                self.damaged.add(weights)
 
-    def intact_trial(self, trial_id: str) -> TrialRecord | None:
-        """The trial's record, unless its weights are missing or cut short."""
-        record, weights = self.trial(trial_id), trial_file(trial_id, WEIGHTS)
-        if (
-            record
-            and record.weights
-            and self.folder.sizes(f"trials/{trial_id}").get(weights) != record.weights_bytes
-        ):
-            self.damaged.append(weights)
-            self._known[trial_file(trial_id)] = record = None
-        return record
+    def has_weights(self, record: TrialRecord) -> bool:
+        sizes = self.folder.sizes(f"trials/{record.trial_id}")
+        return sizes.get(trial_file(record.trial_id, WEIGHTS)) == record.weights_bytes
+
+    def has_checkpoint(self, record: StartRecord) -> bool:
+        sizes = self.folder.sizes(f"starts/{record.start_id}")
+        return sizes.get(start_file(record.start_id, CHECKPOINT)) == record.size
 
     def save_trial(self, record: TrialRecord) -> None:
         self._write(trial_file(record.trial_id), record)
+        self.damaged.discard(trial_file(record.trial_id, WEIGHTS))
+
+    def save_start(self, record: StartRecord) -> None:
+        self._write(start_file(record.start_id), record)
 
     def save_score(self, weights: str, score: Score) -> None:
         self._write(score_file(weights, score.evaluation_id), score)
@@ -166,6 +187,7 @@ class Records:
         body = json.loads(record.model_dump_json())
         self.folder.write(name, json.dumps({"sha256": _seal(body), "record": body}).encode())
         self._known[name] = record
+        self.damaged.discard(name)
 
     def _read(self, name: str, kind: type[R]) -> R | None:
         if name not in self._known:
@@ -173,7 +195,7 @@ class Records:
             if content is not None:
                 self._known[name] = _unseal(content, kind)
                 if self._known[name] is None:
-                    self.damaged.append(name)
+                    self.damaged.add(name)
         record: R | None = self._known[name]
         return record
 

@@ -55,11 +55,15 @@ def search_schemas() -> dict[str, TableSchema]:
         "trials": TableSchema(
             MODEL_KEY,
             {"trial_id": TEXT, **CONFIGURATION, "seed": INT, "status": TEXT, "split": TEXT, **floats(*scores)}
-            | {"eligible": BOOL, "train_seconds": FLOAT, "device": TEXT, "precision": TEXT, "error": TEXT},
+            | {"eligible": BOOL, "train_seconds": FLOAT, "device": TEXT, "precision": TEXT, "error": TEXT}
+            | {"start_id": TEXT},
             has_settings=True,
         ),
         "epochs": TableSchema(
             ("trial_id", "epoch"), {"trial_id": TEXT, "epoch": INT, **floats("loss", "lr", "seconds")}
+        ),
+        "starts": TableSchema(
+            ("start_id",), {"start_id": TEXT, "seed": INT, "step": INT, "train_seconds": FLOAT}
         ),
         "selection": TableSchema(
             ("family",),

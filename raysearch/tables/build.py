@@ -25,9 +25,10 @@ def build_tables(ledger: RunState) -> dict[str, pa.Table]:
 def tables_and_chances(state: RunState) -> tuple[dict[str, pa.Table], pd.DataFrame]:
     """The tables, and the bootstrap behind `configurations`, which the report needs too."""
     schemas = table_schemas()
-    tables = TableBuilder(schemas, setting_columns(state.spec))
+    tables = TableBuilder(schemas, setting_columns(state.spec, state.manifest.data.shape))
     _add_trials(tables, state)
     _add_epochs(tables, state)
+    _add_starts(tables, state)
     _add_labels(tables, state)
     _add_evaluations(tables, state)
     drawn = _add_selection(tables, state)
@@ -36,7 +37,7 @@ def tables_and_chances(state: RunState) -> tuple[dict[str, pa.Table], pd.DataFra
 
 def trials_table(state: RunState) -> pa.Table:
     """`trials` alone, without the cost of the rest."""
-    tables = TableBuilder(table_schemas(), setting_columns(state.spec))
+    tables = TableBuilder(table_schemas(), setting_columns(state.spec, state.manifest.data.shape))
     _add_trials(tables, state)
     return tables.table("trials")
 
@@ -51,6 +52,13 @@ def _add_epochs(tables: TableBuilder, state: RunState) -> None:
         record = state.record(entry.trial)
         for epoch in record.epochs if record else ():
             tables.add("epochs", epoch.model_dump(exclude={"accuracy"}), trial_id=row["trial_id"])
+
+
+def _add_starts(tables: TableBuilder, state: RunState) -> None:
+    for entry in state.entries():
+        start = state.starts.of(entry.trial)
+        if record := start and state.records.start(start.start_id):
+            tables.add("starts", record.model_dump(exclude={"seconds", "size"}), train_seconds=record.seconds)
 
 
 def _add_labels(tables: TableBuilder, state: RunState) -> None:

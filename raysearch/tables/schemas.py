@@ -27,13 +27,13 @@ def table_schemas() -> dict[str, TableSchema]:
     return search_schemas() | {"summary": summary} | evaluated
 
 
-def setting_columns(spec: Spec) -> Columns:
+def setting_columns(spec: Spec, shape: tuple[int, int, int]) -> Columns:
     """A typed column for each augmentation parameter, and each recipe setting that is set or searched."""
     defaults = Configuration().settings
     shown = {*ALWAYS_SHOWN, *(axis.column for space in spec.spaces.values() for axis in space.axes)}
     kinds: dict[str, set[type]] = defaultdict(set)
     for example in spec.examples:
-        for column, value in example.settings.items():
+        for column, value in example.in_pixels(min(shape[1:])).settings.items():
             kinds[column] |= set() if value is None else {type(value)}
             shown |= {column} if value != defaults.get(column) else set()
     types = {

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from raysearch.store.records import Epoch
-from raysearch.training.trainer import Trainer
+from raysearch.training.trainer import PartialEpoch, Trainer
 
 
 def to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
@@ -21,14 +21,17 @@ def to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
 
 
 def snapshot(trainer: Trainer) -> bytes:
-    """The model, the optimiser and the epochs so far, which also fix the schedule and the random state."""
+    """The model, the optimiser and the steps so far, which also fix the schedule and the random state."""
     tensors = {f"model/{name}": tensor for name, tensor in trainer.model.state_dict().items()}
     for index, state in trainer.optimizer.state_dict()["state"].items():
         tensors |= {f"optimizer/{index}/{name}": value for name, value in state.items() if value is not None}
+    partial = trainer.partial
     rest = {
         "history": [epoch.model_dump() for epoch in trainer.history],
         "scaler": trainer.scaler.state_dict(),
+        "partial": [partial.steps, partial.loss, partial.seconds],
     }
+    tensors |= {f"random/{name}": state for name, state in partial.random.items()}
     tensors["rest"] = _as_tensor(json.dumps(rest).encode())
     return to_bytes(tensors | {"sha256": _as_tensor(_checksum(tensors))})
 
@@ -44,7 +47,13 @@ def restore(trainer: Trainer, content: bytes) -> bool:
     rest = json.loads(tensors.pop("rest").numpy().tobytes())
     weights = {name: tensors.pop(f"model/{name}") for name in trainer.model.state_dict()}
     trainer.model.load_state_dict(weights)
-    parameters, optimizer = trainer.optimizer.param_groups[0]["params"], trainer.optimizer.state_dict()
+    random = {
+        key.partition("/")[2]: tensors.pop(key).clone() for key in list(tensors) if key.startswith("random/")
+    }
+    steps, loss, seconds = rest.get("partial", (0, 0.0, 0.0))
+    trainer.partial = PartialEpoch(steps, loss, seconds, random)
+    parameters = [weight for group in trainer.optimizer.param_groups for weight in group["params"]]
+    optimizer = trainer.optimizer.state_dict()
     for key, tensor in tensors.items():
         _, index, name = key.split("/")
         parameter = parameters[int(index)]

@@ -22,7 +22,7 @@ def memory_share(model: Model, configuration: Configuration, data: Dataset, hard
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     try:
-        trainer = Trainer(model, configuration, 0, data, hardware)
+        trainer = Trainer(model, configuration.throughout(), 0, data, hardware)
         for views, labels in itertools.islice(trainer.batches(), 3):
             trainer.step(views, labels, lr=0.0)
         # Attacks and analyses run in the same share, on larger batches and in float32.

@@ -6,11 +6,16 @@ import torch
 from torch import nn
 
 from raysearch.spec.recipe import Train
+from raysearch.training.muon import Muon
 
 
-def make_optimizer(model: nn.Module, train: Train) -> torch.optim.Optimizer:
-    """Fused: one kernel updates every parameter."""
+def make_optimizer(
+    model: nn.Module, train: Train, dtype: torch.dtype = torch.float32
+) -> torch.optim.Optimizer:
+    """SGD and AdamW are fused: one kernel updates every parameter. `dtype` is that of training."""
     weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    if train.optimizer == "muon":
+        return Muon(weights, train, torch.bfloat16 if dtype == torch.bfloat16 else torch.float32)
     if train.optimizer == "adamw":
         betas = (train.momentum, 0.999)
         return torch.optim.AdamW(weights, train.lr, betas, weight_decay=train.weight_decay, fused=True)
@@ -27,6 +32,8 @@ def learning_rate(train: Train, step: int, steps_per_epoch: int) -> float:
     factor = 1.0
     if train.schedule == "cosine":
         factor = (1 + math.cos(math.pi * epoch / train.epochs)) / 2
+    elif train.schedule == "linear":
+        factor = 1 - epoch / train.epochs
     elif train.schedule == "step":
         factor = 0.1 ** sum(epoch >= milestone for milestone in train.milestones)
     if train.warmup_epochs:

@@ -1,8 +1,10 @@
 """The training loop."""
 
+import itertools
 import math
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -15,8 +17,10 @@ from raysearch.spec import Configuration
 from raysearch.spec.configuration import WHOLE_LABELS
 from raysearch.spec.identity import stream_seed
 from raysearch.spec.recipe import Model
+from raysearch.spec.trial import augment_step, steps_per_epoch
 from raysearch.store.records import Epoch
 from raysearch.training.hardware import Hardware
+from raysearch.training.initialize import initialize
 from raysearch.training.objectives import batch_loss
 from raysearch.training.schedule import learning_rate, make_optimizer
 
@@ -52,10 +56,22 @@ def make_augmenter(configuration: Configuration, data: Dataset) -> Augmenter:
     return augmenter
 
 
+@dataclass
+class PartialEpoch:
+    """How far the current epoch has come, where a shared start ends inside it."""
+
+    steps: int = 0
+    loss: float = 0.0
+    """Summed over those steps."""
+    seconds: float = 0.0
+    random: dict[str, Tensor] = field(default_factory=dict)
+    """The state of each random generator."""
+
+
 class Trainer:
     """One model on its way through the epochs.
 
-    Every random stream starts afresh from (purpose, seed, epoch). So the epoch is the whole random state,
+    Every random stream starts afresh from (purpose, seed, epoch). So between epochs there is no random state,
     nothing carries over from an earlier trial in this process, and configurations that share a seed start
     from the same weights and see the images in the same order, which makes their differences less noisy.
     """
@@ -65,34 +81,56 @@ class Trainer:
     ) -> None:
         self.train, self.seed, self.data, self.hardware = configuration.train, seed, data, hardware
         self.history: list[Epoch] = []
+        self.partial = PartialEpoch()
         torch.manual_seed(stream_seed("weights", seed))
         self.model = make_model(model, configuration, data)
         self.model.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.optimizer = make_optimizer(self.model, self.train)
         self.dtype = hardware.dtype(self.train.precision)
+        self.optimizer = make_optimizer(self.model, self.train, self.dtype)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=self.dtype == torch.float16)
         self.augmenter = make_augmenter(configuration, data)
+        self._plain_augmenter = make_augmenter(configuration.plain(), data)
         self.generator = torch.Generator(hardware.device)
-        # Whole batches only, so that every step has one shape. Each epoch leaves out other images.
         self.batch_size = min(self.train.batch_size, len(data.train))
-        self.steps_per_epoch = len(data.train) // self.batch_size
+        self.steps_per_epoch = steps_per_epoch(self.train, len(data.train))
+        self._augment_step = augment_step(self.train, len(data.train))
         self._balanced: Tensor | None = None
+        self._initialized = False
+        # A network may hold infinities of its own, as in an attention mask.
+        self._finite = [name for name, tensor in self.model.state_dict().items() if tensor.isfinite().all()]
+
+    @property
+    def steps_done(self) -> int:
+        return len(self.history) * self.steps_per_epoch + self.partial.steps
 
     def run_epoch(self) -> Epoch:
-        started, first = time.perf_counter(), len(self.history) * self.steps_per_epoch
-        total = torch.zeros((), device=self.hardware.device)
-        for step, (views, labels) in enumerate(self.batches(), first):
-            total += self.step(views, labels, learning_rate(self.train, step, self.steps_per_epoch))
-        loss = total.item() / self.steps_per_epoch  # The epoch's only wait for the device.
+        """The next epoch, or the rest of it. The caller adds the result to `history`."""
+        self.run_steps(self.steps_per_epoch - self.partial.steps)
+        done, self.partial = self.partial, PartialEpoch()
+        loss = done.loss / self.steps_per_epoch
         return Epoch(
             epoch=len(self.history) + 1,
             loss=loss if math.isfinite(loss) else None,
-            lr=learning_rate(self.train, first, self.steps_per_epoch),
-            seconds=time.perf_counter() - started,
+            lr=learning_rate(self.train, self.steps_done, self.steps_per_epoch),
+            seconds=done.seconds,
         )
 
+    def run_steps(self, count: int) -> None:
+        """Go on within the current epoch. Stopping here and going on later changes nothing."""
+        started, before = time.perf_counter(), self.partial
+        total = torch.full((), before.loss, device=self.hardware.device)
+        for step, (views, labels) in enumerate(itertools.islice(self.batches(), count), self.steps_done):
+            total += self.step(views, labels, learning_rate(self.train, step, self.steps_per_epoch))
+        loss = total.item()  # The only wait for the device.
+        random = {name: generator.get_state() for name, generator in self._generators().items()}
+        seconds = before.seconds + time.perf_counter() - started
+        self.partial = PartialEpoch(before.steps + count, loss, seconds, random)
+
     def batches(self) -> Iterator[tuple[list[Tensor], Tensor]]:
-        """The next epoch's augmented batches, on the device. Labels are N or, if a step mixes them, N×K."""
+        """The rest of the epoch's augmented batches, on the device. Labels are N or, if mixed, N×K."""
+        if not self.steps_done and not self._initialized:  # Not before, since a checkpoint spares this.
+            initialize(self.model, self.train, self.data, self.hardware)
+            self._initialized = True
         shuffle, augment, layers = (
             stream_seed(purpose, self.seed, len(self.history)) for purpose in ("shuffle", "augment", "layers")
         )
@@ -100,19 +138,34 @@ class Trainer:
         self.generator.manual_seed(augment)
         self.augmenter.reseed(augment)
         torch.manual_seed(layers)
+        for name, generator in self._generators().items():
+            if name in self.partial.random:
+                generator.set_state(self.partial.random[name])
         order = torch.randperm(len(self.data.train), generator=torch.Generator().manual_seed(shuffle))
-        balanced = self.balanced_copy()
-        for images, labels, positions in self.data.train.training_batches(
-            order[: self.steps_per_epoch * self.batch_size],
+        served = self.data.train.training_batches(
+            order[self.partial.steps * self.batch_size : self.steps_per_epoch * self.batch_size],
             self.batch_size,
             self.hardware.device,
             crop=self.train.crop,
             seed=augment,
             workers=self.hardware.loaders,
-        ):
-            yield self.augmenter.labelled(
-                images, labels, self.generator, None if balanced is None else balanced[positions]
-            )
+        )
+        for step, (images, labels, positions) in enumerate(served, self.steps_done):
+            if step < self._augment_step:
+                yield self._plain_augmenter.labelled(images, labels, self.generator)
+            else:
+                balanced = self.balanced_copy()
+                yield self.augmenter.labelled(
+                    images, labels, self.generator, None if balanced is None else balanced[positions]
+                )
+
+    def _generators(self) -> dict[str, torch.Generator]:
+        """Named by device, since a state from one kind of device means nothing to another."""
+        device = self.hardware.device
+        found = {f"augment-{device.type}": self.generator, "layers-cpu": torch.default_generator}
+        if device.type == "cuda" and torch.cuda.default_generators:
+            found["layers-cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]
+        return found
 
     def balanced_copy(self) -> Tensor | None:
         """When BaSS comes first its result is fixed, so resident images are balanced only once."""
@@ -138,7 +191,7 @@ class Trainer:
             self.scaler.scale(loss).backward()
             total += loss.detach()
         for group in self.optimizer.param_groups:
-            group["lr"] = lr
+            group["lr"] = lr * group.get("lr_share", 1)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
@@ -147,4 +200,5 @@ class Trainer:
     def has_diverged(self) -> bool:
         if self.history and self.history[-1].loss is None:
             return True
-        return not torch.stack([tensor.isfinite().all() for tensor in self.model.state_dict().values()]).all()
+        weights = self.model.state_dict()
+        return not torch.stack([weights[name].isfinite().all() for name in self._finite]).all()

@@ -1,4 +1,4 @@
-"""One trial from its checkpoint, if it has one, to its record."""
+"""A trial or a shared start, from its checkpoint if it has one, to its record."""
 
 import time
 from collections.abc import Callable, Collection
@@ -9,14 +9,24 @@ import torch
 
 from raysearch.data import Dataset
 from raysearch.spec import Spec
-from raysearch.spec.trial import Trial
+from raysearch.spec.trial import Start, Trial
 from raysearch.store.folder import Folder
-from raysearch.store.records import CHECKPOINT, WEIGHTS, Epoch, TrialRecord, checksum, trial_file
+from raysearch.store.records import (
+    CHECKPOINT,
+    WEIGHTS,
+    Epoch,
+    StartRecord,
+    TrialRecord,
+    checksum,
+    start_file,
+    trial_file,
+)
 from raysearch.training.checkpoint import restore, snapshot, to_bytes
 from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer
 
 VALIDATION_BATCH = 250
+OnEpoch = Callable[[list[Epoch]], None]
 
 
 @dataclass(frozen=True)
@@ -31,45 +41,92 @@ class TrialRunner:
     """Told the name of a checkpoint that is damaged. Training then starts over."""
 
     def train(
-        self, trial: Trial, rungs: Collection[int], on_epoch: Callable[[list[Epoch]], None]
+        self, trial: Trial, rungs: Collection[int], on_epoch: OnEpoch, after: Start | None = None
     ) -> TrialRecord:
-        """Train to the last epoch, or until the loss is no longer finite.
+        """Train to the last epoch, or until the loss is no longer finite. `after` spares the steps before it.
 
         After each epoch in `rungs`, validation accuracy is measured and a checkpoint is saved, since
         `on_epoch` may then end the trial.
         """
-        resources, checkpoint = self.spec.resources, trial_file(trial.trial_id, CHECKPOINT)
-        trainer = Trainer(self.spec.model, trial.configuration, trial.seed, self.data, self.hardware)
-        self._resume(trainer, checkpoint)
-        if resources.compile:
-            # Only the network, so that W, σ, τ and γ never cause a new graph or a miss in the disk cache.
-            trainer.model.body.compile()
-        last_saved = time.monotonic()
-        while True:
-            epoch = trainer.run_epoch()
-            if epoch.epoch in rungs:
-                epoch = epoch.model_copy(update={"accuracy": _validation_accuracy(trainer)})
-            trainer.history.append(epoch)
-            if trainer.has_diverged():
-                cause = (
-                    f"The loss or the weights stopped being finite in epoch {epoch.epoch}; lower `train.lr`."
-                )
-                return self._record(trial, trainer, status="diverged", error=cause)
-            if epoch.epoch == trainer.train.epochs:
-                break
-            if epoch.epoch in rungs or time.monotonic() - last_saved >= resources.checkpoint_seconds:
-                self.folder.write(checkpoint, snapshot(trainer))
-                last_saved = time.monotonic()
-            on_epoch(trainer.history)
+        checkpoint = trial_file(trial.trial_id, CHECKPOINT)
+        trainer = self._resume(trial, checkpoint, after)
+        if not self._run_epochs(trainer, trainer.train.epochs, checkpoint, rungs, on_epoch):
+            return self._divergence(trial, trainer)
         weights = to_bytes(trainer.model.state_dict())
         self.folder.write(trial_file(trial.trial_id, WEIGHTS), weights)
         return self._record(
             trial, trainer, status="completed", weights=checksum(weights), weights_bytes=len(weights)
         )
 
-    def _resume(self, trainer: Trainer, checkpoint: str) -> None:
-        if (saved := self.folder.read(checkpoint)) is not None and not restore(trainer, saved):
+    def train_start(self, start: Start, on_epoch: OnEpoch, after: Start | None = None) -> StartRecord | None:
+        """Leave a checkpoint at the start's last step. None if training diverges before it."""
+        checkpoint = start_file(start.start_id, CHECKPOINT)
+        trainer = self._resume(start.plain, checkpoint, after)
+        if not self._run_epochs(trainer, start.step // trainer.steps_per_epoch, checkpoint, (), on_epoch):
+            return None
+        if trainer.steps_done < start.step:
+            trainer.run_steps(start.step - trainer.steps_done)
+        self.folder.write(checkpoint, content := snapshot(trainer))
+        seconds = sum(epoch.seconds for epoch in trainer.history) + trainer.partial.seconds
+        return StartRecord(
+            start_id=start.start_id,
+            seed=start.plain.seed,
+            step=start.step,
+            seconds=seconds,
+            size=len(content),
+        )
+
+    def _resume(self, trial: Trial, checkpoint: str, after: Start | None) -> Trainer:
+        trainer = Trainer(self.spec.model, trial.configuration, trial.seed, self.data, self.hardware)
+        resumed = self._restore(trainer, checkpoint)
+        if not resumed and after and self._restore(trainer, start_file(after.start_id, CHECKPOINT)):
+            # Those seconds are in the start's own record.
+            trainer.history = [epoch.model_copy(update={"seconds": 0.0}) for epoch in trainer.history]
+            trainer.partial.seconds = 0.0
+        if self.spec.resources.compile:
+            # Only the network, so that W, σ, τ and γ never cause a new graph or a miss in the disk cache.
+            trainer.model.body.compile()
+        return trainer
+
+    def _restore(self, trainer: Trainer, checkpoint: str) -> bool:
+        if (saved := self.folder.read(checkpoint)) is None:
+            return False
+        if not (is_intact := restore(trainer, saved)):
             self.on_damage(checkpoint)
+        return is_intact
+
+    def _run_epochs(
+        self, trainer: Trainer, last: int, checkpoint: str, rungs: Collection[int], on_epoch: OnEpoch
+    ) -> bool:
+        """False if training diverges."""
+        last_saved = time.monotonic()
+        while len(trainer.history) < last:
+            epoch = trainer.run_epoch()
+            if epoch.epoch in rungs:
+                epoch = epoch.model_copy(update={"accuracy": _validation_accuracy(trainer)})
+            trainer.history.append(epoch)
+            if trainer.has_diverged():
+                return False
+            if epoch.epoch < trainer.train.epochs:
+                is_due = time.monotonic() - last_saved >= self.spec.resources.checkpoint_seconds
+                if is_due or epoch.epoch in rungs:
+                    self.folder.write(checkpoint, snapshot(trainer))
+                    last_saved = time.monotonic()
+                on_epoch(trainer.history)
+        return True
+
+    def _divergence(self, trial: Trial, trainer: Trainer) -> TrialRecord:
+        """The last epoch's batches are drawn again, to see whether the fault lay in them."""
+        last = trainer.history.pop()
+        is_finite = all(
+            part.isfinite().all() for views, labels in trainer.batches() for part in (*views, labels)
+        )
+        trainer.history.append(last)
+        if is_finite:
+            cause = f"The loss or the weights stopped being finite in epoch {last.epoch}; lower `train.lr`."
+            return self._record(trial, trainer, status="diverged", error=cause)
+        cause = f"{trial.configuration.settings['augment']} returned NaN or infinity in epoch {last.epoch}."
+        return self._record(trial, trainer, status="failed", error=cause)
 
     def _record(self, trial: Trial, trainer: Trainer, **outcome: Any) -> TrialRecord:
         place = {"device": self.hardware.name, "threads": self.hardware.threads}

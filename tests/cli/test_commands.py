@@ -48,6 +48,7 @@ def test_bad_input_exits_2_names_the_cause_and_leaves_the_run_alone(cli, tmp_pat
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
+        (["run", "."], "not a run folder"),
         (["run", "missing.yaml"], "missing.yaml"),
         (["run", SPACE, "--address", "127.0.0.1:9"], "No Ray answers at 127.0.0.1:9"),
         (["run", SPACE, "--address", "auto", "--in-process"], "takes no --address"),

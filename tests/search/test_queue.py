@@ -11,7 +11,7 @@ def drain(queue):
 def finish(state, queue, entries, **scores):
     for entry in entries:
         complete(state, entry.trial, **scores)
-        queue.ended(entry.trial)
+        queue.ended(entry)
 
 
 def test_the_baseline_comes_first_and_nothing_recorded_or_shared_comes_again(tmp_path):

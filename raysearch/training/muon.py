@@ -1,0 +1,57 @@
+"""Muon (Keller Jordan): momentum whose matrix is made nearly orthogonal before each step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from raysearch.spec.recipe import Train
+
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # airbench's coefficients, and its three iterations
+ITERATIONS = 3
+ADAM_SHARE = 0.1
+"""AdamW's learning rate, as a share of Muon's."""
+
+
+def orthogonalize(matrix: Tensor) -> Tensor:
+    """The matrix with the same singular vectors, and singular values of roughly 1."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalize(matrix.T).T
+    a, b, c = NEWTON_SCHULZ
+    matrix = matrix / (matrix.norm() + 1e-7)
+    for _ in range(ITERATIONS):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
+    return matrix
+
+
+class Muon(torch.optim.AdamW):
+    """Muon for the convolutions' filters, and AdamW for every other parameter.
+
+    Each layer of filters is kept at a norm of √outputs in place of weight decay, which suits a convolution
+    that BatchNorm follows. `dtype` is the precision of the orthogonalisation.
+    """
+
+    def __init__(self, weights: Sequence[nn.Parameter], train: Train, dtype: torch.dtype) -> None:
+        filters: dict[str, Any] = {"params": [weight for weight in weights if weight.ndim == 4]}
+        others = {"params": [weight for weight in weights if weight.ndim != 4], "lr_share": ADAM_SHARE}
+        betas = (train.momentum, 0.999)
+        super().__init__([filters, others], train.lr, betas, weight_decay=train.weight_decay, foreach=True)
+        self._dtype = dtype
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        filters = self.param_groups[0]
+        momentum = filters["betas"][0]
+        for weight in filters["params"]:
+            if weight.grad is None:
+                continue
+            if not (state := self.state[weight]):  # AdamW expects a `step` in any state that it loads.
+                state.update(step=torch.zeros(()), momentum_buffer=torch.zeros_like(weight))
+            velocity = state["momentum_buffer"].mul_(momentum).add_(weight.grad)
+            nesterov = weight.grad.add(velocity, alpha=momentum).to(self._dtype)
+            weight.mul_(len(weight) ** 0.5 / weight.norm().clamp_min(1e-12))
+            weight.sub_(orthogonalize(nesterov.flatten(1)).reshape(weight.shape), alpha=filters["lr"])
+            weight.grad = None  # So that AdamW passes over it.
+        super().step()
