@@ -1,6 +1,7 @@
-"""The report of a run, as HTML, Markdown and LaTeX."""
+"""The report of a run, as HTML, Markdown and LaTeX, and its verdict as plain text."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -9,11 +10,46 @@ from raysearch.report.latex import to_latex
 from raysearch.report.markdown import to_markdown
 from raysearch.report.measures import measure
 from raysearch.report.outline import outline
+from raysearch.report.plain_text import to_lines
 from raysearch.report.webpage import to_html
 from raysearch.spec import Spec
 from raysearch.store.manifest import Manifest
 
-__all__ = ["render"]
+__all__ = ["WriteUp", "render", "write_up"]
+
+
+@dataclass(frozen=True)
+class WriteUp:
+    files: dict[str, str]
+    """The text of each report file, by its path in the run folder."""
+    verdict: list[str]
+    """For a terminal: the headline, then a line per paragraph. A command has an indented line of its own."""
+
+
+def write_up(
+    spec: Spec,
+    manifest: Manifest,
+    tables: Mapping[str, pd.DataFrame],
+    unfinished: Sequence[str] = (),
+    *,
+    chances: pd.DataFrame | None = None,
+    location: str = "RUN",
+) -> WriteUp:
+    """The report's files and its verdict.
+
+    Any table may be empty. `unfinished` holds a sentence for each kind of work that is still missing.
+    `chances` spares a second bootstrap if the caller has made one for these tables.
+    `location` is the run folder, as suggested commands should name it.
+    """
+    run = ReportData(spec, manifest, tables, unfinished, chances, location)
+    measures = measure(run)
+    document = outline(run, measures)
+    files = {
+        "report.html": to_html(document),
+        "report.md": to_markdown(document),
+        "results/summary.tex": to_latex(run, measures),
+    }
+    return WriteUp(files, to_lines(document.verdict))
 
 
 def render(
@@ -23,17 +59,7 @@ def render(
     unfinished: Sequence[str] = (),
     *,
     chances: pd.DataFrame | None = None,
+    location: str = "RUN",
 ) -> dict[str, str]:
-    """The text of each report file, by its path in the run folder.
-
-    Any table may be empty. `unfinished` holds a sentence for each kind of work that is still missing.
-    `chances` spares a second bootstrap if the caller has made one for these tables.
-    """
-    run = ReportData(spec, manifest, tables, unfinished, chances)
-    measures = measure(run)
-    document = outline(run, measures)
-    return {
-        "report.html": to_html(document),
-        "report.md": to_markdown(document),
-        "results/summary.tex": to_latex(run, measures),
-    }
+    """The `files` of `write_up`."""
+    return write_up(spec, manifest, tables, unfinished, chances=chances, location=location).files

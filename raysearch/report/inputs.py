@@ -46,6 +46,8 @@ class ReportData:
     unfinished: Sequence[str]
     drawn: pd.DataFrame | None = None
     """The result of `chances` on these tables, if the caller has it already."""
+    location: str = "RUN"
+    """The run folder, as suggested commands name it."""
 
     @property
     def ranked_by(self) -> str:
