@@ -1,4 +1,4 @@
-"""The image operations of AutoAugment and AugMix, batched, under torchvision's names.
+"""The image operations of AutoAugment and its relatives, batched, under torchvision's names.
 
 Each takes float N×C×H×W in [0, 1] and an `amount` per image, N×1×1×1.
 """
@@ -9,6 +9,8 @@ from functools import partial
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from raysearch.errors import InputError
 
 Operation = Callable[[Tensor, Tensor], Tensor]
 
@@ -103,24 +105,42 @@ def _warp(name: str, mode: str, fill: float, images: Tensor, amount: Tensor) -> 
     return warped.add_(fill).clamp_(0, 1)
 
 
-def operations(names: Sequence[str], *, mode: str, fill: float) -> list[Operation]:
-    """The named operations. Those that move pixels interpolate by `mode` and uncover the level `fill`."""
-    return [COLOUR.get(name) or partial(_warp, name, mode, fill) for name in names]
+def operations(names: Sequence[str], *, mode: str, fill: float, strength: float = 1.0) -> list[Operation]:
+    """The named operations. Those that move pixels interpolate by `mode` and uncover the level `fill`.
+
+    A `strength` below 1 shortens the moves, and blends the other operations' results with the image.
+    """
+    if not 0 <= strength <= 1:
+        raise InputError(f"strength is {strength}; it should be from 0 to 1")
+
+    def weakened(name: str, images: Tensor, amount: Tensor) -> Tensor:
+        if name in GEOMETRY:
+            return _warp(name, mode, fill, images, amount * strength)
+        changed = COLOUR[name](images, amount)
+        return changed if strength == 1 else images.lerp(changed, strength)
+
+    return [partial(weakened, name) for name in names]
 
 
-def apply_each(images: Tensor, choices: list[Operation], chosen: Tensor, amount: Tensor) -> Tensor:
-    """Give image i the operation `choices[chosen[i]]` at `amount[i]`; −1 leaves it as it is."""
-    apply = apply_to_chosen if images.is_cpu else apply_to_all
-    return apply(images, choices, chosen, amount.view(-1, 1, 1, 1).to(images.dtype))
+def apply_each(
+    images: Tensor, choices: list[Operation], chosen: Tensor, amount: Tensor, *, overwrite: bool = False
+) -> Tensor:
+    """Give image i the operation `choices[chosen[i]]` at `amount[i]`; −1 leaves it as it is.
+
+    `overwrite` allows `images` to be used for the result, which saves a copy.
+    """
+    amount = amount.view(-1, 1, 1, 1).to(images.dtype)
+    if images.is_cpu:
+        return apply_to_chosen(images if overwrite else images.clone(), choices, chosen, amount)
+    return apply_to_all(images, choices, chosen, amount)
 
 
 def apply_to_chosen(images: Tensor, choices: list[Operation], chosen: Tensor, amount: Tensor) -> Tensor:
-    """The least arithmetic, for CPUs."""
-    result = images.clone()
+    """The least arithmetic, for CPUs. It works in place."""
     for index, operation in enumerate(choices):
         if len(rows := (chosen == index).nonzero()[:, 0]):
-            result.index_copy_(0, rows, operation(images.index_select(0, rows), amount[rows]))
-    return result
+            images.index_copy_(0, rows, operation(images.index_select(0, rows), amount[rows]))
+    return images
 
 
 def apply_to_all(images: Tensor, choices: list[Operation], chosen: Tensor, amount: Tensor) -> Tensor:
