@@ -3,19 +3,15 @@
 import html
 import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from raysearch.errors import InputError
 from raysearch.selection import select
-from raysearch.state import RunState, unfinished
 from raysearch.store.folder import Folder
-from raysearch.store.run import open_run, read_table
-from raysearch.tables import build_tables
-from raysearch.tables.build import trials_table
+from raysearch.tables.saved import SavedRun
 from raysearch.tables.schemas import table_schemas
 
 if TYPE_CHECKING:
@@ -24,34 +20,23 @@ if TYPE_CHECKING:
 Location = str | os.PathLike[str]
 
 
-class Run:
-    """One run folder. While a driver works, or after one was killed, tables come from the records."""
+class Run(SavedRun):
+    """One run folder, with its tables as DataFrames."""
 
     def __init__(self, location: Location) -> None:
-        self.folder = Folder(location)
-        self.spec, self.manifest = open_run(self.folder)
+        super().__init__(Folder(location))
 
-    @cached_property
-    def state(self) -> RunState:
-        return RunState(self.spec, self.manifest, self.folder)
+    def frame(self, name: str) -> pd.DataFrame:
+        frame = self.table(name).to_pandas()
+        if name == "trials":
+            frame.attrs["metric"] = self.spec.selection.metric
+        return frame
 
-    @cached_property
-    def _rebuilt(self) -> dict[str, Any]:
-        return build_tables(self.state)
-
-    def table(self, name: str) -> pd.DataFrame:
-        saved = read_table(self.folder, name) if self.manifest.settled else None
-        return (self._rebuilt[name] if saved is None else saved).to_pandas()
-
-    def select(self, min_clean_accuracy: str | None, metric: str | None) -> pd.DataFrame:
+    def select(self, min_clean_accuracy: float | str | None, metric: str | None) -> pd.DataFrame:
         """The rule on the trials so far. None stands for the spec's own setting."""
         settings = self.spec.selection
-        trials = trials_table(self.state).to_pandas()
-        return select(trials, min_clean_accuracy or settings.min_clean_accuracy, metric or settings.metric)
-
-    @property
-    def unfinished(self) -> list[str]:
-        return self.manifest.unfinished if self.manifest.settled else unfinished(self.state).sentences()
+        minimum = settings.min_clean_accuracy if min_clean_accuracy is None else min_clean_accuracy
+        return select(self.frame("trials"), minimum, metric or settings.metric)
 
 
 class Results:
@@ -69,12 +54,14 @@ class Results:
     def __getattr__(self, name: str) -> pd.DataFrame:
         if name not in table_schemas():
             raise AttributeError(f"Results has no `{name}`. Its tables are: {', '.join(table_schemas())}")
-        frames = {label: run.table(name) for label, run in self.runs.items()}
-        if self._with_run_column:
-            table = pd.concat(frames, names=["run", None]).reset_index("run").reset_index(drop=True)
-        else:
-            (table,) = frames.values()
+        table = self._joined({label: run.frame(name) for label, run in self.runs.items()})
         setattr(self, name, table)
+        return table
+
+    def _joined(self, frames: dict[str, pd.DataFrame]) -> pd.DataFrame:
+        if self._with_run_column:
+            return pd.concat(frames, names=["run", None]).reset_index("run").reset_index(drop=True)
+        (table,) = frames.values()
         return table
 
     def __dir__(self) -> list[str]:
@@ -82,7 +69,7 @@ class Results:
 
     @property
     def unfinished(self) -> list[str]:
-        """Sentences on what another `run` would do. Empty when all is done."""
+        """Sentences on what another `run` would do, and on damaged files. Empty when all is done."""
         return [sentence for run in self.runs.values() for sentence in run.unfinished]
 
     def model(self, name: str, run: str | None = None) -> "nn.Module":
@@ -97,10 +84,17 @@ class Results:
 
         export(self._one(run).state, name, to)
 
+    def select(
+        self, min_clean_accuracy: float | str | None = None, metric: str | None = None
+    ) -> pd.DataFrame:
+        """What the rule picks with another Z or metric. What is not given is each run's own."""
+        return self._joined(
+            {label: run.select(min_clean_accuracy, metric) for label, run in self.runs.items()}
+        )
+
     def overview(self) -> pd.DataFrame:
         """The picks, with their selection scores and their test figures averaged over seeds."""
         key = ["run"] * self._with_run_column + ["family", "config_id"]
-        tested = self.summary.groupby(key)[["test_accuracy", "test_gaussian_accuracy", "mce"]].mean()
         chosen = [
             "label",
             "overall",
@@ -109,7 +103,13 @@ class Results:
             "gaussian_accuracy",
             "win_probability",
         ]
-        return self.selection[key + chosen].join(tested, on=key).drop(columns="config_id")
+        tested = ["test_accuracy", "test_gaussian_accuracy", "mce"]
+        optional = ("corruption_accuracy_subset", "shifted_accuracy")
+        tested += [
+            column for column in optional if column in self.summary and self.summary[column].notna().any()
+        ]
+        means = self.summary.groupby(key, as_index=False)[tested].mean()
+        return self.selection[key + chosen].merge(means, on=key, how="left").drop(columns="config_id")
 
     def __repr__(self) -> str:
         return f"{self._headline()}\n{self.overview().round(3).to_string(index=False)}"

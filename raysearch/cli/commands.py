@@ -1,7 +1,8 @@
 """The commands and their flags. Each imports what it needs, so `--help` loads neither torch nor Ray."""
 
+import sys
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
@@ -9,6 +10,9 @@ from typer import Argument, Option
 from raysearch.errors import InputError
 from raysearch.execution.placement import Placement
 from raysearch.version import __version__
+
+if TYPE_CHECKING:
+    from raysearch.pipeline.publish import Published
 
 app = typer.Typer(
     help="Find the augmentation that makes an image classifier most robust without costing accuracy.",
@@ -53,12 +57,17 @@ def options(
     pass
 
 
-def _finish(location: str, *, is_complete: bool) -> NoReturn:
+def _warn_of(unfinished: list[str]) -> None:
+    for sentence in unfinished:
+        print(f"Warning: the run is unfinished. {sentence}", file=sys.stderr)
+
+
+def _finish(location: str, published: "Published", *, is_complete: bool) -> NoReturn:
     from raysearch.api import load
     from raysearch.cli.views import show_outcome
 
     results = load(location)
-    show_outcome(results)
+    show_outcome(results, published)
     raise typer.Exit(0 if is_complete and len(results.selection) else 1)
 
 
@@ -124,8 +133,8 @@ def run(
     from raysearch.pipeline import stages
 
     with LiveWatcher(plain=in_process) as watcher:
-        left = stages.run(checked, folder, Placement(address, in_process), watcher)
-    _finish(folder.location, is_complete=not left)
+        published = stages.run(checked, folder, Placement(address, in_process), watcher)
+    _finish(folder.location, published, is_complete=not published.unfinished)
 
 
 @app.command(epilog=example("submit space.yaml --address http://127.0.0.1:8265 --out /shared/runs/a"))
@@ -172,7 +181,9 @@ def select(
     from raysearch.api.results import Run
     from raysearch.cli.views import show_selection
 
-    show_selection(Run(run).select(min_clean_accuracy, metric), as_json)
+    saved = Run(run)
+    show_selection(saved.select(min_clean_accuracy, metric), as_json)
+    _warn_of(saved.unfinished)
 
 
 @app.command(epilog=example("evaluate runs/demo --all"))
@@ -196,8 +207,9 @@ def evaluate(
     from raysearch.pipeline import stages
 
     with LiveWatcher(plain=in_process) as watcher:
-        left = stages.evaluate(saved, Placement(address, in_process), watcher, trials=trials)
-    _finish(saved.folder.location, is_complete=not left.jobs)
+        published = stages.evaluate(saved, Placement(address, in_process), watcher, trials=trials)
+    left = published.unfinished
+    _finish(saved.folder.location, published, is_complete=not (left.jobs or left.damaged))
 
 
 @app.command(epilog=example("analyze runs/demo --only heat_map"))
@@ -221,20 +233,21 @@ def analyze(
     from raysearch.pipeline import stages
 
     with LiveWatcher(plain=in_process) as watcher:
-        left = stages.evaluate(saved, Placement(address, in_process), watcher, analyses=analyses)
-    _finish(saved.folder.location, is_complete=not left.jobs)
+        published = stages.evaluate(saved, Placement(address, in_process), watcher, analyses=analyses)
+    left = published.unfinished
+    _finish(saved.folder.location, published, is_complete=not (left.jobs or left.damaged))
 
 
 @app.command(epilog=example("report runs/demo"))
 def report(run: RunFolder) -> None:
     """Write the tables, report.html and report.md again."""
-    from raysearch.pipeline.publish import publish
-    from raysearch.state import RunState
+    from raysearch.pipeline.publish import publish_again
     from raysearch.store.folder import Folder
 
     folder = Folder(run)
-    publish(RunState.open(folder), settle=False)
-    print(f"Wrote {folder}/report.html and report.md.")
+    published = publish_again(folder)
+    print(*published.verdict, f"\nReport: {folder}/{published.report}", sep="\n")
+    raise typer.Exit(1 if published.unfinished.damaged else 0)
 
 
 @app.command(epilog=example("export runs/demo --family patch_gaussian --to model.pt2"))
@@ -251,5 +264,7 @@ def export(
 
     if (family is None) == (trial is None):
         raise InputError("Give either --family NAME or --trial ID.")
-    load(run).export(family or trial or "", to)
+    results = load(run)
+    _warn_of(results.unfinished)
+    results.export(family or trial or "", to)
     print(f"Wrote {to}.")

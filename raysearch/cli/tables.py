@@ -12,7 +12,13 @@ from raysearch.spec.metrics import trial_scores
 from raysearch.state import Progress
 
 RUNNING_SHOWN = 8
-TEST_HEADINGS = {"test_accuracy": "Test clean", "test_gaussian_accuracy": "Test Gaussian", "mce": "mCE"}
+TEST_HEADINGS = {
+    "test_accuracy": "Test clean",
+    "test_gaussian_accuracy": "Test Gaussian",
+    "corruption_accuracy_subset": "Test corrupted",
+    "shifted_accuracy": "Test shifted",
+    "mce": "mCE",
+}
 
 
 def percent(value: float) -> str:

@@ -8,23 +8,25 @@ import pandas as pd
 from rich.console import Console
 
 from raysearch.api import Results
-from raysearch.cli.tables import duration, percent, picks_table, progress_view, table
+from raysearch.cli.tables import TEST_HEADINGS, duration, percent, picks_table, progress_view, table
 from raysearch.pipeline.plan import Plan
 from raysearch.spec import BASELINE, Spec
 from raysearch.spec.configuration import show
 from raysearch.state import Progress, RunState, unfinished
 from raysearch.state.progress import failures
 from raysearch.store.folder import Folder
-from raysearch.store.lease import read_lease
+from raysearch.store.lease import live_lease
+from raysearch.store.published import stale_files
 
 if TYPE_CHECKING:
     from raysearch.pipeline.estimate import Cost
+    from raysearch.pipeline.publish import Published
 
 ROWS_SHOWN = 60
 
 
 def _draw(view: Any) -> None:
-    Console(width=None if Console().is_terminal else 120).print(view)
+    Console(width=None if Console().is_terminal else 160).print(view)
 
 
 def _records(frame: pd.DataFrame) -> Any:
@@ -50,6 +52,7 @@ def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_js
     if len(plan.trials) > ROWS_SHOWN:
         print(f"… and {len(plan.trials) - ROWS_SHOWN:,} more; --json lists them all.")
     _lines([f"{family}: Optuna will choose {count} configurations." for family, count in plan.guided.items()])
+    _lines([f"{name} is damaged or missing." for name in plan.damaged])
     print(
         f"\n{spec.name}: {total:,} trials of {spec.model} on {spec.data.source}, {done:,} done, in {folder}."
     )
@@ -83,18 +86,20 @@ def show_selection(picks: pd.DataFrame, as_json: bool = False) -> None:
         )
 
 
-def show_outcome(results: Results) -> None:
+def show_outcome(results: Results, published: "Published") -> None:
     (run,) = results.runs.values()
-    overview = results.overview()[["family", "test_accuracy", "test_gaussian_accuracy", "mce"]]
+    overview = results.overview()
+    tested = overview[["family", *(column for column in TEST_HEADINGS if column in overview)]]
     print()
-    show_selection(results.selection.merge(overview, on="family"))
+    show_selection(results.selection.merge(tested, on="family"))
     unpicked = [
         name for name in run.spec.spaces if name not in set(results.selection["family"]) and name != BASELINE
     ]
     _lines([f"{name} has no pick." for name in unpicked if len(results.selection)])
     _show_attacks(results.attacks)
-    _lines(failures(results.trials.to_dict("records")) + results.unfinished)
-    print(f"\nReport: {run.folder}/report.html\nTables: {run.folder}/results/")
+    _lines(failures(results.trials.to_dict("records")))
+    print("", *published.verdict, sep="\n")
+    print(f"\nReport: {run.folder}/{published.report}\nTables: {run.folder}/results/")
 
 
 def _show_attacks(attacks: pd.DataFrame) -> None:
@@ -116,13 +121,14 @@ def _show_attacks(attacks: pd.DataFrame) -> None:
 
 
 def show_status(state: RunState, as_json: bool) -> None:
-    lease = read_lease(state.folder)
-    driver = lease if lease and lease.is_live else None
+    driver = live_lease(state.folder)
     progress, missing = Progress.of(state, driver.running if driver else {}), unfinished(state).sentences()
+    if stale := not driver and stale_files(state.folder, state.manifest):
+        missing.append(f"Missing or out of date: {', '.join(stale[:5])}. `raysearch report` writes them.")
     stage = "running" if driver else "stopped" if missing else "finished"
-    problems = failures(row for _, row in state.rows()) + [
-        f"{name} is damaged." for name in state.records.damaged
-    ]
+    problems = failures(row for _, row in state.rows())
+    problems += [trial.silence_warning() for trial in progress.running if trial.silent_seconds]
+    problems += [f"{name} is damaged or missing." for name in sorted(state.records.damaged)]
     if as_json:
         about = {"name": state.spec.name, "state": stage, "failures": problems, "unfinished": missing}
         lists = {

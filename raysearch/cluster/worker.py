@@ -1,15 +1,11 @@
 """What runs in Ray's workers."""
 
-import atexit
 import os
-import shutil
-import tempfile
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -45,9 +41,7 @@ def _worker(setup: WorkerSetup) -> Worker:
     if problem := unreachable(context.streamed):  # A node that joined after the others were probed.
         raise StorageError(f"Node {ray.util.get_node_ip_address()} {problem.removesuffix('.')}")
     if context.sources:
-        folder = tempfile.mkdtemp(prefix="raysearch-code")
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        code.install(context.sources, Path(folder))
+        code.install(context.sources, context.spec.code)
     torch.set_num_threads(setup.threads)
     torch.backends.cudnn.benchmark = True
     # A worker that was given no GPU may still see them all.

@@ -19,6 +19,7 @@ class ArrayLayout:
     positions: tuple[int, ...] = field(repr=False)
     """The chosen images' rows within a block."""
     labels: tuple[int, ...] = field(repr=False)
+    is_matched = True
 
     @classmethod
     def checked(
@@ -59,9 +60,12 @@ class ArrayLayout:
             # Mapping the file anew each time releases the pages that the last batch touched.
             yield self._pixels(path)[rows[batch]], self.labels[batch]
 
-    def sample(self, path: Path, severity: int) -> bytes:
-        """The first few images of a cell."""
-        return next(self.read(path, severity, batch_size=8))[0].tobytes()
+    def contents(self, path: Path, severity: int) -> Iterator[bytes]:
+        """A cell's chosen images, some at a time."""
+        return (pixels.tobytes() for pixels, _ in self.read(path, severity, batch_size=250))
+
+    def files(self, path: Path, severity: int) -> list[Path]:
+        return [path]
 
     def _pixels(self, path: Path) -> np.ndarray:
         channels, height, width = self.shape

@@ -4,13 +4,14 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from PIL import Image
 
+from raysearch.corruptions.matching import match_files
 from raysearch.errors import InputError
 from raysearch.spec.final import SEVERITIES
 
@@ -21,27 +22,39 @@ SUFFIXES = (".jpeg", ".jpg", ".png")
 class FolderLayout:
     shape: tuple[int, int, int]
     classes: tuple[str, ...] = field(repr=False)
-    count: int
+    positions: tuple[int, ...] = field(repr=False)
+    """The chosen images' places among the sorted file names of their classes, in the test split's order."""
+    labels: tuple[int, ...] = field(repr=False)
+    is_matched: bool
+    """Whether each file is known to show the test image in whose place it stands."""
     listing: str
     """A digest of a cell's file names. The names themselves are too many to carry around."""
 
     @classmethod
     def checked(
-        cls, paths: Sequence[Path], shape: tuple[int, int, int], classes: Sequence[str], count: int
+        cls,
+        paths: Sequence[Path],
+        shape: tuple[int, int, int],
+        classes: Sequence[str],
+        test: tuple[np.ndarray, np.ndarray, Sequence[str]],
+        images: int | None,
     ) -> Self:
-        folders = cls(shape, tuple(classes), count, _digest(_list(paths[0] / "1", classes)))
+        """For the first `images` of a test split, given as its labels, origins and file names."""
+        by_class, labels = _list(paths[0] / "1", classes), tuple(test[0][:images].tolist())
+        positions, is_matched = match_files(by_class, *test)
+        folders = cls(shape, tuple(classes), tuple(positions[:images]), labels, is_matched, _digest(by_class))
         for path in paths:
             for severity in SEVERITIES:
                 next(folders.read(path, severity, batch_size=1))
         return folders
 
     def __len__(self) -> int:
-        return self.count
+        return len(self.labels)
 
     @property
     def choice(self) -> object:
         """What identifies the chosen images."""
-        return self.classes, self.listing, self.count
+        return self.classes, self.listing, self.positions, self.labels
 
     def read(self, path: Path, severity: int, batch_size: int) -> Iterator[tuple[np.ndarray, Sequence[int]]]:
         """uint8 N×H×W×C, and labels."""
@@ -50,16 +63,19 @@ class FolderLayout:
             files, labels = zip(*batch, strict=True)
             yield np.stack([self._decode(file) for file in files]), labels
 
-    def sample(self, path: Path, severity: int) -> bytes:
-        """The first few files of a cell, undecoded, since JPEG decoders differ."""
-        return b"".join(file.read_bytes() for file, _ in islice(self._chosen(path / str(severity)), 8))
+    def contents(self, path: Path, severity: int) -> Iterator[bytes]:
+        """A cell's chosen files, undecoded, since JPEG decoders differ."""
+        return (file.read_bytes() for file in self.files(path, severity))
+
+    def files(self, path: Path, severity: int) -> list[Path]:
+        return [file for file, _ in self._chosen(path / str(severity))]
 
     def _chosen(self, cell: Path) -> Iterator[tuple[Path, int]]:
-        """The first file of every class, then the second, and so on, with their labels."""
+        """The files, with their labels."""
         by_class = _list(cell, self.classes)
-        if (present := sum(map(len, by_class))) < self.count:
+        if (present := sum(map(len, by_class))) < len(self):
             raise InputError(
-                f"{cell} holds {present} images, but {self.count} are needed; "
+                f"{cell} holds {present} images, but {len(self)} are needed; "
                 "unpack the set again, or lower `final.corruptions.images`"
             )
         if _digest(by_class) != self.listing:
@@ -67,15 +83,13 @@ class FolderLayout:
                 f"{cell} does not hold the same file names as severity 1 of the first corruption; "
                 "unpack the set again"
             )
-        # Neighbouring wnids are related, so fewer images than classes must not mean the first classes.
-        order = sorted(range(len(self.classes)), key=_digest)
-        files = (
-            (cell / self.classes[label] / names[label], label)
-            for names in zip_longest(*by_class)
-            for label in order
-            if names[label]
-        )
-        return islice(files, self.count)
+        places = list(zip(self.labels, self.positions, strict=True))
+        if short := [self.classes[label] for label, position in places if position >= len(by_class[label])]:
+            raise InputError(
+                f"{cell} holds fewer images of `{short[0]}` than the test split; give the set that was made "
+                "from it, or lower `final.corruptions.images`"
+            )
+        return ((cell / self.classes[label] / by_class[label][position], label) for label, position in places)
 
     def _decode(self, file: Path) -> np.ndarray:
         channels, height, width = self.shape

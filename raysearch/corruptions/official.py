@@ -1,7 +1,7 @@
 """Find, check and read a stored set of corrupted test images."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,8 +48,19 @@ class Official:
             yield torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous(), torch.tensor(labels)
 
     def digest(self, name: str) -> str:
-        """Identifies one corruption's pixels, by a sample of each severity."""
-        return _sample(self.layout, *_paths(self.folder, [name]))
+        """Identifies one corruption's pixels."""
+        return _sha256(self.cell_digest(name, severity).encode() for severity in SEVERITIES)
+
+    def cell_digest(self, name: str, severity: int) -> str:
+        """Identifies the chosen images of one cell, by reading them all."""
+        (path,) = _paths(self.folder, [name])
+        return _sha256(self.layout.contents(path, severity))
+
+    def cell_stamp(self, name: str, severity: int) -> str:
+        """Quicker to get than the digest, and different whenever that may have changed."""
+        (path,) = _paths(self.folder, [name])
+        found = ((file, file.stat()) for file in self.layout.files(path, severity))
+        return _sha256(ascii((file, s.st_size, s.st_mtime_ns, s.st_ctime_ns)).encode() for file, s in found)
 
 
 def open_official(
@@ -63,12 +74,14 @@ def open_official(
     labels: np.ndarray,
     origin: np.ndarray,
     images: int | None,
+    files: Sequence[str] = (),
 ) -> Official | None:
     """Open the corruptions `names` for a test split, checking all that can be known without reading them.
 
     `source` is `auto` (the data set's official set if `root` has it, else None), `official` (download it into
     `root` if need be) or a folder. `shape` is C, H, W; `labels` are the test split's, and `origin` each
-    image's position in its source's own test set. `images` keeps the first N.
+    image's position in its source's own test set. `images` keeps the first N. `files` are the test images'
+    own file names, by which a folder's files are put in their order.
     """
     for name in names:
         check_cell(name, SEVERITIES[0])
@@ -85,7 +98,7 @@ def open_official(
     if paths[0].suffix == ".npy":
         layout = ArrayLayout.checked(paths, shape, labels[:images], origin[:images])
     else:
-        layout = FolderLayout.checked(paths, shape, classes, len(labels[:images]))
+        layout = FolderLayout.checked(paths, shape, classes, (labels, origin, files), images)
 
     # ImageNet-C arrives in parts as `names` grows, so no one corruption's pixels can stand for it.
     first = next(iter(find(folder).values()))
@@ -137,7 +150,11 @@ def _paths(folder: Path, names: Sequence[str]) -> list[Path]:
 
 
 def _sample(layout: ArrayLayout | FolderLayout, path: Path) -> str:
+    return _sha256(next(layout.contents(path, severity)) for severity in SEVERITIES)
+
+
+def _sha256(parts: Iterable[bytes]) -> str:
     digest = hashlib.sha256()
-    for severity in SEVERITIES:
-        digest.update(layout.sample(path, severity))
+    for part in parts:
+        digest.update(part)
     return digest.hexdigest()[:16]

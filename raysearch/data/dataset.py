@@ -1,6 +1,7 @@
 """From the `data` settings to three checked splits of one shape."""
 
 import math
+import os
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from raysearch.data import cache, sources
 from raysearch.data.decode import Framing
 from raysearch.data.holdout import divide
-from raysearch.data.images import Arrays, Rows
+from raysearch.data.images import Arrays, Files, Rows
 from raysearch.data.index import ImageIndex
 from raysearch.data.reader import Pixels, Reader
 from raysearch.data.scan import WORTH_CACHING, scan, threads_for
@@ -44,6 +45,8 @@ class Dataset:
     """Evaluation resizes the shorter side to H / crop_fraction (bilinear) and keeps the centre."""
     warnings: tuple[str, ...] = ()
     shifted: dict[str, ShiftedSet] = field(default_factory=dict)
+    test_files: tuple[str, ...] = field(default=(), repr=False)
+    """The name of each test image's file, if the images are files."""
 
     @property
     def large(self) -> bool:
@@ -97,6 +100,11 @@ def prepare(settings: Data, *, download: bool = True) -> Dataset:
         framing.crop_fraction,
         tuple(warnings),
         shifted,
+        tuple(
+            os.path.basename(index.images.name(row))
+            for row in rows["test"]
+            if isinstance(index.images, Files)
+        ),
     )
 
 

@@ -16,17 +16,15 @@ from raysearch.execution.executor import Executor
 from raysearch.execution.in_process import InProcessExecutor
 from raysearch.execution.placement import Placement
 from raysearch.pipeline.prepare import check_room, disk_needed, rehearse
-from raysearch.pipeline.publish import publish
+from raysearch.pipeline.publish import Published, publish
 from raysearch.search.coordinator import Coordinator, record_scores
-from raysearch.state import Progress, RunState, Unfinished, Watcher, pending_jobs
+from raysearch.state import Progress, RunState, Watcher, pending_jobs
 from raysearch.store.atomic import PARTIAL
 from raysearch.store.folder import Folder
 from raysearch.store.lease import Running, hold_lease
 from raysearch.store.manifest import Manifest
-from raysearch.store.run import write_manifest, write_spec
+from raysearch.store.run import LOG, write_run
 from raysearch.training.hardware import Hardware
-
-LOG = "ray.log"
 
 
 class Driver(contextlib.ExitStack):
@@ -73,11 +71,13 @@ class Driver(contextlib.ExitStack):
                     self._watcher.warn(f"{job.evaluation} failed: {result.error}")
                 self._watcher.final(done, len(jobs))
 
-    def publish(self) -> Unfinished:
+    def publish(self) -> Published:
         self._ray.close()
         if self._executor is None:
             self._save_spec()
-        return publish(self.state, settle=True)
+        self._name_damage()
+        self.state.records.discard_damaged()
+        return publish(self.state)
 
     def _start_executor(self) -> Executor:
         """Only once it has passed its checks does the new spec replace the folder's."""
@@ -103,21 +103,19 @@ class Driver(contextlib.ExitStack):
         """With all that reading the run needs: the labels and the manifest."""
         state, folder = self.state, self.state.folder
         state.manifest.settled = False
-        for split in state.plan.labelled_splits:
-            if state.labels(split) is None:
-                (score,) = Evaluator(self._context, Hardware.here()).run(
-                    Job(state.plan.labels(split), (DATA,))
-                )
-                state.records.save_score(DATA.key, score)
-        write_manifest(folder, state.manifest)
-        write_spec(folder, state.spec)
+        for split in state.unlabelled_splits():
+            (score,) = Evaluator(self._context, Hardware.here()).run(Job(state.plan.labels(split), (DATA,)))
+            state.records.save_score(DATA.key, score)
+        write_run(folder, state.spec, state.manifest)
         for name in folder.sizes("trials") | folder.sizes("starts"):
             if name.endswith(PARTIAL):  # Left by a worker that was killed as it wrote.
                 folder.delete(name)
 
     def _name_damage(self) -> None:
         for name in sorted(self.state.records.damaged):
-            self._watcher.warn(f"{self.state.folder}/{name} is damaged or missing, and is redone.")
+            self._watcher.warn(
+                f"{self.state.folder}/{name} is damaged or missing. `raysearch run` redoes what needs it."
+            )
 
 
 @contextlib.contextmanager

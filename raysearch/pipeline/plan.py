@@ -1,6 +1,6 @@
 """What a run would do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from raysearch.spec import Spec, code
@@ -15,6 +15,7 @@ class Plan:
     """Each known trial's family, label, seed, status and settings; its ids too once the run exists."""
     guided: dict[str, int]
     """For each guided family, how many more configurations Optuna will choose."""
+    damaged: list[str] = field(default_factory=list)
 
 
 def make_plan(spec: Spec, folder: Folder) -> Plan:
@@ -36,7 +37,8 @@ def make_plan(spec: Spec, folder: Folder) -> Plan:
         row |= {"status": record.status if record else "pending", "done": state.is_done(trial)}
         row |= {"trial_id": trial.trial_id, "config_id": trial.config_id}
         trials.append(row | {"settings": trial.configuration.settings})
-    return Plan(trials, {family: count for family in spec.spaces if (count := state.unproposed(family))})
+    guided = {family: count for family in spec.spaces if (count := state.unproposed(family))}
+    return Plan(trials, guided, sorted(state.records.damaged))
 
 
 def _fresh_plan(spec: Spec) -> Plan:

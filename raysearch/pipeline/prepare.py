@@ -8,18 +8,17 @@ from pathlib import Path
 import torch
 
 from raysearch import data
-from raysearch.corruptions import Official, open_official
 from raysearch.errors import InputError
 from raysearch.evaluation.context import RunContext
 from raysearch.evaluation.scoring import corrupted
 from raysearch.models import weights_digest
+from raysearch.pipeline.corruption_files import UNMATCHED, corruption_facts, find_official
 from raysearch.spec import Configuration, Spec, code
 from raysearch.spec.augment import Transform, leaves
-from raysearch.spec.corruptions import CORRUPTIONS
 from raysearch.spec.identity import digest
 from raysearch.spec.revisions import current_revisions
 from raysearch.store.folder import Folder
-from raysearch.store.manifest import CorruptionFacts, DataFacts, Manifest, ShiftedFacts
+from raysearch.store.manifest import DataFacts, Manifest, ShiftedFacts
 from raysearch.store.records import checksum
 from raysearch.training.hardware import describe_error
 from raysearch.training.initialize import find_head
@@ -67,10 +66,12 @@ def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> 
         code.activate(sources, spec.code)
     dataset = data.prepare(spec.data)
     manifest = describe(spec, dataset)
-    official = _official(spec, dataset, download_corruptions)
+    official = find_official(spec, dataset, download_corruptions)
     exported = {name: _read(model.file) for name, model in spec.references.items() if model.file}
     context = RunContext(folder, spec, dataset, manifest.data, official, sources, exported)
-    manifest.corruptions = _corruption_facts(spec, dataset, official)
+    manifest.corruptions = corruption_facts(spec, dataset, official)
+    if official and not official.layout.is_matched:
+        manifest.data.warnings.append(UNMATCHED)
     for name, model in spec.references.items():
         weights = weights_digest(context.reference(name))
         # Equal weights do not make equal models: the architecture or the code may differ.
@@ -136,36 +137,6 @@ def check_room(folder: Folder, needed: int) -> None:
             f"The trials need about {needed / 1e9:.2f} GB and {folder} has {free / 1e9:.2f} GB free. "
             "Make room, or choose another `--out`."
         )
-
-
-def _official(spec: Spec, dataset: data.Dataset, download: bool) -> Official | None:
-    settings = spec.final.corruptions
-    published = [name for name in settings.names if name in CORRUPTIONS] if settings else []
-    if settings is None or settings.source == "generated" or not published:
-        return None
-    return open_official(
-        "auto" if settings.source == "official" and not download else settings.source,
-        data_name=spec.data.source,
-        root=Path(spec.data.root) if spec.data.root else data.cache_folder(),
-        names=published,
-        classes=dataset.classes,
-        shape=dataset.shape,
-        labels=dataset.test.labels,
-        origin=dataset.test.origin,
-        images=settings.images,
-    )
-
-
-def _corruption_facts(spec: Spec, dataset: data.Dataset, official: Official | None) -> CorruptionFacts | None:
-    settings, test = spec.final.corruptions, dataset.test
-    if official:
-        return CorruptionFacts(
-            source="official", name=official.name, fingerprint=official.fingerprint, images=len(official)
-        )
-    if settings is None:
-        return None
-    images = min(settings.images or len(test), len(test))
-    return CorruptionFacts(source="generated", fingerprint=test.fingerprint, images=images)
 
 
 def _read(path: str) -> bytes:

@@ -1,21 +1,72 @@
 """Writing the tables and the report from the records."""
 
-from raysearch.report import render
+from dataclasses import dataclass
+
+import pandas as pd
+import pyarrow as pa
+
+from raysearch.report import WriteUp, write_up
 from raysearch.state import RunState, Unfinished, unfinished
-from raysearch.store.run import write_manifest, write_tables
+from raysearch.store.folder import Folder
+from raysearch.store.lease import hold_lease, live_lease
+from raysearch.store.published import table_file, to_parquet, write_files
+from raysearch.store.run import write_manifest
 from raysearch.tables.build import tables_and_chances
+from raysearch.tables.saved import SavedRun
+from raysearch.tables.schemas import table_schemas
+
+PREVIEW = "report-so-far.html"
 
 
-def publish(state: RunState, *, settle: bool) -> Unfinished:
-    """`settle` marks the tables as current, which only the holder of the lease can know."""
+@dataclass(frozen=True)
+class Published:
+    report: str
+    """The page's name in the run folder."""
+    verdict: list[str]
+    unfinished: Unfinished
+
+
+def publish(state: RunState) -> Published:
+    """For the holder of the lease. The manifest comes last, so a run is finished only with its report."""
     tables, chances = tables_and_chances(state)
-    write_tables(state.folder, tables)
     left, manifest = unfinished(state), state.manifest
-    manifest.unfinished = left.sentences()
-    if settle:
-        manifest.settled = True
-        write_manifest(state.folder, manifest)
+    report = _write_up(state, tables, left, chances)
+    files = {table_file(name): to_parquet(table) for name, table in tables.items()}
+    manifest.checksums = write_files(state.folder, files | _encoded(report))
+    manifest.unfinished, manifest.settled = left.sentences(), True
+    write_manifest(state.folder, manifest)
+    state.folder.delete(PREVIEW)
+    return Published("report.html", report.verdict, left)
+
+
+def publish_again(folder: Folder) -> Published:
+    """`raysearch report`. It never replaces tables with ones that know less."""
+    run = SavedRun(folder)  # Before the lease, which must not be left in a folder that is no run.
+    if live_lease(folder):  # The driver may publish at any moment, so its files are left to it.
+        tables, chances = tables_and_chances(run.state)
+        report = _write_up(run.state, tables, left := unfinished(run.state), chances)
+        folder.write(PREVIEW, report.files["report.html"].encode())
+        return Published(PREVIEW, report.verdict, left)
+    with hold_lease(folder):
+        run = SavedRun(folder)
+        if not run.has_lost_records or run.published("trials") is None:
+            return publish(run.state)
+        tables = {name: run.table(name) for name in table_schemas()}
+        report = _write_up(run.state, tables, left := unfinished(run.state), None)
+        written = write_files(folder, _encoded(report))
+        if run.manifest.checksums:
+            run.manifest.checksums |= written
+            write_manifest(folder, run.manifest)
+        return Published("report.html", report.verdict, left)
+
+
+def _write_up(
+    state: RunState, tables: dict[str, pa.Table], left: Unfinished, chances: pd.DataFrame | None
+) -> WriteUp:
     frames = {name: table.to_pandas() for name, table in tables.items()}
-    for name, text in render(state.spec, manifest, frames, manifest.unfinished, chances=chances).items():
-        state.folder.write(name, text.encode())
-    return left
+    location = state.folder.location
+    return write_up(state.spec, state.manifest, frames, left.sentences(), chances=chances, location=location)
+
+
+def _encoded(report: WriteUp) -> dict[str, bytes]:
+    return {name: text.encode() for name, text in report.files.items()}

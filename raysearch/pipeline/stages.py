@@ -7,23 +7,24 @@ from raysearch.errors import InputError
 from raysearch.execution.placement import Placement
 from raysearch.pipeline.driver import Driver
 from raysearch.pipeline.prepare import gather
+from raysearch.pipeline.publish import Published
 from raysearch.spec import Spec
 from raysearch.spec.final import Analyses
 from raysearch.spec.revisions import revisions_for_scoring
-from raysearch.state import RunState, Unfinished, Watcher
+from raysearch.state import RunState, Watcher
 from raysearch.state.corrections import corrections
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
 from raysearch.store.run import earlier_manifest
 
 
-def run(spec: Spec, folder: Folder, placement: Placement, watcher: Watcher) -> Unfinished:
+def run(spec: Spec, folder: Folder, placement: Placement, watcher: Watcher) -> Published:
     earlier = earlier_manifest(folder)
     watcher.note(f"Reading {spec.data.source}.")
     context, manifest = gather(spec, folder)
     if earlier:
         _inherit(manifest, earlier, keep_analyses=spec.final.analyses is None)
-        _explain_corrections(folder, earlier, manifest, watcher)
+        _explain_rework(folder, earlier, manifest, watcher)
     _introduce(manifest, earlier, watcher)
     with Driver(context, manifest, placement, watcher) as driver:
         driver.search()
@@ -37,7 +38,7 @@ def evaluate(
     watcher: Watcher,
     trials: Sequence[str] = (),
     analyses: Analyses | None = None,
-) -> Unfinished:
+) -> Published:
     """The final stage of a saved run, with more `trials` beside the picks, or with `analyses`."""
     context, manifest = gather(saved.spec, saved.folder)
     if (manifest.data.fingerprints, manifest.code) != (saved.manifest.data.fingerprints, saved.manifest.code):
@@ -49,7 +50,7 @@ def evaluate(
     manifest.requested = sorted({*manifest.requested, *trials})
     manifest.analyses = analyses or manifest.analyses
     manifest.revisions = revisions_for_scoring(saved.manifest.revisions)
-    _explain_corrections(saved.folder, saved.manifest, manifest, watcher)
+    _explain_rework(saved.folder, saved.manifest, manifest, watcher)
     _introduce(manifest, None, watcher)
     with Driver(context, manifest, placement, watcher) as driver:
         driver.final_stage()
@@ -62,7 +63,15 @@ def _inherit(manifest: Manifest, earlier: Manifest, *, keep_analyses: bool) -> N
     manifest.analyses = earlier.analyses if keep_analyses else None
 
 
-def _explain_corrections(folder: Folder, earlier: Manifest, manifest: Manifest, watcher: Watcher) -> None:
+def _explain_rework(folder: Folder, earlier: Manifest, manifest: Manifest, watcher: Watcher) -> None:
+    before, now = earlier.corruptions, manifest.corruptions
+    if before and now and before.source == now.source == "official":
+        if not before.digests:
+            watcher.warn(
+                "The saved corruption scores are not tied to their files' pixels, so they are redone."
+            )
+        elif changed := [name for name, own in now.digests.items() if before.digests.get(name, own) != own]:
+            watcher.warn(f"The images of {', '.join(changed)} have changed, so those cells are scored again.")
     if earlier.revisions != manifest.revisions:
         with contextlib.suppress(InputError):  # A damaged spec.yaml, which this run replaces.
             for sentence in corrections(RunState.open(folder), manifest.revisions):

@@ -10,6 +10,9 @@ from raysearch.state.run_state import FamilyTrial
 from raysearch.store.lease import Running
 from raysearch.store.records import CHECKPOINT, Records, StartRecord, TrialRecord, start_file, trial_file
 
+ERRORS_SHOWN = 3
+"""Different errors to warn of as they happen. The end of the run lists them all."""
+
 
 class Coordinator:
     def __init__(self, state: RunState, watcher: Watcher, running: Running, slots: int) -> None:
@@ -19,6 +22,7 @@ class Coordinator:
         self._queue = TrialQueue(state, min(state.spec.search.parallel, slots), self._pruner.rungs)
         self._next_progress = 0.0
         self._silent: set[str] = set()
+        self._errors: set[str] = set()
 
     def next_task(self) -> Task | None:
         """None if nothing can start before another task ends."""
@@ -66,8 +70,9 @@ class Coordinator:
                 state.folder.delete(name)  # The next run that needs this start then trains it.
         record_scores(state.records, result)
         if result.error and isinstance(task, TrialTask):
-            # Trials that fail alike give one sentence, which is shown once. The end of the run lists them.
-            self._watcher.warn(f"A trial failed: {result.error}")
+            self._errors.add(result.error)
+            if len(self._errors) <= ERRORS_SHOWN:
+                self._watcher.warn(f"A trial failed: {result.error}")
             if state.subject(task.trial) is None:  # Otherwise its record and its scores stay.
                 state.records.save_trial(TrialRecord.of(task.trial, status="failed", error=result.error))
 

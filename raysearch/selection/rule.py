@@ -1,5 +1,7 @@
 """The Z rule: the most robust configuration whose clean accuracy reaches Z."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 
@@ -45,14 +47,21 @@ def resolve(threshold: Threshold, trials: pd.DataFrame) -> float:
 
 
 def select(
-    trials: pd.DataFrame, min_clean_accuracy: float | str = "baseline - 0.5%", metric: str = "relative"
+    trials: pd.DataFrame, min_clean_accuracy: float | str = "baseline - 0.5%", metric: str | None = None
 ) -> pd.DataFrame:
     """Pick one configuration per family, and return the `selection` table.
 
     `trials` needs the columns `family config_id status clean_accuracy gaussian_accuracy`. A configuration
     is passed over if one of its trials did not complete, or is False in the optional column `eligible`.
-    With a `run` column, each run is selected on its own.
+    With a `run` column, each run is selected on its own. `metric` is by default `relative`.
     """
+    if metric is None:
+        metric = "relative"
+        if (own := getattr(trials, "attrs", {}).get("metric", metric)) != metric:
+            advice = "Name the metric, or use results.select()"
+            warnings.warn(
+                f"Selecting by `relative`, though this run's metric is `{own}`. {advice}.", stacklevel=2
+            )
     try:
         threshold = Threshold.read(min_clean_accuracy)
     except ValueError as error:

@@ -2,11 +2,14 @@
 
 import ast
 import importlib
+import importlib.abc
 import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from raysearch.errors import InputError
@@ -55,20 +58,49 @@ def code_digest(reference: str, folder: str | None) -> str:
         raise InputError(f"`{reference}` has no source file; put it in a module beside the spec.") from None
 
 
-def install(sources: Sources, folder: Path) -> None:
-    """Write the modules to `folder` and make them importable."""
-    for name, text in sources.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8")
-    activate(sources, str(folder))
+def install(sources: Sources, folder: str) -> None:
+    """Import these modules from memory, so that a worker that is killed leaves no copy of them.
+
+    `folder` is where they lie on the driver, and is what their `__file__` says.
+    """
+    _forget(sources)
+    others = [finder for finder in sys.meta_path if not isinstance(finder, _MemoryImporter)]
+    sys.meta_path[:] = [_MemoryImporter(sources, folder), *others]
 
 
 def activate(sources: Sources, folder: str) -> None:
     """Import these modules from `folder` from now on, even if an earlier version was loaded."""
-    for name in sources:
-        sys.modules.pop(name.removesuffix(".py").removesuffix("/__init__").replace("/", "."), None)
+    _forget(sources)
     sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
     importlib.invalidate_caches()
+
+
+def _forget(sources: Sources) -> None:
+    for name in sources:
+        sys.modules.pop(name.removesuffix(".py").removesuffix("/__init__").replace("/", "."), None)
+
+
+class _MemoryImporter(importlib.abc.MetaPathFinder, importlib.abc.InspectLoader):
+    def __init__(self, sources: Sources, folder: str) -> None:
+        self._sources, self._folder = sources, folder
+
+    def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        stem = fullname.replace(".", "/")
+        is_package = any(name.startswith(f"{stem}/") for name in self._sources)
+        if not is_package and f"{stem}.py" not in self._sources:
+            return None
+        file = Path(self._folder, f"{stem}/__init__.py" if is_package else f"{stem}.py")
+        inside = [str(file.parent)] if is_package else None
+        return importlib.util.spec_from_file_location(
+            fullname, file, loader=self, submodule_search_locations=inside
+        )
+
+    def get_source(self, fullname: str) -> str:
+        stem = fullname.replace(".", "/")
+        return self._sources.get(f"{stem}/__init__.py", self._sources.get(f"{stem}.py", ""))
+
+    def exec_module(self, module: ModuleType) -> None:
+        exec(self.source_to_code(self.get_source(module.__name__), str(module.__file__)), vars(module))
 
 
 def _files(module: str, folder: Path) -> Iterator[Path]:

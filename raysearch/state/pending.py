@@ -8,6 +8,9 @@ from raysearch.evaluation.base import Evaluation
 from raysearch.evaluation.jobs import DATA_ALONE, MODELS_PER_JOB, Job, ScoredModel, Subject
 from raysearch.state.progress import Progress
 from raysearch.state.run_state import RunState
+from raysearch.store.run import SPEC, spec_was_changed
+
+DAMAGE_SHOWN = 5
 
 
 def pending_jobs(state: RunState) -> list[Job]:
@@ -56,9 +59,13 @@ class Unfinished:
     failed: int
     jobs: dict[str, int]
     """The final stage's, by kind."""
+    damaged: list[str]
+    """Files of the run that are missing, cut short or changed."""
 
     def sentences(self) -> list[str]:
+        more = f" and {len(self.damaged) - DAMAGE_SHOWN:,} more" * (len(self.damaged) > DAMAGE_SHOWN)
         counts = {
+            "Missing, damaged or changed": ", ".join(self.damaged[:DAMAGE_SHOWN]) + more,
             "Trials still to train or score": self.trials,
             "Failed trials": self.failed,
             "Final-stage tasks still to do": ", ".join(f"{n} {kind}" for kind, n in self.jobs.items()),
@@ -66,9 +73,11 @@ class Unfinished:
         return [f"{what}: {count}." for what, count in counts.items() if count]
 
     def __bool__(self) -> bool:
-        return bool(self.trials or self.failed or self.jobs)
+        return bool(self.trials or self.failed or self.jobs or self.damaged)
 
 
 def unfinished(state: RunState) -> Unfinished:
     progress, jobs = Progress.of(state, {}), Counter(job.evaluation.kind for job in pending_jobs(state))
-    return Unfinished(progress.left, progress.ended.get("failed", 0), dict(jobs))
+    jobs["labels"] = len(state.unlabelled_splits())
+    damaged = [SPEC] * spec_was_changed(state.folder, state.manifest) + sorted(state.records.damaged)
+    return Unfinished(progress.left, progress.ended.get("failed", 0), dict(+jobs), damaged)

@@ -46,6 +46,8 @@ class RunState:
         self.find_configurations()
         self.records.read_trials(entry.trial.trial_id for entry in self.first_round())
         self.records.read_trials(entry.trial.trial_id for entry in self.confirmation())
+        for start in filter(None, (self.starts.of(entry.trial) for entry in self.entries())):
+            self.records.start(start.start_id)  # So that any damage is known from the beginning.
 
     @classmethod
     def open(cls, folder: Folder) -> "RunState":
@@ -167,6 +169,9 @@ class RunState:
             self._labels[split] = np.array(score.details["labels"], np.int64)
         return self._labels.get(split)
 
+    def unlabelled_splits(self) -> list[str]:
+        return [split for split in self.plan.labelled_splits if self.labels(split) is None]
+
     def accuracy(self, correct: NDArray[np.bool_], split: str) -> float:
         """Of a split's first images: overall, or the mean over classes, as `selection.accuracy` says."""
         if self.spec.selection.accuracy == "overall":
@@ -187,6 +192,8 @@ class RunState:
                 if not (scores := self.scores(subject, evaluation)):
                     return None
                 for outcome in evaluation.outcomes(scores):
+                    if self.spec.selection.accuracy == "balanced" and self.labels(outcome.split) is None:
+                        return None
                     cells[outcome.measure].append(self.accuracy(outcome.correct, outcome.split))
             means = {measure: float(np.mean(accuracies)) for measure, accuracies in cells.items()}
             self._scores[subject.key] = {

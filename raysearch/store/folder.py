@@ -66,6 +66,14 @@ class Folder:
         with contextlib.suppress(FileNotFoundError):
             self._fs.delete_file(self._path(name))
 
+    def names(self) -> set[str]:
+        """The files and folders at its top."""
+        try:
+            found = self._fs.get_file_info(fs.FileSelector(self._root, allow_not_found=True))
+        except OSError as error:
+            raise InputError(f"Cannot use {self} as a run folder: {error}") from None
+        return {entry.base_name for entry in found}
+
     def sizes(self, name: str) -> dict[str, int]:
         """The size of every file under a subfolder, by its path in this folder."""
         found = self._fs.get_file_info(

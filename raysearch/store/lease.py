@@ -67,13 +67,18 @@ def read_lease(folder: Folder) -> Lease | None:
     return None
 
 
+def live_lease(folder: Folder) -> Lease | None:
+    lease = read_lease(folder)
+    return lease if lease and lease.is_live else None
+
+
 @contextlib.contextmanager
 def hold_lease(folder: Folder, running: Callable[[], Running] = dict) -> Iterator[None]:
     token, done = secrets.token_hex(8), threading.Event()
 
     def rival() -> Lease | None:
-        lease = read_lease(folder)
-        return lease if lease and lease.token != token and lease.is_live else None
+        lease = live_lease(folder)
+        return lease if lease and lease.token != token else None
 
     def refuse_if_taken() -> None:
         if other := rival():

@@ -65,5 +65,9 @@ class Manifest(BaseModel):
     """Guided families in which no new configuration could be found."""
     unfinished: list[str] = Field(default_factory=list)
     """Sentences on the work that was missing when the tables were last written."""
+    spec_checksum: str | None = None
+    """The SHA-256 of `spec.yaml` as the run wrote it."""
+    checksums: dict[str, str] = Field(default_factory=dict)
+    """The SHA-256 of each table and report file, by its path."""
     settled: bool = False
-    """Whether `results/` reflects every record. False while a driver works, and after one was killed."""
+    """Whether the tables and the report reflect every record: not while a driver works, or was killed."""

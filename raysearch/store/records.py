@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import itertools
 import json
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -114,7 +115,7 @@ def read_weights(folder: Folder, trial_id: str, sha256: str) -> bytes:
     name = trial_file(trial_id, WEIGHTS)
     content = folder.read(name)
     if content is None or checksum(content) != sha256:
-        raise StorageError(f"{folder}/{name} is damaged; delete it, and the next run trains it again")
+        raise StorageError(f"{folder}/{name} is missing or damaged. Without it, the next run trains it again")
     return content
 
 
@@ -138,6 +139,18 @@ class Records:
 
     def score(self, weights: str, evaluation_id: str) -> Score | None:
         return self._read(score_file(weights, evaluation_id), Score)
+
+    def exist(self) -> bool:
+        """Whether the folder holds a record of raysearch's, which makes it a run whatever else is damaged."""
+        names = (name for part in ("scores/data", "trials") for name in self.folder.sizes(part))
+        some = itertools.islice((name for name in names if name.endswith(".json")), 20)
+        return any(_unseal(self.folder.read(name) or b"", Record) for name in some)
+
+    def discard_damaged(self) -> None:
+        """Delete the records that cannot be read. Any that is still wanted then counts as work to do."""
+        for name in [name for name in self.damaged if name.endswith(".json")]:
+            self.folder.delete(name)
+            self.damaged.remove(name)
 
     def proposals(self) -> list[Proposal]:
         """Every configuration that was ever proposed or trained here."""
@@ -185,7 +198,7 @@ class Records:
 
     def _write(self, name: str, record: Record) -> None:
         body = json.loads(record.model_dump_json())
-        self.folder.write(name, json.dumps({"sha256": _seal(body), "record": body}).encode())
+        self.folder.write(name, json.dumps({"sha256": seal(body), "record": body}).encode())
         self._known[name] = record
         self.damaged.discard(name)
 
@@ -200,13 +213,13 @@ class Records:
         return record
 
 
-def _seal(body: Any) -> str:
+def seal(body: Any) -> str:
     return checksum(json.dumps(body).encode())
 
 
 def _unseal(content: bytes, kind: type[R]) -> R | None:
     try:
         sealed = json.loads(content)
-        return kind.model_validate(sealed["record"]) if _seal(sealed["record"]) == sealed["sha256"] else None
+        return kind.model_validate(sealed["record"]) if seal(sealed["record"]) == sealed["sha256"] else None
     except (ValueError, KeyError, TypeError):
         return None

@@ -1,24 +1,30 @@
-"""The files at the top of a run folder: the spec, the manifest and the tables."""
+"""The files that make a folder a run: its manifest and its spec."""
 
 import contextlib
 import json
 import os
-from collections.abc import Iterable, Mapping
-
-import pyarrow as pa
-import pyarrow.parquet as pq
+from collections.abc import Iterable
 
 from raysearch.errors import InputError
 from raysearch.spec import Spec, dump_spec, load_spec
 from raysearch.spec.document import parse
+from raysearch.store.atomic import PARTIAL
 from raysearch.store.folder import Folder
+from raysearch.store.lease import LEASE, read_lease
 from raysearch.store.manifest import FORMAT, Manifest
+from raysearch.store.records import Records, checksum, seal
 
-MANIFEST, SPEC = "manifest.json", "spec.yaml"
+MANIFEST, SPEC, LOG = "manifest.json", "spec.yaml", "ray.log"
+SPLITS = {"train", "validation", "test"}
+NOBODYS_FILES = {LOG, "probes", "lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"}
+"""What a run that was refused, or the operating system, leaves in a folder that is still as good as empty."""
 
 
 class DamagedManifest(InputError):
     """`run` writes a new one; every other command needs it."""
+
+    def __init__(self, folder: Folder) -> None:
+        super().__init__(f"{folder}/{MANIFEST} is damaged. `raysearch run SPEC` writes it again.")
 
 
 def read_manifest(folder: Folder) -> Manifest | None:
@@ -30,17 +36,26 @@ def read_manifest(folder: Folder) -> Manifest | None:
         return None
     try:
         values = json.loads(content)
-        if (found := values["format"]) <= FORMAT:
-            return Manifest.model_validate(values)
+        found, sealed = values["format"], values.pop("sha256", None)
+        manifest = Manifest.model_validate(values) if found <= FORMAT else None
     except (ValueError, KeyError, TypeError):
-        raise DamagedManifest(f"{folder}/{MANIFEST} is damaged. `raysearch run` writes it again.") from None
-    raise InputError(
-        f"{folder} has format {found}, and this raysearch reads up to {FORMAT}. Upgrade raysearch."
-    )
+        raise DamagedManifest(folder) from None
+    if manifest is None:
+        raise InputError(
+            f"{folder}/{MANIFEST} has format {found}, and this raysearch reads up to {FORMAT}. "
+            "Upgrade raysearch."
+        )
+    is_intact = sealed == seal(values) or (found == 1 and sealed is None)
+    if not is_intact or not manifest.data.sizes.keys() == manifest.data.fingerprints.keys() == SPLITS:
+        raise DamagedManifest(folder)
+    return manifest
 
 
 def write_manifest(folder: Folder, manifest: Manifest) -> None:
-    folder.write(MANIFEST, manifest.model_dump_json(indent=2).encode())
+    values = json.loads(manifest.model_dump_json())
+    folder.write(
+        MANIFEST, json.dumps(values | {"sha256": seal(values)}, indent=2, ensure_ascii=False).encode()
+    )
 
 
 def open_run(folder: Folder, overrides: Iterable[str] = ()) -> tuple[Spec, Manifest]:
@@ -48,10 +63,13 @@ def open_run(folder: Folder, overrides: Iterable[str] = ()) -> tuple[Spec, Manif
     content = manifest and folder.read(SPEC)
     if not manifest or not content:
         raise InputError(f"{folder} is not a run folder: it needs {MANIFEST} and {SPEC}.")
+    again = "`raysearch run SPEC` writes it again"
     try:
         spec = load_spec(saved := parse(content, SPEC) or {})
     except (InputError, TypeError) as error:
-        raise InputError(f"{folder}/{SPEC} is damaged ({error}). `raysearch run` writes it again.") from None
+        raise InputError(f"{folder}/{SPEC} is damaged ({error}). {again}.") from None
+    if unknown := {*spec.functions, *spec.references} - {*manifest.code, *manifest.references}:
+        raise InputError(f"{folder}/{SPEC} names `{min(unknown)}`, which {MANIFEST} lacks. {again}.")
     if overrides := list(overrides):
         spec = load_spec(saved, overrides)
     if spec.code and not os.path.isdir(spec.code):  # The project moved, or this was a job. Digests guard it.
@@ -59,33 +77,28 @@ def open_run(folder: Folder, overrides: Iterable[str] = ()) -> tuple[Spec, Manif
     return spec, manifest
 
 
-def write_spec(folder: Folder, spec: Spec) -> None:
-    folder.write(SPEC, dump_spec(spec).encode())
+def write_run(folder: Folder, spec: Spec, manifest: Manifest) -> None:
+    content = dump_spec(spec).encode()
+    manifest.spec_checksum = checksum(content)
+    write_manifest(folder, manifest)
+    folder.write(SPEC, content)
 
 
-def write_tables(folder: Folder, tables: Mapping[str, pa.Table]) -> None:
-    for name, table in tables.items():
-        buffer = pa.BufferOutputStream()
-        pq.write_table(table, buffer, compression="zstd")
-        folder.write(f"results/{name}.parquet", buffer.getvalue().to_pybytes())
-
-
-def read_table(folder: Folder, name: str) -> pa.Table | None:
-    """None if the file is missing or damaged: tables can always be rebuilt from the records."""
-    try:
-        return pq.ParquetFile(pa.BufferReader(folder.read(f"results/{name}.parquet") or b"")).read()
-    except (pa.ArrowInvalid, OSError):
-        return None
+def spec_was_changed(folder: Folder, manifest: Manifest) -> bool:
+    """Whether `spec.yaml` was edited or damaged after a run wrote it."""
+    return manifest.spec_checksum not in (None, checksum(folder.read(SPEC) or b""))
 
 
 def earlier_manifest(folder: Folder) -> Manifest | None:
-    """For a run about to start here. Refuses a folder in which it would overwrite somebody's files."""
+    """For a run about to start here. Refuses a folder that holds anything but a run."""
     with contextlib.suppress(DamagedManifest):
         if manifest := read_manifest(folder):
             return manifest
-    taken = next(filter(folder.exists, (MANIFEST, SPEC, "report.md", "report.html")), None)
-    if taken and not folder.sizes("scores/data"):
+    names = {name for name in folder.names() - NOBODYS_FILES if not name.endswith(PARTIAL)}
+    if read_lease(folder):
+        names.discard(LEASE)
+    if names and not Records(folder).exist():
         raise InputError(
-            f"{folder} is not a run folder, and its {taken} would be replaced. Choose another --out."
+            f"{folder} is not a run folder, and is not empty: it holds {min(names)}. Choose another --out."
         )
     return None

@@ -55,10 +55,12 @@ def _add_epochs(tables: TableBuilder, state: RunState) -> None:
 
 
 def _add_starts(tables: TableBuilder, state: RunState) -> None:
-    for entry in state.entries():
-        start = state.starts.of(entry.trial)
-        if record := start and state.records.start(start.start_id):
-            tables.add("starts", record.model_dump(exclude={"seconds", "size"}), train_seconds=record.seconds)
+    for entry, _ in state.rows():
+        if start := state.starts.of(entry.trial):
+            record, key = state.records.start(start.start_id), {"start_id": start.start_id}
+            tables.add(
+                "starts", key, seed=start.plain.seed, step=start.step, train_seconds=record and record.seconds
+            )
 
 
 def _add_labels(tables: TableBuilder, state: RunState) -> None:

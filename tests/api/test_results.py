@@ -55,3 +55,24 @@ def test_the_manual_names_every_column():
         plain = {re.sub(r"_(std|low|high)$", "", column) for column in table.columns}
         assert {name, *plain} - words == set()
     assert set(Analyses.model_fields) <= words
+
+
+def test_select_follows_each_runs_own_settings_and_the_plain_function_warns(runs):
+    spec = runs[0] / "spec.yaml"
+    spec.write_text(spec.read_text().replace("metric: relative", "metric: absolute"))
+    results = raysearch.load(runs[0])
+    for minimum, expected in ((None, "baseline - 10%"), (0, 0)):
+        assert results.select(minimum).equals(raysearch.select(results.trials, expected, "absolute"))
+    assert results.select(metric="relative").equals(raysearch.load(runs[1]).select())
+    assert list(raysearch.load(runs).select()["run"]) == ["demo"] * 3 + ["other"] * 3
+    with pytest.warns(UserWarning, match="this run's metric is `absolute`"):
+        raysearch.select(results.trials)
+
+
+def test_a_subset_of_corruptions_has_its_mean_in_the_summary_and_the_terminal(runs, cli):
+    results = raysearch.load(runs[0])
+    means = results.corruptions.groupby("family")["accuracy"].mean()[results.summary["family"]]
+    assert list(results.summary["corruption_accuracy_subset"]) == pytest.approx(list(means))
+    printed = cli("evaluate", runs[0], "--in-process").stdout
+    assert "Test corrupted" in printed
+    assert f"{means['bass']:.1%}" in printed

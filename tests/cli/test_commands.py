@@ -72,7 +72,7 @@ def test_bad_arguments_exit_2(cli, tmp_path, monkeypatch, arguments, cause):
 
 def test_a_folder_of_other_files_is_not_overwritten(cli, tmp_path):
     (tmp_path / "report.md").write_text("mine")
-    assert "report.md would be replaced" in cli("run", SPACE, "--out", tmp_path).stderr
+    assert "not empty: it holds report.md" in cli("run", SPACE, "--out", tmp_path).stderr
     assert list(stamps(tmp_path)) == ["report.md"]
 
 

@@ -1,0 +1,231 @@
+"""A run that was damaged or killed gives the calm run's answer, or names what is missing."""
+
+import errno
+import json
+import os
+import random
+import shutil
+
+import pytest
+
+import raysearch
+from raysearch.errors import StorageError
+from raysearch.pipeline import publish
+from raysearch.store.folder import Folder
+from raysearch.store.lease import hold_lease
+from tests.support import FORMAT_1, TINY, assert_same_tables, stamps
+
+SPACE = TINY | {
+    "train": TINY["train"] | {"augment_from": "50%"},
+    "final": {"corruptions": {"names": "fog", "severities": [1, 5], "images": 20}, "attacks": []},
+}
+
+
+def run(out):
+    return raysearch.run(SPACE, out=out, in_process=True)
+
+
+@pytest.fixture(autouse=True)
+def no_pause(monkeypatch):
+    monkeypatch.setattr("raysearch.store.lease.SETTLE_SECONDS", 0)
+
+
+@pytest.fixture(scope="module")
+def calm(tmp_path_factory):
+    run(out := tmp_path_factory.mktemp("calm"))
+    return out
+
+
+@pytest.fixture
+def out(calm, tmp_path):
+    return shutil.copytree(calm, tmp_path / "run")
+
+
+def status(cli, out):
+    return json.loads(cli("status", out, "--json").stdout)
+
+
+def flip(path, position, bit=0):
+    content = bytearray(path.read_bytes())
+    content[position % len(content)] ^= 1 << bit
+    path.write_bytes(content)
+
+
+def test_scores_outlive_their_weights(calm, out, cli):
+    for weights in out.glob("trials/*/weights.safetensors"):
+        weights.unlink()
+    shutil.rmtree(out / "results")
+    done = cli("report", out)
+    assert (done.returncode, "weights.safetensors" in done.stdout) == (1, True)
+    assert_same_tables(raysearch.load(out), raysearch.load(calm))
+    assert "weights.safetensors" in raysearch.load(out).unfinished[0]
+    assert run(out).unfinished == []
+    assert len(list(out.glob("trials/*/weights.safetensors"))) == 3
+
+
+def test_a_cut_record_is_named_by_every_command_and_changes_no_pick(calm, out, cli, tmp_path):
+    picked = raysearch.load(out).summary.query("family == 'noise'")["trial_id"].item()
+    os.truncate(out / "trials" / picked / "record.json", 50)
+    tables = stamps(out, "results/*.parquet")
+    export = ("export", out, "--family", "baseline", "--to", tmp_path / "model.txt")
+    for command in (("report", out), ("status", out), ("select", out), ("plan", out), export):
+        done = cli(*command)
+        assert f"trials/{picked}/record.json" in done.stdout + done.stderr, command
+    assert picked in (out / "report.md").read_text()
+    assert stamps(out, "results/*.parquet") == tables
+    assert raysearch.load(out).select().equals(raysearch.load(calm).select())
+
+
+def test_report_beside_a_running_search_leaves_its_files_alone(out, cli):
+    before = stamps(out)
+    with hold_lease(Folder(out)):
+        assert "report-so-far.html" in cli("report", out).stdout
+    assert stamps(out).items() - before.items() == stamps(out, "report-so-far.html").items() != set()
+    assert cli("report", out).returncode == 0
+    assert not (out / "report-so-far.html").exists()
+
+
+def test_a_run_is_not_finished_until_its_report_is_written(out, cli, monkeypatch):
+    write = Folder.write
+
+    def full_disk(folder, name, content):
+        if name == "report.html":
+            raise StorageError(os.strerror(errno.ENOSPC))
+        write(folder, name, content)
+
+    with monkeypatch.context() as patch, pytest.raises(StorageError):
+        patch.setattr(Folder, "write", full_disk)
+        run(out)
+    assert status(cli, out)["state"] == "stopped"
+    cli("report", out)
+    assert status(cli, out)["state"] == "finished"
+    (out / "report.html").write_text("an older report")
+    assert "out of date: report.html" in status(cli, out)["unfinished"][0]
+
+
+@pytest.mark.parametrize(
+    "name", ["results/summary.tex", "lease.json", "manifest.json", "scores/data/a.json", "x"]
+)
+def test_a_folder_that_holds_anything_else_is_refused(tmp_path, name):
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).write_text('{"mine": true}')
+    before = stamps(tmp_path)
+    with pytest.raises(raysearch.InputError, match=f"not empty: it holds {name.split('/')[0]}"):
+        run(tmp_path)
+    assert stamps(tmp_path) == before
+
+
+@pytest.mark.parametrize("saved", ["today", "format 1"])
+def test_no_flipped_bit_loads_as_another_table(calm, tmp_path, saved):
+    out = shutil.copytree(calm if saved == "today" else FORMAT_1 / "run", tmp_path / "run")
+    file, expected = out / "results" / "trials.parquet", raysearch.load(out).trials
+    intact = file.read_bytes()
+    # Parquet keeps short text as it is, so a flip there gives a table that reads well.
+    for position in (intact.index(b"completed"), *random.Random(0).sample(range(len(intact)), 15)):
+        file.write_bytes(intact)
+        flip(file, position)
+        assert raysearch.load(out).trials.equals(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("manifest.json", '"train": "', '"trian": "'),
+        ("manifest.json", '"validation": 100', '"other": 100'),
+        ("spec.yaml", "references: {}", "references: {old: old.pt2}"),
+        ("spec.yaml", "model: {name: ", "model: {function: a:b} # "),
+    ],
+)
+@pytest.mark.parametrize("saved", ["today", "format 1"])
+def test_a_file_that_parses_but_is_wrong_is_named_and_run_mends_it(
+    calm, tmp_path, cli, saved, name, old, new
+):
+    out = shutil.copytree(calm if saved == "today" else FORMAT_1 / "run", tmp_path / "run")
+    text = (out / name).read_text()
+    assert old in text
+    (out / name).write_text(text.replace(old, new))
+    for command in ("status", "select", "report"):
+        done = cli(command, out)
+        assert (done.returncode, name in done.stderr) == (2, True)
+    if saved == "today":
+        assert_same_tables(run(out), raysearch.load(calm))
+
+
+def test_an_edited_spec_gives_its_own_tables_and_is_named_until_a_run_adopts_it(out):
+    spec = out / "spec.yaml"
+    spec.write_text(spec.read_text().replace("baseline - 20%", "12%"))
+    results = raysearch.load(out)
+    assert set(results.selection["min_clean_accuracy"]) == {0.12}
+    assert results.unfinished == ["Missing, damaged or changed: spec.yaml."]
+    assert raysearch.run(out, in_process=True).unfinished == []
+
+
+def check_every_reader(out, calm, cli, monkeypatch):
+    expected = raysearch.load(calm)
+    try:
+        results = raysearch.load(out)
+    except raysearch.InputError as error:
+        assert "manifest.json" in str(error) or "spec.yaml" in str(error)
+        assert [cli(command, out).returncode for command in ("status", "select", "report")] == [2] * 3
+        return
+    if not results.unfinished:
+        assert_same_tables(results, expected)
+    found = status(cli, out)
+    assert set(results.unfinished) <= set(found["unfinished"])
+    if found["state"] == "finished":
+        assert (out / "report.md").read_text().split("\n\n")[:4] == (calm / "report.md").read_text().split(
+            "\n\n"
+        )[:4]
+    selected = cli("select", out, "--json")
+    assert all(sentence in selected.stderr for sentence in results.unfinished)
+    assert results.unfinished or selected.stdout == cli("select", calm, "--json").stdout
+
+    monkeypatch.setattr(
+        "raysearch.report.to_html", lambda report: ""
+    )  # Most of its time, and no part of this.
+    reported = cli("report", out)
+    assert all(sentence in reported.stdout for sentence in results.unfinished)
+    assert raysearch.load(out).unfinished == results.unfinished
+    if not results.unfinished:
+        assert_same_tables(raysearch.load(out), expected)
+        assert status(cli, out)["state"] == "finished"
+
+
+SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 6)) for seed in range(30)]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_damage(calm, out, cli, monkeypatch, seed):
+    draw = random.Random(seed)
+    for pattern in draw.sample(["*.*", "results/*", "trials/*/*", "scores/*/*", "starts/*/*"], 2):
+        file = draw.choice(sorted(out.glob(pattern)))
+        match draw.choice(["delete", "cut", "flip"]):
+            case "delete":
+                file.unlink()
+            case "cut":
+                os.truncate(file, draw.randrange(file.stat().st_size))
+            case "flip":
+                flip(file, draw.randrange(10**9), draw.randrange(8))
+    check_every_reader(out, calm, cli, monkeypatch)
+    assert_same_tables(run(out), raysearch.load(calm))
+
+
+@pytest.mark.parametrize("seed", SEEDS[2:])
+def test_a_kill_before_a_random_write(calm, tmp_path, cli, monkeypatch, seed):
+    write, left = Folder.write, iter(range(random.Random(seed).randrange(len(stamps(calm)))))
+
+    def dying(folder, name, content):
+        if name != "lease.json" and next(left, None) is None:
+            raise KeyboardInterrupt
+        write(folder, name, content)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Folder, "write", dying)
+        run(tmp_path)
+    check_every_reader(tmp_path, calm, cli, monkeypatch)
+    assert_same_tables(run(tmp_path), raysearch.load(calm))
+
+
+def test_one_publish_draws_one_bootstrap_of_the_trials(out, monkeypatch):
+    monkeypatch.setattr("raysearch.report.inputs.chances", pytest.fail)
+    assert publish.publish_again(Folder(out)).verdict
