@@ -1,4 +1,5 @@
-"""One 50-trial search three ways: raysearch's grid, its guided search, and the tutorial's script.
+"""One 50-trial search four ways: raysearch's grid, guided search with and without late augmentation, and the
+tutorial's script.
 
 `BENCHMARK_DATA` names a copy of CIFAR-10 to use in place of the download.
 """
@@ -22,6 +23,9 @@ from raysearch.spec import load_spec
 
 SOURCE = f"data.source={os.environ.get('BENCHMARK_DATA', 'cifar10')}"
 GUIDED = "search={method: optuna, trials: 16}"
+LATE = ("--set", "search.method=optuna", "--set", "train.augment_from=75%")
+"""Guided search at its default budget of 12 configurations."""
+TESTED = ["data.test_limit=null", "final.corruptions={source: generated, images: 2000}"]
 SCRIPT_STRIDE = 5
 """Every trial costs the script the same, so it runs one in this many, and its time is scaled up."""
 
@@ -48,26 +52,39 @@ def script(folder: Path) -> tuple[pd.DataFrame, float]:
         return trials, (time.perf_counter() - started) * spec.trial_count / len(trials)
 
 
+def tested_pick(run: Path) -> pd.Series:
+    """After the timing: the pick's figures on the whole test set, and under the 15 corruptions."""
+    summary = raysearch.run(run, overrides=TESTED, in_process=True).summary
+    return summary.set_index("family").loc["patch_gaussian"]
+
+
 def compare(folder: Path) -> dict[str, float]:
     estimate = json.loads(command("plan", "--estimate", "--json")[0])["estimate"]
     _, grid = command("run", "--out", folder / "grid")
     _, guided = command("run", "--out", folder / "guided", "--set", GUIDED)
+    _, late = command("run", "--out", folder / "late", *LATE)
     theirs, baseline = script(folder)
     ours, slots = raysearch.load(folder / "grid").trials, int(estimate["hardware"].split()[0])
     figures = {
         "one trial (s)": pure_seconds(folder / "grid") / len(ours),
         "grid (s)": grid,
         "guided, 16 configurations (s)": guided,
+        "guided and late, 12 configurations (s)": late,
         "the script, scaled to the whole grid (s)": baseline,
         "grid against its pure compute time (×)": grid * slots / pure_seconds(folder / "grid"),
         "estimate against the grid's time (×)": (estimate["search_seconds"] + estimate["final_seconds"])
         / grid,
         "speed-up of the grid over the script (×)": baseline / grid,
         "speed-up of guided search over the script (×)": baseline / guided,
+        "speed-up of guided search with late augmentation over the script (×)": baseline / late,
     }
     for name in ("grid", "guided"):
         pick = raysearch.load(folder / name).selection.set_index("family").loc["patch_gaussian"]
         figures[f"{name}: the pick's relative robustness (points)"] = 100 * pick["relative_robustness"]
+    for name in ("grid", "late"):
+        pick = tested_pick(folder / name)
+        for score in ("test_accuracy", "corruption_accuracy"):
+            figures[f"{name}: {score} of the pick, {pick['label']} (%)"] = 100 * pick[score]
     pairs = ours.merge(theirs, on="augment", suffixes=("", "_script"), validate="1:1")
     for score in ("clean_accuracy", "gaussian_accuracy"):
         gaps = 100 * (pairs[score] - pairs[f"{score}_script"])

@@ -27,7 +27,8 @@ def compare(model: str, images: int, rounds: int, file: Path) -> dict[str, float
     hardware = Hardware.here()
     family = {"augment": [{"patch_gaussian": {"width": 25, "sigma": 1.0}}]}
     data = {"source": str(file), "train_limit": images, "validation": 10, "test": 10}
-    spec = load_spec({"data": data, "model": model, "train": {"lr": 0.01}, "families": {"noise": family}})
+    train = {"lr": 0.01, "optimizer": "muon" if model == "fast" else "sgd"}
+    spec = load_spec({"data": data, "model": model, "train": train, "families": {"noise": family}})
     dataset, configuration = prepare(spec.data), spec.examples[1]
     trainer = Trainer(spec.model, configuration, 0, dataset, hardware)
     script = Script(spec, configuration, dataset, workers=8 if hardware.device.type == "cuda" else 2)
@@ -48,7 +49,9 @@ def compare(model: str, images: int, rounds: int, file: Path) -> dict[str, float
         return time.perf_counter() - started
 
     ways = {"raysearch": trainer.run_epoch, "the script": script.run_epoch, "the bare step": bare}
-    if trainer.dtype == torch.bfloat16:
+    if model == "fast":  # The script has no Muon.
+        del ways["the script"]
+    elif trainer.dtype == torch.bfloat16:
         ways["the script with mixed precision"] = lambda: script.run_epoch(mixed=True)
     _warm_up, *times = [{name: seconds(work) for name, work in ways.items()} for _ in range(rounds + 1)]
     title = f"{model} on {hardware.name} in {str(trainer.dtype).removeprefix('torch.')}"
@@ -62,11 +65,11 @@ def compare(model: str, images: int, rounds: int, file: Path) -> dict[str, float
 def measure() -> dict[str, float]:
     if torch.cuda.is_available():
         torch.backends.cudnn.benchmark = True
-        cases = [("small", 25_600, 3), ("resnet18", 25_600, 3)]
+        cases = [("small", 25_600, 3), ("fast", 25_600, 3), ("resnet18", 25_600, 3)]
     else:
         torch.set_num_threads(1)
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-        cases = [("small", 3840, 5), ("resnet18", 256, 2)]
+        cases = [("small", 3840, 5), ("fast", 1920, 5), ("resnet18", 256, 2)]
     count = cases[0][1] + 100
     with tempfile.TemporaryDirectory() as folder:
         pixels = np.random.default_rng(0).integers(0, 256, (count, 32, 32, 3), dtype=np.uint8)

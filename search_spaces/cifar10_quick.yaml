@@ -1,9 +1,17 @@
-# Both grids on part of CIFAR-10 with a small net: under an hour on a laptop.
+# Both papers' grids and the Patch Gaussian paper's rule, on CIFAR-10 with a fast net: minutes on a laptop.
 version: 1
 name: cifar10_quick
-data: {source: cifar10, validation: 5000, train_limit: 20000}
-model: small
-train: {epochs: 10, batch_size: 128, lr: 0.1, warmup_epochs: 1}
+data: {source: cifar10, validation: 5000}
+model: fast
+train:
+  epochs: 8
+  batch_size: 250
+  optimizer: muon
+  lr: 0.06
+  momentum: 0.6
+  schedule: linear
+  label_smoothing: 0.2
+  augment_from: 75%   # all trials share the first three quarters of training
 families:
   patch_gaussian:
     augment:
@@ -16,7 +24,7 @@ families:
       - bass: {tau: [e, 20], gamma: [0.25, 0.5]}
 selection:
   # After so little training every augmentation costs some clean accuracy.
-  min_clean_accuracy: baseline - 3%
+  min_clean_accuracy: baseline - 2%
 final:
   corruptions: {source: auto, images: 1000}
   attacks:

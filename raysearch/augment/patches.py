@@ -56,7 +56,7 @@ def patch_gaussian(
     `width` is the patch's side in pixels; `sample_width` draws it from 1…`width`.
     """
     rows, columns = _patch(images, width, generator, sample_width)
-    level = _noise_level(images, sigma, generator) * rows * columns
+    level = _noise_level(images, sigma, generator) * rows.float() * columns.float()
     # A patch meets no value twice in a repeating tile that is as large as itself, so one tile of noise
     # is enough. Drawing it is most of the work.
     down, across = (min(side, max(width, (side + 1) // 2)) for side in images.shape[2:])
