@@ -4,7 +4,7 @@ name: cifar10_robust
 data: {source: cifar10, validation: 5000}
 model: fast
 train:
-  epochs: 16
+  epochs: 14
   batch_size: 250
   optimizer: muon
   lr: 0.06
@@ -15,9 +15,9 @@ train:
 families:
   patch_gaussian: {augment: [patch_gaussian: {width: [12, 20], sigma: 0.3}]}
   bass: {augment: [bass: {tau: e, gamma: 0.25}]}
-  prime: {augment: [prime: {strength: [0.15, 0.25, 0.5]}]}
-  afa: {augment: [afa: {strength: [0.25, 0.5]}]}
-  prime_afa: {augment: [prime: {strength: 0.2}, afa: {strength: 0.2}]}
+  prime: {augment: [prime: {strength: [0.15, 0.25]}]}
+  afa: {augment: [afa: {strength: 0.25}]}
+  prime_patch: {augment: [prime: {strength: 0.15}, patch_gaussian: {width: 12, sigma: 0.3}]}
   apr: {augment: [apr: {strength: 0.5}]}
   hybrid_augment: {augment: [hybrid_augment: {strength: 0.5}]}
   augmix: {augment: [augmix: {jsd_weight: 0}]}

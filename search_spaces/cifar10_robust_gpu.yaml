@@ -20,7 +20,7 @@ families:
     augment: [prime: {strength: [0.15, 0.25, 0.5, 1]}]
     train: {consistency: [0, 12]}
   afa: {augment: [afa: {strength: [0.25, 0.5, 1]}]}
-  prime_afa: {augment: [prime: {strength: [0.25, 0.5]}, afa: {strength: [0.25, 0.5]}]}
+  prime_patch: {augment: [prime: {strength: [0.15, 0.25]}, patch_gaussian: {width: [12, 20], sigma: 0.3}]}
   apr: {augment: [apr: {strength: [0.5, 1]}]}
   hybrid_augment: {augment: [hybrid_augment: {strength: [0.5, 1]}]}
   augmix: {augment: [augmix: {jsd_weight: [0, 12]}]}

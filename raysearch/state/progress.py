@@ -6,7 +6,7 @@ import math
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 from raysearch.spec import BASELINE
-from raysearch.state.run_state import RunState
+from raysearch.state.run_state import FamilyTrial, RunState
 from raysearch.store.lease import Running
 
 SILENT_EPOCHS, SILENT_SECONDS, FIRST_EPOCH_SECONDS = 10, 120, 360
@@ -53,39 +53,46 @@ class Progress:
     def of(cls, ledger: RunState, running: Running) -> "Progress":
         state = ledger  # The parameter keeps its released name.
         ended: Counter[str] = Counter()
-        entries = {entry.trial.trial_id: entry for entry in state.entries()}
+        unended: list[FamilyTrial] = []
         paces = [report[1] for report in running.values() if report[1]]
-        work: list[tuple[RunningTrial, float]] = []
-        """What has not ended, and the epochs that a shared start spares it."""
-        for trial_id, (family, trial) in entries.items():
-            record, is_done = state.record(trial), state.is_done(trial)
-            if record and (is_done or (record.status == "failed" and trial_id not in running)):
+        for trial_id, entry in {entry.trial.trial_id: entry for entry in state.entries()}.items():
+            record = state.record(entry.trial)
+            if record and (
+                state.is_done(entry.trial) or (record.status == "failed" and trial_id not in running)
+            ):
                 ended[record.status] += 1
                 paces += [epoch.seconds for epoch in record.epochs[-1:] if epoch.seconds]
             else:
-                label = trial.configuration.label(state.spec.train) if trial_id in running else ""
-                task = RunningTrial(trial_id, family, label, trial.seed, 0, trial.configuration.train.epochs)
-                work.append((task, state.starts.epochs(state.starts.of(trial))))
+                unended.append(entry)
         unproposed = sum(map(state.unproposed, state.points)) * len(state.spec.seeds)
-        left = unproposed + sum(task.trial_id not in running for task, _ in work)
-        for start in state.starts.pending(entries[task.trial_id].trial for task, _ in work):
-            epochs = math.ceil(state.starts.epochs(start))
-            task = RunningTrial(start.start_id, BASELINE, "shared start", start.plain.seed, 0, epochs)
-            work.append((task, state.starts.epochs(state.starts.before(start))))
+        left = unproposed + sum(entry.trial.trial_id not in running for entry in unended)
 
-        train, active = state.spec.train, []
-        epochs_left = unproposed * train.epochs * (1 - train.augment_from)
-        for task, spared in work:
-            epoch, pace, *heard = running.get(task.trial_id, (0, 0.0))
-            epochs_left += task.epochs - max(epoch, spared)
+        active = []
+        epochs_left = unproposed * state.spec.train.epochs * (1 - state.spec.train.augment_from)
+        for task in _tasks(state, unended, running):
             if task.trial_id in running:
-                silence = (
-                    _silence(heard[0], pace or max(paces, default=FIRST_EPOCH_SECONDS)) if heard else None
+                epoch, pace, *heard = running[task.trial_id]
+                pace = pace or max(paces, default=FIRST_EPOCH_SECONDS)
+                silence = _silence(heard[0], pace) if heard else None
+                active.append(
+                    task := replace(task, epoch=max(int(epoch), task.epoch), silent_seconds=silence)
                 )
-                active.append(replace(task, epoch=int(max(epoch, spared)), silent_seconds=silence))
+            epochs_left += task.epochs - task.epoch
         is_known = paces and active and epochs_left and not any(task.silent_seconds for task in active)
         seconds = epochs_left * fmean(paces) / len(active) if is_known else None
         return cls(dict(ended), active, left, seconds, state.picks())
+
+
+def _tasks(state: RunState, unended: list[FamilyTrial], running: Running) -> Iterator[RunningTrial]:
+    """These trials and the shared starts that they need, each at the epoch where it begins."""
+    starts = state.starts
+    for family, trial in unended:
+        label = trial.configuration.label(state.spec.train) if trial.trial_id in running else ""
+        first, last = round(starts.epochs(starts.of(trial))), trial.configuration.train.epochs
+        yield RunningTrial(trial.trial_id, family, label, trial.seed, first, last)
+    for start in starts.pending(entry.trial for entry in unended):
+        first, last = round(starts.epochs(starts.before(start))), math.ceil(starts.epochs(start))
+        yield RunningTrial(start.start_id, BASELINE, "shared start", start.plain.seed, first, last)
 
 
 def _silence(last_report: float, seconds_per_epoch: float) -> float | None:
