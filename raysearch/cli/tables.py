@@ -21,6 +21,10 @@ TEST_HEADINGS = {
 }
 
 
+def score_headings() -> dict[str, str]:
+    return {column: metric.heading for column, metric in trial_scores().items() if not metric.minus}
+
+
 def percent(value: float) -> str:
     return "" if pd.isna(value) else f"{value:.1%}"
 
@@ -43,8 +47,7 @@ def table(names: Sequence[str], rows: Iterable[Sequence[object]], numbers_from: 
 
 
 def picks_table(picks: pd.DataFrame, heading: str = "Pick") -> Table:
-    headings = {column: metric.heading for column, metric in trial_scores().items() if not metric.minus}
-    headings |= TEST_HEADINGS
+    headings = score_headings() | TEST_HEADINGS
     shown = [name for name in headings if name in picks and picks[name].notna().any()]
 
     def cell(name: str, value: float) -> str:
@@ -74,11 +77,12 @@ def progress_counts(progress: Progress) -> str:
 
 def progress_line(progress: Progress) -> str:
     leaders = progress.leaders[progress.leaders["overall"].astype(bool)].to_dict("records")
-    return progress_counts(progress) + "".join(
-        f" Leader: {leader['family']} ({leader['label']}), {percent(leader['clean_accuracy'])} clean, "
-        f"{percent(leader['gaussian_accuracy'])} Gaussian."
-        for leader in leaders
-    )
+    line = progress_counts(progress)
+    for leader in leaders:
+        scored = {column: heading for column, heading in score_headings().items() if pd.notna(leader[column])}
+        scores = ", ".join(f"{heading} {percent(leader[column])}" for column, heading in scored.items())
+        line += f" Leader: {leader['family']} ({leader['label']}). {scores}."
+    return line
 
 
 def progress_view(progress: Progress) -> Group:

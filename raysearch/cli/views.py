@@ -123,7 +123,7 @@ def _show_attacks(attacks: pd.DataFrame) -> None:
 def show_status(state: RunState, as_json: bool) -> None:
     driver = live_lease(state.folder)
     progress, missing = Progress.of(state, driver.running if driver else {}), unfinished(state).sentences()
-    if stale := not driver and stale_files(state.folder, state.manifest):
+    if stale := not driver and stale_files(state.folder, state.manifest, not missing):
         missing.append(f"Missing or out of date: {', '.join(stale[:5])}. `raysearch report` writes them.")
     stage = "running" if driver else "stopped" if missing else "finished"
     problems = failures(row for _, row in state.rows())

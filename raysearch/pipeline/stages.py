@@ -11,7 +11,7 @@ from raysearch.pipeline.publish import Published
 from raysearch.spec import Spec
 from raysearch.spec.final import Analyses
 from raysearch.spec.revisions import revisions_for_scoring
-from raysearch.state import RunState, Watcher
+from raysearch.state import EvaluationPlan, RunState, Watcher
 from raysearch.state.corrections import corrections
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
@@ -50,6 +50,11 @@ def evaluate(
     manifest.requested = sorted({*manifest.requested, *trials})
     manifest.analyses = analyses or manifest.analyses
     manifest.revisions = revisions_for_scoring(saved.manifest.revisions)
+    if EvaluationPlan(saved.spec, manifest).for_selection != saved.plan.for_selection:
+        raise InputError(
+            f"The trials of {saved.folder} must be scored again, since a shifted set has changed or a method "
+            "has been corrected. Use `raysearch run`."
+        )
     _explain_rework(saved.folder, saved.manifest, manifest, watcher)
     _introduce(manifest, None, watcher)
     with Driver(context, manifest, placement, watcher) as driver:

@@ -40,9 +40,12 @@ def read_table(folder: Folder, manifest: Manifest, name: str) -> pa.Table | None
         return None
 
 
-def stale_files(folder: Folder, manifest: Manifest) -> list[str]:
-    """What is missing, or not as it was published, of the tables and the report."""
-    if not manifest.settled:
+def stale_files(folder: Folder, manifest: Manifest, is_complete: bool) -> list[str]:
+    """What is missing, or not as it was published, of the tables and the report.
+
+    `is_complete` says whether the records now hold all that the spec asks for.
+    """
+    if not manifest.settled or (is_complete and manifest.unfinished):
         return ["results/", "report.html", "report.md"]
     if not manifest.checksums:
         return [] if folder.exists("report.md") else ["report.md"]

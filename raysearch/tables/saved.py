@@ -32,18 +32,22 @@ class SavedRun:
         return trials_table(self.state) if name == "trials" else self._rebuilt[name]
 
     def published(self, name: str) -> pa.Table | None:
-        """Without checksums, it is used only if it knows more than the records still do."""
-        is_trusted = self.manifest.checksums or self.has_lost_records
-        return read_table(self.folder, self.manifest, name) if is_trusted and not self._spec_changed else None
+        return read_table(self.folder, self.manifest, name) if self._trusts_published else None
 
     @property
     def has_lost_records(self) -> bool:
-        """Whether more is unfinished now than when the tables were written."""
-        return self.manifest.settled and self.unfinished != self.manifest.unfinished
+        """Whether the run was complete when the tables were written, and its records no longer are."""
+        return self.manifest.settled and not self.manifest.unfinished and bool(self.unfinished)
 
     @cached_property
-    def _spec_changed(self) -> bool:
-        return spec_was_changed(self.folder, self.manifest)
+    def _trusts_published(self) -> bool:
+        """Only a complete run's tables: records may have been restored since any others were written.
+
+        Format 1 has no checksums, so its tables are used only if they know more than the records still do.
+        """
+        if self.manifest.unfinished or spec_was_changed(self.folder, self.manifest):
+            return False
+        return bool(self.manifest.checksums) or self.has_lost_records
 
     @cached_property
     def _rebuilt(self) -> dict[str, pa.Table]:

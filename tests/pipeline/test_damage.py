@@ -76,6 +76,17 @@ def test_a_cut_record_is_named_by_every_command_and_changes_no_pick(calm, out, c
     assert raysearch.load(out).select().equals(raysearch.load(calm).select())
 
 
+def test_tables_written_while_a_record_was_away_do_not_pass_as_complete(calm, out, cli):
+    record = next(out.glob("trials/*/record.json"))
+    content = record.read_bytes()
+    record.unlink()
+    shutil.rmtree(out / "results")
+    cli("report", out)
+    record.write_bytes(content)
+    assert_same_tables(raysearch.load(out), raysearch.load(calm))
+    assert status(cli, out)["state"] == "stopped"
+
+
 def test_report_beside_a_running_search_leaves_its_files_alone(out, cli):
     before = stamps(out)
     with hold_lease(Folder(out)):

@@ -56,3 +56,8 @@ def test_run_says_what_it_does_again_and_evaluate_keeps_the_trials(tmp_path, mon
     assert "its trials (2) train again. Its patch was off centre." in caplog.text
     assert list(again["trial_id"] == first["trial_id"]) == [True, False, False]
     assert before.items() < stamps(tmp_path, "trials/*/record.json").items()
+
+    monkeypatch.setitem(CORRECTIONS, "evaluation gaussian", ["Its noise was too weak."])
+    refused = cli("evaluate", tmp_path, "--in-process")
+    assert (refused.returncode, "must be scored again" in refused.stderr) == (2, True)
+    assert len(raysearch.load(tmp_path).trials) == 3
