@@ -1,19 +1,23 @@
 """The `configurations` table: each one's intervals, its chances, and why it won or lost."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
 from raysearch.selection.averages import KEY, average, completed, in_table_order
 from raysearch.selection.rule import best, pick, reaches, resolve
 from raysearch.spec import BASELINE
-from raysearch.spec.metrics import METRICS, trial_scores
+from raysearch.spec.metrics import METRICS, Metric, trial_scores
 from raysearch.spec.search import Selection
 from raysearch.spec.values import Threshold
-from raysearch.statistics.bootstrap import Floats, Resamples, draw, interval
-from raysearch.statistics.outcomes import read_classes, read_hits
+from raysearch.statistics.bootstrap import DRAWS, Floats, Resamples, interval, resample
+from raysearch.statistics.outcomes import Hits, read_classes, read_hits, read_seeds
 
 STOPPED = ("pruned", "failed", "diverged")
 """The statuses that rule a configuration out. The later one names a configuration that has several."""
+BLOCKS = 10
+"""The rule is applied to the draws in this many parts, which bounds the memory."""
 
 
 def configurations(
@@ -34,23 +38,29 @@ def chances(
     table = average(trials, ranked_by)
     table["outcome"] = _explain(table, trials, resolve(threshold, trials), settings.metric)
 
-    draws = _draw_scores(table, trials, outcomes, labels, settings)
-    for score, own in draws.items():
-        ends = interval(own.values).clip(-1, 1) if trial_scores()[score].minus else own.interval()
-        table[f"{score}_low"], table[f"{score}_high"] = ends
+    draws = {}
+    for metric, own in _draw_scores(table, trials, outcomes, labels, settings):
+        ends = interval(own.values).clip(-1, 1) if metric.minus else own.interval()
+        table[f"{metric.column}_low"], table[f"{metric.column}_high"] = ends
+        if metric.column in ("clean_accuracy", ranked_by):
+            draws[metric.column] = own.values
+        del own  # Or it would stay in memory while the next score is drawn.
 
-    clean = draws["clean_accuracy"].values
+    clean, robustness = draws["clean_accuracy"], draws[ranked_by]
     minimum = _draw_minimum(threshold, table, clean)
     known = ~np.isnan(clean[0] + minimum[0])
     table["meets_minimum_probability"] = np.where(known, reaches(clean, minimum).mean(0), np.nan)
 
     def wins(rivals: pd.Index) -> Floats:
-        robustness = draws[ranked_by].values[:, rivals]
-        if rivals.empty or not known[rivals].all() or np.isnan(robustness[0]).any():
+        if rivals.empty or not known[rivals].all() or np.isnan(robustness[0, rivals]).any():
             return np.full(len(rivals), np.nan)
-        winners = best(clean[:, rivals], robustness, minimum)
-        # Ties share the win: `config_id` says nothing about which is better.
-        return np.asarray((winners / winners.sum(1, keepdims=True)).mean(0))
+        shares = np.zeros(len(rivals))
+        for rows in np.split(np.arange(DRAWS), BLOCKS):
+            cells = np.ix_(rows, rivals)
+            winners = best(clean[cells], robustness[cells], minimum[rows])
+            # Ties share the win: `config_id` says nothing about which is better.
+            shares += (winners / winners.sum(1, keepdims=True)).sum(0)
+        return shares / DRAWS
 
     eligible = table[table["eligible"]]
     table["win_probability"] = np.nan
@@ -68,20 +78,34 @@ def _draw_scores(
     outcomes: pd.DataFrame,
     labels: pd.DataFrame,
     settings: Selection,
-) -> dict[str, Resamples]:
+) -> Iterator[tuple[Metric, Resamples]]:
+    """One score at a time, since each takes 16 KB per configuration."""
     groups: list[list[str]] = [[] for _ in range(len(table))]
     done = trials.loc[completed(trials), [*KEY, "trial_id"]].merge(table[KEY].reset_index(), on=KEY)
     for trial_id, position in sorted(zip(done["trial_id"], done["index"], strict=True)):
         groups[position].append(trial_id)
-    classes = read_classes(labels, settings.split) if settings.accuracy == "balanced" else None
-    outcomes = outcomes[outcomes["split"] == settings.split]
-    hits = {}
-    for column, metric in trial_scores().items():
-        hits[column] = read_hits(outcomes[outcomes["measure"] == metric.measure], groups)
+    seeds = read_seeds(trials)
+
+    def hits_of(metric: Metric) -> dict[int, Hits]:
+        own = (outcomes["split"] == (metric.split or settings.split)) & (
+            outcomes["measure"] == metric.measure
+        )
+        hits = read_hits(outcomes[own], groups, seeds)
         if metric.minus:  # A measure of its own, because its seed noise is not the difference of theirs.
-            other = hits[metric.minus.column]
-            hits[column] = {at: own.minus(other[at]) for at, own in hits[column].items() if at in other}
-    return draw(hits, len(table), classes)
+            other = hits_of(metric.minus)
+            return {at: hits.pop(at).minus(other[at]) for at in list(hits) if at in other}
+        return hits
+
+    def draws_of(metric: Metric) -> Resamples:
+        is_balanced = settings.accuracy == "balanced"
+        classes = read_classes(labels, metric.split or settings.split) if is_balanced else None
+        stream = 1 if metric.split else 0  # A split of its own has other images.
+        (draws,) = resample({"": hits_of(metric)}, len(table), classes, stream=stream).values()
+        if is_balanced or metric.minus:  # For a plain accuracy, Wilson's interval does this.
+            draws.allow_for_unseen(draws.resting_on_few())
+        return draws
+
+    return ((metric, draws_of(metric)) for metric in trial_scores().values())
 
 
 def _draw_minimum(threshold: Threshold, table: pd.DataFrame, clean: Floats) -> Floats:

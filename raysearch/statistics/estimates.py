@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from raysearch.spec.final import BENCHMARK
-from raysearch.statistics.bootstrap import Floats, Resamples, draw, interval
-from raysearch.statistics.outcomes import read_hits
+from raysearch.spec.corruptions import BENCHMARK
+from raysearch.statistics.bootstrap import FEW, Floats, draw, interval, resample
+from raysearch.statistics.outcomes import Hits, read_hits
 
 
 @dataclass(frozen=True)
@@ -35,37 +35,69 @@ def estimate_accuracies(
     models: list[list[str]],
     baseline: int | None,
     classes: NDArray[np.int64] | None = None,
+    seeds: Mapping[str, int] | None = None,
 ) -> dict[str, list[Estimate]]:
     """For each measure, given as its rows of `outcomes`, one estimate per model.
 
     A model is the trial ids of its seeds, and `baseline` is a position in `models`.
     """
-    draws = draw({name: read_hits(rows, models) for name, rows in measures.items()}, len(models), classes)
-    return {name: _estimates(measure, measure.interval(), baseline) for name, measure in draws.items()}
+    hits = {name: read_hits(rows, models, seeds) for name, rows in measures.items()}
+    estimates = {}
+    for name, draws in draw(hits, len(models), classes).items():
+        own = map(Interval, draws.estimate, *draws.interval())
+        changes = _changes(draws.estimate, draws.values, baseline, limit=1)
+        estimates[name] = [Estimate(*pair, draws.images) for pair in zip(own, changes, strict=True)]
+    return estimates
 
 
-def estimate_mce(outcomes: pd.DataFrame, models: list[list[str]], normalizer: int) -> list[Estimate]:
-    """mCE from the corruption rows of `outcomes`. A draw divides by the normalizer's errors in it."""
+def estimate_mce(
+    outcomes: pd.DataFrame,
+    models: list[list[str]],
+    normalizer: int,
+    baseline: int | None = None,
+    seeds: Mapping[str, int] | None = None,
+) -> list[Estimate]:
+    """mCE from the corruption rows of `outcomes`. See `mce_of_hits`."""
     names = outcomes["cell"].map(lambda cell: cell.partition("/")[0])
-    draws = draw({name: read_hits(outcomes[names == name], models) for name in BENCHMARK}, len(models))
-    images = max(measure.images for measure in draws.values())
-    errors = 1 - np.stack([measure.estimate for measure in draws.values()])
-    drawn = (1 - np.stack([measure.values for measure in draws.values()])).clip(0, 1)
-    # A draw can miss all of the normalizer's few errors. Half an error in five severities keeps it finite.
-    floor = 0.1 / (max(images, 1) * len(models[normalizer]))
-    ratios = drawn / np.maximum(drawn[..., [normalizer]], floor)
-    divisor = errors[:, [normalizer]]
-    mce = Resamples((errors / np.where(divisor > floor, divisor, np.nan)).mean(0), ratios.mean(0), images)
-    return _estimates(mce, interval(mce.values), None)
+    hits = {name: read_hits(outcomes[names == name], models, seeds) for name in BENCHMARK}
+    return mce_of_hits(hits, len(models), normalizer, baseline)
 
 
-def _estimates(draws: Resamples, ends: Floats, baseline: int | None) -> list[Estimate]:
-    changes = [Interval()] * len(draws.estimate)
-    if baseline is not None:
-        low, high = interval(draws.values - draws.values[:, [baseline]]).clip(-1, 1)
-        changes = list(map(Interval, draws.estimate - draws.estimate[baseline], low, high))
-        changes[baseline] = Interval()
-    return [
-        Estimate(own, change, draws.images)
-        for own, change in zip(map(Interval, draws.estimate, *ends), changes, strict=True)
-    ]
+def mce_of_hits(
+    hits: Mapping[str, Mapping[int, Hits]], models: int, normalizer: int, baseline: int | None = None
+) -> list[Estimate]:
+    """Each model's mCE, from its hits under each corruption.
+
+    Dividing anew in each draw would explode wherever seed noise takes a divisor near 0. So the draws move
+    the logarithm of the mCE along its tangent, which is the delta method. That fails for a divisor that is
+    itself mostly noise, so there is no interval if the normalizer got hardly any image of a corruption wrong.
+    """
+    draws = list(resample(hits, models, as_parts=True).values())
+    for measure, own in zip(draws, hits.values(), strict=True):
+        measure.allow_for_unseen(position for position in own if _images_wrong(own[position]) < 2 * FEW)
+    errors = 1 - np.stack([own.estimate for own in draws])[:, None]  # Corruptions × 1 × models.
+    moves = np.stack([own.estimate - own.values for own in draws])
+    divisors = np.where(errors[..., [normalizer]] > 1e-12, errors[..., [normalizer]], np.nan)
+    ce = errors / divisors
+    mce = ce.mean(0)[0]
+    moved = ((moves - ce * moves[..., [normalizer]]) / divisors).mean(0)
+    if any(_images_wrong(own.get(normalizer)) < FEW for own in hits.values()):
+        moved[:] = np.nan
+    ends = mce * np.exp(interval(moved / np.where(mce > 1e-12, mce, np.nan)))
+    changes = _changes(mce, mce + moved, baseline, limit=math.inf)
+    pairs = zip(map(Interval, mce, *ends), changes, strict=True)
+    return [Estimate(*pair, draws[0].images) for pair in pairs]
+
+
+def _images_wrong(hits: Hits | None) -> int:
+    """How many images were missed at some severity, by some seed."""
+    return int((hits.counts < hits.cells).any(0).sum()) if hits else 0
+
+
+def _changes(estimate: Floats, values: Floats, baseline: int | None, limit: float) -> list[Interval]:
+    if baseline is None:
+        return [Interval()] * len(estimate)
+    low, high = interval(values - values[:, [baseline]]).clip(-limit, limit)
+    changes = list(map(Interval, estimate - estimate[baseline], low, high))
+    changes[baseline] = Interval()
+    return changes

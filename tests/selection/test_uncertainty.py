@@ -146,7 +146,41 @@ def test_balanced_accuracy_does_not_reward_answering_the_largest_class():
     labels = pd.DataFrame({"split": "validation", "image": range(400), "label": (~first(360)).astype(int)})
     trials, outcomes = tables({("f", "a"): (first(400), first(360))})
     found = configurations(trials, outcomes, labels[::-1], Selection(accuracy="balanced")).iloc[0]
-    assert (found.gaussian_accuracy_low, found.gaussian_accuracy_high) == (0.5, 0.5)
+    # None of the small class's 40 images is right, which does not rule out a few percent of its kind.
+    assert (found.gaussian_accuracy_low, found.gaussian_accuracy_high) == pytest.approx(
+        (0.473, 0.527), abs=0.003
+    )
+
+
+def test_one_image_a_class_is_as_uncertain_as_so_many_images():
+    labels = pd.DataFrame({"split": "validation", "image": range(100), "label": range(100)})
+    clean = first(81, 100)
+    trials, outcomes = tables(
+        {("f", "a"): (clean, first(50, 100)), ("f", "b"): (clean, first(49, 100)[::-1])}
+    )
+    found = configurations(
+        trials, outcomes, labels, Selection(accuracy="balanced", min_clean_accuracy=0)
+    ).iloc[0]
+    assert (found.clean_accuracy_low, found.clean_accuracy_high) == pytest.approx((0.73, 0.89), abs=0.015)
+    assert found.win_probability == pytest.approx(0.54, abs=0.05)
+
+
+def test_a_relative_robustness_without_a_disagreement_still_has_an_interval():
+    found = table_of({("f", "a"): (first(90, 100), first(90, 100))}, 0.5).iloc[0]
+    assert found.relative_robustness_low < -0.015 and found.relative_robustness_high > 0.015
+
+
+@pytest.mark.parametrize("accuracy", ["overall", "balanced"])
+def test_shifted_images_are_drawn_apart_from_the_validation_images(accuracy):
+    # `a` reaches Z in half the draws, and is the more robust in half. Its bits are the same in both splits.
+    trials, outcomes = tables({("f", "a"): (first(200), first(0)), ("f", "b"): (first(400), first(0))})
+    shifted = [outcome("fa-0", "shifted", first(200)), outcome("fb-0", "shifted", ~first(200))]
+    outcomes = pd.concat([outcomes, pd.DataFrame(shifted).assign(split="shifted_validation")])
+    splits = ("validation", "shifted_validation")
+    labels = pd.concat(pd.DataFrame({"split": split, "image": range(400), "label": 0}) for split in splits)
+    settings = Selection(min_clean_accuracy=0.5, metric="shifted", accuracy=accuracy)
+    found = configurations(trials.assign(selection_shifted_accuracy=0.5), outcomes, labels, settings)
+    assert found["win_probability"][0] == pytest.approx(0.25, abs=0.03)
 
 
 @pytest.mark.parametrize("right", [0, 100])
