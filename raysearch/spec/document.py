@@ -4,6 +4,7 @@ import datetime
 import io
 import itertools
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,8 @@ from raysearch.spec.problems import KeyPath, dotted
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 50_000
+FORM = "should be key.path=value, such as train.epochs=10"
+AFTER_KEY = re.compile(r"\s*(=|\.(?=.*=))", re.DOTALL)
 
 
 @dataclass
@@ -51,31 +54,22 @@ class Document:
 
     def override(self, assignment: str) -> None:
         """Apply `key.path=value`. A number in the path is a position in a list, from 0."""
-        key, equals, text = assignment.partition("=")
-        if not equals or not all(key.strip().split(".")):
-            raise InputError(f"--set {assignment}: should be key.path=value, such as train.epochs=10")
-        parts, path = key.strip().split("."), list[str | int]()
-        self._check_family(parts, text, assignment)
+        key, equals, _ = assignment.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set {assignment}: {FORM}")
+        rest, path = assignment.lstrip(), list[str | int]()
         node: Any = self.values
         while True:
-            step = _next_step(node, parts, f"--set {assignment}: `{dotted(tuple(path))}`")
+            step, separator, rest = _next_step(node, rest, assignment, tuple(path))
+            if path == ["families"] and isinstance(node, dict) and node:
+                _check_family(node, str(step), separator + rest, assignment)
             path.append(step)
-            if not parts:
+            if separator == "=":
                 break
             child = node.get(step) if isinstance(node, dict) else node[step]
             node[step] = node = child if isinstance(child, dict | list) else {}
-        node[step] = self._plain(parse(text, f"--set {assignment}"), tuple(path), itertools.count())
+        node[step] = self._plain(parse(rest, f"--set {assignment}"), tuple(path), itertools.count())
         self.overridden.append(tuple(path))
-
-    def _check_family(self, parts: list[str], text: str, assignment: str) -> None:
-        """`--set` may add a family, but editing or removing one that is not there is a misspelling."""
-        families, rest = self.values.get("families"), parts[1:]
-        if parts[0] == "families" and rest and isinstance(families, dict):
-            name = _next_step(families, rest, "")
-            if name not in families and (len(rest) > 1 or text.strip() in ("", "null", "~")):
-                raise InputError(
-                    f"--set {assignment}: no family is `{name}`. There are: {', '.join(families)}."
-                )
 
     def is_overridden(self, path: KeyPath) -> bool:
         return any(path[: len(other)] == other for other in self.overridden)
@@ -114,15 +108,32 @@ class Document:
         )
 
 
-def _next_step(node: Any, parts: list[str], where: str) -> str | int:
-    """Take the next key off `parts`. An existing key may itself hold dots."""
-    if isinstance(node, list):
-        position = parts.pop(0)
-        if not position.isdecimal() or int(position) >= len(node):
-            raise InputError(f"{where} is a list of {len(node)}; give a position from 0, not `{position}`.")
-        return int(position)
-    length = next((n for n in range(len(parts), 1, -1) if ".".join(parts[:n]) in node), 1)
-    return ".".join(parts.pop(0) for _ in range(length))
+def _next_step(node: Any, text: str, assignment: str, path: KeyPath) -> tuple[str | int, str, str]:
+    """The next key of `text`, the `.` or `=` that ends it, and what is left.
+
+    A key that `node` already has may itself hold either sign. Of several, the longest is meant.
+    """
+    known = sorted(node, key=len, reverse=True) if isinstance(node, dict) else []
+    for key in known:
+        if text.startswith(key) and (end := AFTER_KEY.match(text, len(key))):
+            return key, end[1], text[end.end() :]
+    found = re.match(r"([^.=]+)([.=])", text)
+    if not found:
+        raise InputError(f"--set {assignment}: {FORM}")
+    key = found[1].rstrip() if found[2] == "=" else found[1]
+    if not isinstance(node, list):
+        return key, found[2], text[found.end() :]
+    if not key.isdecimal() or int(key) >= len(node):
+        advice = f"is a list of {len(node)}; give a position from 0, not `{key}`"
+        raise InputError(f"--set {assignment}: `{dotted(path)}` {advice}.")
+    return int(key), found[2], text[found.end() :]
+
+
+def _check_family(families: dict[str, Any], name: str, rest: str, assignment: str) -> None:
+    """`--set` may add a family, but editing or removing one that is not there is a misspelling."""
+    inside, _, value = rest.partition("=")
+    if name not in families and (inside.count(".") > 1 or value.strip() in ("", "null", "~")):
+        raise InputError(f"--set {assignment}: no family is `{name}`. There are: {', '.join(families)}.")
 
 
 def parse(content: bytes | str, source: str) -> Any:
