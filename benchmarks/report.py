@@ -1,6 +1,8 @@
 """The cost of selection and of the report, on a simulated run. The report's tests use `simulate` too."""
 
 import hashlib
+import resource
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -10,10 +12,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from benchmarks.process import fresh_process
 from raysearch.report import render
 from raysearch.selection import configurations, select
 from raysearch.spec import Spec, load_spec
-from raysearch.spec.final import SEVERITIES
+from raysearch.spec.corruptions import BENCHMARK, SEVERITIES
 from raysearch.store.manifest import CorruptionFacts, DataFacts, Manifest
 from raysearch.tables.schemas import table_schemas
 
@@ -35,11 +38,13 @@ class Simulation:
         declared = pa.Table.from_pylist(self.rows[name], pa.schema(table_schemas()[name].columns)).to_pandas()
         return declared.join(pd.DataFrame([row.get("settings", {}) for row in self.rows[name]]))
 
-    def score(self, trial_id: str, split: str, measure: str, cell: str, skill: float) -> Row:
-        right = 0.9 * self.difficulty + 0.44 * self.random.standard_normal(self.images) < skill
+    def score(
+        self, trial_id: str, split: str, measure: str, cell: str, skill: float, images: int | None = None
+    ) -> Row:
+        right = (0.9 * self.difficulty + 0.44 * self.random.standard_normal(self.images) < skill)[:images]
         key = {"trial_id": trial_id, "split": split, "measure": measure, "cell": cell}
-        self.rows["outcomes"].append(key | {"total": self.images, "bits": np.packbits(right).tobytes()})
-        return {"correct": int(right.sum()), "total": self.images, "accuracy": right.mean()}
+        self.rows["outcomes"].append(key | {"total": len(right), "bits": np.packbits(right).tobytes()})
+        return {"correct": int(right.sum()), "total": len(right), "accuracy": right.mean()}
 
     def accuracies(self, trial_id: str, split: str) -> tuple[float, float]:
         strength, noisy = self.strength[trial_id], []
@@ -55,7 +60,7 @@ class Simulation:
         for family, space in self.spec.spaces.items():
             points = list(space.points())
             for index, point in enumerate(points):
-                configuration = space.at(point)
+                configuration = space.at(point).in_pixels(32)
                 config_id = hashlib.sha256(configuration.model_dump_json().encode()).hexdigest()[:12]
                 shared = {
                     "family": family,
@@ -74,9 +79,28 @@ class Simulation:
         if status != "completed":
             return row | {"error": f"{status} in epoch 2"}
         for epoch in range(1, 9):
-            loss = 2 / epoch + self.strength[trial_id] / 3
+            loss = 2 / epoch**1.5 + self.strength[trial_id] / 3
             self.rows["epochs"].append({"trial_id": trial_id, "epoch": epoch, "loss": loss})
         clean, noisy = self.accuracies(trial_id, split)
+        strength = self.strength[trial_id]
+        if scored := self.spec.selection.scored_corruptions:
+            cells = [
+                self.score(
+                    trial_id,
+                    split,
+                    "selection_corruption",
+                    f"{name}/{severity}",
+                    strength - severity / 5,
+                    scored.images,
+                )
+                for name in scored.names
+                for severity in scored.severities
+            ]
+            row["selection_corruption_accuracy"] = np.mean([cell["accuracy"] for cell in cells])
+        if self.spec.data.shifted:
+            row["selection_shifted_accuracy"] = self.score(
+                trial_id, "shifted_validation", "shifted", "", strength
+            )["accuracy"]
         return row | {
             "clean_accuracy": clean,
             "gaussian_accuracy": noisy,
@@ -89,13 +113,20 @@ class Simulation:
         scores = trial["clean_accuracy"], trial["gaussian_accuracy"]
         clean, noisy = scores if trial["split"] == "test" else self.accuracies(trial_id, "test")
         self.rows["summary"].append(model | {"test_accuracy": clean, "test_gaussian_accuracy": noisy})
+        if self.spec.data.shifted:
+            counts = self.score(trial_id, "shifted_test", "shifted", "", strength)
+            self.rows["summary"][-1]["shifted_accuracy"] = counts["accuracy"]
+            self.rows["shifted"] += [
+                model | counts | {"set": name, "split": "test"} for name in self.spec.data.shifted
+            ]
+        severities = final.corruptions.severities if final.corruptions else ()
         for index, name in enumerate(final.corruptions.names if final.corruptions else ()):
-            corruption = model | {"corruption": name, "benchmark": True, "source": "generated"}
-            for severity in SEVERITIES:
+            corruption = model | {"corruption": name, "benchmark": name in BENCHMARK, "source": "generated"}
+            for severity in severities:
                 skill = 1.2 - severity * (0.3 - 0.3 * strength / (1 + index))
                 counts = self.score(trial_id, "test", "corruption", f"{name}/{severity}", skill)
                 self.rows["corruptions"].append(corruption | counts | {"severity": severity})
-            error = 1 - np.mean([row["accuracy"] for row in self.rows["corruptions"][-len(SEVERITIES) :]])
+            error = 1 - np.mean([row["accuracy"] for row in self.rows["corruptions"][-len(severities) :]])
             self.rows["corruption_errors"].append(corruption | {"error": error})
         for attack in final.attacks:
             for eps in attack.eps:
@@ -125,7 +156,7 @@ def simulate(
     for trial in run.rows["trials"]:
         if final and trial["config_id"] in set(selection["config_id"]):
             run.evaluate(trial)
-    splits = ("validation", "test")
+    splits = ("validation", "test", "shifted_validation", "shifted_test")
     run.rows["labels"] = [
         {"split": split, "image": i, "label": i % 10} for split in splits for i in range(images)
     ]
@@ -133,10 +164,12 @@ def simulate(
     errors = tables["corruption_errors"]
     baseline = errors[errors["family"] == "baseline"].groupby("corruption")["error"].mean()
     errors["ce"] = errors["error"] / baseline.reindex(errors["corruption"]).to_numpy()
-    tables["summary"]["mce"] = (
-        errors.groupby("trial_id")["ce"].mean().reindex(tables["summary"]["trial_id"]).array
-    )
-    sizes = {"train": 10 * images} | dict.fromkeys(splits, images)
+    summary, tested = tables["summary"], spec.final.corruptions
+    means = errors.groupby("trial_id")[["ce", "error"]].mean().reindex(summary["trial_id"])
+    summary["corruption_accuracy_subset"] = 1 - means["error"].array
+    if tested and (tested.names, tested.severities) == (BENCHMARK, SEVERITIES):
+        summary["mce"], summary["corruption_accuracy"] = means["ce"].array, 1 - means["error"].array
+    sizes = {"train": 10 * images} | dict.fromkeys(splits[:2], images)
     data = DataFacts(
         name="simulated",
         classes=list("0123456789"),
@@ -154,16 +187,26 @@ def simulate(
     )
 
 
-def thousand_trials(images: int) -> tuple[Spec, Manifest, dict[str, pd.DataFrame]]:
-    noise = {"width": list(range(1, 26)), "sigma": [step / 20 for step in range(1, 21)]}
-    bass = {"tau": list(range(1, 26)), "gamma": [step / 20 for step in range(1, 21)]}
+def thousand_trials(images: int, thousands: int = 1) -> tuple[Spec, Manifest, dict[str, pd.DataFrame]]:
+    noise = {"width": list(range(1, 25 * thousands + 1)), "sigma": [step / 20 for step in range(1, 21)]}
+    bass = {"tau": list(range(1, 25 * thousands + 1)), "gamma": [step / 20 for step in range(1, 21)]}
     families = {
         name: {"augment": [{name: axes}]} for name, axes in (("patch_gaussian", noise), ("bass", bass))
     }
     return simulate(load_spec({"data": {"source": "cifar10"}, "families": families}), images)
 
 
+def peak_gigabytes() -> float:
+    """The peak memory of a process that makes the tables of 10,000 trials, and then their report."""
+    render(*thousand_trials(5000, thousands=10))
+    return (
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    )
+
+
 def measure() -> dict[str, float]:
+    with fresh_process() as fresh:
+        peak = fresh.submit(peak_gigabytes).result()
     spec, manifest, tables = thousand_trials(5000)
     trials = tables["trials"]
     many = pd.concat([trials.assign(config_id=trials["config_id"] + str(copy)) for copy in range(100)])
@@ -180,4 +223,5 @@ def measure() -> dict[str, float]:
         "configurations, 1,000 trials × 5,000 images (CPU s)": resampling,
         "report, 1,000 trials × 5,000 images (CPU s)": rendering,
         "report.html, 1,000 trials (MB)": len(page.encode()) / 1e6,
+        "report, 10,000 trials × 5,000 images (peak GB)": peak,
     }

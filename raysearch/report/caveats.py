@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from raysearch.report import wording
 from raysearch.report.advice import collapsed, uneven
 from raysearch.report.document import Bullets, Facts, Item, Section
 from raysearch.report.inputs import ReportData
 from raysearch.statistics.bootstrap import DRAWS
+from raysearch.statistics.outcomes import read_classes
 
 
 def caveats(run: ReportData) -> Section:
@@ -23,8 +26,8 @@ def caveats(run: ReportData) -> Section:
 def _selection(run: ReportData) -> Iterator[str]:
     if run.spec.selection.split == "test":
         yield (
-            "Models were selected on the test set, as in the Patch Gaussian paper. The picks' clean and "
-            "Gaussian test accuracies are biased upward, and the intervals do not correct for that."
+            "Models were selected on the test set, as in the Patch Gaussian paper. The picks' test figures "
+            "are biased upward, and the intervals do not correct for that."
         )
     elif run.picks:
         yield "A pick's validation scores are biased upward, because they chose it. Quote the test figures."
@@ -32,9 +35,15 @@ def _selection(run: ReportData) -> Iterator[str]:
         if 1 in seeds:
             yield "With one seed, training noise is not covered: another seed may give another pick."
         if 2 in seeds:
-            yield "Two seeds say little about training noise, so intervals can be very wide, or too narrow."
+            yield "Two seeds say little about training noise, so intervals can be very wide."
     if run.spec.data.group_by:
         yield "Intervals treat images as independent. Images of one group are not, so they may be too narrow."
+    sizes = np.unique(read_classes(run.tables["labels"], run.spec.selection.split), return_counts=True)[1]
+    if run.spec.selection.accuracy == "balanced" and (single := int((sizes == 1).sum())):
+        yield (
+            f"Of {len(sizes):,} classes, {single:,} had only one {run.spec.selection.split} image. "
+            "Such classes are resampled together, which errs on the side of wide intervals."
+        )
     if run.spec.search.early_stopping:
         yield "Early stopping favours weak augmentation, which learns faster at first."
     if run.spec.selection.accuracy == "overall" and (found := collapsed(run)) and not uneven(run):
@@ -44,11 +53,25 @@ def _selection(run: ReportData) -> Iterator[str]:
 
 
 def _corruptions(run: ReportData) -> Iterator[str]:
-    if run.tables["corruptions"]["source"].isin(["generated"]).any():
-        yield (
-            "The corruptions were generated from this test set. Do not set their figures beside published "
-            "ones from the official files."
+    cells = run.tables["corruptions"]
+    tested = list(cells["corruption"].unique())
+    if generated := list(cells.loc[cells["source"] == "generated", "corruption"].unique()):
+        which = (
+            "The corruptions were"
+            if generated == tested
+            else f"Of the corruptions, {wording.listing(generated)} had to be"
         )
+        yield (
+            f"{which} generated from this test set. Do not set such figures beside published ones from the "
+            "official files."
+        )
+    if seen := [name for name in tested if name in run.selected_on]:
+        yield (
+            f"The rule ranked by {wording.listing(seen)}, so a test figure that includes any of these "
+            "does not show robustness to unseen corruptions."
+        )
+    elif "gaussian_noise" in tested and run.spec.selection.metric in ("relative", "absolute"):
+        yield "The rule ranked by Gaussian noise, so the corruption gaussian_noise is not an unseen one."
     errors = run.tables["corruption_errors"]
     normalizer = errors[errors["family"] == run.normalizer]
     flawless = normalizer.groupby("corruption")["error"].max().loc[lambda error: error == 0].index
@@ -95,10 +118,11 @@ def provenance(run: ReportData) -> Section:
         "Seeds": ", ".join(map(str, sorted({*spec.seeds, *trials["seed"]}))),
         "Selection": f"{run.metric} on the {selection.split} split, Z = {selection.min_clean_accuracy}, "
         f"{selection.accuracy} accuracy, σ = {sigmas}",
-        "Uncertainty": f"paired bootstrap over images, {DRAWS:,} draws; seed noise from a t distribution",
+        "Uncertainty": f"paired bootstrap over images, {DRAWS:,} draws; seed noise from a t distribution, "
+        "paired by seed",
         "Corruptions": _corruption_facts(run),
         "Attacks": _attack_facts(run),
-        "Training time": f"{wording.duration(trials['train_seconds'].sum())}, summed over trials",
+        "Training time": _training_time(run),
         "Trained on": "; ".join(f"{row.device}, {row.precision}" for row in devices.itertuples()),
         "Hardware": manifest.hardware,
         "Versions": ", ".join(f"{library} {version}" for library, version in manifest.versions.items()),
@@ -108,6 +132,15 @@ def provenance(run: ReportData) -> Section:
         "Last started": manifest.updated,
     }
     return Section("Provenance", [Facts({term: text for term, text in entries.items() if text})])
+
+
+def _training_time(run: ReportData) -> str:
+    seconds = run.tables["trials"].drop_duplicates("trial_id")["train_seconds"].sum()
+    starts = run.tables.get("starts")
+    if starts is None or starts.empty:
+        return f"{wording.duration(seconds)}, summed over trials"
+    seconds += starts["train_seconds"].sum()
+    return f"{wording.duration(seconds)}, summed over trials and {wording.count(len(starts), 'shared start')}"
 
 
 def _corruption_facts(run: ReportData) -> str:

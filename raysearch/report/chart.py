@@ -1,7 +1,8 @@
 """What every chart of the report shares: its frame, colours and labels."""
 
 import html
-from collections.abc import Iterable, Mapping
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +23,10 @@ SCALE = "Cividis"
 
 @dataclass(frozen=True)
 class Chart:
-    """`title` and `caption` are plain text. Users' text inside `figure` must pass through `text`."""
+    """`title` and `caption` are plain text. Users' text inside `figure` must pass through `text`.
+
+    The page draws the legend itself, where long names can wrap, from the traces that set `showlegend`.
+    """
 
     title: str
     caption: str
@@ -69,6 +73,20 @@ def family_styles(tables: Mapping[str, pd.DataFrame]) -> dict[str, Style]:
 def text(value: object) -> str:
     """Keep a name literal in a plotly label, which would otherwise read tags and `%{fields}` in it."""
     return html.escape(str(value), quote=False).replace("%{", "%&#123;")
+
+
+def wrapped(words: str, width: int = 28) -> str:
+    """An axis title in at most two lines, which is what fits beside a chart on a phone."""
+    return "<br>".join(map(text, textwrap.wrap(words, width, max_lines=2, placeholder="…")))
+
+
+def spaced(positions: Sequence[float], most: int) -> list[float]:
+    """Those of the rising `positions` that leave room for their labels, on an axis that fits `most`."""
+    kept = list(positions[:1])
+    for position in positions[1:]:
+        if position - kept[-1] >= (positions[-1] - positions[0]) / (most - 1):
+            kept.append(position)
+    return kept
 
 
 def figure(traces: Iterable[Any], x: str = "", y: str = "", **layout: Any) -> go.Figure:

@@ -8,10 +8,12 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from raysearch.report import wording
-from raysearch.report.chart import GREY, Chart, figure, text
+from raysearch.report.chart import GREY, Chart, figure, spaced, text
 from raysearch.report.inputs import ComparedModel, ReportData
 from raysearch.spec.configuration import show
-from raysearch.spec.final import CORRUPTIONS
+
+NAME_LENGTH = 24
+"""A corruption's name is cut to this many letters on an axis."""
 
 
 def _line(
@@ -56,7 +58,7 @@ def noise_charts(run: ReportData) -> Iterator[Chart]:
     gaussian = run.tables["gaussian"]
     split = "test" if any(model.evaluated for model in run.models) else run.spec.selection.split
     if lines := _accuracy_lines(run, gaussian[gaussian["split"] == split], "sigma"):
-        caption = f"Noise on the whole of each {split} image. Pixels run from 0 to 1."
+        caption = f"Gaussian noise of deviation σ on the whole of each {split} image. Pixels run from 0 to 1."
         yield Chart("Accuracy against σ", caption, _accuracy_figure(lines, "σ"))
 
 
@@ -68,20 +70,23 @@ def severity_charts(run: ReportData) -> Iterator[Chart]:
     models = cells.groupby(["corruption", "severity"])["trial_id"].transform("nunique")
     cells = cells[models == models.max()]
     if lines := _accuracy_lines(run, cells, "severity"):
-        corruptions = wording.count(cells["corruption"].nunique(), f"{cells['source'].iloc[0]} corruption")
+        sources = " or ".join(cells["source"].unique())
+        corruptions = wording.count(cells["corruption"].nunique(), f"{sources} corruption")
+        mark = run.selection_mark(cells["corruption"])
+        caption = f"The mean over {corruptions}." + f" It {mark}." * bool(mark)
         drawing = _accuracy_figure(lines, "Severity", xaxis_dtick=1)
-        yield Chart("Accuracy against severity", f"The mean over {corruptions}.", drawing)
+        yield Chart("Accuracy against severity", caption, drawing)
 
 
 def corruption_charts(run: ReportData) -> Iterator[Chart]:
     errors = run.tables["corruption_errors"].dropna(subset="ce")
     normalizer = run.normalizer
-    present = set(errors["corruption"])
-    names = [name for name in CORRUPTIONS if name in present]
+    names = list(errors["corruption"].unique())
+    ticks = [_corruption_label(run, name) for name in names]
     dots = [
         go.Scatter(
             x=rows.groupby("corruption")["ce"].mean().reindex(names).tolist(),
-            y=[name.replace("_", " ") for name in names],
+            y=list(range(len(names))),
             mode="markers",
             name=text(model.family),
             showlegend=True,
@@ -96,27 +101,37 @@ def corruption_charts(run: ReportData) -> Iterator[Chart]:
             "CE (lower is better)",
             height=max(340, 110 + 18 * len(names)),
             xaxis_hoverformat=".3f",
-            yaxis={"autorange": "reversed", "dtick": 1},
+            yaxis={"autorange": "reversed", "tickvals": list(range(len(names))), "ticktext": ticks},
             shapes=[
                 {"type": "line", "x0": 1, "x1": 1, "yref": "paper", "y0": 0, "y1": 1, "line_color": GREY}
             ],
         )
         caption = (
-            f"Errors over the five severities, divided by those of {normalizer}, which is the line at 1."
+            f"CE, the corruption error, is a model's error over the tested severities divided by that of "
+            f"{normalizer}, which is the line at 1."
         )
+        if set(names) & set(run.selected_on):
+            caption += " † was used in selection."
         yield Chart("CE per corruption", caption, drawing)
+
+
+def _corruption_label(run: ReportData, name: str) -> str:
+    words = name.replace("_", " ")
+    words = words if len(words) <= NAME_LENGTH else "…" + words[-NAME_LENGTH:]
+    return text(words) + " †" * (name in run.selected_on)
 
 
 def attack_charts(run: ReportData) -> Iterator[Chart]:
     for _, rows in run.tables["attacks"].groupby(["attack", "norm", "steps"], dropna=False):
         rows = _with_no_attack(run, rows)
         if lines := _accuracy_lines(run, rows, "eps"):
-            budgets = sorted(rows["eps"].unique().tolist())
+            budgets = spaced(sorted(rows["eps"].unique().tolist()), 7)
             ticks = {"tickvals": budgets, "ticktext": list(map(show, budgets))}
             images = wording.listing(f"{total:,}" for total in sorted(rows["total"].unique()))
             yield Chart(
                 f"Accuracy against ε: {wording.attack(next(rows.itertuples()))}",
-                f"The share of the first {images} test images that stay correct under the attack.",
+                f"The share of the first {images} test images that stay correct under the attack. "
+                "ε is the largest change that it may make.",
                 _accuracy_figure(lines, "ε", xaxis=ticks, yaxis_rangemode="tozero"),
             )
 

@@ -18,7 +18,7 @@ class Paragraph:
 class Item:
     text: str
     command: str = ""
-    """Shell arguments to copy."""
+    """A whole command to copy."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,9 @@ class Table:
 @dataclass(frozen=True)
 class Charts:
     charts: Sequence[Chart]
+    title: str = ""
+    caption: str = ""
+    """What holds for all of the charts."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A wider axis, for a pick that lies at the end of its own."""
+"""New values for an axis: beyond its end, or between two of its own."""
 
 import math
 from collections.abc import Iterator
@@ -11,12 +11,30 @@ RIM = 0.1
 """The share of a range, at each end, that counts as its edge."""
 
 
+def is_numeric(axis: Axis) -> bool:
+    return len(axis.examples) > 1 and all(type(example) in (int, float) for example in axis.examples)
+
+
+def between(space: Space, axis: Axis, value: float, towards: float) -> float | None:
+    """A round value between `value` and its neighbour on the side of `towards`, if the setting has one."""
+    side = [other for other in axis.examples if (other - value) * (towards - value) > 0]
+    if axis.range or not side:
+        return None
+    low, high = sorted([value, min(side, key=lambda other: abs(other - value))])
+    middle = math.sqrt(low * high) if high >= 5 * low > 0 else (low + high) / 2
+    for rounded in (float(f"{middle:.2g}"), float(round(middle)), float(f"{middle:.4g}")):
+        candidate = int(rounded) if rounded.is_integer() else rounded
+        if low < candidate < high and space.accepts(axis, candidate):
+            return candidate
+    return None
+
+
 def widen(space: Space, axis: Axis, value: Any, side: int) -> tuple[End, Any] | None:
     """The end that `value` is at, and the axis extended there. None if it is inside, or nothing lies beyond.
 
     `side` is the longer side of the images, in pixels.
     """
-    if not all(type(example) in (int, float) for example in axis.examples) or len(axis.examples) < 2:
+    if not is_numeric(axis):
         return None
     values = sorted(axis.examples)
     end = _end_of_range(axis.range, value) if axis.range else _end_of_list(values, value)

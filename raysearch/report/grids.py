@@ -8,13 +8,15 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from raysearch.report import wording
-from raysearch.report.chart import INK, Chart, figure, text
+from raysearch.report.chart import INK, Chart, figure, spaced, text, wrapped
 from raysearch.report.inputs import ReportData
 from raysearch.selection.rule import pick, reaches
 from raysearch.spec.configuration import show
 
-CELLS = 64
-"""Larger grids show marks without figures."""
+ACROSS, UP = 6, 8
+"""Larger grids show marks without figures, and label only some of their values."""
+TICK_LENGTH = 7
+"""An axis with a longer value numbers its values, and the caption spells them out."""
 SHADES = ("#F3F8FC", "#4FA8DC")
 """Light enough for dark text in every cell."""
 SIDE = 60
@@ -22,6 +24,9 @@ SIDE = 60
 
 
 def grid_charts(run: ReportData) -> Iterator[Chart]:
+    scores = run.configurations[run.ranked_by]
+    scale = {"cmin": 100 * scores.min(), "cmax": 100 * scores.max(), "colorscale": SHADES}
+    shared = f"on one scale for all families, from {run.score(scores.min())} to {run.score(scores.max())}"
     for family, table in run.families.items():
         axes = [axis for axis in run.axes(family) if table[axis.column].nunique(dropna=False) > 1]
         if not axes or table[run.ranked_by].isna().all():
@@ -33,20 +38,51 @@ def grid_charts(run: ReportData) -> Iterator[Chart]:
         )
         names = [wording.setting(column) for column in columns]
         names = columns if len(set(names)) < len(names) else names
-        caption = f"Darker is better in {run.metric}. ★ is the pick, and ✕ is below Z."
+        caption = f"Darker is better in {run.metric}, {shared}. ★ is the pick, and ✕ is below Z."
+        ticks = [table[column].dropna().drop_duplicates().sort_values().tolist() for column in columns]
         if all(axis.choices and len(axis.choices) <= SIDE for axis in axes):
-            drawing = _heat_map(run, table, columns)
-            if drawing.data[0].showscale is False:
+            drawing = _heat_map(run, table, columns, ticks)
+            if _is_roomy(ticks):
                 caption += " The second figure is clean accuracy."
             if table.duplicated(columns).any():
                 caption += " Each cell shows the rule's choice over the other settings."
         else:
-            drawing = _scatter(run, table, columns)
+            drawing = _scatter(run, table, columns, ticks)
             for name, axis in zip(("xaxis", "yaxis"), axes, strict=False):
                 drawing.layout[name].type = "log" if axis.range and axis.range.log else None
-        for name, title in zip(("xaxis", "yaxis"), names, strict=False):
-            drawing.layout[name].title.text = text(title)
+        bar = {
+            "thickness": 10,
+            "outlinewidth": 0,
+            "nticks": 5,
+            "ticksuffix": "" if run.is_difference else "%",
+        }
+        has_bar = drawing.data[0].type == "scatter" or not _is_roomy(ticks)
+        drawing.update_layout(coloraxis=scale | {"colorbar": bar, "showscale": has_bar})
+        for name, title, values in zip(("xaxis", "yaxis"), names, ticks, strict=False):
+            drawing.layout[name].title.text = wrapped(title)
+            if drawing.layout[name].tickvals and _is_numbered(values):
+                listed = "; ".join(f"#{at} {_show(value)}" for at, value in enumerate(values, start=1))
+                caption += f" {title}: {listed}."
         yield Chart(f"{family}: {' × '.join(names)}", caption + run.metric_warning, drawing)
+
+
+def _is_roomy(ticks: list[list[Any]]) -> bool:
+    return all(len(values) <= most for values, most in zip(ticks, (ACROSS, UP), strict=False))
+
+
+def _show(value: Any) -> str:
+    return show(value) or "none"
+
+
+def _is_numbered(values: list[Any]) -> bool:
+    return any(len(_show(value)) > TICK_LENGTH for value in values)
+
+
+def _categories(values: list[Any], most: int) -> dict[str, Any]:
+    """An axis that has these values at 0, 1, 2, …"""
+    shown = [int(at) for at in spaced(range(len(values)), most)]
+    labels = [f"#{at + 1}" if _is_numbered(values) else text(_show(values[at])) for at in shown]
+    return {"tickvals": shown, "ticktext": labels, "showgrid": False}
 
 
 def _mark(run: ReportData, row: Any) -> str:
@@ -70,17 +106,17 @@ def _cells(run: ReportData, table: pd.DataFrame, columns: list[str]) -> Iterator
     return zip(table.itertuples(), table[columns].to_numpy(object).tolist(), strict=True)
 
 
-def _heat_map(run: ReportData, table: pd.DataFrame, columns: list[str]) -> go.Figure:
-    ticks = [table[column].dropna().drop_duplicates().sort_values().tolist() for column in columns]
+def _heat_map(run: ReportData, table: pd.DataFrame, columns: list[str], ticks: list[list[Any]]) -> go.Figure:
     across, up = ticks[0], ticks[1] if len(ticks) > 1 else [""]
     scores, labels, hovers = ([[empty] * len(across) for _ in up] for empty in (math.nan, "", ""))
-    roomy, notes, outlines = len(across) * len(up) <= CELLS, [], []
+    roomy, notes, outlines = _is_roomy(ticks), [], []
     for row, values in _cells(run, table, columns):
         x, y = across.index(values[0]), up.index(values[1]) if len(values) > 1 else 0
         score, mark = getattr(row, run.ranked_by), _mark(run, row)
         scores[y][x], hovers[y][x] = 100 * score, _hover(run, row)
         if math.isnan(score):
-            notes.append({"x": x, "y": y, "text": row.outcome if roomy else "!", "showarrow": False})
+            word = row.outcome if roomy and len(across) < ACROSS - 1 else "!"
+            notes.append({"x": x, "y": y, "text": word, "showarrow": False, "font_size": 10})
         else:
             figures = f"<b>{run.score(score)}</b><br>{wording.percent(row.clean_accuracy)} {mark}"
             labels[y][x] = figures.strip() if roomy else mark
@@ -94,37 +130,32 @@ def _heat_map(run: ReportData, table: pd.DataFrame, columns: list[str]) -> go.Fi
         texttemplate="%{text}",
         hovertext=hovers,
         hoverinfo="text",
-        colorscale=SHADES,
-        colorbar={"thickness": 10, "outlinewidth": 0},
-        showscale=not roomy,
+        coloraxis="coloraxis",
         textfont={"color": INK},
         xgap=2,
         ygap=2,
     )
-    frame: dict[str, Any] = {
-        name: {
-            "tickvals": list(range(len(own))),
-            "ticktext": [text(show(tick)) for tick in own],
-            "showgrid": False,
-        }
-        for name, own in (("xaxis", across), ("yaxis", up))
-    }
+    frame: dict[str, Any] = {"xaxis": _categories(across, ACROSS), "yaxis": _categories(up, UP)}
+    frame["yaxis"]["showticklabels"] = len(ticks) > 1
     return figure([cells], annotations=notes, shapes=outlines, height=340 if len(up) > 1 else 200, **frame)
 
 
-def _scatter(run: ReportData, table: pd.DataFrame, columns: list[str]) -> go.Figure:
+def _scatter(run: ReportData, table: pd.DataFrame, columns: list[str], ticks: list[list[Any]]) -> go.Figure:
     table = table.dropna(subset=[run.ranked_by, *columns])
     rows, scores = list(table.itertuples()), 100 * table[run.ranked_by]
     marks = [_mark(run, row)[:1] for row in rows]
-    positions = [[text(v) if isinstance(v, str) else v for v in table[column].tolist()] for column in columns]
+    positions, frame = [table[column].tolist() for column in columns], dict[str, Any]()
+    for index, (name, values) in enumerate(zip(("xaxis", "yaxis"), ticks, strict=False)):
+        if any(isinstance(value, str | bool) for value in values):
+            positions[index] = [values.index(value) for value in positions[index]]
+            frame[name] = _categories(values, (ACROSS, UP)[index])
     points = go.Scatter(
         x=positions[0],
         y=positions[1] if len(positions) > 1 else scores,
         mode="markers",
         marker={
             "color": scores,
-            "colorscale": SHADES,
-            "colorbar": {"thickness": 10, "outlinewidth": 0},
+            "coloraxis": "coloraxis",
             "symbol": [{"★": "star", "✕": "x", "": "circle"}[mark] for mark in marks],
             "size": [18 if mark == "★" else 11 for mark in marks],
             "line": {"color": INK, "width": 0.5},
@@ -132,4 +163,4 @@ def _scatter(run: ReportData, table: pd.DataFrame, columns: list[str]) -> go.Fig
         hovertext=[_hover(run, row) for row in rows],
         hoverinfo="text",
     )
-    return figure([points], y=wording.capital(run.metric))
+    return figure([points], y=wrapped(wording.capital(run.metric)), **frame)

@@ -1,6 +1,6 @@
 """A run as the parts of the report see it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,9 +13,11 @@ from raysearch.selection.averages import KEY
 from raysearch.selection.chances import chances
 from raysearch.selection.rule import resolve
 from raysearch.spec import BASELINE, Spec
+from raysearch.spec.configuration import show
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.space import Axis
 from raysearch.spec.values import Threshold
+from raysearch.statistics.outcomes import read_seeds
 from raysearch.store.manifest import Manifest
 
 
@@ -57,6 +59,33 @@ class ReportData:
     def metric(self) -> str:
         """What the rule maximises, in words."""
         return METRICS[self.spec.selection.metric].title
+
+    @property
+    def metric_meaning(self) -> str:
+        """A sentence that defines that metric."""
+        selection = self.spec.selection
+        scored = selection.scored_corruptions
+        meanings = {
+            "relative": "accuracy under Gaussian noise minus clean accuracy",
+            "absolute": "the mean accuracy under Gaussian noise",
+            "pgd": f"accuracy under an attack that moves each pixel by up to {show(selection.pgd.eps)}",
+            "corruptions": scored and f"the mean over {wording.corruptions(scored.names, scored.severities)}",
+            "shifted": f"measured on one half of {wording.listing(self.spec.data.shifted or ['each set'])}",
+        }
+        meaning = meanings.get(selection.metric) or f"the column {self.ranked_by}"
+        return f"{wording.capital(self.metric)} is {meaning}."
+
+    @property
+    def selected_on(self) -> tuple[str, ...]:
+        """The corruptions that the rule ranked by."""
+        scored = self.spec.selection.scored_corruptions
+        return scored.names if scored and self.spec.selection.metric == "corruptions" else ()
+
+    def selection_mark(self, names: Iterable[str]) -> str:
+        """What must be said of a figure over these corruptions, if any of them took part in selection."""
+        seen = [name for name in dict.fromkeys(names) if name in self.selected_on]
+        which = f"{len(seen)} corruptions" if len(seen) > 2 else " and ".join(seen)
+        return f"includes {which}, used in selection" if seen else ""
 
     @property
     def is_difference(self) -> bool:
@@ -127,6 +156,32 @@ class ReportData:
     @cached_property
     def winner(self) -> ComparedModel | None:
         return next((model for model in self.models if model.pick and model.pick.overall), None)
+
+    @property
+    def recommended(self) -> ComparedModel | None:
+        """The overall pick, unless it is only the nearest miss of Z."""
+        return self.winner if self.winner and self.winner.pick.meets_minimum else None
+
+    @cached_property
+    def tested(self) -> list[ComparedModel]:
+        """Every configuration that has been through the final stage, picked or not."""
+        summary = self.tables["summary"].dropna(subset=["test_accuracy", "config_id"])
+        models = []
+        for (family, _), rows in summary.groupby(KEY, sort=False):
+            ids = list(rows["trial_id"])
+            models.append(ComparedModel(family, wording.label(next(rows.itertuples())), ids, ids))
+        return models
+
+    @cached_property
+    def seeds(self) -> dict[str, int]:
+        return read_seeds(self.tables["trials"])
+
+    def reaches_z(self, family: str) -> bool:
+        return all(pick.meets_minimum for pick in self.picks if pick.family == family)
+
+    def is_shared(self, setting: str) -> bool:
+        """Whether changing this setting of `train` changes it for every family."""
+        return all(setting not in (family.get("train") or {}) for family in self.spec.families.values())
 
     def axes(self, family: str) -> list[Axis]:
         """A family's axes that have a column in the tables."""

@@ -3,7 +3,6 @@
 from raysearch.report import wording
 from raysearch.report.inputs import ReportData
 from raysearch.report.measures import Measure, Measures
-from raysearch.report.verdict import headline
 
 SPECIAL = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -20,11 +19,11 @@ def escape(text: str) -> str:
 
 
 def to_latex(run: ReportData, measures: Measures) -> str:
-    columns = headline(measures) + measures.attacks
+    columns = [*measures.accuracy.values(), *measures.attacks]
     rows = []
     for position, model in enumerate(run.models):
         name = escape(wording.name(model))
-        name = rf"\textbf{{{name}}}" if model is run.winner else name
+        name = rf"\textbf{{{name}}}" if model is run.recommended else name
         note = (
             ", reference"
             if model.reference
@@ -51,5 +50,5 @@ def to_latex(run: ReportData, measures: Measures) -> str:
 
 def _figure(column: Measure, position: int) -> str:
     own = column.estimates[position].own
-    notes = "; ".join(filter(None, [wording.span(own, column.write), column.warnings.get(position)]))
+    notes = "; ".join(filter(None, [wording.span(own, column.write), column.warning(position)]))
     return escape(column.write(own.value)) + (rf" {{\scriptsize({escape(notes)})}}" if notes else "")

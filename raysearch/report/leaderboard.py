@@ -8,6 +8,7 @@ import pandas as pd
 from raysearch.report import wording
 from raysearch.report.document import Block, Paragraph, Row, Section, Table, TableCell
 from raysearch.report.inputs import ReportData
+from raysearch.spec.metrics import METRICS
 from raysearch.statistics.estimates import Interval
 
 ROWS = 1000
@@ -24,15 +25,16 @@ ORDER = (
     "failed",
 )
 ERROR_LENGTH = 200
+ALSO_SHOWN = ("corruptions", "shifted")
+"""Metrics that have a column whenever they were scored."""
 
 
 def leaderboard(run: ReportData) -> Section:
     trials = run.tables["trials"].dropna(subset="error")
     errors = dict(zip(trials["config_id"], trials["error"], strict=True))
     intro = f"Scores on the {run.spec.selection.split} images, averaged over seeds, with 95% intervals."
-    if run.spec.selection.metric == "relative":
-        intro += " Relative robustness is Gaussian accuracy minus clean accuracy, in points."
-    intro += run.metric_warning
+    intro += f" {run.metric_meaning}{run.metric_warning} The last two columns are shares of the resamples:"
+    intro += " those in which a configuration reaches Z, and those in which it is its family's pick."
     blocks: list[Block] = [_table(run, family, table, errors) for family, table in run.families.items()]
     return Section("Why the others lost", [Paragraph(intro, minor=True), *blocks] if blocks else [])
 
@@ -44,6 +46,11 @@ def _table(run: ReportData, family: str, table: pd.DataFrame, errors: dict[str, 
         merit=table[run.ranked_by].mask(below, table["clean_accuracy"]),
     )
     ranked = list(table.sort_values(["tier", "merit"], ascending=[True, False]).head(ROWS).itertuples())
+    also = [
+        metric
+        for metric in map(METRICS.__getitem__, ALSO_SHOWN)
+        if metric.column != run.ranked_by and metric.column in table and table[metric.column].notna().any()
+    ]
     rows = [
         Row(
             [
@@ -51,14 +58,16 @@ def _table(run: ReportData, family: str, table: pd.DataFrame, errors: dict[str, 
                 TableCell(_reason(run, row, ranked[0]), _error(errors.get(row.config_id, ""))),
                 _score(row, "clean_accuracy", wording.percent),
                 _score(row, run.ranked_by, run.score),
+                *(_score(row, metric.column, wording.percent) for metric in also),
                 TableCell(wording.chance(row.meets_minimum_probability)),
                 TableCell(wording.chance(row.win_probability)),
             ],
-            chosen=row.outcome == "picked",
+            chosen=row.outcome == "picked" and run.reaches_z(family),
         )
         for row in ranked
     ]
-    scores = ["Clean accuracy", wording.capital(run.metric), "Chance of Z", "Chance of pick"]
+    titles = [run.metric, *(metric.title for metric in also)]
+    scores = ["Clean accuracy", *map(wording.capital, titles), "Reaches Z in", "Picked in"]
     shown = f"the best {ROWS:,} of " if len(table) > ROWS else ""
     title = f"{family}: {shown}{wording.count(len(table), 'configuration')}"
     return Table(["Configuration", "Outcome", *scores], rows, title)
@@ -77,9 +86,8 @@ def _error(error: str) -> list[str]:
 def _reason(run: ReportData, row: Any, pick: Any) -> str:
     match row.outcome:
         case "picked":
-            met = next((own.meets_minimum for own in run.picks if own.family == row.family), True)
             short = wording.gap(run.minimum - row.clean_accuracy)
-            return "Picked" if met else f"Picked as the most accurate, {short} below Z"
+            return "Picked" if run.reaches_z(row.family) else f"The most accurate, {short} below Z"
         case "below_minimum":
             return f"Below Z by {wording.gap(run.minimum - row.clean_accuracy)}"
         case "less_robust":

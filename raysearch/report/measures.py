@@ -1,36 +1,57 @@
 """The test-set measures that the report compares its models on."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from raysearch.report import wording
 from raysearch.report.document import TableCell
 from raysearch.report.inputs import ReportData
 from raysearch.spec import BASELINE
-from raysearch.spec.final import BENCHMARK, SEVERITIES
+from raysearch.spec.corruptions import BENCHMARK, SEVERITIES
 from raysearch.statistics.estimates import Estimate, Interval, estimate_accuracies, estimate_mce
 from raysearch.statistics.outcomes import read_classes
+
+GAUSSIAN = "the mean accuracy under Gaussian noise"
 
 
 @dataclass(frozen=True)
 class Measure:
     title: str
+    subject: str
+    """Its name inside a sentence."""
     estimates: list[Estimate]
     """One for each of `ReportData.models`."""
-    write: Callable[[float], str] = wording.percent
+    meaning: str = ""
+    """Its definition, to follow `is`."""
+    is_error: bool = False
+    """True for mCE: a ratio, of which less is better."""
+    mark: str = ""
+    """What must be said of it for every model."""
     warnings: dict[int, str] = field(default_factory=dict)
+    outcomes: pd.DataFrame | None = None
+    """The rows that an accuracy was read from, of every tested model."""
+    classes: NDArray[np.int64] | None = None
+
+    @property
+    def aside(self) -> str:
+        return f" ({self.mark})" if self.mark else ""
+
+    def write(self, value: float) -> str:
+        return wording.ratio(value) if self.is_error else wording.percent(value)
+
+    def warning(self, position: int) -> str:
+        return self.warnings.get(position, self.mark) if self.known(position) else ""
 
     def known(self, position: int) -> bool:
         return bool(pd.notna(self.estimates[position].own.value))
 
     def cell(self, position: int) -> TableCell:
         estimate = self.estimates[position]
-        notes = [wording.span(estimate.own, self.write), _change(estimate.change)]
-        return TableCell(
-            self.write(estimate.own.value), list(filter(None, notes)), self.warnings.get(position, "")
-        )
+        notes = [wording.span(estimate.own, self.write), "" if self.is_error else _change(estimate.change)]
+        return TableCell(self.write(estimate.own.value), list(filter(None, notes)), self.warning(position))
 
 
 def _change(change: Interval) -> str:
@@ -52,59 +73,75 @@ class Measures:
 
 def measure(run: ReportData) -> Measures:
     outcomes = run.tables["outcomes"]
-    evaluated = [trial_id for model in run.models for trial_id in model.evaluated]
-    outcomes = outcomes[(outcomes["split"] == "test") & outcomes["trial_id"].isin(evaluated)]
-    if outcomes.empty:
+    outcomes = outcomes[outcomes["trial_id"].isin(run.tables["summary"]["trial_id"])]
+    test = outcomes[outcomes["split"] == "test"]
+    if test.empty or not any(model.evaluated for model in run.models):
         return Measures({}, [])
-    accuracy = _accuracies(run, outcomes) | _corruptions(run, outcomes[outcomes["measure"] == "corruption"])
+    clean, noisy, corrupted = (test[test["measure"] == name] for name in ("clean", "gaussian", "corruption"))
+    accuracy = {
+        "test_accuracy": _accuracy(run, "clean accuracy", "", clean, "test"),
+        "test_gaussian_accuracy": _accuracy(run, "Gaussian accuracy", GAUSSIAN, noisy, "test"),
+        **_corruptions(run, corrupted),
+        **_shifted(run, outcomes[outcomes["split"] == "shifted_test"]),
+    }
     positions = range(len(run.models))
     return Measures(
         {column: found for column, found in accuracy.items() if any(map(found.known, positions))},
-        [found for found in _attacks(run, outcomes) if any(map(found.known, positions))],
+        [found for found in _attacks(run, test) if any(map(found.known, positions))],
     )
 
 
-def _accuracies(run: ReportData, outcomes: pd.DataFrame) -> dict[str, Measure]:
-    balanced = run.spec.selection.accuracy == "balanced"
-    found = estimate_accuracies(
-        {name: outcomes[outcomes["measure"] == name] for name in ("clean", "gaussian")},
-        [model.evaluated for model in run.models],
-        run.position(BASELINE),
-        read_classes(run.tables["labels"], "test") if balanced else None,
-    )
-    return {
-        "test_accuracy": Measure("Clean accuracy", found["clean"]),
-        "test_gaussian_accuracy": Measure("Gaussian accuracy", found["gaussian"]),
-    }
+def _accuracy(run: ReportData, subject: str, meaning: str, rows: pd.DataFrame, split: str = "") -> Measure:
+    """With a `split`, it follows `selection.accuracy`, and may be the mean over that split's classes."""
+    is_balanced = split and run.spec.selection.accuracy == "balanced"
+    classes = read_classes(run.tables["labels"], split) if is_balanced else None
+    models = [model.evaluated for model in run.models]
+    estimates = estimate_accuracies({"": rows}, models, run.position(BASELINE), classes, run.seeds)[""]
+    return Measure(wording.capital(subject), subject, estimates, meaning, outcomes=rows, classes=classes)
+
+
+def _shifted(run: ReportData, outcomes: pd.DataFrame) -> dict[str, Measure]:
+    if outcomes.empty:
+        return {}
+    part = "the half that did not select" if run.spec.selection.metric == "shifted" else "all images"
+    meaning = f"the accuracy on {part} of {wording.listing(run.spec.data.shifted or ['the shifted sets'])}"
+    return {"shifted_accuracy": _accuracy(run, "shifted accuracy", meaning, outcomes, "shifted_test")}
 
 
 def _corruptions(run: ReportData, outcomes: pd.DataFrame) -> dict[str, Measure]:
     settings = run.spec.final.corruptions
     if outcomes.empty or not settings:
         return {}
-    whole = set(settings.names) >= set(BENCHMARK)
-    wanted = [
-        f"{name}/{severity}" for name in (BENCHMARK if whole else settings.names) for severity in SEVERITIES
-    ]
+    whole = set(settings.names) >= set(BENCHMARK) and settings.severities == SEVERITIES
+    names = BENCHMARK if whole else settings.names
+    wanted = [f"{name}/{severity}" for name in names for severity in settings.severities]
     cells = outcomes[outcomes["cell"].isin(wanted)]
     cells = cells[cells.groupby("trial_id")["cell"].transform("size") == len(wanted)]
-    models = [model.evaluated for model in run.models]
-    found = estimate_accuracies({"all": cells}, models, run.position(BASELINE))
-    title = (
-        "Corruption accuracy" if whole else f"Accuracy on {wording.count(len(settings.names), 'corruption')}"
-    )
-    measures = {"corruption_accuracy": Measure(title, found["all"])}
+    subject = "corruption accuracy" if whole else f"accuracy on {wording.count(len(names), 'corruption')}"
+    meaning = f"the mean accuracy under {wording.corruptions(names, settings.severities)}"
+    mark = run.selection_mark(names)
+    measures = {"corruption_accuracy": replace(_accuracy(run, subject, meaning, cells), mark=mark)}
     normalizer = run.position(run.normalizer)
-    if whole and len(cells) and normalizer is not None and models[normalizer]:
-        estimates = estimate_mce(cells, models, normalizer)
-        for position, model in enumerate(run.models):
-            # The table's value is the one of record: it knows when an mCE is undefined.
-            mce = float(model.rows(run.tables["summary"])["mce"].astype(float).mean(skipna=False))
-            own = estimates[position].own
-            own = Interval(mce) if position == normalizer or pd.isna(mce) else replace(own, value=mce)
-            estimates[position] = replace(estimates[position], own=own)
-        measures["mce"] = Measure("mCE", estimates, wording.ratio)
+    if whole and len(cells) and normalizer is not None and run.models[normalizer].evaluated:
+        whose = "the baseline's" if run.normalizer == BASELINE else f"{run.normalizer}'s"
+        meaning = f"the mean over those corruptions of a model's error divided by {whose}"
+        measures["mce"] = Measure("mCE", "mCE", _mces(run, cells, normalizer), meaning, True, mark)
     return measures
+
+
+def _mces(run: ReportData, cells: pd.DataFrame, normalizer: int) -> list[Estimate]:
+    models, baseline = [model.evaluated for model in run.models], run.position(BASELINE)
+    estimates = estimate_mce(cells, models, normalizer, baseline, run.seeds)
+    for position, model in enumerate(run.models):
+        # The table's value is the one of record: it knows when an mCE is undefined.
+        mce = float(model.rows(run.tables["summary"])["mce"].astype(float).mean(skipna=False))
+        own, change = replace(estimates[position].own, value=mce), estimates[position].change
+        if position == normalizer or pd.isna(mce):
+            own, change = Interval(mce), Interval()
+        elif normalizer == baseline:  # The same interval, so that the words and the table agree.
+            change = Interval(mce - 1, own.low - 1, own.high - 1)
+        estimates[position] = replace(estimates[position], own=own, change=change)
+    return estimates
 
 
 def _attacks(run: ReportData, outcomes: pd.DataFrame) -> list[Measure]:
@@ -118,6 +155,7 @@ def _attacks(run: ReportData, outcomes: pd.DataFrame) -> list[Measure]:
         {str(index): outcomes.merge(rows[key].drop_duplicates()) for index, rows in enumerate(groups)},
         [model.evaluated for model in run.models],
         baseline,
+        seeds=run.seeds,
     )
     measures = []
     for rows, estimates in zip(groups, found.values(), strict=True):
@@ -126,5 +164,5 @@ def _attacks(run: ReportData, outcomes: pd.DataFrame) -> list[Measure]:
             if baseline is not None and warning != warnings[baseline]:  # Not the same test, so no difference.
                 estimates[index] = replace(estimates[index], change=Interval())
         title = wording.attack_at_budget(next(rows.itertuples()))
-        measures.append(Measure(title, estimates, warnings=warnings))
+        measures.append(Measure(title, f"accuracy under {title}", estimates, warnings=warnings))
     return measures

@@ -5,37 +5,15 @@ from raysearch.report.advice import advice
 from raysearch.report.analyses import analysis_charts
 from raysearch.report.caveats import caveats, provenance
 from raysearch.report.chart import Chart
-from raysearch.report.document import (
-    Block,
-    Bullets,
-    Charts,
-    Item,
-    Picture,
-    Report,
-    Row,
-    Section,
-    Table,
-    TableCell,
-)
+from raysearch.report.document import Block, Bullets, Charts, Item, Picture, Report, Section
 from raysearch.report.grids import grid_charts
 from raysearch.report.inputs import ReportData
 from raysearch.report.leaderboard import leaderboard
 from raysearch.report.measures import Measures
+from raysearch.report.tested import COLUMNS_PER_TABLE, evaluated_table, shifted_tables
 from raysearch.report.tradeoff import slider
-from raysearch.report.verdict import HEADLINE_ATTACKS, measure_table, verdict
-
-ATTACKS_PER_TABLE = 6
-SUMMARY_COLUMNS = {
-    "test_accuracy": "Clean",
-    "test_gaussian_accuracy": "Gaussian",
-    "corruption_accuracy": "Corruptions",
-    "corruption_accuracy_19": "All 19 corruptions",
-    "mce": "mCE",
-    "mce_without_noise": "mCE without noise",
-    "mce_alexnet": "mCE against AlexNet",
-    "balanced_images_accuracy": "Balanced images",
-    "balanced_images_corruption_accuracy": "Balanced corruptions",
-}
+from raysearch.report.verdict import verdict
+from raysearch.report.verdict_table import HEADLINE_ATTACKS, measure_table
 
 
 def outline(run: ReportData, measures: Measures) -> Report:
@@ -75,29 +53,10 @@ def _robustness(run: ReportData, measures: Measures) -> Section:
         *curves.attack_charts(run),
     )
     if len(measures.attacks) > HEADLINE_ATTACKS:
-        for start in range(0, len(measures.attacks), ATTACKS_PER_TABLE):
-            columns = measures.attacks[start : start + ATTACKS_PER_TABLE]
+        for start in range(0, len(measures.attacks), COLUMNS_PER_TABLE):
+            columns = measures.attacks[start : start + COLUMNS_PER_TABLE]
             blocks.append(measure_table(run, columns, "Accuracy under attack"))
-    return Section("The picks compared", blocks + _evaluated(run))
-
-
-def _evaluated(run: ReportData) -> list[Block]:
-    """The `summary` table averaged over seeds, which also holds models that were evaluated on request."""
-    summary = run.tables["summary"]
-    columns = [column for column in SUMMARY_COLUMNS if summary[column].notna().any()]
-    rows = []
-    for _, seeds in summary.groupby(["family", "config_id"], sort=False, dropna=False):
-        first, means = next(seeds.itertuples()), seeds[columns].astype(float).mean(skipna=False)
-        figures = [
-            (wording.ratio if "mce" in column else wording.percent)(means[column]) for column in columns
-        ]
-        notes = [
-            wording.label(first),
-            "reference" if first.reference else "" if first.selected else "not picked",
-        ]
-        rows.append(Row([TableCell(first.family, list(filter(None, notes))), *map(TableCell, figures)]))
-    header = ["Model", *(SUMMARY_COLUMNS[column] for column in columns)]
-    return [Table(header, rows, "Every evaluated model, on the test set")] if columns else []
+    return Section("The picks compared", [*blocks, *shifted_tables(run), *evaluated_table(run)])
 
 
 def _why(run: ReportData) -> Section:
@@ -106,7 +65,7 @@ def _why(run: ReportData) -> Section:
     for (analysis, note), rows in notes.groupby(["analysis", "note"], sort=False):
         families = wording.listing(rows["family"].unique())
         items.append(Item(f"{wording.capital(analysis.replace('_', ' '))} of {families}: {note}"))
-    return Section("Why", _charts(*analysis_charts(run.tables)) + ([Bullets(items)] if items else []))
+    return Section("Why", [*analysis_charts(run), *([Bullets(items)] if items else [])])
 
 
 def _training(run: ReportData) -> Section:

@@ -7,7 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from raysearch.report import wording
-from raysearch.report.chart import GREY, INK, Chart, figure, text
+from raysearch.report.chart import GREY, INK, Chart, figure, text, wrapped
 from raysearch.report.document import Slider
 from raysearch.report.inputs import ReportData
 from raysearch.selection.rule import TOLERANCE, pick
@@ -73,12 +73,13 @@ def _scatter(
     ring = {"symbol": "circle-open", "size": 18, "color": INK, "line": {"width": 1.5}}
     pareto = {"color": GREY, "width": 1, "shape": "vh"}
     traces = [
-        go.Scatter(x=[], y=[], mode="markers", name="Picks", marker=ring, hoverinfo="skip"),
+        go.Scatter(x=[], y=[], mode="markers", name="Picks", showlegend=True, marker=ring, hoverinfo="skip"),
         go.Scatter(
             x=[step["x"] for step in shown],
             y=[step["y"] for step in shown],
             mode="lines",
             name="Pareto front",
+            showlegend=True,
             line=pareto,
             hoverinfo="skip",
         ),
@@ -95,6 +96,7 @@ def _scatter(
                 y=100 * table[run.ranked_by],
                 mode="markers",
                 name=text(family),
+                showlegend=True,
                 marker=marker | {"opacity": table["eligible"].map({True: 0.9, False: 0.3})},
                 text=[text(wording.name(row)) for row in table.itertuples()],
                 hovertemplate="%{text}<br>clean %{x:.2f}%, robustness %{y:.2f}<extra></extra>",
@@ -105,7 +107,7 @@ def _scatter(
     drawing = figure(
         traces,
         "Clean accuracy (%)",
-        f"{wording.capital(run.metric)} ({unit})",
+        wrapped(f"{wording.capital(run.metric)} ({unit})", 48),
         height=420,
         xaxis_range=[100 * end for end in view],
         shapes=[
@@ -115,7 +117,8 @@ def _scatter(
         annotations=[{"x": z, "y": 1, "yref": "paper", "yanchor": "bottom", "text": "Z", "showarrow": False}],
     )
     caption = (
-        f"Each mark is a configuration on the {run.spec.selection.split} images. The shaded side is below Z."
+        f"Each mark is a configuration on the {run.spec.selection.split} images. The shaded side is below Z. "
+        "The Pareto front joins those that no other beats on both axes."
     )
     if not run.configurations["eligible"][run.configurations["seeds"] > 0].all():
         caption += " Faint marks are not eligible."

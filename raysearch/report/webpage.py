@@ -10,15 +10,16 @@ from plotly.offline import get_plotlyjs
 
 from raysearch.report.chart import INK
 from raysearch.report.document import Report
+from raysearch.report.legend import legend
 
 HEIGHT = 340
 AXIS = {"gridcolor": "#E5E7EB", "zeroline": False, "automargin": True, "title": {"standoff": 8}}
 TEMPLATE = {
     "layout": {
         "font": {"family": "system-ui, -apple-system, 'Segoe UI', sans-serif", "size": 12, "color": INK},
-        "margin": {"l": 10, "r": 10, "t": 20, "b": 10},
-        "legend": {"orientation": "h", "x": 0, "y": 1.05, "yanchor": "bottom"},
-        "hoverlabel": {"namelength": -1},
+        "margin": {"l": 10, "r": 16, "t": 20, "b": 10},
+        "showlegend": False,
+        "hoverlabel": {"namelength": 40},
         "dragmode": False,  # Dragging across a chart must scroll the page on a phone.
         "xaxis": AXIS,
         "yaxis": AXIS,
@@ -38,6 +39,7 @@ def to_html(document: Report) -> str:
         "kind": lambda block: type(block).__name__,
         "base64": lambda data: base64.b64encode(data).decode(),
         "figure": _figure,
+        "legend": legend,
     }
     return environment.get_template("report.html").render(document=document, plotly=get_plotlyjs())
 

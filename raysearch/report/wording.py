@@ -1,12 +1,13 @@
 """How numbers and names are written in every format."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import pandas as pd
 
 from raysearch.spec.configuration import SYMBOLS, show
+from raysearch.spec.corruptions import SEVERITIES
 from raysearch.statistics.estimates import Interval
 
 MISSING = "–"
@@ -45,6 +46,24 @@ def span(interval: Interval, write: Callable[[float], str] = percent) -> str:
     if math.isnan(interval.low):
         return ""
     return f"{write(interval.low)} to {write(interval.high)}".replace("%", "")
+
+
+def against(change: Interval, other: str) -> str:
+    """To follow an accuracy: how far it is from another model's."""
+    if math.isnan(change.value):
+        return ""
+    if abs(change.value) < 1e-9:
+        return f", the same as {other}'s"
+    unsure = ", which is within noise" if change.low <= 0 <= change.high else ""
+    return f", {gap(change.value)} {'above' if change.value > 0 else 'below'} {other}{unsure}"
+
+
+def corruptions(names: Sequence[str], severities: Sequence[int]) -> str:
+    """`fog and snow at severity 3`, or a count of them if they are many."""
+    which = listing(names) if len(names) <= 4 else f"{len(names)} corruptions"
+    if len(severities) == len(SEVERITIES):
+        return f"{which} at five severities"
+    return f"{which} at {'severities' if len(severities) > 1 else 'severity'} {listing(map(str, severities))}"
 
 
 def count(amount: int, noun: str) -> str:

@@ -14,8 +14,8 @@ def suggestions(arguments):
     """Each suggested `--set` assignment, as a shell would pass it, by its key."""
     blocks = advice(ReportData(*arguments, ())).blocks
     commands = [shlex.split(item.command) for item in (blocks[0].items if blocks else ()) if item.command]
-    assert all(flag == "--set" for flag, _ in commands)
-    return {assignment.partition("=")[0]: assignment for _, assignment in commands}
+    assert all(command[:-1] == ["raysearch", "run", "RUN", "--set"] for command in commands)
+    return {assignment.partition("=")[0]: assignment for *_, assignment in commands}
 
 
 def test_a_wider_grid_applies_and_keeps_every_old_value(simulated, space):
@@ -33,6 +33,26 @@ def test_the_suggested_z_can_be_reached(simulated, space):
     spec = load_spec(space, suggestions(run).values())
     assert select(run[2]["trials"], spec.selection.min_clean_accuracy)["meets_minimum"].any()
     assert spec.train.epochs == 2 * run[0].train.epochs
+
+
+def along_width(simulated, widths, clean, gaussian):
+    """The widths that are suggested, where the baseline has 90% and Z is 88%."""
+    run = simulated(keys={"families": {"f": {"augment": [{"cutout": {"width": widths}}]}}}, final=False)
+    trials = run[2]["trials"]
+    trials["clean_accuracy"], trials["gaussian_accuracy"] = [0.9, *clean], [0.1, *gaussian]
+    run[2]["selection"] = select(trials, run[0].selection.min_clean_accuracy)
+    return suggestions(run).get("families.f.augment.0.cutout.width", "").partition("=")[2]
+
+
+@pytest.mark.parametrize(
+    ("widths", "expected"), [([8, 16], "[8, 12, 16]"), (["25%", "50%"], "[8, 12, 16]"), ([8, 9], "")]
+)
+def test_a_near_miss_of_z_asks_for_a_value_between_and_not_for_one_away(simulated, widths, expected):
+    assert along_width(simulated, widths, clean=[0.89, 0.879], gaussian=[0.5, 0.7]) == expected
+
+
+def test_a_family_below_z_is_made_milder_even_if_its_strongest_setting_is_its_best(simulated):
+    assert along_width(simulated, [8, 16], clean=[0.8, 0.81], gaussian=[0.5, 0.7]) == "[4, 8, 16]"
 
 
 def test_a_tie_asks_for_more_seeds(simulated, space):

@@ -38,8 +38,17 @@ def test_a_third_axis_is_decided_by_the_rule(chart_of, space):
 
 def test_an_axis_of_words_keeps_its_null(chart_of):
     chart, _ = chart_of({"train": {"adversarial": [None, {"objective": "mart"}]}})
-    assert "none" in chart.figure.layout.xaxis.ticktext
+    assert (
+        chart.figure.layout.xaxis.ticktext == ("#1", "#2") and "#1 none; #2 objective mart" in chart.caption
+    )
     assert len(chart.figure.data[0].z[0]) == 2
+
+
+def test_all_families_share_one_colour_scale(simulated):
+    run = simulated(final=False)
+    scores = 100 * run[2]["trials"]["relative_robustness"]
+    noise, bass = (chart.figure.layout.coloraxis for chart in grid_charts(ReportData(*run, ())))
+    assert (noise.cmin, noise.cmax) == (bass.cmin, bass.cmax) == pytest.approx((scores.min(), scores.max()))
 
 
 def test_a_range_is_drawn_as_points(chart_of):

@@ -2,26 +2,45 @@
 
 import io
 import shutil
+from pathlib import Path
 
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from raysearch.report import render
 from raysearch.selection import select
+from tests.report.made_up import analysis_tables
 
 NAME = "</script><script>alert(1)</script> <b>a|b</b> 50%_x %{x} &amp;"
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
 FLAGS += ["--disable-background-networking", "--disable-component-update"]
+LONG = "patch_gaussian_then_balanced_spectrum_with_a_longer_warm_up_no_"
+MISPLACED_TEXT = Path(__file__).with_name("misplaced_text.js").read_text()
 
 
 @pytest.fixture(scope="module")
 def run(simulated, space):
-    families = {NAME: space["families"]["noise"], "bass": space["families"]["bass"]}
-    spec, manifest, tables = simulated(keys={"name": NAME, "families": families})
+    """Twelve families, most with names of 66 letters, and every part that a report can have."""
+    large = {"patch_gaussian": {"width": list(range(1, 17)), "sigma": [0.123456789, 0.9]}}
+    steps = [[{"cutout": {"width": 31}}, {"bass": {}}], [{"autoaugment": {"policy": "imagenet"}}]]
+    families = {
+        NAME: space["families"]["noise"],
+        f"{LONG}000": {"augment": [large]},
+        f"{LONG}001": {"augment": steps},
+    }
+    families |= {f"{LONG}{width:03}": {"augment": [{"cutout": {"width": width}}]} for width in range(2, 11)}
+    attacks = "final.attacks=[{name: autoattack, eps: [1/255, 2/255, 32/255]}]"
+    more = (f"data.shifted={{{LONG}: a, night: b}}", "selection.corruptions={severities: 3}", attacks)
+    spec, manifest, tables = simulated(*more, keys={"name": NAME, "families": families})
     Image.new("RGB", (64, 8)).save(png := io.BytesIO(), "png")
     tables["samples"] = tables["selection"][["family", "config_id", "label"]].assign(png=png.getvalue())
-    return spec, manifest, tables
+    maps = analysis_tables(tables["summary"][1:3])
+    return (
+        spec,
+        manifest,
+        tables | maps | {"band_accuracy": analysis_tables(tables["summary"])["band_accuracy"]},
+    )
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +52,7 @@ def page(run, tmp_path_factory):
     file.write_text(render(*run)["report.html"], encoding="utf-8")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-        page = browser.new_page(offline=True)
+        page = browser.new_page(offline=True, viewport={"width": 1280, "height": 800})
         page.set_default_timeout(120_000)
         page.events = []
         page.on("request", lambda request: request.url == file.as_uri() or page.events.append(request.url))
@@ -53,12 +72,14 @@ def shown(page):
 
 
 def picked(run, z):
-    return select(run[2]["trials"], z)[["config_id", "meets_minimum", "overall"]].values.tolist()
+    picks = select(run[2]["trials"], z)
+    picks["overall"] &= picks["meets_minimum"]
+    return picks[["config_id", "meets_minimum", "overall"]].values.tolist()
 
 
 def test_every_chart_draws_with_no_request_or_error(page):
-    assert page.locator(".plot").count() == page.locator(".plot .cartesianlayer").count() == 8
-    assert page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)") == [64] * 3
+    assert page.locator(".plot").count() == page.locator(".plot .cartesianlayer").count() == 18
+    assert page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)") == [64] * 13
     assert page.events == []
 
 
@@ -81,6 +102,22 @@ def test_the_slider_agrees_with_the_rule(page, run):
     assert page.events == []
 
 
+def test_a_z_that_cannot_be_is_refused_in_words(page):
+    page.fill("#z-number", "101")
+    assert "Z must be from 0 to 100%" in page.inner_text("#z-problem")
+    page.click("#z-reset")
+    assert page.inner_text("#z-problem") == ""
+
+
+def test_a_click_on_the_legend_hides_a_family(page):
+    entry, traces = page.locator("#tradeoff .key button").last, page.locator("#tradeoff .scatterlayer .trace")
+    before = traces.count()
+    entry.click()
+    expect(traces).to_have_count(before - 1)
+    entry.click()
+    expect(traces).to_have_count(before)
+
+
 def test_a_name_stays_text(page):
     assert page.title().startswith(NAME)
     assert NAME in page.locator("#verdict td span").all_text_contents()
@@ -88,11 +125,24 @@ def test_a_name_stays_text(page):
     assert page.locator(".legendtext").all_text_contents().count(NAME) == 6
 
 
-def test_it_fits_a_phone_and_a_sheet_of_paper(page):
-    fits = "document.documentElement.scrollWidth <= innerWidth"
-    page.emulate_media(media="print")
-    page.set_viewport_size({"width": 690, "height": 1000})
-    assert page.evaluate(fits)
-    page.emulate_media(media="screen")
-    page.set_viewport_size({"width": 360, "height": 740})
-    page.wait_for_function(fits)
+@pytest.mark.parametrize(("width", "media"), [(1280, "screen"), (1280, "print"), (390, "screen")])
+def test_no_text_is_clipped_or_overlaps(page, width, media):
+    # A printer gets the screen's charts, scaled down to the 690 px between the margins of A4.
+    page.add_style_tag(content="@media print { body { width: 690px } }")
+    page.emulate_media(media=media)
+    page.set_viewport_size({"width": width, "height": 800})
+    if media == "screen":
+        drawn = "plot => Math.abs(plot._fullLayout.width - plot.clientWidth) < 2"
+        page.wait_for_function(f"[...document.querySelectorAll('.plot')].every({drawn})")
+    assert page.evaluate(MISPLACED_TEXT) == []
+    assert page.evaluate("document.body.scrollWidth") <= (690 if media == "print" else width)
+    last_of_32 = "document.querySelector('details tbody tr:nth-child(32)').checkVisibility()"
+    assert page.evaluate(last_of_32) == (media == "print")
+
+
+def test_without_javascript_the_page_says_what_is_missing(page):
+    plain = page.context.browser.new_page(offline=True, java_script_enabled=False)
+    plain.goto(page.url)
+    text = plain.inner_text("body")
+    plain.close()
+    assert "JavaScript is off" in text and text.count("This chart needs JavaScript.") == 18

@@ -5,9 +5,16 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
-from raysearch.report import latex, markdown, render
+from raysearch.report import latex, markdown, render, write_up
+from raysearch.report.caveats import provenance
+from raysearch.report.inputs import ReportData
 from raysearch.selection import select
 from raysearch.spec import load_spec
+from raysearch.store.folder import Folder
+from raysearch.store.records import TrialRecord
+from raysearch.store.run import open_run
+from raysearch.tables import build_tables
+from tests.support import FORMAT_1, new_state
 
 
 def words(run, unfinished=()):
@@ -27,27 +34,23 @@ def test_the_verdict_gives_the_overall_pick_and_its_test_figures(simulated):
     files = render(*run)
 
     text = verdict(files["report.md"])
-    assert text.startswith(f"Use {pick.family} ({pick.label})")
-    assert f"its clean accuracy is {figures.test_accuracy:.1%}" in text
-    assert f"Gaussian accuracy is {figures.test_gaussian_accuracy:.1%}" in text
-    assert f"mCE {figures.mce:.3f}" in text
+    assert text.count(f"the rule picked {pick.family} ({pick.label}) for the best relative robustness") == 1
+    assert f"the pick's clean accuracy is {figures.test_accuracy:.1%}" in text
+    assert f"under Gaussian noise, is {figures.test_gaussian_accuracy:.1%}" in text
+    assert f"the baseline's, is {figures.mce:.3f}" in text
     assert "do not cover training noise" in text
     assert "Below Z by" in files["report.md"] and "Less robust by" in files["report.md"]
     assert f"{figures.test_accuracy * 100:.1f}\\%" in files["results/summary.tex"]
-    assert files == render(*run)
+    again = write_up(*run)
+    assert files == again.files
+    assert all(markdown.escape(line.strip()) in text or line.strip() in text for line in again.verdict)
 
 
 def test_several_seeds_and_test_set_selection_are_stated(simulated):
     text = verdict(words(simulated("seeds=[0, 1, 2]", "selection.split=test", "final.corruptions=null")))
-    assert "test images and seeds are redrawn" in text
+    assert "resamples of these test images and seeds" in text
     assert "selected on the test set" in text
     assert "one seed" not in text
-
-
-def test_no_feasible_configuration(simulated):
-    text = verdict(words(simulated("selection.min_clean_accuracy=99.9%", final=False)))
-    assert text.startswith("No configuration reached Z")
-    assert "points below Z" in text
 
 
 def test_only_failures(simulated):
@@ -124,6 +127,29 @@ def test_unusual_attacks_are_labelled_in_every_format(simulated):
             assert [family in line for line in text.splitlines() if warning in line] == [True]
         assert f'"name": "{family} ({warning})"' in files["report.html"]
     assert "An attack on noise warned: too few classes" in files["report.md"]
+
+
+def test_training_time_counts_each_shared_start_once(simulated):
+    spec, manifest, tables = simulated(final=False)
+    tables["starts"] = pd.DataFrame({"start_id": ["a", "b"], "train_seconds": 120.0})
+    facts = provenance(ReportData(spec, manifest, tables, ())).blocks[0].entries
+    assert facts["Training time"] == "15 minutes, summed over trials and 2 shared starts"
+
+
+def test_the_tables_of_an_older_version_lack_only_what_is_new():
+    spec, manifest = open_run(Folder(FORMAT_1 / "run"))
+    tables = {file.stem: pd.read_parquet(file) for file in (FORMAT_1 / "run" / "results").glob("*.parquet")}
+    assert "| Accuracy on 2 corruptions |" in words((spec, manifest, tables))
+
+
+def test_a_real_run_in_which_every_trial_failed(tmp_path):
+    state = new_state(tmp_path)
+    for entry in list(state.entries()):
+        state.records.save_trial(TrialRecord.of(entry.trial, status="failed", error="no such layer"))
+    tables = {name: table.to_pandas() for name, table in build_tables(state).items()}
+    written = write_up(state.spec, state.manifest, tables)
+    assert written.verdict == ["No model can be recommended yet", "No trial has completed: 3 failed."]
+    assert "Failed (no such layer)" in written.files["report.md"]
 
 
 def test_analysis_notes_appear_under_why(simulated):

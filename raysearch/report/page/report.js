@@ -11,6 +11,13 @@ async function draw(plot) {
   };
   makeScalable();
   plot.on("plotly_afterplot", makeScalable);
+  for (const entry of plot.parentElement.querySelectorAll(".key button")) {
+    entry.addEventListener("click", () => {
+      const visible = entry.getAttribute("aria-pressed") !== "true";
+      entry.setAttribute("aria-pressed", visible);
+      Plotly.restyle(plot, { visible }, entry.dataset.traces.split(" ").map(Number));
+    });
+  }
 }
 
 // The rule ran in Python. Each step holds until Z passes its `upTo`, and the last is for any higher Z.
@@ -19,7 +26,7 @@ const stepAt = (steps, z) => steps.find((step) => z <= step.upTo) ?? steps.at(-1
 function pickRow(step, z, overall) {
   const row = document.createElement("tr");
   row.dataset.id = step.id;
-  row.classList.toggle("chosen", step.id === overall.id && step.family === overall.family);
+  row.classList.toggle("chosen", step.id === overall.id && step.family === overall.family && z <= step.upTo);
   for (const text of [step.family, step.clean, step.score]) {
     row.insertCell().textContent = text;
   }
@@ -31,14 +38,17 @@ function pickRow(step, z, overall) {
 }
 
 function connectSlider() {
-  const [steps, slider, number, reset, picks] = ["steps", "slider", "number", "reset", "picks"].map((name) =>
-    document.getElementById(`z-${name}`),
-  );
+  const names = ["steps", "slider", "number", "reset", "picks", "problem"];
+  const [steps, slider, number, reset, picks, problem] = names.map((name) => document.getElementById(`z-${name}`));
   if (!steps) return;
   const { minimum, families, overall } = JSON.parse(steps.textContent);
 
+  let shown = minimum;
+
   function show(z, source) {
     const x = 100 * z;
+    shown = z;
+    problem.textContent = "";
     for (const input of [slider, number]) {
       if (input !== source) input.value = x.toFixed(2);
     }
@@ -55,11 +65,19 @@ function connectSlider() {
   for (const input of [slider, number]) {
     input.addEventListener("input", () => {
       if (input.value !== "" && input.validity.valid) show(input.valueAsNumber / 100, input);
+      else problem.textContent = `Z must be from 0 to 100%. These are still the picks at ${(100 * shown).toFixed(2)}%.`;
     });
   }
   reset.addEventListener("click", () => show(minimum));
   show(minimum);
 }
+
+// Long tables start folded, and paper cannot be unfolded. The print style does this too, in newer browsers.
+addEventListener("beforeprint", () => {
+  const folded = document.querySelectorAll("details:not([open])");
+  for (const details of folded) details.open = true;
+  addEventListener("afterprint", () => folded.forEach((details) => (details.open = false)), { once: true });
+});
 
 Promise.all([...document.querySelectorAll(".plot")].map(draw)).then(() => {
   connectSlider();

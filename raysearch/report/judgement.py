@@ -1,0 +1,92 @@
+"""The headline: whether the test set bears the rule's pick out."""
+
+import math
+from dataclasses import dataclass
+
+from raysearch.report import wording
+from raysearch.report.inputs import ComparedModel, ReportData
+from raysearch.report.measures import Measure, Measures
+from raysearch.report.rivals import Rival
+from raysearch.selection.rule import TOLERANCE
+from raysearch.spec import BASELINE
+from raysearch.spec.values import Threshold
+from raysearch.statistics.estimates import Interval
+
+
+@dataclass(frozen=True)
+class Gain:
+    """What a model gains on the baseline in one measure. Above 0 is better."""
+
+    subject: str
+    size: Interval
+
+
+def headline(run: ReportData, measures: Measures, winner: ComparedModel, rival: Rival | None) -> str:
+    if not winner.pick.meets_minimum:
+        return "No configuration reached Z"
+    name = wording.name(winner)
+    if winner.family == BASELINE:
+        if rival and rival.wins_on_target:
+            return f"The rule keeps the baseline, but {wording.name(rival.model)} tested more robust"
+        return "Keep the baseline"
+    position = run.models.index(winner)
+    if objection := _objection(run, measures, position):
+        return f"The rule's pick, {name}, {objection}"
+    if _cost_too_much(run, measures, position):
+        return f"The rule's pick, {name}, tested more robust, but less accurate than Z allows"
+    if rival and rival.wins_on_target and rival.is_surely_more_robust:
+        return f"The rule picks {name}, but {wording.name(rival.model)} tested better"
+    return f"Use {name}"
+
+
+def _objection(run: ReportData, measures: Measures, position: int) -> str:
+    """Why the test set does not support calling this model more robust than the baseline, or nothing.
+
+    It must be better beyond noise in a deciding measure, no worse under corruptions, and not worse beyond
+    noise in any other. Corruptions overrule Gaussian noise, which is only a stand-in for them.
+    """
+
+    def gains(*columns: str) -> list[Gain]:
+        return _gains([measures.accuracy[name] for name in columns if name in measures.accuracy], position)
+
+    metric = run.spec.selection.metric
+    corrupted, gaussian = gains("corruption_accuracy", "mce"), gains("test_gaussian_accuracy")
+    shifted, attacked = gains("shifted_accuracy"), _gains(measures.attacks, position)
+    deciding = {"shifted": shifted, "pgd": attacked}.get(metric, corrupted or gaussian)
+    if not deciding:
+        return "has not been tested against the baseline" + " under attack" * (metric == "pgd")
+    others = shifted + {"pgd": attacked, "corruptions": [], "shifted": []}.get(metric, gaussian)
+    better = [gain.subject for gain in deciding if gain.size.low > 0]
+    judged = {gain.subject: gain.size for gain in deciding + corrupted + others}
+    worse = [subject for subject, size in judged.items() if size.high < 0]
+    no_better = [gain.subject for gain in corrupted if gain.size.value <= TOLERANCE]
+    if better and (worse or no_better):
+        against = f"worse in {wording.listing(worse)}" if worse else f"not in {wording.listing(no_better)}"
+        return f"beat the baseline in {better[0]}, but {'did ' * bool(worse)}{against}"
+    if worse:
+        return f"tested worse than the baseline in {wording.listing(worse)}"
+    if better:
+        return ""
+    subjects = wording.listing(gain.subject for gain in deciding[:2])
+    if all(gain.size.value <= TOLERANCE for gain in deciding):
+        return f"tested no better than the baseline in {subjects}"
+    return f"is not shown to beat the baseline in {subjects}"
+
+
+def _gains(measures: list[Measure], position: int) -> list[Gain]:
+    gains = []
+    for measure in measures:
+        change = measure.estimates[position].change
+        if not math.isnan(change.value):
+            flipped = Interval(-change.value, -change.high, -change.low)
+            gains.append(Gain(measure.subject, flipped if measure.is_error else change))
+    return gains
+
+
+def _cost_too_much(run: ReportData, measures: Measures, position: int) -> bool:
+    """Whether its clean test accuracy is, beyond noise, below both the baseline's and what Z stands for."""
+    if "test_accuracy" not in measures.accuracy:
+        return False
+    clean = measures.accuracy["test_accuracy"].estimates[position]
+    z = Threshold.read(run.spec.selection.min_clean_accuracy)
+    return clean.change.high < 0 and (clean.change.high if z.relative else clean.own.high) < z.value

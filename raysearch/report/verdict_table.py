@@ -1,0 +1,96 @@
+"""The table under the verdict: each model's test figures, and how it stood in selection."""
+
+from collections.abc import Iterator, Sequence
+
+from raysearch.report import wording
+from raysearch.report.document import Paragraph, Row, Table, TableCell
+from raysearch.report.inputs import ComparedModel, ReportData
+from raysearch.report.measures import Measure, Measures
+from raysearch.spec import BASELINE
+from raysearch.statistics.estimates import Interval
+
+HEADLINE_ATTACKS = 2
+SYMBOLS = {
+    "patch_gaussian_width": "W is a patch's side in pixels",
+    "cutout_width": "W is a patch's side in pixels",
+    "patch_gaussian_sigma": "σ is the largest noise level",
+    "gaussian_sigma": "σ is the largest noise level",
+    "bass_tau": "a lower τ makes BaSS flatten an image's spectrum more",
+    "bass_gamma": "γ is the share of images that BaSS changes",
+}
+
+
+def model_cell(run: ReportData, model: ComparedModel) -> TableCell:
+    roles = {"overall pick": model is run.recommended, "reference": model.reference}
+    seeds = len(model.evaluated or model.trial_ids)
+    notes = [model.label, *(role for role, has in roles.items() if has), f"{seeds} seeds" * (seeds > 1)]
+    return TableCell(model.family, list(filter(None, notes)))
+
+
+def measure_table(run: ReportData, columns: Sequence[Measure], title: str = "") -> Table:
+    rows = [
+        Row([model_cell(run, model), *(column.cell(at) for column in columns)], model is run.recommended)
+        for at, model in enumerate(run.models)
+    ]
+    return Table(["Model", *(column.title for column in columns)], rows, title)
+
+
+def verdict_table(run: ReportData, measures: Measures) -> list[Table | Paragraph]:
+    """The table and its key."""
+    columns = [*measures.accuracy.values(), *measures.attacks[:HEADLINE_ATTACKS]]
+    tested = measure_table(run, columns)
+    split = wording.capital(run.spec.selection.split)
+    header = [*tested.header, f"{split} clean against Z", "Resamples won in its family"]
+    rows = [
+        Row([*row.cells, *_selection_cells(run, model)], row.chosen)
+        for row, model in zip(tested.rows, run.models, strict=True)
+    ]
+    return [Table(header, rows), Paragraph(" ".join(_key(run, measures, columns)), minor=True)]
+
+
+def _selection_cells(run: ReportData, model: ComparedModel) -> list[TableCell]:
+    if not (pick := model.pick):
+        return [TableCell(wording.MISSING)] * 2
+    margin = pick.clean_accuracy - run.minimum
+    clean = TableCell(
+        wording.percent(pick.clean_accuracy),
+        [
+            wording.span(Interval(pick.clean_accuracy, pick.clean_accuracy_low, pick.clean_accuracy_high)),
+            *([f"Z {wording.points(margin)}"] if pick.meets_minimum else []),
+        ],
+        warning="" if pick.meets_minimum else f"{wording.gap(margin)} below Z",
+    )
+    rivals = int(run.families[model.family]["eligible"].sum())
+    if rivals == 1:
+        return [clean, TableCell("no rival")]
+    return [clean, TableCell(wording.chance(pick.win_probability), [f"among {rivals:,}"])]
+
+
+def _key(run: ReportData, measures: Measures, columns: Sequence[Measure]) -> Iterator[str]:
+    yield "Each row is the pick of one family of configurations. Under each figure is its 95% interval."
+    if clean := measures.accuracy.get("test_accuracy"):
+        images = clean.estimates[0].images
+        yield f"Unless it says otherwise, a column is on the test set ({wording.count(images, 'image')})."
+        yield "Δ is the paired difference from the baseline, in points."
+        for column in columns:
+            if column.meaning:
+                yield f"{column.title} is {column.meaning}."
+            if column.estimates[0].images != images:
+                yield f"{column.title} used {wording.count(column.estimates[0].images, 'image')}."
+    if measures.attacks:
+        yield "An attack's column is the accuracy left after the worst change it found, of up to that size."
+    if (mce := measures.accuracy.get("mce")) and any(
+        mce.known(at) and not wording.span(mce.estimates[at].own)
+        for at, model in enumerate(run.models)
+        if model.family != run.normalizer
+    ):
+        yield "Where an mCE has no interval, none can be given: too few images were wrong under a corruption."
+    if run.spec.selection.accuracy == "balanced":
+        shifted = ", and those on shifted sets," * ("shifted_accuracy" in measures.accuracy)
+        yield f"Clean and Gaussian accuracies{shifted} are means over classes."
+    yield f"A resample draws the {run.spec.selection.split} images again from themselves, with replacement."
+    picks = run.tables["selection"]
+    picks = picks[picks["family"] != BASELINE]
+    shown = [text for column, text in SYMBOLS.items() if column in picks and picks[column].notna().any()]
+    if shown:
+        yield f"In the settings, {wording.listing(dict.fromkeys(shown))}."
