@@ -12,7 +12,7 @@ train:
   epochs: 8
   batch_size: 32
   optimizer: adamw
-  lr: 5e-4            # low, to keep what the network already knows
+  lr: 2e-3            # suits these weights; many others need less, such as 5e-4
   weight_decay: 0.01
   warmup_epochs: 1
   head: fitted        # fit the new last layer first, which is worth several epochs
