@@ -36,10 +36,23 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """With several processes, one takes all the tests that start Ray, so only one Ray runs at a time."""
+    """With several processes, one takes all the tests that start Ray, so only one Ray runs at a time.
+
+    Those and the other whole runs are handed out first, so that short tests fill the time at the end.
+    """
+
+    def starts_ray(item):
+        return bool({"connected", "workshop", "in_process"} & set(item.fixturenames))
+
+    items.sort(key=lambda item: (not starts_ray(item), item.path.parent.name not in ("pipeline", "report")))
     for item in items:
-        starts_ray = {"connected", "workshop", "in_process"} & set(item.fixturenames)
-        item.add_marker(pytest.mark.xdist_group("ray" if starts_ray else str(item.path)))
+        item.add_marker(pytest.mark.xdist_group("ray" if starts_ray(item) else str(item.path)))
+
+
+@pytest.fixture(autouse=True)
+def no_pause_for_rivals(monkeypatch):
+    """A driver in this process has no rival that starts with it. Those in other processes still wait."""
+    monkeypatch.setattr("raysearch.store.lease.SETTLE_SECONDS", 0)
 
 
 @pytest.fixture(scope="session")

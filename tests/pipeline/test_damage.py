@@ -25,11 +25,6 @@ def run(out):
     return raysearch.run(SPACE, out=out, in_process=True)
 
 
-@pytest.fixture(autouse=True)
-def no_pause(monkeypatch):
-    monkeypatch.setattr("raysearch.store.lease.SETTLE_SECONDS", 0)
-
-
 @pytest.fixture(scope="module")
 def calm(tmp_path_factory):
     run(out := tmp_path_factory.mktemp("calm"))

@@ -15,7 +15,7 @@ from raysearch.store.folder import Folder
 from raysearch.training.checkpoint import to_bytes
 from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer
-from tests.support import TINY, assert_same_tables
+from tests.support import TINY
 
 WIDTHS = "families.noise.augment.0.patch_gaussian.width"
 # 24 steps, of which the first 13 are plain: the start ends inside the second epoch. DropBlock draws too.
@@ -130,9 +130,3 @@ def test_guided_search_and_early_stopping_share_the_start(tmp_path, steps):
     results = run(tmp_path, search, f"{WIDTHS}={{low: 1, high: 8}}")
     pruned = (results.trials["status"] == "pruned").sum()
     assert steps.count == 13 + 3 * 11 - 8 * pruned
-
-
-def test_ray_shares_the_start_too(connected, tmp_path):
-    on_ray = raysearch.run(LATE, out=tmp_path / "ray")
-    assert list(on_ray.epochs.query("epoch == 1")["seconds"]) == [0] * 3
-    assert_same_tables(on_ray, run(tmp_path / "here"))

@@ -131,3 +131,10 @@ def test_ray_and_this_process_give_the_same_tables(connected, tmp_path):
     on_ray = raysearch.run(space, out=tmp_path / "ray")
     assert len(on_ray.corruptions) == 20
     assert_same_tables(run(space, out=tmp_path / "here"), on_ray)
+
+
+def test_ray_shares_a_start_as_this_process_does(connected, tmp_path):
+    late = TINY | {"train": TINY["train"] | {"augment_from": "55%"}}
+    on_ray = raysearch.run(late, out=tmp_path / "ray")
+    assert list(on_ray.epochs.query("epoch == 1")["seconds"]) == [0] * 3
+    assert_same_tables(on_ray, run(late, out=tmp_path / "here"))

@@ -1,4 +1,4 @@
-"""Every later version must open the run in `tests/fixtures/format-1`, and read the same results from it."""
+"""Every later version must open the runs in `tests/fixtures`, and read the same results from them."""
 
 import json
 import shutil
@@ -14,7 +14,7 @@ from raysearch.spec.trial import training_methods
 from raysearch.state import RunState
 from raysearch.store.folder import Folder
 from raysearch.tables.schemas import table_schemas
-from tests.support import FORMAT_1
+from tests.support import FORMAT_1, stamps
 
 
 @pytest.fixture
@@ -84,3 +84,21 @@ def test_an_edited_record_counts_as_damaged(copy, cli):
     record = next(copy.glob("run/trials/*/record.json"))
     record.write_text(record.read_text().replace('"seed": 0', '"seed": 1'))
     assert "record.json is damaged" in cli("status", copy / "run").stdout
+
+
+def test_a_format_2_run_opens_whole_and_keeps_its_ids_and_its_start(tmp_path, cli):
+    copy = shutil.copytree(FORMAT_1.with_name("format-2"), tmp_path / "moved")
+    files = list(copy.glob("results/*.parquet"))
+    saved = {file.stem: pd.read_parquet(file) for file in files}
+    shutil.rmtree(copy / "results")
+    results = raysearch.load(copy)
+    assert (len(saved), len(results.trials), results.unfinished) == (6, 2, [])
+    for name, table in saved.items():
+        pd.testing.assert_frame_equal(getattr(results, name)[table.columns], table, obj=name)
+    start = stamps(copy, "starts/*/*")
+    wider = raysearch.run(
+        copy, overrides=["families.prime.augment.0.prime.strength=[0.25, 0.5]"], in_process=True
+    )
+    assert set(saved["trials"]["trial_id"]) < set(wider.trials["trial_id"])
+    assert stamps(copy, "starts/*/*") == start
+    assert list(wider.epochs.query("epoch == 1")["seconds"]) == [0] * 3
