@@ -106,18 +106,17 @@ def _show_attacks(attacks: pd.DataFrame) -> None:
     attacks = attacks[attacks["selected"] | attacks["reference"]]
     if attacks.empty:
         return
-    families, rows = list(attacks["family"].unique()), []
+    rows, headings = {family: [family] for family in attacks["family"]}, []
     for _, same in attacks.groupby("evaluation_id", sort=False):
-        first, cells = same.iloc[0], dict.fromkeys(families, "")
-        for family, seeds in same.groupby("family"):
-            mark = " after balancing" * bool((seeds["threat_model"] != "input").any())
-            cells[family] = percent(seeds["accuracy"].mean()) + mark
+        first, note = same.iloc[0], ", non-standard" * (not same["standard"].all())
         name = f"{first['attack']} {first['norm']} {show(float(first['eps']))}"
-        rows.append(
-            [name + " (non-standard)" * (not same["standard"].all()), first["total"], *cells.values()]
-        )
+        headings.append(f"{name}\n{first['total']:,} images{note}")
+        for family, row in rows.items():
+            seeds = same[same["family"] == family]
+            mark = " after balancing" * bool((seeds["threat_model"] != "input").any())
+            row.append(percent(seeds["accuracy"].mean()) + mark)
     print()
-    _draw(table(["Accuracy under attack", "Images", *families], rows, numbers_from=1))
+    _draw(table(["Accuracy under attack", *headings], rows.values(), numbers_from=1))
 
 
 def show_status(state: RunState, as_json: bool) -> None:
