@@ -119,5 +119,6 @@ def _fill(draws: Resamples, hits: Mapping[int, Hits], strata: Strata, as_parts: 
         for (position, own), totals in zip(chunk, resampled, strict=True):
             scores = own.counts / own.cells
             noise = seed_noise(scores, strata.weights, own.seeds or range(len(scores)), DRAWS, whole=as_parts)
-            draws.estimate[position] = (scores @ strata.weights).mean()
+            # Rounded, or the sum's error could show 80.15% as 80.1 here and as 80.2 in the tables.
+            draws.estimate[position] = round(float((scores @ strata.weights).mean()), 12)
             draws.values[:, position] = totals / (own.cells * len(scores)) + noise
