@@ -6,9 +6,9 @@ from raysearch.errors import InputError
 from raysearch.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from raysearch.api import Results, load, run, select
+    from raysearch.api import Results, audit, load, run, select
 
-__all__ = ["InputError", "Results", "load", "run", "select"]
+__all__ = ["InputError", "Results", "audit", "load", "run", "select"]
 
 
 def __getattr__(name: str) -> Any:

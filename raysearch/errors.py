@@ -11,3 +11,7 @@ class StorageError(OSError):
 
 class Interrupted(KeyboardInterrupt):
     """SIGINT or SIGTERM stopped the run cleanly. Exit 130."""
+
+
+class MissedZ(UserWarning):
+    """The pick that was asked for is only the nearest miss of Z."""

@@ -31,6 +31,8 @@ def pytest_configure(config):
         AWS_ACCESS_KEY_ID="test",
         AWS_SECRET_ACCESS_KEY="test",
         AWS_EC2_METADATA_DISABLED="true",
+        MLFLOW_DISABLE_TELEMETRY="true",
+        ORT_DISABLE_TELEMETRY="1",
     )
 
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -51,6 +53,14 @@ def loopback_cluster(**head):
             yield cluster
         finally:
             cluster.shutdown()
+
+
+def isolated():
+    """A command prefix that leaves only loopback, so that even a failure here reaches nothing."""
+    prefix = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if not all(map(shutil.which, ("unshare", "ip"))) or subprocess.run([*prefix, "true"]).returncode:
+        return []
+    return prefix
 
 
 def wait_for(condition, unless=lambda: None):

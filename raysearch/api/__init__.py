@@ -1,16 +1,21 @@
 """What `import raysearch` offers. Neither torch nor Ray is loaded until something needs it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from raysearch.api.results import Location, Results, load
 from raysearch.execution.placement import Placement
 from raysearch.pipeline.arguments import run_folder as run_folder
 from raysearch.pipeline.arguments import spec_and_folder
+from raysearch.pipeline.audit import Named, audit_spec
 from raysearch.selection import select
 from raysearch.spec import SpecSource
 from raysearch.state import Watcher
 
-__all__ = ["Results", "load", "run", "select"]
+if TYPE_CHECKING:
+    from torch import nn
+
+__all__ = ["Results", "audit", "load", "run", "select"]
 
 
 def run(
@@ -20,6 +25,7 @@ def run(
     address: str | None = None,
     overrides: Iterable[str] = (),
     in_process: bool = False,
+    callbacks: Sequence[Any] = (),
 ) -> Results:
     """Search, select, evaluate and report, doing only what `out` does not hold yet.
 
@@ -27,9 +33,39 @@ def run(
     Bad input raises `InputError`.
     Work that failed raises nothing: see `Results.unfinished`. Progress goes to the `raysearch` logger.
     With `in_process` the work runs here, one piece at a time, and Ray is not needed.
+    `callbacks` are Ray Tune's.
     """
     checked, folder = spec_and_folder(spec, out, overrides)
     from raysearch.pipeline import stages
 
-    stages.run(checked, folder, Placement(address, in_process), Watcher())
+    stages.run(checked, folder, Placement(address, in_process, tuple(callbacks)), Watcher())
+    return load(folder.location)
+
+
+def audit(
+    model: "Named | nn.Module | list[Named | nn.Module]",
+    data: Named,
+    *,
+    weights: Location | list[Location] | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    out: Location | None = None,
+    address: str | None = None,
+    overrides: Iterable[str] = (),
+    in_process: bool = False,
+) -> Results:
+    """The final stage for a finished model, or a list of them, with no training.
+
+    A model is named as on the command line, or is a dict as under `references`, or a module in memory.
+    `data` is a source, or a dict as under `data`. Without `mean` and `std`, a module gets pixels from 0 to 1.
+    """
+    from raysearch.api.live_models import as_files
+    from raysearch.pipeline import stages
+
+    files = [] if weights is None else weights if isinstance(weights, list) else [weights]
+    placement, overrides = Placement(address, in_process), list(overrides)
+    with as_files(model if isinstance(model, list) else [model], data, overrides) as models:
+        spec = audit_spec(models, data, weights=files, mean=mean, std=std, overrides=overrides)
+        folder = run_folder(spec, out)
+        stages.run(spec, folder, placement, Watcher())
     return load(folder.location)

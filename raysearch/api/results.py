@@ -10,12 +10,16 @@ import pandas as pd
 
 from raysearch.errors import InputError
 from raysearch.selection import select
+from raysearch.spec import ORIGINAL
+from raysearch.spec.values import Threshold
 from raysearch.store.folder import Folder
 from raysearch.tables.saved import SavedRun
 from raysearch.tables.schemas import table_schemas
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from raysearch.augment.standalone import StandaloneAugmentation
 
 Location = str | os.PathLike[str]
 
@@ -36,7 +40,10 @@ class Run(SavedRun):
         """The rule on the trials so far. None stands for the spec's own setting."""
         settings = self.spec.selection
         minimum = settings.min_clean_accuracy if min_clean_accuracy is None else min_clean_accuracy
-        return select(self.frame("trials"), minimum, metric or settings.metric)
+        picks = select(self.frame("trials"), minimum, metric or settings.metric)
+        if Threshold.read(minimum).anchor == ORIGINAL and not self.spec.has_original:
+            raise InputError(f"Z cannot be `{minimum}`: this run has no `model.weights`.")
+        return picks
 
 
 class Results:
@@ -72,17 +79,25 @@ class Results:
         """Sentences on what another `run` would do, and on damaged files. Empty when all is done."""
         return [sentence for run in self.runs.values() for sentence in run.unfinished]
 
-    def model(self, name: str, run: str | None = None) -> "nn.Module":
-        """A family's pick at its lowest seed, or a trial by id: on the CPU, in eval mode."""
+    def model(self, name: str | None = None, run: str | None = None) -> "nn.Module":
+        """A family's pick at its lowest seed, a trial by id, or the overall pick. On the CPU, for eval."""
         from raysearch.api.models import load_model
 
         return load_model(self._one(run).state, name)
 
-    def export(self, name: str, to: Location, run: str | None = None) -> None:
-        """Write that model as a `.pt2`, which `torch.export.load` runs without raysearch."""
+    def export(self, name: str | None = None, to: Location | None = None, run: str | None = None) -> None:
+        """Write that model for use without raysearch, as `.pt2`, `.onnx`, `.safetensors` or `.pth`."""
         from raysearch.api.models import export
 
+        if to is None:
+            raise InputError('Say where to write the model, as in export(to="model.onnx").')
         export(self._one(run).state, name, to)
+
+    def transform(self, family: str | None = None, run: str | None = None) -> "StandaloneAugmentation":
+        """The augmentation of a family's pick, or of the overall pick, for a training loop of your own."""
+        from raysearch.api.models import picked_augmentation
+
+        return picked_augmentation(self._one(run).state, family)
 
     def select(
         self, min_clean_accuracy: float | str | None = None, metric: str | None = None
@@ -93,7 +108,10 @@ class Results:
         )
 
     def overview(self) -> pd.DataFrame:
-        """The picks, with their selection scores and their test figures averaged over seeds."""
+        """The picks, with their selection scores and their test figures averaged over seeds.
+
+        For audits, each model's test figures.
+        """
         key = ["run"] * self._with_run_column + ["family", "config_id"]
         chosen = [
             "label",
@@ -108,6 +126,8 @@ class Results:
         tested += [
             column for column in optional if column in self.summary and self.summary[column].notna().any()
         ]
+        if all(run.spec.is_audit for run in self.runs.values()):
+            return self.summary[[*key[:-1], "label", *tested]].dropna(axis="columns", how="all")
         means = self.summary.groupby(key, as_index=False)[tested].mean()
         return self.selection[key + chosen].merge(means, on=key, how="left").drop(columns="config_id")
 
@@ -122,9 +142,9 @@ class Results:
         counts = ", ".join(
             f"{count} {status}" for status, count in self.trials["status"].value_counts().items()
         )
-        return " ".join(
-            [f"Results of {', '.join(self.runs)}. Trials: {counts or 'none yet'}.", *self.unfinished]
-        )
+        searched = not all(run.spec.is_audit for run in self.runs.values())
+        trials = f" Trials: {counts or 'none yet'}." * searched
+        return " ".join([f"Results of {', '.join(self.runs)}.{trials}", *self.unfinished])
 
     def _one(self, run: str | None) -> Run:
         if run is None and len(self.runs) == 1:

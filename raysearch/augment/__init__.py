@@ -1,4 +1,7 @@
-"""Batched augmentations. `images` is float N×C×H×W in [0, 1], on any device, and is never changed."""
+"""Batched augmentations. `images` is float N×C×H×W in [0, 1], on any device, and is never changed.
+
+Each function also takes one C×H×W image, or uint8, and returns what it was given.
+"""
 
 from raysearch.augment.augmenter import Augmenter
 from raysearch.augment.balance import balance_uint8, bass

@@ -86,7 +86,9 @@ class Augmenter:
             images = torch.where(chance(self._leading.gamma, images, generator), balanced, images)
         if self._large:
             (images,) = flip_and_crop([images], generator, flip=self._flip, crop=False)
-        first, labels = _apply(self._shared, images.float().div_(255), labels, generator)
+        first, labels = _apply(
+            self._shared, images if images.is_floating_point() else images / 255, labels, generator
+        )
         views = [first]
         if self._separate:
             views += [_apply(self._separate, first, labels, generator)[0] for _ in range(2)]

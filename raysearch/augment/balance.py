@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor
 
 from raysearch.augment.draws import chance
+from raysearch.augment.inputs import check_images, takes_any_images
 from raysearch.augment.rings import ring_index, ring_means
 from raysearch.errors import InputError
 
@@ -25,6 +26,7 @@ def _ring_weights(amplitude: Tensor, tau: float) -> Tensor:
     return torch.where(balanced, target * total / amplitude, 1.0)
 
 
+@takes_any_images
 def bass(images: Tensor, tau: float = math.e) -> Tensor:
     """Rescale each ring of each channel's spectrum, so that high frequencies get a larger share.
 
@@ -44,6 +46,7 @@ def bass(images: Tensor, tau: float = math.e) -> Tensor:
     return balanced.clamp(0, 1).to(images.dtype)
 
 
+@takes_any_images
 def random_bass(
     images: Tensor, tau: float = math.e, gamma: float = 0.5, generator: Generator | None = None
 ) -> Tensor:
@@ -56,6 +59,11 @@ def balance_uint8(images: Tensor, tau: float) -> Tensor:
 
     It works in float64, so that an image gets the same grey levels whichever batch it is in.
     """
+    check_images(images, "balance_uint8")
+    if images.dtype != torch.uint8:
+        raise InputError(f"balance_uint8 takes uint8 images, and got {images.dtype}; `bass` takes floats")
+    if images.ndim == 3:
+        return balance_uint8(images[None], tau)[0]
     balanced = torch.empty_like(images)
     size = max(1, (CPU_CHUNK if images.is_cpu else GPU_CHUNK) // math.prod(images.shape[1:]))
     for source, target in zip(images.split(size), balanced.split(size), strict=True):

@@ -4,6 +4,7 @@ import torch
 from torch import Generator, Tensor
 
 from raysearch.augment.draws import chance, uniform
+from raysearch.augment.inputs import takes_any_images
 from raysearch.augment.patches import patch_mask
 
 ATTEMPTS = 100
@@ -27,6 +28,7 @@ def _rectangles(
     return torch.logical_and((y >= 0) & (y < height), (x >= 0) & (x < width))
 
 
+@takes_any_images
 def random_erasing(
     images: Tensor,
     probability: float = 0.5,

@@ -15,6 +15,7 @@ import torch
 from torch import Generator, Tensor
 
 from raysearch.augment.draws import chance, host_seed
+from raysearch.augment.inputs import takes_any_images
 from raysearch.errors import InputError
 
 LIBRARIES = {
@@ -25,6 +26,7 @@ LIBRARIES = {
 """Each library's module of transforms, and the class that they derive from."""
 
 
+@takes_any_images
 def transform(
     images: Tensor, name: str, probability: float = 1.0, generator: Generator | None = None, **parameters: Any
 ) -> Tensor:

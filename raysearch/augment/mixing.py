@@ -8,10 +8,12 @@ import torch
 from torch import Generator, Tensor
 
 from raysearch.augment.draws import chance, dirichlet, integers, partners
+from raysearch.augment.inputs import takes_any_images
 from raysearch.errors import InputError
 from raysearch.spec.data import is_large
 
 
+@takes_any_images
 def mixup(
     images: Tensor,
     strength: float = 1.0,
@@ -33,6 +35,7 @@ def mixup(
     return mixed if labels is None else (mixed, _mix_labels(labels, others, share))
 
 
+@takes_any_images
 def cutmix(
     images: Tensor,
     strength: float = 1.0,

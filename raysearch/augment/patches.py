@@ -10,6 +10,7 @@ import torch
 from torch import Generator, Tensor
 
 from raysearch.augment.draws import integers, normal, uniform
+from raysearch.augment.inputs import takes_any_images
 from raysearch.errors import InputError
 
 
@@ -29,6 +30,7 @@ def _patch(
     return covered(images.shape[2]).mT, covered(images.shape[3])
 
 
+@takes_any_images
 def patch_mask(
     images: Tensor, width: int, generator: Generator | None = None, *, sample_width: bool = False
 ) -> Tensor:
@@ -43,6 +45,7 @@ def _noise_level(images: Tensor, sigma: float, generator: Generator | None) -> T
     return uniform((len(images), 1, 1, 1), images, generator) * sigma
 
 
+@takes_any_images
 def patch_gaussian(
     images: Tensor,
     width: int = 25,
@@ -69,12 +72,14 @@ def patch_gaussian(
     return noisy.clamp_(0, 1)
 
 
+@takes_any_images
 def gaussian(images: Tensor, sigma: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Add clipped Gaussian noise, of a level drawn from U(0, `sigma`), to the whole image."""
     noise = normal(images.shape, images, generator).mul_(_noise_level(images, sigma, generator))
     return noise.add_(images).clamp_(0, 1).to(images.dtype)
 
 
+@takes_any_images
 def cutout(
     images: Tensor, width: int = 16, generator: Generator | None = None, *, mean: Sequence[float] = (0.5,)
 ) -> Tensor:

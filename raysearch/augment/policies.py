@@ -10,6 +10,7 @@ import torch
 from torch import Generator, Tensor
 
 from raysearch.augment.draws import dirichlet, integers, uniform
+from raysearch.augment.inputs import takes_any_images
 from raysearch.augment.operations import apply_each, operations
 from raysearch.errors import InputError
 
@@ -77,6 +78,7 @@ def _sub_policies(policy: str, contrast: bool, device: torch.device) -> Tensor:
     return torch.tensor(rows, device=device)
 
 
+@takes_any_images
 def autoaugment(
     images: Tensor, policy: str = "cifar10", contrast: bool = True, generator: Generator | None = None
 ) -> Tensor:
@@ -104,6 +106,7 @@ def _any_operation(
     return apply_each(images, choices, chosen, _amounts(bounds[chosen], bins / TOP_BIN, generator))
 
 
+@takes_any_images
 def rand_augment(
     images: Tensor,
     strength: float = 1.0,
@@ -121,6 +124,7 @@ def rand_augment(
     return images
 
 
+@takes_any_images
 def trivial_augment(images: Tensor, strength: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Give each image one random operation at a random magnitude.
 
@@ -142,6 +146,7 @@ def augmix_operation(images: Tensor, strength: float, generator: Generator | Non
     return apply_each(images, choices, chosen, _amounts(bounds[chosen], level, generator))
 
 
+@takes_any_images
 def augmix(
     images: Tensor,
     severity: int = 3,

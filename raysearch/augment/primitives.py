@@ -12,6 +12,7 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from raysearch.augment.draws import dirichlet, integers, normal, uniform
+from raysearch.augment.inputs import takes_any_images
 from raysearch.augment.operations import Operation, apply_each
 from raysearch.errors import InputError
 from raysearch.spec.data import is_large
@@ -118,6 +119,7 @@ def refilter(images: Tensor, strength: Tensor, generator: Generator | None) -> T
     return filtered.clamp_(0, 1)
 
 
+@takes_any_images
 def prime(
     images: Tensor,
     strength: float = 1.0,

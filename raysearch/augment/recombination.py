@@ -13,6 +13,7 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from raysearch.augment.draws import chance, partners
+from raysearch.augment.inputs import takes_any_images
 from raysearch.augment.policies import augmix_operation
 from raysearch.errors import InputError
 
@@ -47,6 +48,7 @@ def hybrid(phase: Tensor, amplitude: Tensor, detail: Tensor) -> Tensor:
     return recombine(blur(phase), blur(amplitude)) + detail - blur(detail)
 
 
+@takes_any_images
 def apr(
     images: Tensor,
     strength: float = 1.0,
@@ -64,6 +66,7 @@ def apr(
     return images
 
 
+@takes_any_images
 def hybrid_augment(
     images: Tensor,
     strength: float = 1.0,

@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor
 
 from raysearch.augment.draws import chance, integers, uniform
+from raysearch.augment.inputs import takes_any_images
 from raysearch.errors import InputError
 
 ANGLES = 448  # As in the authors' program.
@@ -13,6 +14,7 @@ MEAN_SIZE = 10 / 32
 """A wave's mean root mean square. The authors' ImageNet examples draw sizes of mean 10, in units of 1/32."""
 
 
+@takes_any_images
 def afa(
     images: Tensor, strength: float = 1.0, probability: float = 0.5, generator: Generator | None = None
 ) -> Tensor:

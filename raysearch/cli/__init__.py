@@ -18,7 +18,7 @@ def main() -> None:
     except StorageError as error:
         _fail(1, f"Error: {error}.\nWhat was recorded is intact. Once that is mended, resume with: {again}")
     except SystemExit as stop:
-        if stop.code == 130 and sys.argv[1] in ("run", "demo", "evaluate", "analyze"):
+        if stop.code == 130 and sys.argv[1] in ("run", "audit", "demo", "evaluate", "analyze"):
             _fail(130, f"Interrupted. Finished work is saved. Resume with: {again}")
         raise
 

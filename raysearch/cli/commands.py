@@ -1,18 +1,20 @@
 """The commands and their flags. Each imports what it needs, so `--help` loads neither torch nor Ray."""
 
-import sys
+import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
 
-from raysearch.errors import InputError
 from raysearch.execution.placement import Placement
 from raysearch.version import __version__
 
 if TYPE_CHECKING:
     from raysearch.pipeline.publish import Published
+    from raysearch.spec import Spec
+    from raysearch.store.folder import Folder
 
 app = typer.Typer(
     help="Find the augmentation that makes an image classifier most robust without costing accuracy.",
@@ -36,6 +38,8 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 InProcess = Annotated[
     bool, Option("--in-process", help="Work in this process, one piece at a time. Needs no Ray.")
 ]
+Family = Annotated[str | None, Option(metavar="NAME", help="This family's pick, at its lowest seed.")]
+TrialId = Annotated[str | None, Option(metavar="ID", help="This trial.")]
 
 
 def example(arguments: str) -> str:
@@ -57,18 +61,23 @@ def options(
     pass
 
 
-def _warn_of(unfinished: list[str]) -> None:
-    for sentence in unfinished:
-        print(f"Warning: the run is unfinished. {sentence}", file=sys.stderr)
-
-
 def _finish(location: str, published: "Published", *, is_complete: bool) -> NoReturn:
     from raysearch.api import load
     from raysearch.cli.views import show_outcome
 
     results = load(location)
+    (run,) = results.runs.values()
     show_outcome(results, published)
-    raise typer.Exit(0 if is_complete and len(results.selection) else 1)
+    raise typer.Exit(0 if is_complete and (len(results.selection) or run.spec.is_audit) else 1)
+
+
+def _run(spec: "Spec", folder: "Folder", placement: Placement) -> NoReturn:
+    from raysearch.cli.live import LiveWatcher
+    from raysearch.pipeline import stages
+
+    with LiveWatcher(plain=placement.in_process) as watcher:
+        published = stages.run(spec, folder, placement, watcher)
+    _finish(folder.location, published, is_complete=not published.unfinished)
 
 
 @app.command(epilog=example("demo --out runs/demo"))
@@ -128,13 +137,37 @@ def run(
     """Search, select, evaluate and report. The same command again does only what is missing."""
     from raysearch.pipeline.arguments import spec_and_folder
 
-    checked, folder = spec_and_folder(spec, out, overrides or ())
-    from raysearch.cli.live import LiveWatcher
-    from raysearch.pipeline import stages
+    _run(*spec_and_folder(spec, out, overrides or ()), Placement(address, in_process))
 
-    with LiveWatcher(plain=in_process) as watcher:
-        published = stages.run(checked, folder, Placement(address, in_process), watcher)
-    _finish(folder.location, published, is_complete=not published.unfinished)
+
+@app.command(epilog=example("audit resnet18 --weights model.pth --data photos"))
+def audit(
+    models: Annotated[
+        list[str],
+        Argument(metavar="MODEL…", help="A timm name, torchvision:NAME, module:function or FILE.pt2."),
+    ],
+    data: Annotated[str, Option(metavar="SOURCE", help="Labelled images, as in `data.source`.")],
+    weights: Annotated[
+        list[str] | None, Option(metavar="FILE", help="A state dict. Repeat it to compare several.")
+    ] = None,
+    mean: Annotated[
+        str | None, Option(metavar="R,G,B", help="Subtracted from pixels that run from 0 to 1.")
+    ] = None,
+    std: Annotated[str | None, Option(metavar="R,G,B", help="What they are then divided by.")] = None,
+    out: Out = None,
+    overrides: Set = None,
+    address: Address = None,
+    in_process: InProcess = False,
+) -> None:
+    """Measure how robust finished models are. Trains nothing."""
+    from raysearch.pipeline.arguments import run_folder
+    from raysearch.pipeline.audit import audit_spec
+
+    means, deviations = (None if text is None else re.findall(r"[^\s,\[\]()]+", text) for text in (mean, std))
+    spec = audit_spec(
+        models, data, weights=weights or (), mean=means, std=deviations, overrides=overrides or ()
+    )
+    _run(spec, run_folder(spec, out), Placement(address, in_process))
 
 
 @app.command(epilog=example("submit space.yaml --address http://127.0.0.1:8265 --out /shared/runs/a"))
@@ -179,11 +212,11 @@ def select(
 ) -> None:
     """Print what the rule would pick. Changes nothing."""
     from raysearch.api.results import Run
-    from raysearch.cli.views import show_selection
+    from raysearch.cli.views import show_selection, warn_of
 
     saved = Run(run)
     show_selection(saved.select(min_clean_accuracy, metric), as_json)
-    _warn_of(saved.unfinished)
+    warn_of(saved.unfinished)
 
 
 @app.command(epilog=example("evaluate runs/demo --all"))
@@ -250,21 +283,48 @@ def report(run: RunFolder) -> None:
     raise typer.Exit(1 if published.unfinished.damaged else 0)
 
 
-@app.command(epilog=example("export runs/demo --family patch_gaussian --to model.pt2"))
+@app.command(epilog=example("export runs/demo --to model.onnx"))
 def export(
     run: RunFolder,
-    to: Annotated[Path, Option(metavar="FILE.pt2", help="Where to write the model.")],
-    family: Annotated[
-        str | None, Option(metavar="NAME", help="This family's pick, at its lowest seed.")
-    ] = None,
-    trial: Annotated[str | None, Option(metavar="ID", help="This trial.")] = None,
+    to: Annotated[Path, Option(metavar="FILE", help="Ends in .pt2, .onnx, .safetensors or .pth.")],
+    family: Family = None,
+    trial: TrialId = None,
 ) -> None:
-    """Write a model that torch.export.load runs without raysearch."""
-    from raysearch.api import load
+    """Write a model for use without raysearch: by default, the overall pick."""
+    from raysearch.cli.own_use import export_pick
 
-    if (family is None) == (trial is None):
-        raise InputError("Give either --family NAME or --trial ID.")
-    results = load(run)
-    _warn_of(results.unfinished)
-    results.export(family or trial or "", to)
-    print(f"Wrote {to}.")
+    export_pick(run, family, trial, to)
+
+
+@app.command(epilog=example("predict runs/my_images new_photos/"))
+def predict(
+    run: RunFolder,
+    images: Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER…")],
+    family: Family = None,
+    trial: TrialId = None,
+) -> None:
+    """Label image files, as CSV: by default, with the overall pick."""
+    from raysearch.cli.own_use import print_predictions
+
+    raise typer.Exit(0 if print_predictions(run, family, trial, images) else 1)
+
+
+@app.command(epilog=example("clean runs/demo --dry-run"))
+def clean(
+    run: RunFolder, dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False
+) -> None:
+    """Remove the weights of trials that were not picked. Tables and the report stay."""
+    from raysearch.cli.views import show_cleaning
+    from raysearch.pipeline.clean import clean
+    from raysearch.store.folder import Folder
+
+    clean(Folder(run), show_cleaning, dry_run=dry_run)
+    print("Nothing was removed." if dry_run else "Done.")
+
+
+@app.command(epilog=example("schema"))
+def schema() -> None:
+    """Print the JSON Schema of a search-space file, for an editor."""
+    from raysearch.spec.schema import spec_schema
+
+    print(json.dumps(spec_schema(), indent=2))

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from raysearch.spec.metrics import trial_scores
 from raysearch.state import Progress
+from raysearch.state.progress import RunningTrial
 
 RUNNING_SHOWN = 8
 TEST_HEADINGS = {
@@ -49,19 +50,29 @@ def table(names: Sequence[str], rows: Iterable[Sequence[object]], numbers_from: 
 def picks_table(picks: pd.DataFrame, heading: str = "Pick") -> Table:
     headings = score_headings() | TEST_HEADINGS
     shown = [name for name in headings if name in picks and picks[name].notna().any()]
-
-    def cell(name: str, value: float) -> str:
-        return f"{value:.3f}" if name == "mce" and pd.notna(value) else percent(value)
-
     rows = (
         [
             f"{pick['family']}{' *' if pick['overall'] else ''}",
             f"{pick['label']}{'' if pick['meets_minimum'] else ' (below Z)'}",
-            *(cell(name, pick[name]) for name in shown),
+            *(_figure(name, pick[name]) for name in shown),
         ]
         for pick in picks.to_dict("records")
     )
     return table(["Family", heading, *(headings[name] for name in shown)], rows)
+
+
+def finished_table(summary: pd.DataFrame) -> Table:
+    """From rows of `summary`, of models that the run did not train."""
+    shown = [name for name in TEST_HEADINGS if name in summary and summary[name].notna().any()]
+    rows = (
+        [model["family"], model["label"], *(_figure(name, model[name]) for name in shown)]
+        for model in summary.to_dict("records")
+    )
+    return table(["Name", "Model", *(TEST_HEADINGS[name] for name in shown)], rows)
+
+
+def _figure(column: str, value: float) -> str:
+    return f"{value:.3f}" if column == "mce" and pd.notna(value) else percent(value)
 
 
 def progress_counts(progress: Progress) -> str:
@@ -88,10 +99,14 @@ def progress_line(progress: Progress) -> str:
 def progress_view(progress: Progress) -> Group:
     parts: list[Text | Table] = [Text(progress_counts(progress), style="bold")]
     if progress.running:
-        rows = (
-            [t.family, t.label, t.seed, f"{t.epoch}/{t.epochs}"] for t in progress.running[:RUNNING_SHOWN]
-        )
-        parts += [Text(), table(["Family", "Running", "Seed", "Epoch"], rows)]
+        rows = map(_running_row, progress.running[:RUNNING_SHOWN])
+        parts += [Text(), table(["Family", "Running", "Seed", "Epoch", "Loss", "Validation"], rows)]
     if len(progress.leaders):
         parts += [Text(), picks_table(progress.leaders, "Leader")]
     return Group(*parts)
+
+
+def _running_row(trial: RunningTrial) -> list[object]:
+    loss = "" if trial.loss is None else f"{trial.loss:.3f}"
+    accuracy = "" if trial.validation_accuracy is None else percent(trial.validation_accuracy)
+    return [trial.family, trial.label, trial.seed, f"{trial.epoch}/{trial.epochs}", loss, accuracy]

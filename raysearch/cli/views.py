@@ -1,6 +1,7 @@
 """What each command prints."""
 
 import json
+import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,15 @@ import pandas as pd
 from rich.console import Console
 
 from raysearch.api import Results
-from raysearch.cli.tables import TEST_HEADINGS, duration, percent, picks_table, progress_view, table
+from raysearch.cli.tables import (
+    TEST_HEADINGS,
+    duration,
+    finished_table,
+    percent,
+    picks_table,
+    progress_view,
+    table,
+)
 from raysearch.pipeline.plan import Plan
 from raysearch.spec import BASELINE, Spec
 from raysearch.spec.configuration import show
@@ -19,6 +28,7 @@ from raysearch.store.lease import live_lease
 from raysearch.store.published import stale_files
 
 if TYPE_CHECKING:
+    from raysearch.pipeline.clean import Cleaning
     from raysearch.pipeline.estimate import Cost
     from raysearch.pipeline.publish import Published
 
@@ -40,6 +50,17 @@ def _lines(lines: list[str]) -> None:
         print(f"… and {len(lines) - ROWS_SHOWN:,} more.")
 
 
+def warn_of(unfinished: list[str]) -> None:
+    for sentence in unfinished:
+        print(f"Warning: the run is unfinished. {sentence}", file=sys.stderr)
+
+
+def show_cleaning(cleaning: "Cleaning") -> None:
+    megabytes = sum(cleaning.files.values()) / 1e6
+    print(f"Weights that were not picked: {len(cleaning.files):,} files, {megabytes:,.1f} MB.")
+    print(f"What stays: the weights of {cleaning.kept:,} trials, shared starts, every table and the report.")
+
+
 def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_json: bool) -> None:
     total = len(plan.trials) + sum(plan.guided.values()) * len(spec.seeds)
     done = sum(trial["done"] for trial in plan.trials)
@@ -48,14 +69,17 @@ def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_js
         print(json.dumps(about | vars(plan) | {"estimate": cost and asdict(cost)}, indent=2))
         return
     rows = ([t["family"], t["label"], t["seed"], t["status"]] for t in plan.trials[:ROWS_SHOWN])
-    _draw(table(["Family", "Configuration", "Seed", "Status"], rows))
+    if not spec.is_audit:
+        _draw(table(["Family", "Configuration", "Seed", "Status"], rows))
     if len(plan.trials) > ROWS_SHOWN:
         print(f"… and {len(plan.trials) - ROWS_SHOWN:,} more; --json lists them all.")
     _lines([f"{family}: Optuna will choose {count} configurations." for family, count in plan.guided.items()])
     _lines([f"{name} is damaged or missing." for name in plan.damaged])
-    print(
-        f"\n{spec.name}: {total:,} trials of {spec.model} on {spec.data.source}, {done:,} done, in {folder}."
-    )
+    if spec.is_audit:
+        print(f"{spec.name}: an audit of {', '.join(spec.references)} on {spec.data.source}, in {folder}.")
+    else:
+        trials = f"{total:,} trials of {spec.model} on {spec.data.source}"
+        print(f"\n{spec.name}: {trials}, {done:,} done, in {folder}.")
     if spec.search.confirm:
         print(f"The leaders are then confirmed with {spec.search.confirm.seeds} seeds each.")
     if cost:
@@ -88,18 +112,24 @@ def show_selection(picks: pd.DataFrame, as_json: bool = False) -> None:
 
 def show_outcome(results: Results, published: "Published") -> None:
     (run,) = results.runs.values()
-    overview = results.overview()
-    tested = overview[["family", *(column for column in TEST_HEADINGS if column in overview)]]
-    print()
-    show_selection(results.selection.merge(tested, on="family"))
-    unpicked = [
-        name for name in run.spec.spaces if name not in set(results.selection["family"]) and name != BASELINE
-    ]
-    _lines([f"{name} has no pick." for name in unpicked if len(results.selection)])
+    if not run.spec.is_audit:
+        _show_picks(results, run.spec)
+    if len(given := results.summary[results.summary["reference"].isin([True])]):
+        print()
+        _draw(finished_table(given))
     _show_attacks(results.attacks)
     _lines(failures(results.trials.to_dict("records")))
     print("", *published.verdict, sep="\n")
     print(f"\nReport: {run.folder}/{published.report}\nTables: {run.folder}/results/")
+
+
+def _show_picks(results: Results, spec: Spec) -> None:
+    overview = results.overview()
+    tested = overview[["family", *(column for column in TEST_HEADINGS if column in overview)]]
+    print()
+    show_selection(results.selection.merge(tested, on="family"))
+    unpicked = [name for name in spec.spaces if name not in {*results.selection["family"], BASELINE}]
+    _lines([f"{name} has no pick." for name in unpicked if len(results.selection)])
 
 
 def _show_attacks(attacks: pd.DataFrame) -> None:

@@ -4,40 +4,50 @@ import asyncio
 import contextlib
 import os
 import shlex
-import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import Any
 
 from raysearch.cluster.session import ALWAYS, environment
 from raysearch.errors import InputError
 from raysearch.spec import Spec, code, dump_spec
+from raysearch.store.folder import Folder, read_file
+from raysearch.store.inputs import file_digests, keep_files
+from raysearch.store.run import earlier_manifest
 
 RAY = [sys.executable, "-m", "ray.scripts.scripts"]
 TUNNEL_SECONDS = 120
+JOB_BYTES = 80 * 2**20
+"""A Ray Job carries at most 100 MiB. Weights beyond this go through the run folder."""
 
 
-def pack_job(spec: Spec, folder: Path) -> None:
-    """Write the job's working folder: the spec, the user's modules and the exported references."""
+def pack_job(spec: Spec, folder: Path, kept: Container[str | None] = ()) -> None:
+    """Write the job's working folder: the spec, the user's modules, and the models' files but for `kept`."""
     for name, text in code.collect(spec.functions, spec.code).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
-    references = dict(spec.references)
-    for index, (name, model) in enumerate(spec.references.items()):
-        if model.file:
-            references[name] = model.model_copy(update={"file": f"{index}-{Path(model.file).name}"})
-            try:
-                shutil.copyfile(model.file, folder / str(references[name]))
-            except OSError as error:
-                raise InputError(f"Cannot read the reference {model.file}: {error.strerror}") from None
-    portable = spec.model_copy(update={"code": None, "references": references})
+    paths = {}
+    for index, (name, model) in enumerate(spec.finished_models.items()):
+        if model.path and model.path not in kept:
+            paths[name] = f"{index}-{Path(model.path).name}"
+            (folder / paths[name]).write_bytes(read_file(model.path))
+    portable = spec.with_paths(paths).model_copy(update={"code": None})
     (folder / "spec.yaml").write_text(dump_spec(portable), encoding="utf-8")
+
+
+def send_large_files(spec: Spec, out: str) -> tuple[Spec, list[str | None]]:
+    """Copy files that a job cannot carry into the run folder. Returns the spec for that, and their paths."""
+    if sum(len(read_file(model.path)) for model in spec.finished_models.values() if model.path) <= JOB_BYTES:
+        return spec, []
+    earlier_manifest(folder := Folder(out))
+    spec = keep_files(folder, spec, file_digests(spec))
+    return spec, [model.path for model in spec.finished_models.values()]
 
 
 class Submission:
@@ -48,7 +58,8 @@ class Submission:
 
             for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):  # These would override `address`.
                 os.environ.pop(name, None)
-            pack_job(spec, Path(folder))
+            spec, kept = send_large_files(spec, out)
+            pack_job(spec, Path(folder), kept)
             command = shlex.join(
                 ["python", "-m", "raysearch", "run", "spec.yaml", "--out", out, "--address", "auto"]
             )

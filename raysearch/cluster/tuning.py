@@ -2,13 +2,14 @@
 
 import contextlib
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from raysearch.cluster.callbacks import UserCallbacks
 from raysearch.cluster.session import environment
 from raysearch.cluster.worker import WorkerSetup, run_task
 from raysearch.errors import StorageError
@@ -31,8 +32,17 @@ TUNE_SETTINGS = {
 class TuneExperiment:
     """Passes between Tune's searcher, scheduler and callbacks and the coordinator."""
 
-    def __init__(self, coordinator: Coordinator, watcher: Watcher, on_idle: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        coordinator: Coordinator,
+        watcher: Watcher,
+        on_idle: Callable[[], None],
+        callbacks: Sequence[tune.Callback] = (),
+    ) -> None:
         self.coordinator, self.watcher, self.on_idle = coordinator, watcher, on_idle
+        self.users = [UserCallbacks(callbacks, watcher)] if callbacks else []
+        for tracker in self.users:
+            coordinator.trackers.add(tracker)
         self.tasks: dict[str, Task] = {}
         """By Tune's own id for the trial."""
         self.storage_error: StorageError | None = None
@@ -52,13 +62,14 @@ class TuneExperiment:
                 num_samples=-1,
                 search_alg=_Searcher(self),
                 scheduler=scheduler,
-                callbacks=[_Events(self)],
+                callbacks=[_Events(self), *self.users],
                 resources_per_trial={"cpu": request.cpu, "gpu": request.gpu},
                 reuse_actors=True,
                 max_failures=LOST_WORKER_RETRIES,
                 raise_on_failed_trial=False,
-                storage_path=scratch,
-                trial_dirname_creator=lambda trial: trial.trial_id,
+                # What the user's loggers write goes there too.
+                storage_path=f"{self.coordinator.state.folder.location}/tune" if self.users else scratch,
+                trial_dirname_creator=lambda trial: trial.config["task"].task_id,
                 verbose=0,
             )
 
@@ -81,7 +92,10 @@ class _Searcher(Searcher):
         if (task := coordinator.next_task()) is None:
             return Searcher.FINISHED if coordinator.is_finished else None
         self._experiment.tasks[trial_id] = task
-        return {"task": task}
+        if not self._experiment.users:
+            return {"task": task}
+        shown = coordinator.trackers.describe(task)
+        return {"task": task, "family": shown.family, "seed": shown.seed, **shown.settings}
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False

@@ -16,11 +16,12 @@ from raysearch.cluster.session import REAL_HOME
 from raysearch.errors import StorageError
 from raysearch.evaluation.base import Evaluation
 from raysearch.evaluation.jobs import Job
+from raysearch.execution import own_code
 from raysearch.execution.worker import Worker, task_result
-from raysearch.search.tasks import Task, TaskResult
+from raysearch.search.tasks import TaskResult
 from raysearch.spec import Configuration, code
 from raysearch.store.run import MANIFEST
-from raysearch.training.hardware import Hardware
+from raysearch.training.hardware import Hardware, describe_error
 from raysearch.training.memory import memory_share
 
 
@@ -68,7 +69,7 @@ def _exit_if_cuda_breaks() -> Iterator[None]:
         os._exit(1)
 
 
-def run_task(config: dict[str, Task], setup: WorkerSetup, evaluations: list[Evaluation]) -> dict[str, Any]:
+def run_task(config: dict[str, Any], setup: WorkerSetup, evaluations: list[Evaluation]) -> dict[str, Any]:
     """A Tune trainable. Its task is no dict, since Tune would search that for axes of its own."""
     from ray import tune
 
@@ -82,6 +83,16 @@ def run_job(setup: WorkerSetup, job: Job) -> TaskResult:
     with _exit_if_cuda_breaks(), task_result() as result:
         _checked_worker(setup).run_job(job, result)
     return result
+
+
+def try_own_code(setup: WorkerSetup) -> tuple[str | None, str | None]:
+    """What goes wrong with the user's code on this node, and else its model's `starting_weights`."""
+    try:
+        context = _worker(setup).context
+        own_code.try_functions(context)
+        return None, own_code.starting_weights(context)
+    except Exception as error:
+        return describe_error(error), None
 
 
 def measure_memory(setup: WorkerSetup, configurations: list[Configuration]) -> float:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ IMAGENET_SIDE = 224
 IMAGENET_CROP = 224 / 256
 RESIDENT_BYTES = 2 * 2**30
 """With `stream: auto`, more pixels than this stream."""
+AUDIT_SAMPLE = 256
 STATISTICS_PIXELS = 2**26
 """The mean and deviation come from this many pixels at most: all of CIFAR, or 1,337 images at 224 px."""
 
@@ -47,6 +48,8 @@ class Dataset:
     shifted: dict[str, ShiftedSet] = field(default_factory=dict)
     test_files: tuple[str, ...] = field(default=(), repr=False)
     """The name of each test image's file, if the images are files."""
+    paths: dict[str, tuple[str | None, ...]] = field(default_factory=dict, repr=False)
+    """Each image's path, for every split but `train`."""
 
     @property
     def large(self) -> bool:
@@ -58,10 +61,28 @@ class Dataset:
         shifted = {f"shifted/{key}": own.images for key, own in self.shifted.items()}
         return {"train": self.train, "validation": self.validation, "test": self.test, **shifted}[name]
 
+    def reframed(self, crop_fraction: float, interpolation: str) -> "Dataset":
+        """The same images at the same size, for a model that was tested with another resize."""
 
-def prepare(settings: Data, *, download: bool = True) -> Dataset:
-    """Read, check and split the data. Only the images that are used are opened."""
-    index = sources.read(settings, download)
+        def again(split: Split) -> Split:
+            assert isinstance(split, StreamedSplit)  # Images that are cropped are large, and those stream.
+            framing = Framing(*self.shape, crop_fraction, interpolation)
+            return replace(split, reader=replace(split.reader, framing=framing))
+
+        if self.crop_fraction == 1:  # They came at this size.
+            return self
+        shifted = {name: replace(own, images=again(own.images)) for name, own in self.shifted.items()}
+        return replace(self, validation=again(self.validation), test=again(self.test), shifted=shifted)
+
+
+def prepare(settings: Data, *, download: bool = True, audit: bool = False) -> Dataset:
+    """Read, check and split the data. Only the images that are used are opened.
+
+    An `audit` needs only test images. Its `train` is a small sample, for the mean and deviation.
+    """
+    index = sources.read(settings, download, audit)
+    if audit:
+        settings = settings.model_copy(update={"validation": 0, "train_limit": AUDIT_SAMPLE})
     rows = divide(index, settings)
     facts = scan(index.images, np.concatenate(list(rows.values())), settings.root or settings.source)
     ends = np.cumsum([len(part) for part in rows.values()])
@@ -82,11 +103,13 @@ def prepare(settings: Data, *, download: bool = True) -> Dataset:
         name: serve(reader, index.labels[reader.rows], _origin(index, name, reader.rows))
         for name, reader in readers.items()
     }
-    warnings, shifted = [*index.warnings, *data_warnings(index, readers, settings)], {}
+    warnings, shifted = [*index.warnings, *([] if audit else data_warnings(index, readers, settings))], {}
+    scored = {name: readers[name] for name in ("validation", "test")}
     for name in settings.shifted:
         reader, labels, first_half = read_shifted(name, settings, index.classes, framing)
         shifted[name] = ShiftedSet(serve(reader, labels, reader.rows), first_half)
-        warnings += shifted_warnings(name, reader, readers)
+        scored[f"shifted/{name}"] = reader
+        warnings += shifted_warnings(name, reader, {"test": readers["test"]} if audit else readers)
     mean, std = _statistics(splits["train"], readers["train"])
     return Dataset(
         sources.name_of(settings.source),
@@ -105,6 +128,7 @@ def prepare(settings: Data, *, download: bool = True) -> Dataset:
             for row in rows["test"]
             if isinstance(index.images, Files)
         ),
+        {name: tuple(map(reader.images.path, reader.rows.tolist())) for name, reader in scored.items()},
     )
 
 
@@ -136,7 +160,7 @@ def _origin(index: ImageIndex, name: str, rows: Rows) -> Rows:
 
 
 def _content_key(reader: Reader) -> str:
-    return cache.key_of(reader.digests, astuple(reader.framing))
+    return cache.key_of(reader.digests, (*reader.framing.shape, reader.framing.crop_fraction))
 
 
 def _all_pixels(reader: Reader) -> Pixels:

@@ -58,6 +58,8 @@ class Framing:
     width: int
     crop_fraction: float = 1.0
     """The share of the shorter side that the centre crop keeps."""
+    interpolation: str = "bilinear"
+    """One of Pillow's filters. Only a reference model asks for another."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -75,7 +77,7 @@ class Framing:
             box = _reduce(image, box, spare)
         image = as_seen(image, "L" if self.channels == 1 else "RGB")
         if image.size != (self.width, self.height) or box != (0, 0, *image.size):
-            image = image.resize((self.width, self.height), Image.Resampling.BILINEAR, box)
+            image = image.resize((self.width, self.height), Image.Resampling[self.interpolation.upper()], box)
         return np.asarray(image).reshape(self.height, self.width, self.channels).transpose(2, 0, 1)
 
     def _centre_box(self, width: int, height: int) -> Box:

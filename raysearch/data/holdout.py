@@ -1,5 +1,6 @@
 """Fixed, stratified splits. They use no random generator, so no library version can move them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,17 @@ def divide(index: ImageIndex, settings: Data) -> dict[str, Rows]:
         "validation": ordered(held["validation"], None),
         "test": held["test"] if official else ordered(held["test"], settings.test_limit),
     }
+
+
+def for_audit(index: ImageIndex, settings: Data) -> ImageIndex:
+    """Test on the source's test split, or else its validation split, or else every image.
+
+    If `data.test` is given and there is no test split, that much is held out as in a search.
+    """
+    if "test" in settings.model_fields_set and "test" not in index.splits:
+        return index
+    rows = next(index.splits[name] for name in ("test", "validation", "train") if name in index.splits)
+    return replace(index, splits={"train": rows, "test": rows})
 
 
 def stratified_order(labels: NDArray[np.int64], sizes: NDArray[np.int64] | None = None) -> Rows:

@@ -32,6 +32,10 @@ class Images(ABC):
     def name(self, row: int) -> str:
         """How the user finds this image."""
 
+    def path(self, row: int) -> str | None:
+        """The image's file, if it has one."""
+        return None
+
     def reachable(self, row: int) -> bool:
         """Whether this machine can read the image, without fetching it."""
         return True
@@ -69,6 +73,9 @@ class Files(Encoded):
 
     def name(self, row: int) -> str:
         return os.path.join(self.folder, os.fsdecode(self.names[row]))
+
+    def path(self, row: int) -> str:
+        return os.fsencode(self.name(row)).decode(errors="backslashreplace")
 
     def reachable(self, row: int) -> bool:
         return os.access(self.name(row), os.R_OK)

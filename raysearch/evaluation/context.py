@@ -1,6 +1,6 @@
 """What a worker knows of its run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import nn
 
@@ -25,6 +25,8 @@ class RunContext:
     sources: Sources
     exported: dict[str, bytes]
     """The `.pt2` references, by name."""
+    framings: dict[str, tuple[float, str]] = field(default_factory=dict)
+    """The crop fraction and interpolation of each reference that has others than the data's."""
 
     @property
     def streamed(self) -> dict[str, Split | Official]:
@@ -39,7 +41,7 @@ class RunContext:
         return files | ({f"the files of {self.official.name}": self.official} if self.official else {})
 
     def reference(self, name: str) -> nn.Module:
-        data, model = self.data, self.spec.references[name]
+        data, model = self.data, self.spec.finished_models[name]
         statistics = {"mean": data.mean, "std": data.std}
         return load_reference(
             model, shape=data.shape, classes=len(data.classes), exported=self.exported.get(name), **statistics

@@ -1,12 +1,16 @@
 """The models and images that evaluations measure, on one device."""
 
+import copy
 import time
+from collections import defaultdict
+from dataclasses import replace
 from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
 
 from raysearch.attacks.modes import exact_convolutions
+from raysearch.evaluation.base import Result
 from raysearch.evaluation.context import RunContext
 from raysearch.evaluation.jobs import MODELS_PER_JOB, Job, Subject
 from raysearch.evaluation.loading import trained_model
@@ -23,11 +27,21 @@ class Evaluator:
 
     def run(self, job: Job) -> list[Score]:
         """A score for each of the job's subjects."""
-        started = time.perf_counter()
+        started, alike, results = time.perf_counter(), defaultdict(list), dict[Subject, Result]()
+        for subject in job.subjects:
+            alike[self.context.framings.get(subject.reference or "")].append(subject)
         with exact_convolutions():
-            results = job.evaluation.measure(self, job.subjects)
+            for framing, subjects in alike.items():
+                evaluator = self._reframed(*framing) if framing else self
+                results |= zip(subjects, job.evaluation.measure(evaluator, subjects), strict=True)
         seconds = (time.perf_counter() - started) / len(results)
-        return [job.evaluation.score(result, seconds) for result in results]
+        return [job.evaluation.score(results[subject], seconds) for subject in job.subjects]
+
+    def _reframed(self, crop_fraction: float, interpolation: str) -> "Evaluator":
+        """With the same loaded models."""
+        other = copy.copy(self)
+        other.context = replace(self.context, data=self.context.data.reframed(crop_fraction, interpolation))
+        return other
 
     def batches(self, split: str, start: int = 0, stop: int | None = None) -> Batches:
         data, hardware = self.context.data, self.hardware

@@ -1,18 +1,23 @@
 """Saved weights back into a model."""
 
 import safetensors.torch
-from torch import nn
 
-from raysearch.models import build_model
+from raysearch.models import Classifier, build_model
 from raysearch.spec.recipe import Model, Train
 from raysearch.store.manifest import DataFacts
 
 
-def trained_model(model: Model, train: Train, data: DataFacts, weights: bytes) -> nn.Module:
+def trained_model(model: Model, train: Train, data: DataFacts, weights: bytes) -> Classifier:
     """On the CPU, in eval mode."""
-    statistics = {"mean": data.mean, "std": data.std}
+    statistics, saved = {"mean": data.mean, "std": data.std}, safetensors.torch.load(weights)
     module = build_model(
-        model, shape=data.shape, classes=len(data.classes), train=train, download=False, **statistics
+        model,
+        shape=data.shape,
+        classes=len(data.classes),
+        train=train,
+        download=False,
+        saved=saved,
+        **statistics,
     )
-    module.load_state_dict(safetensors.torch.load(weights))
+    module.load_state_dict(saved)
     return module.eval()

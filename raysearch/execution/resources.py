@@ -63,7 +63,9 @@ def request_for(settings: Resources, capacity: Capacity, trials: int) -> Share:
         cpu = _whole(min((kind.cpu / kind.gpu * gpu for kind in kinds if kind.gpu and kind.cpu), default=1))
     else:
         smallest = min((kind.cpu for kind in kinds if kind.cpu), default=1)
-        cpu = _whole(max(min(sum(node.cpu for node in capacity.nodes.values()) / trials, smallest), 1))
+        cpu = _whole(
+            max(min(sum(node.cpu for node in capacity.nodes.values()) / max(trials, 1), smallest), 1)
+        )
     request = Share(cpu, gpu)
     if not any(kind.fits(request) for kind in kinds):
         more = "".join(f", and can add ({kind})" for kind in capacity.launchable)

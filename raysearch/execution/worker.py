@@ -65,7 +65,8 @@ def _reporting(report: Report, rungs: Collection[int]) -> OnEpoch:
         nonlocal reported
         at_rung = history[-1].epoch in rungs
         if at_rung or time.monotonic() - reported >= UPDATE_SECONDS:
-            report(TrialUpdate(len(history), history[-1].seconds, list(history) if at_rung else None))
+            epochs = list(history)
+            report(TrialUpdate(len(epochs), epochs[-1].seconds, epochs if at_rung else None, epochs=epochs))
             reported = time.monotonic()
 
     return on_epoch

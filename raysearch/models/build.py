@@ -1,18 +1,19 @@
 """From the `model` and `train` settings to a classifier that is ready to train."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from torch import nn
 
 from raysearch.errors import InputError
 from raysearch.models.bottleneck import bottleneck_resnet, densenet
-from raysearch.models.classifier import Classifier, PerChannel, Shape, check_fit
+from raysearch.models.classifier import UNCHANGED, Classifier, PerChannel, Shape, check_fit
 from raysearch.models.dropblock import add_dropblock
 from raysearch.models.external import from_function, from_library
 from raysearch.models.fast import fast
 from raysearch.models.residual import resnet18, small, wide_resnet
 from raysearch.models.shake import shake_shake
+from raysearch.models.weights import load_weights, read_weights_file
 from raysearch.spec.recipe import WIDE_RESNET, Model, Train
 
 NETWORKS: dict[str, Callable[[Shape, int], nn.Module]] = {
@@ -37,22 +38,30 @@ def build_model(
     std: PerChannel,
     train: Train = Train(),  # noqa: B008 (frozen)
     download: bool = True,
+    saved: Collection[str] = (),
 ) -> Classifier:
-    """A classifier in training mode, initialised from torch's global random generator.
+    """A classifier in training mode, from `model.weights` or else from torch's global random generator.
 
-    `mean` and `std` are the training set's, on the [0, 1] scale; a pretrained model uses its own instead.
-    `download=False` builds the same modules without pretrained weights, for loading saved ones.
+    `mean` and `std` are the training set's, on the [0, 1] scale. The model's own come first, and then those
+    of a library's weights. `download=False` builds the same modules without reading any weights, for loading
+    saved ones, whose keys are `saved`.
     """
     if model.file:
         raise InputError(f"{model.file} is an exported model and cannot be trained; list it under references")
+    weights = read_weights_file(model.weights) if model.weights and download else {}
     if model.name:
-        network = _built_in(model.name, shape, classes)
+        network = _built_in(model.name, (max(shape[0], len(model.mean or ())), *shape[1:]), classes)
     elif model.function:
         network = from_function(model.function, classes)
+        mean, std = UNCHANGED if model.weights else (mean, std)
     else:
-        network, statistics = from_library(model, shape, classes, download)
-        repeats = 3 if shape[0] == 1 else 1
-        mean, std = statistics or ([float(m) for m in mean] * repeats, [float(s) for s in std] * repeats)
+        network, statistics = from_library(model, shape, classes, download, weights or saved)
+        mean, std = statistics or (mean, std)
+    mean, std = model.mean or mean, model.std or std
+    if (model.timm or model.torchvision) and len(mean) == 1:  # Three means repeat a grey image's channel.
+        mean = [float(mean[0])] * 3
+    if model.weights and download:
+        load_weights(network, weights, model.weights)
 
     if train.dropblock < 1:
         add_dropblock(network, train.dropblock, str(model))

@@ -1,17 +1,20 @@
 """What goes around a network so that it takes plain pixels."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from raysearch.augment import bass
+from raysearch.augment.balance import bass
 from raysearch.errors import InputError
 
 Shape = tuple[int, int, int]
 """Channels, height and width."""
+UNCHANGED = ((0.0,), (1.0,))
+"""The mean and deviation that leave pixels as they are."""
 PerChannel = Sequence[float] | Tensor
 
 
@@ -23,9 +26,12 @@ class Normalize(nn.Module):
 
     def __init__(self, mean: PerChannel, std: PerChannel) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.tensor([float(value) for value in mean]).view(-1, 1, 1))
-        # A channel that is constant in the training set is only centred.
-        self.register_buffer("std", torch.tensor([float(value) or 1.0 for value in std]).view(-1, 1, 1))
+        means, deviations = torch.broadcast_tensors(
+            torch.tensor([float(value) for value in mean]),
+            torch.tensor([float(value) or 1.0 for value in std]),  # A constant channel is only centred.
+        )
+        self.register_buffer("mean", means.reshape(-1, 1, 1).clone())
+        self.register_buffer("std", deviations.reshape(-1, 1, 1).clone())
 
     def forward(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.std
@@ -48,6 +54,16 @@ class BalanceLayer(nn.Module):
         return f"tau={self.tau:g}"
 
 
+class Logits(nn.Module):
+    """Take a network's `logits`, or the first of its outputs. Auxiliary ones are dropped."""
+
+    def forward(self, output: Any) -> Any:
+        if isinstance(output, Mapping):
+            return output.get("logits", output)
+        first = output[0] if isinstance(output, tuple | list) and output else output
+        return getattr(output, "logits", first)
+
+
 class Classifier(nn.Module):
     """N×C×H×W pixels in [0, 1] to N×K logits, as `body(balance(images))`.
 
@@ -57,7 +73,8 @@ class Classifier(nn.Module):
     def __init__(self, network: nn.Module, mean: PerChannel, std: PerChannel, tau: float | None = None):
         super().__init__()
         self.balance: nn.Module = nn.Identity() if tau is None else BalanceLayer(tau)
-        self.body = nn.Sequential(OrderedDict(normalize=Normalize(mean, std), network=network))
+        layers = OrderedDict(normalize=Normalize(mean, std), network=network, logits=Logits())
+        self.body = nn.Sequential(layers)
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.body(self.balance(images))

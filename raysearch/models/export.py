@@ -1,21 +1,34 @@
-"""Models as `.pt2` files, which torch runs without raysearch."""
+"""Models as files that are used without raysearch: `.pt2`, ONNX, or a plain state dict."""
 
 import copy
 import io
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from raysearch.errors import InputError
-from raysearch.models.classifier import Shape, first_line
+from raysearch.models.classifier import BalanceLayer, Classifier, Shape, first_line
+from raysearch.models.to_onnx import onnx_bytes
 from raysearch.store.atomic import written_whole
 
 DESCRIPTION = "raysearch.json"
+WHOLE_MODELS, STATE_DICTS = (".pt2", ".onnx"), (".safetensors", ".pth", ".pt")
+
+
+def export_ending(path: str | os.PathLike[str]) -> str:
+    if (ending := Path(path).suffix.lower()) not in (*WHOLE_MODELS, *STATE_DICTS):
+        raise InputError(f"{os.fspath(path)} should end in .pt2, .onnx, .safetensors or .pth.")
+    return ending
+
+
+def description_file(path: str | os.PathLike[str]) -> Path:
+    return Path(f"{os.fspath(path)}.json")
 
 
 def export_model(
@@ -26,19 +39,14 @@ def export_model(
     classes: Sequence[str],
     metadata: Mapping[str, Any],
 ) -> None:
-    """Write `module`, in eval mode and on the CPU, for images of `shape` at any batch size.
+    """Write `module`, in eval mode and on the CPU, in the format that the path's ending names.
 
-    The extra file `raysearch.json` holds `classes`, `preprocessing` and the entries of `metadata`.
+    A whole model takes images of `shape` at any batch size. The description holds `classes`, `preprocessing`
+    and the entries of `metadata`. It goes into a `.pt2` as `raysearch.json`, and otherwise to PATH.json.
     """
+    ending = Path(path).suffix.lower()
     module = copy.deepcopy(module).cpu().eval().requires_grad_(False)
     module.to(memory_format=torch.contiguous_format)
-    example = torch.full((2, *shape), 0.5)  # torch would take a batch of one for a fixed size.
-    module(example)  # Whatever the model caches on first use is then a real tensor, not a traced one.
-    try:
-        program = torch.export.export(module, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
-    except Exception as error:
-        raise InputError(f"torch.export cannot trace this model ({first_line(error)})") from error
-
     preprocessing = {
         "shape": list(shape),
         "layout": "NCHW",
@@ -46,19 +54,64 @@ def export_model(
         "dtype": "float32",
         "range": [0, 1],
         "normalization": "inside the model",
+        "mean": [0.0] * shape[0],
+        "std": [1.0] * shape[0],
     }
-    description = {
-        **metadata,
-        "classes": list(classes),
-        "preprocessing": preprocessing | metadata.get("preprocessing", {}),
-    }
-    archive = io.BytesIO()
-    torch.export.save(program, archive, extra_files={DESCRIPTION: json.dumps(description, indent=2)})
+    if ending in STATE_DICTS:
+        module, statistics = _bare_network(module)
+        preprocessing |= {"normalization": "before the model", **statistics}
+    preprocessing |= metadata.get("preprocessing", {})
+    description = json.dumps({**metadata, "classes": list(classes), "preprocessing": preprocessing}, indent=2)
+    if ending in STATE_DICTS:
+        content = _state_dict_bytes(module, ending)
+    elif ending == ".onnx":
+        content = onnx_bytes(trace(module, shape), module, shape)
+    else:
+        extras = {DESCRIPTION: description}
+        content = _written(lambda file: torch.export.save(trace(module, shape), file, extra_files=extras))
+    _write(Path(path), content)
+    if ending in (".onnx", *STATE_DICTS):
+        _write(description_file(path), description.encode())
 
-    target = Path(path)
+
+def trace(module: nn.Module, shape: Shape) -> torch.export.ExportedProgram:
+    example = torch.full((2, *shape), 0.5)  # torch would take a batch of one for a fixed size.
+    try:
+        module(example)  # Whatever the model caches on first use is then a real tensor, not a traced one.
+        return torch.export.export(module, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    except Exception as error:
+        raise InputError(f"torch.export cannot trace this model ({first_line(error)})") from error
+
+
+def _bare_network(module: nn.Module) -> tuple[nn.Module, dict[str, list[float]]]:
+    """The network as its author defined it, and the normalisation that must then come before it."""
+    if not isinstance(module, Classifier):
+        return module, {}
+    if isinstance(module.balance, BalanceLayer):
+        raise InputError("A state dict cannot hold this model's BaSS layer. Export it to .pt2 or .onnx.")
+    buffers = module.body[0].state_dict().items()
+    # Through text, so that 0.485 is not written as its float32 value, 0.48500001430511475.
+    statistics = {name: [float(str(value)) for value in own.flatten().numpy()] for name, own in buffers}
+    return module.body[1], statistics
+
+
+def _state_dict_bytes(network: nn.Module, ending: str) -> bytes:
+    if ending == ".safetensors":  # It takes no tensors that share memory.
+        return safetensors.torch.save(
+            {key: own.clone().contiguous() for key, own in network.state_dict().items()}
+        )
+    return _written(lambda file: torch.save(network.state_dict(), file))
+
+
+def _written(save: Callable[[io.BytesIO], None]) -> bytes:
+    save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def _write(target: Path, content: bytes) -> None:
     try:
         with written_whole(target) as file:
-            file.write(archive.getbuffer())
+            file.write(content)
     except OSError as error:
         raise InputError(f"cannot write {target}: {error.strerror}") from error
 

@@ -1,7 +1,7 @@
 """Networks that others define: timm's, torchvision's and the user's own."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -10,20 +10,35 @@ from torch import nn
 from raysearch.errors import InputError
 from raysearch.models.classifier import PerChannel, Shape, first_line
 from raysearch.spec.code import resolve
-from raysearch.spec.recipe import Model
+from raysearch.spec.recipe import HUB, LOCAL_DIR, Model
+
+FILES_STAY = (
+    "Only Python modules and `weights` travel with a run. Give a checkpoint as `weights`, "
+    "or put the file at the same path on every machine."
+)
+AUXILIARY_HEADS = {"googlenet": "aux1.", "inception_v3": "AuxLogits."}
+"""The torchvision models that have them, and how their keys start."""
 
 
 class LibraryNetwork(NamedTuple):
-    """A network for three channels, with the normalisation of its pretrained weights if it has any."""
+    """A network for three channels, with the normalisation of its library's weights if it has weights."""
 
     network: nn.Module
     statistics: tuple[PerChannel, PerChannel] | None
 
 
-def from_library(model: Model, shape: Shape, classes: int | None, download: bool) -> LibraryNetwork:
-    """Build a timm or torchvision model. Without `classes` it keeps its own head."""
+def from_library(
+    model: Model, shape: Shape | None, classes: int | None, download: bool, saved: Collection[str] = ()
+) -> LibraryNetwork:
+    """A timm or torchvision model. Without `classes` it keeps its own head, and without `shape` its size.
+
+    `saved` are the keys of the weights that will be loaded into it.
+    """
+    download = download and not model.weights
     with _blaming(str(model)):
-        return (_from_timm if model.timm else _from_torchvision)(model, shape, classes, download)
+        if model.timm:
+            return _from_timm(model, shape, classes, download)
+        return _from_torchvision(model, shape or (3, 224, 224), classes, download, saved)
 
 
 def from_function(reference: str, classes: int) -> nn.Module:
@@ -36,21 +51,38 @@ def from_function(reference: str, classes: int) -> nn.Module:
     return network
 
 
-def _from_timm(model: Model, shape: Shape, classes: int | None, download: bool) -> LibraryNetwork:
+def timm_config(name: str) -> dict[str, Any]:
+    """timm's facts on a model's pretrained weights: their input size, crop, interpolation, mean and so on."""
     import timm
 
-    name = str(model)
-    if not timm.is_model(name):
-        raise _unknown("timm", name, timm.list_models())
-    config = timm.get_pretrained_cfg(name)
-    if model.pretrained and not (config and config.has_weights):
+    with _blaming(name):
+        if name.startswith(HUB):
+            return dict(timm.models.load_model_config_from_hf(name.removeprefix(HUB))[0])
+        if name.startswith(LOCAL_DIR):
+            from timm.models._hub import load_model_config_from_path
+
+            return dict(load_model_config_from_path(name.removeprefix(LOCAL_DIR))[0])
+        if not timm.is_model(name):
+            raise _unknown("timm", name, timm.list_models())
+        config = timm.get_pretrained_cfg(name)
+        return config.to_dict() | {"has_weights": config.has_weights} if config else {"has_weights": False}
+
+
+def _from_timm(model: Model, shape: Shape | None, classes: int | None, download: bool) -> LibraryNetwork:
+    import timm
+
+    name, config = str(model), timm_config(str(model))
+    if model.pretrained and not model.weights and not config.get("has_weights", True):
         raise InputError(f"timm has no pretrained weights for {name}")
-    size = {"img_size": shape[1:]} if config and config.fixed_input_size else {}
+    size = {"img_size": shape[1:]} if shape and config.get("fixed_input_size") else {}
     network = timm.create_model(name, pretrained=model.pretrained and download, num_classes=classes, **size)
-    return LibraryNetwork(network, (config.mean, config.std) if model.pretrained else None)
+    statistics = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
+    return LibraryNetwork(network, statistics if model.pretrained or model.weights else None)
 
 
-def _from_torchvision(model: Model, shape: Shape, classes: int | None, download: bool) -> LibraryNetwork:
+def _from_torchvision(
+    model: Model, shape: Shape, classes: int | None, download: bool, saved: Collection[str]
+) -> LibraryNetwork:
     from torchvision import models
 
     name = str(model)
@@ -59,10 +91,11 @@ def _from_torchvision(model: Model, shape: Shape, classes: int | None, download:
     options: dict[str, Any] = {} if classes is None else {"num_classes": classes}
     if is_transformer := name.startswith("vit_"):
         options["image_size"] = shape[1]
-    if name in ("googlenet", "inception_v3"):  # Their auxiliary heads would make the output a tuple.
-        options |= {"aux_logits": False, "init_weights": True, "transform_input": model.pretrained}
+    if name in AUXILIARY_HEADS:
+        has_heads = any(AUXILIARY_HEADS[name] in key for key in saved)
+        options |= {"aux_logits": has_heads, "init_weights": True, "transform_input": model.pretrained}
     network = models.get_model(name, **options)
-    if not model.pretrained:
+    if not (model.pretrained or model.weights):
         return LibraryNetwork(network, None)
 
     # torchvision loads weights only into the original head and image size, so copy over what fits.
@@ -93,4 +126,5 @@ def _blaming(name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(f"model {name} could not be built ({first_line(error)})") from error
+        advice = f". {FILES_STAY}" if isinstance(error, FileNotFoundError) else ""
+        raise InputError(f"model {name} could not be built ({first_line(error)}){advice}") from error

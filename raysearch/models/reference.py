@@ -1,17 +1,23 @@
 """Models trained elsewhere, to be scored beside the picks."""
 
+import contextlib
 import hashlib
 import io
+import math
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from raysearch.errors import InputError
-from raysearch.models.classifier import Classifier, PerChannel, Shape, check_fit, first_line
+from raysearch.models.build import build_model
+from raysearch.models.classifier import UNCHANGED, Classifier, PerChannel, Shape, check_fit, first_line
 from raysearch.models.export import ExportedModel
-from raysearch.models.external import from_function, from_library
+from raysearch.models.external import from_function, from_library, timm_config
 from raysearch.spec.recipe import Model
 
 
@@ -26,30 +32,76 @@ def load_reference(
 ) -> nn.Module:
     """A trained model in eval mode, checked to turn pixels in [0, 1] of `shape` into `classes` logits.
 
-    A timm or torchvision name means its pretrained weights, head and normalisation. `exported` stands
-    for the contents of `model.file` on a machine that lacks the file.
+    A timm or torchvision name without `weights` means its pretrained ones, with their head and normalisation.
+    `exported` stands for the contents of `model.file` on a machine that lacks the file.
     """
     module: nn.Module
-    if model.name:
+    if model.weights:
+        module = build_model(model, shape=shape, classes=classes, mean=mean, std=std)
+    elif model.name:
         raise InputError(
             f"reference {model.name} has no trained weights; "
-            "use {timm: NAME}, {torchvision: NAME}, a .pt2 file or module:function"
+            "give it `weights`, or use {timm: NAME}, {torchvision: NAME}, a .pt2 file or module:function"
         )
-    if model.file:
-        module = _from_file(model.file, exported)
-    elif model.function:
-        module = from_function(model.function, classes)
+    elif model.file or model.function:
+        module = _from_file(model.file, exported) if model.file else from_function(str(model), classes)
+        if model.mean or not _returns_tensor(module, shape):
+            module = Classifier(module, model.mean or UNCHANGED[0], model.std or UNCHANGED[1])
     else:
-        network, statistics = from_library(model.model_copy(update={"pretrained": True}), shape, None, True)
-        module = Classifier(network, *(statistics or (mean, std)))
+        pretrained = model.model_copy(update={"pretrained": True})
+        network, statistics = from_library(pretrained, None if model.timm else shape, None, True)
+        assert statistics
+        module = Classifier(network, model.mean or statistics[0], model.std or statistics[1])
+        if (own := own_preprocessing(model)) and own.size != shape[1:]:
+            module = nn.Sequential(Resize(own.size, own.interpolation), module)
     check_fit(module, str(model), shape, classes)
     return module.eval()
 
 
+class Preprocessing(NamedTuple):
+    """How a timm model's pretrained weights were tested."""
+
+    size: tuple[int, int]
+    crop_fraction: float
+    interpolation: str
+
+
+def own_preprocessing(model: Model) -> Preprocessing | None:
+    """None unless the reference is timm's, with timm's weights."""
+    if not model.timm or model.weights:
+        return None
+    config = timm_config(model.timm)
+    _, height, width = config.get("input_size", (3, 224, 224))
+    resized = math.floor(width / (config.get("crop_pct") or 0.875))  # timm's default, and its rounding
+    return Preprocessing((height, width), width / resized, config.get("interpolation", "bicubic"))
+
+
+class Resize(nn.Module):
+    """Bring images to a network's own size. Noise and attacks stay at the data's."""
+
+    def __init__(self, size: tuple[int, int], interpolation: str) -> None:
+        super().__init__()
+        self.size, self.mode = size, "bicubic" if interpolation == "bicubic" else "bilinear"
+
+    def forward(self, images: Tensor) -> Tensor:
+        return functional.interpolate(images, self.size, mode=self.mode, antialias=True).clamp(0, 1)
+
+
+def _returns_tensor(module: nn.Module, shape: Shape) -> bool:
+    """True also if it fails, which `check_fit` then explains."""
+    with contextlib.suppress(Exception), torch.no_grad():
+        return isinstance(module.eval()(torch.full((2, *shape), 0.5)), Tensor)
+    return True
+
+
 def weights_digest(module: nn.Module) -> str:
     """The SHA-256 of a module's parameters and buffers, whatever their device and memory layout."""
+    return tensors_digest(module.state_dict())
+
+
+def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
-    for name, tensor in sorted(module.state_dict().items()):
+    for name, tensor in sorted(tensors.items()):
         if isinstance(tensor, Tensor):
             digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
             digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from raysearch.spec import Spec, SpecSource, load_spec
 from raysearch.store.folder import Folder
+from raysearch.store.inputs import with_kept_modules
 from raysearch.store.run import open_run
 
 Location = str | os.PathLike[str]
@@ -17,7 +18,7 @@ def spec_and_folder(
     """A run folder as the source stands for its saved spec, and is then the default `out`."""
     if not isinstance(source, Mapping) and ("://" in os.fspath(source) or os.path.isdir(source)):
         saved, _ = open_run(Folder(source), overrides)
-        return saved, Folder(out or source)
+        return with_kept_modules(Folder(source), saved), Folder(out or source)
     spec = load_spec(source, overrides)
     return spec, run_folder(spec, out)
 

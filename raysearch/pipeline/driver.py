@@ -4,7 +4,8 @@ import contextlib
 import signal
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from importlib.metadata import version
 from typing import TextIO
 
@@ -18,13 +19,18 @@ from raysearch.execution.placement import Placement
 from raysearch.pipeline.prepare import check_room, disk_needed, rehearse
 from raysearch.pipeline.publish import Published, publish
 from raysearch.search.coordinator import Coordinator, record_scores
+from raysearch.spec import Spec
 from raysearch.state import Progress, RunState, Watcher, pending_jobs
+from raysearch.state.pending import original_jobs
 from raysearch.store.atomic import PARTIAL
 from raysearch.store.folder import Folder
+from raysearch.store.inputs import keep_files, keep_modules
 from raysearch.store.lease import Running, hold_lease
 from raysearch.store.manifest import Manifest
 from raysearch.store.run import LOG, write_run
 from raysearch.training.hardware import Hardware
+
+CLEANED = "`raysearch clean` removed the weights of trials that {1}, so these are trained again: {0:,}."
 
 
 class Driver(contextlib.ExitStack):
@@ -50,30 +56,54 @@ class Driver(contextlib.ExitStack):
         total = progress.left + sum(progress.ended.values())
         self._name_damage()
         self._watcher.note(f"Search: {total} trials, {total - to_do} already done.")
-        if to_do:
-            check_room(state.folder, disk_needed(to_do, rehearse(self._context)))
+        if unscored := sum(
+            not state.is_done(trial)
+            for _, trial in state.entries()
+            if trial.trial_id in state.records.cleaned
+        ):
+            self._watcher.note(CLEANED.format(unscored, "need new scores"))
+        self._train(to_do)
+
+    def _train(self, trials: int) -> None:
+        state = self.state
+        if trials:
+            check_room(state.folder, disk_needed(trials, rehearse(self._context)))
+        self._evaluate(original_jobs(state))
+        if trials:
             executor = self._start_executor()
-            executor.search(Coordinator(state, self._watcher, self._running, executor.slots))
+            coordinator = Coordinator(state, self._watcher, self._running, executor.slots)
+            with contextlib.closing(coordinator.trackers):
+                executor.search(coordinator)
             state.find_configurations()
             self._watcher.search(Progress.of(state, {}))
 
     def final_stage(self) -> None:
-        jobs = pending_jobs(self.state)
+        state = self.state
+        # A GPU may not repeat a trial exactly, so the pick can move on to another cleaned one.
+        while cleaned := state.cleaned_finalists() - state.retraining:
+            self._watcher.note(CLEANED.format(len(cleaned), "are now wanted"))
+            state.retraining |= cleaned
+            self._train(len(cleaned))
+        jobs = original_jobs(state) + pending_jobs(state)
         self._name_damage()
+        self._evaluate(jobs, self._watcher.final)
+
+    def _evaluate(self, jobs: list[Job], on_progress: Callable[[int, int], None] = lambda *_: None) -> None:
         if not jobs:
             return
         executor = self._start_executor()
-        self._watcher.final(0, len(jobs))
+        on_progress(0, len(jobs))
         with contextlib.closing(executor.evaluate(jobs)) as results:
             for done, (job, result) in enumerate(results, 1):
                 record_scores(self.state.records, result)
                 if result.error:
                     self._watcher.warn(f"{job.evaluation} failed: {result.error}")
-                self._watcher.final(done, len(jobs))
+                on_progress(done, len(jobs))
 
     def publish(self) -> Published:
         self._ray.close()
         if self._executor is None:
+            self._keep_files()
             self._save_spec()
         self._name_damage()
         self.state.records.discard_damaged()
@@ -82,7 +112,8 @@ class Driver(contextlib.ExitStack):
     def _start_executor(self) -> Executor:
         """Only once it has passed its checks does the new spec replace the folder's."""
         if self._executor is None:
-            executor = InProcessExecutor(self._context) if self._placement.in_process else self._start_ray()
+            context = replace(self._context, spec=self._keep_files())
+            executor = InProcessExecutor(context) if self._placement.in_process else self._start_ray(context)
             self._executor, manifest = executor, self.state.manifest
             self._watcher.note(f"{executor.name}: {executor.hardware}.")
             manifest.hardware = executor.hardware
@@ -90,22 +121,33 @@ class Driver(contextlib.ExitStack):
             self._save_spec()
         return self._executor
 
-    def _start_ray(self) -> Executor:
+    def _keep_files(self) -> Spec:
+        """The spec for workers, which read the models' files from the run folder."""
+        return keep_files(self.state.folder, self.state.spec, self.state.manifest.files)
+
+    def _start_ray(self, context: RunContext) -> Executor:
         from raysearch.cluster.session import ray_session
 
         log = self._ray.enter_context(_log_file(self.state.folder))
         private = self._ray.enter_context(ray_session(self._placement.address, log))
+        from raysearch.cluster.callbacks import check_callbacks
         from raysearch.cluster.executor import RayExecutor
 
-        return RayExecutor(self._context, self._watcher, private=private)
+        check_callbacks(callbacks := self._placement.callbacks)
+        return RayExecutor(context, self._watcher, private=private, callbacks=callbacks)
 
     def _save_spec(self) -> None:
-        """With all that reading the run needs: the labels and the manifest."""
+        """With all that reading the run needs: the labels, the user's modules and the manifest."""
         state, folder = self.state, self.state.folder
         state.manifest.settled = False
-        for split in state.unlabelled_splits():
-            (score,) = Evaluator(self._context, Hardware.here()).run(Job(state.plan.labels(split), (DATA,)))
-            state.records.save_score(DATA.key, score)
+        evaluator = Evaluator(self._context, Hardware.here())
+        for labels in state.plan.labelled_splits.values():
+            (score,), saved = evaluator.run(Job(labels, (DATA,))), state.score(DATA, labels)
+            if saved is None or saved.details != score.details:  # The same images may lie elsewhere now.
+                state.records.save_score(DATA.key, score)
+        for task_id in state.records.begun():
+            state.records.discard_epochs_so_far(task_id)
+        keep_modules(folder, self._context.sources)
         write_run(folder, state.spec, state.manifest)
         for name in folder.sizes("trials") | folder.sizes("starts"):
             if name.endswith(PARTIAL):  # Left by a worker that was killed as it wrote.

@@ -129,7 +129,12 @@ def _training_seconds(
 
 def _prices(context: RunContext, hardware: Hardware) -> Prices:
     spec, data = context.spec, context.data
-    model: nn.Module = make_model(spec.model, spec.examples[-1], data).eval().requires_grad_(False)
+    model: nn.Module = (
+        context.reference(next(iter(spec.references)))
+        if spec.is_audit
+        else make_model(spec.model, spec.examples[-1], data)
+    )
+    model.eval().requires_grad_(False)
     model.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     stored, labels = next(data.test.batches(chunk_size(data.shape), hardware.device))
     images, few = pixels(stored), slice(0, 64)

@@ -25,7 +25,11 @@ def make_plan(spec: Spec, folder: Folder) -> Plan:
     data.check(spec.data)
     for function in spec.functions:
         code.code_digest(function, spec.code)
-    if earlier_manifest(folder) is None:
+    if any(model.weights for model in spec.finished_models.values()):
+        from raysearch.pipeline.given_models import check_weights_files
+
+        check_weights_files(spec)
+    if earlier_manifest(folder) is None or spec.is_audit:
         return _fresh_plan(spec)
     from raysearch.pipeline.prepare import describe
 

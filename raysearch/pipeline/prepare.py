@@ -3,7 +3,6 @@
 import datetime
 import platform
 from importlib.metadata import version
-from pathlib import Path
 
 import torch
 
@@ -11,15 +10,14 @@ from raysearch import data
 from raysearch.errors import InputError
 from raysearch.evaluation.context import RunContext
 from raysearch.evaluation.scoring import corrupted
-from raysearch.models import weights_digest
+from raysearch.pipeline import given_models
 from raysearch.pipeline.corruption_files import UNMATCHED, corruption_facts, find_official
 from raysearch.spec import Configuration, Spec, code
 from raysearch.spec.augment import Transform, leaves
-from raysearch.spec.identity import digest
 from raysearch.spec.revisions import current_revisions
-from raysearch.store.folder import Folder
+from raysearch.store.folder import Folder, read_file
+from raysearch.store.inputs import file_digests
 from raysearch.store.manifest import DataFacts, Manifest, ShiftedFacts
-from raysearch.store.records import checksum
 from raysearch.training.hardware import describe_error
 from raysearch.training.initialize import find_head
 from raysearch.training.trainer import make_augmenter, make_model
@@ -57,6 +55,7 @@ def describe(spec: Spec, dataset: data.Dataset) -> Manifest:
         data=facts,
         revisions=current_revisions(),
         code={function: code.code_digest(function, spec.code) for function in spec.functions},
+        files=file_digests(spec),
     )
 
 
@@ -64,19 +63,21 @@ def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> 
     sources = code.collect(spec.functions, spec.code)
     if spec.code:
         code.activate(sources, spec.code)
-    dataset = data.prepare(spec.data)
+    given_models.check_weights_files(spec)
+    dataset = data.prepare(spec.data, audit=spec.is_audit)
     manifest = describe(spec, dataset)
     official = find_official(spec, dataset, download_corruptions)
-    exported = {name: _read(model.file) for name, model in spec.references.items() if model.file}
-    context = RunContext(folder, spec, dataset, manifest.data, official, sources, exported)
+    exported = {name: read_file(model.file) for name, model in spec.references.items() if model.file}
+    framings = given_models.own_framings(spec, dataset)
+    context = RunContext(folder, spec, dataset, manifest.data, official, sources, exported, framings)
     manifest.corruptions = corruption_facts(spec, dataset, official)
     if official and not official.layout.is_matched:
         manifest.data.warnings.append(UNMATCHED)
-    for name, model in spec.references.items():
-        weights = weights_digest(context.reference(name))
-        # Equal weights do not make equal models: the architecture or the code may differ.
-        origin = checksum(exported[name]) if model.file else manifest.code.get(str(model), str(model))
-        manifest.references[name] = digest([weights, origin])
+    manifest.references = {
+        name: given_models.reference_key(context, manifest, name) for name in spec.finished_models
+    }
+    manifest.starting_weights = given_models.starting_weights(context, manifest)
+    manifest.data.warnings += given_models.model_warnings(spec, dataset)
     _try_own_corruptions(spec, dataset)
     return context, manifest
 
@@ -137,10 +138,3 @@ def check_room(folder: Folder, needed: int) -> None:
             f"The trials need about {needed / 1e9:.2f} GB and {folder} has {free / 1e9:.2f} GB free. "
             "Make room, or choose another `--out`."
         )
-
-
-def _read(path: str) -> bytes:
-    try:
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read the reference {path}: {error.strerror}") from None

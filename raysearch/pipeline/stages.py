@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from raysearch.errors import InputError
 from raysearch.execution.placement import Placement
 from raysearch.pipeline.driver import Driver
+from raysearch.pipeline.given_models import check_starting_weights
 from raysearch.pipeline.prepare import gather
 from raysearch.pipeline.publish import Published
-from raysearch.spec import Spec
+from raysearch.spec import ORIGINAL, Spec
 from raysearch.spec.final import Analyses
-from raysearch.spec.revisions import revisions_for_scoring
+from raysearch.spec.revisions import current_revisions, revisions_for_scoring
 from raysearch.state import EvaluationPlan, RunState, Watcher
 from raysearch.state.corrections import corrections
 from raysearch.store.folder import Folder
+from raysearch.store.inputs import with_kept_modules
 from raysearch.store.manifest import Manifest
 from raysearch.store.run import earlier_manifest
 
@@ -23,11 +25,13 @@ def run(spec: Spec, folder: Folder, placement: Placement, watcher: Watcher) -> P
     watcher.note(f"Reading {spec.data.source}.")
     context, manifest = gather(spec, folder)
     if earlier:
+        check_starting_weights(spec, folder, earlier, manifest)
         _inherit(manifest, earlier, keep_analyses=spec.final.analyses is None)
-        _explain_rework(folder, earlier, manifest, watcher)
-    _introduce(manifest, earlier, watcher)
+        _explain_rework(spec, folder, earlier, manifest, watcher)
+    _introduce(spec, manifest, earlier, watcher)
     with Driver(context, manifest, placement, watcher) as driver:
-        driver.search()
+        if not spec.is_audit:
+            driver.search()
         driver.final_stage()
         return driver.publish()
 
@@ -40,23 +44,30 @@ def evaluate(
     analyses: Analyses | None = None,
 ) -> Published:
     """The final stage of a saved run, with more `trials` beside the picks, or with `analyses`."""
-    context, manifest = gather(saved.spec, saved.folder)
+    context, manifest = gather(with_kept_modules(saved.folder, saved.spec), saved.folder)
     if (manifest.data.fingerprints, manifest.code) != (saved.manifest.data.fingerprints, saved.manifest.code):
         raise InputError(
             f"The data or the code has changed since {saved.folder} was trained. Use `raysearch run`."
         )
+    if saved.spec.has_original and manifest.files[ORIGINAL] != saved.manifest.files.get(ORIGINAL):
+        raise InputError(
+            f"{saved.spec.model.weights} has changed since {saved.folder} was trained. Use `raysearch run`."
+        )
+    check_starting_weights(saved.spec, saved.folder, saved.manifest, manifest)
     _inherit(manifest, saved.manifest, keep_analyses=True)
     manifest.exhausted = saved.manifest.exhausted
     manifest.requested = sorted({*manifest.requested, *trials})
     manifest.analyses = analyses or manifest.analyses
     manifest.revisions = revisions_for_scoring(saved.manifest.revisions)
+    if manifest.revisions != current_revisions() and saved.records.cleaned & set(trials):
+        raise InputError("A cleaned trial cannot be trained again by its old method. Use `raysearch run`.")
     if EvaluationPlan(saved.spec, manifest).for_selection != saved.plan.for_selection:
         raise InputError(
             f"The trials of {saved.folder} must be scored again, since a shifted set has changed or a method "
             "has been corrected. Use `raysearch run`."
         )
-    _explain_rework(saved.folder, saved.manifest, manifest, watcher)
-    _introduce(manifest, None, watcher)
+    _explain_rework(saved.spec, saved.folder, saved.manifest, manifest, watcher)
+    _introduce(saved.spec, manifest, None, watcher)
     with Driver(context, manifest, placement, watcher) as driver:
         driver.final_stage()
         return driver.publish()
@@ -65,10 +76,17 @@ def evaluate(
 def _inherit(manifest: Manifest, earlier: Manifest, *, keep_analyses: bool) -> None:
     manifest.requested, manifest.hardware = earlier.requested, earlier.hardware
     manifest.versions = earlier.versions | manifest.versions
+    manifest.starting_weights = earlier.starting_weights | manifest.starting_weights
     manifest.analyses = earlier.analyses if keep_analyses else None
 
 
-def _explain_rework(folder: Folder, earlier: Manifest, manifest: Manifest, watcher: Watcher) -> None:
+def _explain_rework(
+    spec: Spec, folder: Folder, earlier: Manifest, manifest: Manifest, watcher: Watcher
+) -> None:
+    for name, model in spec.finished_models.items():
+        if earlier.references.get(name, manifest.references[name]) != manifest.references[name]:
+            resize = ", or did not get timm's own resize before" if model.timm and not model.weights else ""
+            watcher.warn(f"`{name}` has changed{resize}, so it is scored again.")
     before, now = earlier.corruptions, manifest.corruptions
     if before and now and before.source == now.source == "official":
         if not before.digests:
@@ -83,15 +101,17 @@ def _explain_rework(folder: Folder, earlier: Manifest, manifest: Manifest, watch
                 watcher.warn(sentence)
 
 
-def _introduce(manifest: Manifest, earlier: Manifest | None, watcher: Watcher) -> None:
+def _introduce(spec: Spec, manifest: Manifest, earlier: Manifest | None, watcher: Watcher) -> None:
     data, corruptions = manifest.data, manifest.corruptions
-    sizes = ", ".join(f"{size:,} {split}" for split, size in data.sizes.items())
+    sizes = ", ".join(
+        f"{data.sizes[split]:,} {split}" for split in (["test"] if spec.is_audit else data.sizes)
+    )
     watcher.note(
         f"Data: {data.name}, {len(data.classes)} classes at {data.shape[1]}×{data.shape[2]}; {sizes}."
     )
     for warning in data.warnings:
         watcher.warn(warning)
-    if earlier and earlier.data.fingerprints["train"] != data.fingerprints["train"]:
+    if earlier and not spec.is_audit and earlier.data.fingerprints["train"] != data.fingerprints["train"]:
         watcher.warn(
             "The training data differs from the last run's here. Its trials are kept, and not mixed in."
         )

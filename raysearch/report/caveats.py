@@ -16,11 +16,24 @@ def caveats(run: ReportData) -> Section:
     found = [
         *run.unfinished,
         *run.manifest.data.warnings,
-        *_selection(run),
+        *_images(run),
+        *([] if run.spec.is_audit else _selection(run)),
         *_corruptions(run),
         *_attacks(run),
     ]
     return Section("Caveats", [Bullets([Item(text) for text in found])] if found else [])
+
+
+def _images(run: ReportData) -> Iterator[str]:
+    if run.spec.is_audit:
+        yield "If a model was trained on any of these images, its figures are too good."
+    elif run.spec.has_original:
+        yield (
+            "If the original was trained on any of the validation or test images, the figures of every model "
+            "here are too good, and its own most of all."
+        )
+    if run.spec.data.group_by:
+        yield "Intervals treat images as independent. Images of one group are not, so they may be too narrow."
 
 
 def _selection(run: ReportData) -> Iterator[str]:
@@ -36,8 +49,6 @@ def _selection(run: ReportData) -> Iterator[str]:
             yield "With one seed, training noise is not covered: another seed may give another pick."
         if 2 in seeds:
             yield "Two seeds say little about training noise, so intervals can be very wide."
-    if run.spec.data.group_by:
-        yield "Intervals treat images as independent. Images of one group are not, so they may be too narrow."
     sizes = np.unique(read_classes(run.tables["labels"], run.spec.selection.split), return_counts=True)[1]
     if run.spec.selection.accuracy == "balanced" and (single := int((sizes == 1).sum())):
         yield (
@@ -70,7 +81,11 @@ def _corruptions(run: ReportData) -> Iterator[str]:
             f"The rule ranked by {wording.listing(seen)}, so a test figure that includes any of these "
             "does not show robustness to unseen corruptions."
         )
-    elif "gaussian_noise" in tested and run.spec.selection.metric in ("relative", "absolute"):
+    elif (
+        "gaussian_noise" in tested
+        and not run.spec.is_audit
+        and run.spec.selection.metric in ("relative", "absolute")
+    ):
         yield "The rule ranked by Gaussian noise, so the corruption gaussian_noise is not an unseen one."
     errors = run.tables["corruption_errors"]
     normalizer = errors[errors["family"] == run.normalizer]
@@ -80,6 +95,8 @@ def _corruptions(run: ReportData) -> Iterator[str]:
             f"CE is undefined for {wording.listing(flawless)}, and so is any mCE that includes it: "
             f"{run.normalizer}, whose errors it divides by, made none."
         )
+    elif len(errors) and run.spec.is_audit and run.normalizer not in run.spec.references:
+        yield "There is no mCE without a baseline to divide by. final.corruptions.normalize_by names one."
     elif len(errors) and normalizer.empty:
         yield "There is no mCE: the model whose errors it divides by has not been evaluated."
     elif len(errors) and run.tables["summary"]["mce"].isna().all():
@@ -111,7 +128,7 @@ def provenance(run: ReportData) -> Section:
     entries = {
         "Data": f"{data.name}: {len(data.classes):,} classes, {' × '.join(map(str, data.shape))}",
         "Images": ", ".join(f"{size:,} {split}" for split, size in data.sizes.items()),
-        "Model": str(spec.model),
+        "Model": spec.model.label if spec.has_original else str(spec.model),
         "Recipe": f"{wording.count(train.epochs, 'epoch')}, batch {train.batch_size}, {train.optimizer}, "
         f"learning rate {train.lr:g} ({train.schedule}), weight decay {train.weight_decay:g}",
         "Search": ", ".join([spec.search.method, *statuses]),
@@ -131,6 +148,14 @@ def provenance(run: ReportData) -> Section:
         ),
         "Last started": manifest.updated,
     }
+    if spec.is_audit:
+        entries |= dict.fromkeys(["Recipe", "Search", "Seeds", "Selection", "Training time"], "")
+        entries["Images"], entries["Data fingerprints"] = (
+            f"{data.sizes['test']:,} test",
+            data.fingerprints["test"][:12],
+        )
+        entries["Model"] = "; ".join(f"{name}: {model.label}" for name, model in spec.references.items())
+        entries["Uncertainty"] = f"paired bootstrap over images, {DRAWS:,} draws"
     return Section("Provenance", [Facts({term: text for term, text in entries.items() if text})])
 
 

@@ -67,6 +67,12 @@ class Picture:
 
 
 @dataclass(frozen=True)
+class Gallery:
+    title: str
+    pictures: Sequence[Picture]
+
+
+@dataclass(frozen=True)
 class Slider:
     """A control for Z, with the chart that it marks. Accuracies are fractions."""
 
@@ -80,7 +86,7 @@ class Slider:
     chart: Chart
 
 
-Block = Paragraph | Bullets | Facts | Table | Charts | Picture | Slider
+Block = Paragraph | Bullets | Facts | Table | Charts | Picture | Gallery | Slider
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from raysearch.report.chart import Style, family_styles
 from raysearch.selection.averages import KEY
 from raysearch.selection.chances import chances
 from raysearch.selection.rule import resolve
-from raysearch.spec import BASELINE, Spec
+from raysearch.spec import BASELINE, ORIGINAL, Spec
 from raysearch.spec.configuration import show
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.space import Axis
@@ -79,7 +79,11 @@ class ReportData:
     def selected_on(self) -> tuple[str, ...]:
         """The corruptions that the rule ranked by."""
         scored = self.spec.selection.scored_corruptions
-        return scored.names if scored and self.spec.selection.metric == "corruptions" else ()
+        return (
+            scored.names
+            if scored and self.spec.selection.metric == "corruptions" and not self.spec.is_audit
+            else ()
+        )
 
     def selection_mark(self, names: Iterable[str]) -> str:
         """What must be said of a figure over these corruptions, if any of them took part in selection."""
@@ -192,6 +196,17 @@ class ReportData:
         """The family or reference whose errors CE divides by."""
         settings = self.spec.final.corruptions
         return (settings and settings.normalize_by) or BASELINE
+
+    @property
+    def anchor(self) -> str:
+        """The family or reference that differences are measured from."""
+        if self.spec.is_audit:
+            return next(iter(self.spec.references))
+        return ORIGINAL if self.spec.has_original else BASELINE
+
+    @property
+    def anchor_name(self) -> str:
+        return self.anchor if self.spec.is_audit else f"the {self.anchor}"
 
     def position(self, family: str) -> int | None:
         """Where in `models` a family or reference is."""

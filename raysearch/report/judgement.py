@@ -10,12 +10,12 @@ from raysearch.report.rivals import Rival
 from raysearch.selection.rule import TOLERANCE
 from raysearch.spec import BASELINE
 from raysearch.spec.values import Threshold
-from raysearch.statistics.estimates import Interval
+from raysearch.statistics.estimates import Interval, estimate_accuracies
 
 
 @dataclass(frozen=True)
 class Gain:
-    """What a model gains on the baseline in one measure. Above 0 is better."""
+    """What a model gains on the baseline, or the original, in one measure. Above 0 is better."""
 
     subject: str
     size: Interval
@@ -25,7 +25,7 @@ def headline(run: ReportData, measures: Measures, winner: ComparedModel, rival: 
     if not winner.pick.meets_minimum:
         return "No configuration reached Z"
     name = wording.name(winner)
-    if winner.family == BASELINE:
+    if winner.family == run.anchor:
         if rival and rival.wins_on_target:
             return f"The rule keeps the baseline, but {wording.name(rival.model)} tested more robust"
         return "Keep the baseline"
@@ -40,7 +40,7 @@ def headline(run: ReportData, measures: Measures, winner: ComparedModel, rival: 
 
 
 def _objection(run: ReportData, measures: Measures, position: int) -> str:
-    """Why the test set does not support calling this model more robust than the baseline, or nothing.
+    """Why the test set does not support calling this model more robust than the anchor, or nothing.
 
     It must be better beyond noise in a deciding measure, no worse under corruptions, and not worse beyond
     noise in any other. Corruptions overrule Gaussian noise, which is only a stand-in for them.
@@ -49,12 +49,12 @@ def _objection(run: ReportData, measures: Measures, position: int) -> str:
     def gains(*columns: str) -> list[Gain]:
         return _gains([measures.accuracy[name] for name in columns if name in measures.accuracy], position)
 
-    metric = run.spec.selection.metric
+    metric, anchor = run.spec.selection.metric, run.anchor_name
     corrupted, gaussian = gains("corruption_accuracy", "mce"), gains("test_gaussian_accuracy")
     shifted, attacked = gains("shifted_accuracy"), _gains(measures.attacks, position)
     deciding = {"shifted": shifted, "pgd": attacked}.get(metric, corrupted or gaussian)
     if not deciding:
-        return "has not been tested against the baseline" + " under attack" * (metric == "pgd")
+        return f"has not been tested against {anchor}" + " under attack" * (metric == "pgd")
     others = shifted + {"pgd": attacked, "corruptions": [], "shifted": []}.get(metric, gaussian)
     better = [gain.subject for gain in deciding if gain.size.low > 0]
     judged = {gain.subject: gain.size for gain in deciding + corrupted + others}
@@ -62,15 +62,15 @@ def _objection(run: ReportData, measures: Measures, position: int) -> str:
     no_better = [gain.subject for gain in corrupted if gain.size.value <= TOLERANCE]
     if better and (worse or no_better):
         against = f"worse in {wording.listing(worse)}" if worse else f"not in {wording.listing(no_better)}"
-        return f"beat the baseline in {better[0]}, but {'did ' * bool(worse)}{against}"
+        return f"beat {anchor} in {better[0]}, but {'did ' * bool(worse)}{against}"
     if worse:
-        return f"tested worse than the baseline in {wording.listing(worse)}"
+        return f"tested worse than {anchor} in {wording.listing(worse)}"
     if better:
         return ""
     subjects = wording.listing(gain.subject for gain in deciding[:2])
     if all(gain.size.value <= TOLERANCE for gain in deciding):
-        return f"tested no better than the baseline in {subjects}"
-    return f"is not shown to beat the baseline in {subjects}"
+        return f"tested no better than {anchor} in {subjects}"
+    return f"is not shown to beat {anchor} in {subjects}"
 
 
 def _gains(measures: list[Measure], position: int) -> list[Gain]:
@@ -84,9 +84,15 @@ def _gains(measures: list[Measure], position: int) -> list[Gain]:
 
 
 def _cost_too_much(run: ReportData, measures: Measures, position: int) -> bool:
-    """Whether its clean test accuracy is, beyond noise, below both the baseline's and what Z stands for."""
+    """Whether its clean test accuracy is, beyond noise, below both the anchor's and what Z stands for."""
     if "test_accuracy" not in measures.accuracy:
         return False
     clean = measures.accuracy["test_accuracy"].estimates[position]
     z = Threshold.read(run.spec.selection.min_clean_accuracy)
+    if (
+        z.relative and z.anchor != run.anchor
+    ):  # Z is measured from the baseline, and `change` from the original.
+        found = measures.accuracy["test_accuracy"]
+        models = [run.models[at or 0].evaluated for at in (run.position(BASELINE), position)]
+        clean = estimate_accuracies({"": found.outcomes}, models, 0, found.classes, run.seeds)[""][1]
     return clean.change.high < 0 and (clean.change.high if z.relative else clean.own.high) < z.value

@@ -26,7 +26,7 @@ def to_latex(run: ReportData, measures: Measures) -> str:
         name = rf"\textbf{{{name}}}" if model is run.recommended else name
         note = (
             ", reference"
-            if model.reference
+            if model.reference and not run.spec.is_audit
             else ", below Z"
             if model.pick and not model.pick.meets_minimum
             else ""
@@ -36,7 +36,8 @@ def to_latex(run: ReportData, measures: Measures) -> str:
     selection = run.spec.selection
     lines = [
         r"% Needs \usepackage{booktabs}. Test-set figures with 95% intervals; the overall pick is bold.",
-        f"% Selected on the {selection.split} split, by {selection.accuracy} accuracy.",
+        *[f"% Selected on the {selection.split} split, by {selection.accuracy} accuracy."]
+        * (not run.spec.is_audit),
         rf"\begin{{tabular}}{{l{'r' * len(columns)}}}",
         r"\toprule",
         " & ".join(header) + r" \\",

@@ -2,7 +2,18 @@
 
 import re
 
-from raysearch.report.document import Block, Bullets, Facts, Item, Paragraph, Report, Row, Table, TableCell
+from raysearch.report.document import (
+    Block,
+    Bullets,
+    Facts,
+    Gallery,
+    Item,
+    Paragraph,
+    Report,
+    Row,
+    Table,
+    TableCell,
+)
 
 MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
 """What Markdown could read as markup. An underscore inside a word never is."""
@@ -18,7 +29,7 @@ def to_markdown(document: Report) -> str:
     for section in (document.verdict, *document.sections):
         if blocks := list(filter(None, map(_block, section.blocks))):
             parts += [f"## {escape(section.title)}", *blocks]
-    parts.append("The charts and the Z slider are in [report.html](report.html).")
+    parts.append("The charts and pictures are in [report.html](report.html).")
     return "\n\n".join(parts) + "\n"
 
 
@@ -30,6 +41,9 @@ def _block(block: Block) -> str:
             return "\n".join(map(_item, block.items))
         case Facts():
             return "\n".join(f"- **{term}:** {escape(text)}" for term, text in block.entries.items())
+        case Gallery():
+            captions = "\n".join(f"- {escape(picture.caption)}" for picture in block.pictures)
+            return f"### {escape(block.title)}\n\n{captions}"
         case Table():
             lines = [list(map(escape, block.header)), ["---"] * len(block.header), *map(_row, block.rows)]
             title = f"### {escape(block.title)}\n\n" if block.title else ""

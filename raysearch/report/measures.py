@@ -96,7 +96,7 @@ def _accuracy(run: ReportData, subject: str, meaning: str, rows: pd.DataFrame, s
     is_balanced = split and run.spec.selection.accuracy == "balanced"
     classes = read_classes(run.tables["labels"], split) if is_balanced else None
     models = [model.evaluated for model in run.models]
-    estimates = estimate_accuracies({"": rows}, models, run.position(BASELINE), classes, run.seeds)[""]
+    estimates = estimate_accuracies({"": rows}, models, run.position(run.anchor), classes, run.seeds)[""]
     return Measure(wording.capital(subject), subject, estimates, meaning, outcomes=rows, classes=classes)
 
 
@@ -130,7 +130,7 @@ def _corruptions(run: ReportData, outcomes: pd.DataFrame) -> dict[str, Measure]:
 
 
 def _mces(run: ReportData, cells: pd.DataFrame, normalizer: int) -> list[Estimate]:
-    models, baseline = [model.evaluated for model in run.models], run.position(BASELINE)
+    models, baseline = [model.evaluated for model in run.models], run.position(run.anchor)
     estimates = estimate_mce(cells, models, normalizer, baseline, run.seeds)
     for position, model in enumerate(run.models):
         # The table's value is the one of record: it knows when an mCE is undefined.
@@ -150,7 +150,7 @@ def _attacks(run: ReportData, outcomes: pd.DataFrame) -> list[Measure]:
     outcomes = outcomes[outcomes["measure"] == "attack"].rename(columns={"cell": "evaluation_id"})
     settings = ["single", "attack", "norm", "eps", "steps", "screen", "total"]
     groups = [rows for _, rows in attacks.groupby(settings, dropna=False)]
-    key, baseline = ["trial_id", "evaluation_id"], run.position(BASELINE)
+    key, baseline = ["trial_id", "evaluation_id"], run.position(run.anchor)
     found = estimate_accuracies(
         {str(index): outcomes.merge(rows[key].drop_duplicates()) for index, rows in enumerate(groups)},
         [model.evaluated for model in run.models],

@@ -1,6 +1,6 @@
 """What the report says, in order."""
 
-from raysearch.report import curves, wording
+from raysearch.report import audit, curves, wording
 from raysearch.report.advice import advice
 from raysearch.report.analyses import analysis_charts
 from raysearch.report.caveats import caveats, provenance
@@ -17,11 +17,30 @@ from raysearch.report.verdict_table import HEADLINE_ATTACKS, measure_table
 
 
 def outline(run: ReportData, measures: Measures) -> Report:
+    return _audit(run, measures) if run.spec.is_audit else _search(run, measures)
+
+
+def _audit(run: ReportData, measures: Measures) -> Report:
+    sections = [
+        audit.weaknesses(run),
+        audit.worst_images(run),
+        Section("Noise, corruptions and attacks", _robustness(run, measures)),
+        _why(run),
+        caveats(run),
+        provenance(run),
+    ]
+    subtitle = f"{run.manifest.data.name} · an audit of {wording.count(len(run.spec.references), 'model')}"
+    return Report(
+        run.spec.name, subtitle, audit.verdict(run, measures), [each for each in sections if each.blocks]
+    )
+
+
+def _search(run: ReportData, measures: Measures) -> Report:
     trials = wording.count(run.tables["trials"]["trial_id"].nunique(), "trial")
     sections = [
         advice(run),
         _tradeoff(run),
-        _robustness(run, measures),
+        Section("The picks compared", [*_robustness(run, measures), *evaluated_table(run)]),
         _why(run),
         _training(run),
         leaderboard(run),
@@ -45,7 +64,7 @@ def _tradeoff(run: ReportData) -> Section:
     return Section("Accuracy against robustness", [control, *_charts(*grid_charts(run))] if control else [])
 
 
-def _robustness(run: ReportData, measures: Measures) -> Section:
+def _robustness(run: ReportData, measures: Measures) -> list[Block]:
     blocks = _charts(
         *curves.noise_charts(run),
         *curves.severity_charts(run),
@@ -56,7 +75,7 @@ def _robustness(run: ReportData, measures: Measures) -> Section:
         for start in range(0, len(measures.attacks), COLUMNS_PER_TABLE):
             columns = measures.attacks[start : start + COLUMNS_PER_TABLE]
             blocks.append(measure_table(run, columns, "Accuracy under attack"))
-    return Section("The picks compared", [*blocks, *shifted_tables(run), *evaluated_table(run)])
+    return [*blocks, *shifted_tables(run)]
 
 
 def _why(run: ReportData) -> Section:

@@ -13,9 +13,10 @@ from raysearch.report.judgement import headline
 from raysearch.report.measures import Measure, Measures
 from raysearch.report.rivals import find_rival, rival_item
 from raysearch.report.verdict_table import verdict_table
-from raysearch.spec import BASELINE
+from raysearch.spec import BASELINE, ORIGINAL
 from raysearch.spec.values import Threshold
 from raysearch.statistics.bootstrap import DRAWS
+from raysearch.statistics.estimates import estimate_accuracies
 
 CLOSE_CALL = 0.8
 """A pick that wins fewer resamples than this is a close call."""
@@ -27,7 +28,12 @@ def verdict(run: ReportData, measures: Measures) -> Section:
     if winner := run.winner:
         rival = find_rival(run, measures, winner) if run.recommended else None
         title = headline(run, measures, winner, rival)
-        parts = [_reason(run, winner), _gains(run, measures, winner), _certainty(run, winner)]
+        parts = [
+            _reason(run, winner),
+            _gains(run, measures, winner),
+            _plain_training(run, measures, winner),
+            _certainty(run, winner),
+        ]
         blocks += [Paragraph(" ".join(sentences)) for sentences in map(list, parts) if sentences]
         items += [rival_item(run, rival)] if rival else []
     else:
@@ -49,6 +55,8 @@ def _why_none(run: ReportData) -> str:
     counts = wording.listing(f"{amount:,} {status}" for status, amount in statuses.items())
     if "completed" not in statuses:
         return f"No trial has completed: {counts}."
+    if math.isnan(run.minimum) and Threshold.read(run.spec.selection.min_clean_accuracy).anchor == ORIGINAL:
+        return f"Z is relative to the original, which has not been scored. Trials: {counts}."
     if math.isnan(run.minimum):
         return f"Z is relative to the baseline, and no baseline trial has completed. Trials: {counts}."
     return f"No configuration has completed all of its seeds. Trials: {counts}."
@@ -61,6 +69,8 @@ def _reason(run: ReportData, winner: ComparedModel) -> Iterator[str]:
     z += f" ({selection.min_clean_accuracy.replace('-', '−')})" if relative else ""
     eligible = run.configurations.loc[run.configurations["eligible"], "config_id"].nunique()
     yield f"Z, the lowest clean accuracy to accept, is {z} on the {selection.split} images."
+    if run.spec.has_original:
+        yield "The original is the model as it came. Every other model starts from it."
     yield "The baseline is the shared recipe, without any family's augmentation."
     if not pick.meets_minimum:
         short = wording.gap(run.minimum - pick.clean_accuracy)
@@ -94,9 +104,25 @@ def _gains(run: ReportData, measures: Measures, winner: ComparedModel) -> Iterat
         estimate = found.estimates[position]
         opening = f"On the test set {whose}" if found is known["test_accuracy"] else "Its"
         meaning = f", {found.meaning}," if found.meaning else ""
-        figure = wording.percent(estimate.own.value) + wording.against(estimate.change, "the baseline")
+        figure = wording.percent(estimate.own.value) + wording.against(estimate.change, run.anchor_name)
         aside = f" ({warning})" if (warning := found.warning(position)) else ""
         yield f"{opening} {found.subject}{meaning} is {figure}{aside}."
+
+
+def _plain_training(run: ReportData, measures: Measures, winner: ComparedModel) -> Iterator[str]:
+    """A gain on the original may come from more training, and not from the augmentation."""
+    baseline = run.position(BASELINE)
+    if not run.spec.has_original or baseline is None or winner.family == BASELINE or not winner.evaluated:
+        return
+    models, figures = [run.models[baseline].evaluated, winner.evaluated], []
+    for found in measures.accuracy.values():
+        if not found.is_error and found.known(baseline) and found.known(run.models.index(winner)):
+            own = estimate_accuracies({"": found.outcomes}, models, 0, found.classes, run.seeds)[""][1]
+            figure = wording.percent(own.own.value) + wording.against(own.change, "the baseline")
+            figures.append(f"{found.subject} {figure}")
+    if figures:
+        yield "The baseline was also trained on from the original, so it shows what augmentation adds."
+        yield f"The pick has {'; '.join(figures)}."
 
 
 def _mce(run: ReportData, mce: Measure, accuracy: Measure | None, position: int) -> Iterator[str]:

@@ -21,7 +21,10 @@ SYMBOLS = {
 
 
 def model_cell(run: ReportData, model: ComparedModel) -> TableCell:
-    roles = {"overall pick": model is run.recommended, "reference": model.reference}
+    roles = {
+        "overall pick": model is run.recommended,
+        "reference": model.reference and model.family != run.anchor and not run.spec.is_audit,
+    }
     seeds = len(model.evaluated or model.trial_ids)
     notes = [model.label, *(role for role, has in roles.items() if has), f"{seeds} seeds" * (seeds > 1)]
     return TableCell(model.family, list(filter(None, notes)))
@@ -67,11 +70,24 @@ def _selection_cells(run: ReportData, model: ComparedModel) -> list[TableCell]:
 
 
 def _key(run: ReportData, measures: Measures, columns: Sequence[Measure]) -> Iterator[str]:
-    yield "Each row is the pick of one family of configurations. Under each figure is its 95% interval."
+    yield "Each row is the pick of one family of configurations."
+    yield from measure_key(run, measures, columns)
+    yield f"A resample draws the {run.spec.selection.split} images again from themselves, with replacement."
+    picks = run.tables["selection"]
+    picks = picks[picks["family"] != BASELINE]
+    shown = [text for column, text in SYMBOLS.items() if column in picks and picks[column].notna().any()]
+    if shown:
+        yield f"In the settings, {wording.listing(dict.fromkeys(shown))}."
+
+
+def measure_key(run: ReportData, measures: Measures, columns: Sequence[Measure]) -> Iterator[str]:
+    """How to read a `measure_table`."""
+    yield "Under each figure is its 95% interval."
     if clean := measures.accuracy.get("test_accuracy"):
         images = clean.estimates[0].images
         yield f"Unless it says otherwise, a column is on the test set ({wording.count(images, 'image')})."
-        yield "Δ is the paired difference from the baseline, in points."
+        if len(run.models) > 1:
+            yield f"Δ is the paired difference from {run.anchor_name}, in points."
         for column in columns:
             if column.meaning:
                 yield f"{column.title} is {column.meaning}."
@@ -88,9 +104,3 @@ def _key(run: ReportData, measures: Measures, columns: Sequence[Measure]) -> Ite
     if run.spec.selection.accuracy == "balanced":
         shifted = ", and those on shifted sets," * ("shifted_accuracy" in measures.accuracy)
         yield f"Clean and Gaussian accuracies{shifted} are means over classes."
-    yield f"A resample draws the {run.spec.selection.split} images again from themselves, with replacement."
-    picks = run.tables["selection"]
-    picks = picks[picks["family"] != BASELINE]
-    shown = [text for column, text in SYMBOLS.items() if column in picks and picks[column].notna().any()]
-    if shown:
-        yield f"In the settings, {wording.listing(dict.fromkeys(shown))}."

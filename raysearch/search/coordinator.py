@@ -5,6 +5,7 @@ import time
 from raysearch.search.pruner import Pruner
 from raysearch.search.queue import TrialQueue
 from raysearch.search.tasks import Task, TaskResult, TrialTask, TrialUpdate
+from raysearch.search.tracking import Trackers
 from raysearch.state import Progress, RunState, Watcher
 from raysearch.state.run_state import FamilyTrial
 from raysearch.store.lease import Running
@@ -18,6 +19,7 @@ class Coordinator:
     def __init__(self, state: RunState, watcher: Watcher, running: Running, slots: int) -> None:
         """`running` is kept up to date for the lease. `slots` is how many tasks can run at once."""
         self.state, self._watcher, self._running = state, watcher, running
+        self.trackers = Trackers(state, watcher)
         self._pruner = Pruner(state)
         self._queue = TrialQueue(state, min(state.spec.search.parallel, slots), self._pruner.rungs)
         self._next_progress = 0.0
@@ -44,6 +46,9 @@ class Coordinator:
         """Returns whether the task should go on."""
         records = self.state.records
         self._running[task.task_id] = (update.epoch, update.seconds_per_epoch, time.time())
+        if update.epochs:
+            records.save_epochs_so_far(task.task_id, update.epochs)
+            self.trackers.epochs(task, update.epochs)
         if isinstance(update.record, StartRecord):
             records.save_start(update.record)
         elif update.record:
@@ -64,6 +69,7 @@ class Coordinator:
         state = self.state
         self._running.pop(task.task_id, None)
         self._queue.ended(task)
+        state.records.discard_epochs_so_far(task.task_id)
         for name in result.damaged:
             self._watcher.warn(f"{state.folder}/{name} was damaged, so its steps were trained again.")
             if task.after and name == start_file(task.after.start_id, CHECKPOINT):
@@ -75,6 +81,7 @@ class Coordinator:
                 self._watcher.warn(f"A trial failed: {result.error}")
             if state.subject(task.trial) is None:  # Otherwise its record and its scores stay.
                 state.records.save_trial(TrialRecord.of(task.trial, status="failed", error=result.error))
+        self.trackers.ended(task)
 
     def show_progress(self) -> None:
         """Progress costs more as the search grows, so it gets at most a fiftieth of the driver's time."""

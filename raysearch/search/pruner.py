@@ -14,7 +14,7 @@ from raysearch.store.records import Epoch
 
 class Pruner:
     def __init__(self, state: RunState) -> None:
-        self._spec, self._starts = state.spec, state.starts
+        self._state, self._spec, self._starts = state, state.spec, state.starts
         self._rungs: dict[tuple[str, int], dict[str, float]] = defaultdict(dict)
         for entry in state.first_round():
             record = state.record(entry.trial)
@@ -24,6 +24,8 @@ class Pruner:
         """The epochs after which this trial may stop. The baseline and confirming seeds never do."""
         settings, epochs = self._spec.search.early_stopping, entry.trial.configuration.train.epochs
         if settings is None or entry.family == BASELINE or entry.trial.seed not in self._spec.seeds:
+            return ()
+        if self._state.subject(entry.trial):  # It completed once, and only its weights are gone.
             return ()
         ladder = (settings.grace_epochs * settings.reduction**step for step in range(epochs.bit_length()))
         shared = self._starts.epochs(self._starts.of(entry.trial))  # Up to here, its rivals are its equals.

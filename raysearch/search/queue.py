@@ -7,7 +7,7 @@ from statistics import fmean
 
 from raysearch.errors import InputError
 from raysearch.search.tasks import StartTask, Task, TrialTask
-from raysearch.spec import BASELINE
+from raysearch.spec import BASELINE, ORIGINAL
 from raysearch.spec.identity import stream_seed
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.trial import Trial
@@ -119,6 +119,8 @@ class TrialQueue:
         threshold = Threshold.read(state.spec.selection.min_clean_accuracy)
         if not threshold.relative:
             return threshold.value
+        if threshold.anchor == ORIGINAL:
+            return state.original_accuracy() + threshold.value
         (baseline,) = state.points[BASELINE]
         completed = [trial for trial in state.seeded(baseline) if state.selection_scores(trial)]
         return self._mean(completed, "clean_accuracy") + threshold.value if completed else math.nan

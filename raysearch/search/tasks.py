@@ -54,6 +54,8 @@ class TrialUpdate:
     """At a rung: the epochs so far, the last with its validation accuracy."""
     record: TrialRecord | StartRecord | None = None
     """Once training has ended, so that a failure in scoring costs no training."""
+    epochs: list[Epoch] = field(default_factory=list)
+    """The epochs so far, for those who follow the run."""
 
 
 @dataclass

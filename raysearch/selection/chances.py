@@ -7,7 +7,7 @@ import pandas as pd
 
 from raysearch.selection.averages import KEY, average, completed, in_table_order
 from raysearch.selection.rule import best, pick, reaches, resolve
-from raysearch.spec import BASELINE
+from raysearch.spec import BASELINE, ORIGINAL
 from raysearch.spec.metrics import METRICS, Metric, trial_scores
 from raysearch.spec.search import Selection
 from raysearch.spec.values import Threshold
@@ -47,7 +47,10 @@ def chances(
         del own  # Or it would stay in memory while the next score is drawn.
 
     clean, robustness = draws["clean_accuracy"], draws[ranked_by]
-    minimum = _draw_minimum(threshold, table, clean)
+    if threshold.relative and threshold.anchor == ORIGINAL:
+        minimum = _draw_original(outcomes, labels, settings) + threshold.value
+    else:
+        minimum = _draw_minimum(threshold, table, clean)
     known = ~np.isnan(clean[0] + minimum[0])
     table["meets_minimum_probability"] = np.where(known, reaches(clean, minimum).mean(0), np.nan)
 
@@ -106,6 +109,13 @@ def _draw_scores(
         return draws
 
     return ((metric, draws_of(metric)) for metric in trial_scores().values())
+
+
+def _draw_original(outcomes: pd.DataFrame, labels: pd.DataFrame, settings: Selection) -> Floats:
+    """Its clean accuracy on the images of each draw, as a column."""
+    clean = outcomes[(outcomes["split"] == settings.split) & (outcomes["measure"] == "clean")]
+    classes = read_classes(labels, settings.split) if settings.accuracy == "balanced" else None
+    return resample({"": read_hits(clean, [[ORIGINAL]])}, 1, classes)[""].values
 
 
 def _draw_minimum(threshold: Threshold, table: pd.DataFrame, clean: Floats) -> Floats:

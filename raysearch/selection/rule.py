@@ -7,7 +7,7 @@ import pandas as pd
 
 from raysearch.errors import InputError
 from raysearch.selection.averages import Flags, allowed, average, completed, floats, in_table_order
-from raysearch.spec import BASELINE
+from raysearch.spec import BASELINE, ORIGINAL
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.values import Threshold
 from raysearch.statistics.bootstrap import Floats
@@ -37,9 +37,11 @@ def pick(candidates: pd.DataFrame, minimum: float, metric: str) -> int:
 
 
 def resolve(threshold: Threshold, trials: pd.DataFrame) -> float:
-    """Z as an accuracy. NaN if it is relative and no baseline trial has completed."""
+    """Z as an accuracy. NaN if it is relative to a baseline, or an original, that has not been scored."""
     if not threshold.relative:
         return threshold.value
+    if threshold.anchor == ORIGINAL:
+        return float(pd.Series(floats(trials, "original_accuracy")).max()) + threshold.value
     baseline = floats(trials, "clean_accuracy")[
         completed(trials) & np.asarray(trials["family"].isin([BASELINE]))
     ]

@@ -2,6 +2,6 @@
 
 from raysearch.spec.configuration import Configuration
 from raysearch.spec.load import SpecSource, dump_spec, load_spec
-from raysearch.spec.spec import BASELINE, Spec
+from raysearch.spec.spec import BASELINE, ORIGINAL, Spec
 
-__all__ = ["BASELINE", "Configuration", "Spec", "SpecSource", "dump_spec", "load_spec"]
+__all__ = ["BASELINE", "ORIGINAL", "Configuration", "Spec", "SpecSource", "dump_spec", "load_spec"]

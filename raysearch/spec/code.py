@@ -64,8 +64,7 @@ def install(sources: Sources, folder: str) -> None:
     `folder` is where they lie on the driver, and is what their `__file__` says.
     """
     _forget(sources)
-    others = [finder for finder in sys.meta_path if not isinstance(finder, _MemoryImporter)]
-    sys.meta_path[:] = [_MemoryImporter(sources, folder), *others]
+    sys.meta_path.insert(0, _MemoryImporter(sources, folder))
 
 
 def activate(sources: Sources, folder: str) -> None:
@@ -76,6 +75,7 @@ def activate(sources: Sources, folder: str) -> None:
 
 
 def _forget(sources: Sources) -> None:
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _MemoryImporter)]
     for name in sources:
         sys.modules.pop(name.removesuffix(".py").removesuffix("/__init__").replace("/", "."), None)
 

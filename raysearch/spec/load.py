@@ -11,6 +11,7 @@ from raysearch.errors import InputError
 from raysearch.spec.data import BUILT_IN_DATA
 from raysearch.spec.document import Document, to_yaml
 from raysearch.spec.problems import KeyPath, SpecError, explain
+from raysearch.spec.recipe import LOCAL_DIR
 from raysearch.spec.spec import Spec
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -36,6 +37,8 @@ def dump_spec(spec: Spec) -> str:
     """The resolved spec as YAML, with every default written out."""
     values = spec.model_dump(mode="json")
     values["model"] = spec.model.model_dump(exclude_defaults=True)
+    if spec.is_audit and "test" not in spec.data.model_fields_set:
+        del values["data"]["test"]  # An audit holds images out only if this is given.
     return to_yaml(values)
 
 
@@ -63,15 +66,23 @@ def _file_settings(values: dict[str, Any]) -> Iterator[KeyPath]:
     corruptions = values.get("final", {}).get("corruptions") or {}
     if corruptions.get("source", "auto") not in ("auto", "official", "generated"):
         yield "final", "corruptions", "source"
+    yield from _model_files(("model",), values.get("model"))
     for name, model in values.get("references", {}).items():
-        if isinstance(model, str) and model.endswith(".pt2"):
-            yield "references", name
-        elif isinstance(model, dict) and model.get("file"):
-            yield "references", name, "file"
+        yield from _model_files(("references", name), model)
+
+
+def _model_files(path: KeyPath, model: Any) -> Iterator[KeyPath]:
+    if isinstance(model, str) and (model.endswith(".pt2") or model.startswith(LOCAL_DIR)):
+        yield path
+    elif isinstance(model, dict):
+        yield from ((*path, key) for key in ("file", "weights") if model.get(key))
+        if str(model.get("timm")).startswith(LOCAL_DIR):
+            yield *path, "timm"
 
 
 def _anchor(node: Any, path: KeyPath, folder: Path) -> None:
     for key in path[:-1]:
         node = node[key]
-    if "://" not in node[path[-1]]:
-        node[path[-1]] = os.path.normpath(folder / os.path.expanduser(node[path[-1]]))
+    if "://" not in (given := node[path[-1]]):
+        prefix = LOCAL_DIR if given.startswith(LOCAL_DIR) else ""
+        node[path[-1]] = prefix + os.path.normpath(folder / os.path.expanduser(given.removeprefix(prefix)))

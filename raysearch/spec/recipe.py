@@ -2,12 +2,23 @@
 
 import math
 import re
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from raysearch.spec.augment import Tau
-from raysearch.spec.values import FUNCTION, Count, NonNegative, Positive, Probability, Settings, read_number
+from raysearch.spec.values import (
+    FUNCTION,
+    Count,
+    NonNegative,
+    Number,
+    Positive,
+    Probability,
+    Settings,
+    as_list,
+    read_number,
+)
 
 BUILT_IN_MODELS = (
     "small",
@@ -23,8 +34,23 @@ BUILT_IN_MODELS = (
 WIDE_RESNET = re.compile(r"wrn-(\d{1,3})-([1-9]\d?)")
 
 
+HUB, LOCAL_DIR = "hf-hub:", "local-dir:"
+"""timm's prefixes for a model on the Hugging Face Hub, and for one in a folder."""
+
+
+def _per_channel(values: tuple[float, ...]) -> tuple[float, ...]:
+    if len(values) not in (1, 3):
+        raise ValueError("should be one number, or three: red, green and blue")
+    if not all(0 <= value <= 1 for value in values):
+        raise ValueError("should be for pixels from 0 to 1; divide grey levels by 255")
+    return values
+
+
+Channels = Annotated[tuple[Number, ...], BeforeValidator(as_list), AfterValidator(_per_channel)]
+
+
 class Model(Settings):
-    """One architecture. A plain string is a built-in name, `module:function` or a `.pt2` file."""
+    """One architecture. A string is a built-in name, `module:function`, a `.pt2` or a prefixed timm name."""
 
     name: str | None = None
     timm: str | None = None
@@ -34,12 +60,19 @@ class Model(Settings):
     file: str | None = None
     """An exported `.pt2`. Only references can be files."""
     pretrained: bool = False
+    weights: Annotated[str, Field(min_length=1)] | None = None
+    """A `.pth`, `.pt` or `.safetensors` file with this network's state dict."""
+    mean: Channels | None = None
+    """With `std`: the network takes (pixels − mean) / std, for pixels from 0 to 1."""
+    std: Channels | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _from_text(cls, value: Any) -> Any:
         if not isinstance(value, str):
             return value
+        if value.startswith((HUB, LOCAL_DIR)):
+            return {"timm": value, "pretrained": True}
         return {"file" if value.endswith(".pt2") else "function" if ":" in value else "name": value}
 
     @model_validator(mode="after")
@@ -50,6 +83,12 @@ class Model(Settings):
             raise ValueError("only timm and torchvision models can be pretrained")
         if self.function and not FUNCTION.fullmatch(self.function):
             raise ValueError("should be module:function")
+        if self.file and self.weights:
+            raise ValueError("an exported model holds its own weights; remove `weights`")
+        if (self.mean is None) != (self.std is None):
+            raise ValueError("`mean` and `std` should be given together")
+        if self.std and not all(self.std):
+            raise ValueError("`std` should be above 0")
         if self.name and self.name not in BUILT_IN_MODELS:
             wide = WIDE_RESNET.fullmatch(self.name)
             if not wide or int(wide[1]) % 6 != 4 or int(wide[1]) < 10:
@@ -61,6 +100,30 @@ class Model(Settings):
 
     def __str__(self) -> str:
         return str(self.name or self.timm or self.torchvision or self.function or self.file)
+
+    @property
+    def path(self) -> str | None:
+        """The file that its weights come from."""
+        return self.weights or self.file
+
+    def with_path(self, path: str) -> Self:
+        return self.model_copy(update={"file" if self.file else "weights": path})
+
+    @property
+    def reads_own_files(self) -> bool:
+        """Whether building it may read files that the run does not keep."""
+        return bool(self.function) or str(self.timm).startswith(LOCAL_DIR)
+
+    @property
+    def label(self) -> str:
+        """For tables, without folders."""
+        name = str(self).rpartition("/")[2]
+        return f"{name}, {PurePath(self.weights).name}" if self.weights else name
+
+    def without_paths(self, weights_digest: str | None) -> Self:
+        """As ids see it, wherever its files lie."""
+        timm = LOCAL_DIR + PurePath(self.timm).name if self.timm and self.reads_own_files else self.timm
+        return self.model_copy(update={"timm": timm, "weights": weights_digest})
 
 
 def within_pixel_range(eps: float) -> float:

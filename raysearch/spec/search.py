@@ -90,6 +90,15 @@ class Selection(Settings):
         return tuple(sorted(sigmas))
 
 
+class Tracking(Settings):
+    """Where trials are logged as they train. None of this is part of a trial's id."""
+
+    tensorboard: bool = False
+    """Write event files into the run folder's `tensorboard/`."""
+    mlflow: Annotated[str, Field(min_length=1)] | None = None
+    """A tracking URI, such as `sqlite:///mlflow.db` or a server's URL."""
+
+
 class Resources(Settings):
     """What each trial gets. None of this is part of a trial's id."""
 

@@ -1,8 +1,13 @@
 """The search spaces that come with raysearch."""
 
+import contextlib
+import json
 from pathlib import Path
 
 from raysearch.errors import InputError
+from raysearch.spec.schema import spec_schema
+
+SCHEMA = "raysearch.schema.json"
 
 
 def shipped_spaces() -> dict[str, Path]:
@@ -22,6 +27,7 @@ def headline(path: Path) -> str:
 
 
 def copy_space(name: str, folder: Path) -> Path:
+    """The schema goes beside the copy, whose first line points an editor to it."""
     spaces = shipped_spaces()
     source = spaces.get(name.removesuffix(".yaml"))
     if source is None:
@@ -29,7 +35,9 @@ def copy_space(name: str, folder: Path) -> Path:
     target = folder / source.name
     try:
         with target.open("xb") as file:
-            file.write(source.read_bytes())
+            file.write(f"# yaml-language-server: $schema={SCHEMA}\n".encode() + source.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot create {target}: {error.strerror}. Nothing was changed.") from None
+    with contextlib.suppress(OSError):  # Only completion depends on it.
+        (folder / SCHEMA).write_text(json.dumps(spec_schema(), indent=2))
     return target

@@ -1,7 +1,8 @@
 """The whole search-space file."""
 
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
@@ -9,12 +10,14 @@ from raysearch.spec.configuration import Configuration
 from raysearch.spec.data import Data
 from raysearch.spec.final import Final
 from raysearch.spec.problems import SpecError
-from raysearch.spec.recipe import Model, Train
-from raysearch.spec.search import Resources, Search, Selection
+from raysearch.spec.recipe import HUB, LOCAL_DIR, Model, Train
+from raysearch.spec.search import Resources, Search, Selection, Tracking
 from raysearch.spec.space import Space
-from raysearch.spec.values import Settings, Whole, as_list
+from raysearch.spec.values import Settings, Threshold, Whole, as_list
 
 BASELINE = "baseline"
+ORIGINAL = "original"
+"""The model as it came in `model.weights`, before any training."""
 MAX_TRIALS = 100_000
 
 
@@ -38,14 +41,15 @@ class Spec(Settings):
     model: Model = Model(name="small")
     train: Train = Train()
     seeds: Annotated[tuple[Seed, ...], BeforeValidator(as_list), Field(min_length=1)] = (0,)
-    families: dict[Name, dict[str, Any]]
-    """As written, with their axes. `spaces` expands them."""
+    families: dict[Name, dict[str, Any]] = Field(default_factory=dict)
+    """The augmentations to search, by name. A list of values is an axis."""
     search: Search = Search()
     selection: Selection = Selection()
     final: Final = Final()
     references: dict[Name, Model] = Field(default_factory=dict)
     """Models trained elsewhere, by name. They meet the final stage and are never selected."""
     resources: Resources = Resources()
+    tracking: Tracking = Tracking()
     code: str | None = None
     """The folder that holds the user's modules; by default the file's own."""
 
@@ -63,9 +67,31 @@ class Spec(Settings):
             return references
         return {name: _reference(model) for name, model in references.items()}
 
+    @property
+    def is_audit(self) -> bool:
+        """Whether there is nothing to train, and only references to score."""
+        return bool(self.references) and not self.families
+
+    @property
+    def has_original(self) -> bool:
+        return bool(self.model.weights) and not self.is_audit
+
+    @property
+    def finished_models(self) -> dict[str, Model]:
+        """What is scored without training, by name: the original if there is one, then the references."""
+        return ({ORIGINAL: self.model} if self.has_original else {}) | self.references
+
+    def with_paths(self, paths: Mapping[str, str]) -> Self:
+        """The same spec, with the files of these `finished_models` at other paths."""
+        moved = {name: self.finished_models[name].with_path(path) for name, path in paths.items()}
+        model = moved.pop(ORIGINAL, self.model) if self.has_original else self.model
+        return self.model_copy(update={"model": model, "references": self.references | moved})
+
     @cached_property
     def spaces(self) -> dict[str, Space]:
         """Each family's space, the baseline's first."""
+        if self.is_audit:
+            return {}
         shared = self.train.model_dump(exclude_defaults=True)
         return {name: Space(name, family, shared) for name, family in {BASELINE: {}, **self.families}.items()}
 
@@ -109,7 +135,20 @@ class Spec(Settings):
 
     def check(self) -> None:
         """Check what concerns several keys at once, and every family."""
-        self._check_families()
+        divisor = self.final.corruptions and self.final.corruptions.normalize_by
+        if divisor and divisor not in self.finished_models:
+            known = ", ".join(self.finished_models) or "there are none"
+            advice = f"should name one of the `references` ({known})"
+            raise SpecError(("final", "corruptions", "normalize_by"), advice, divisor)
+        if not self.is_audit:
+            self._check_families()
+            self._check_search()
+            self._check_original()
+        elif self.model != Model(name="small"):
+            advice = "is not trained without `families`; to score it, list it under `references`"
+            raise SpecError(("model",), advice)
+
+    def _check_search(self) -> None:
         if len(set(self.seeds)) < len(self.seeds):
             raise SpecError(("seeds",), "should not repeat a seed", list(self.seeds))
         if self.model.file:
@@ -133,17 +172,22 @@ class Spec(Settings):
             raise SpecError(("train", "milestones"), "need `schedule: step`")
         if clash := self.references.keys() & self.spaces.keys():
             raise SpecError(("references", min(clash)), "is also the name of a family")
-        divisor = self.final.corruptions and self.final.corruptions.normalize_by
-        if divisor and divisor not in self.references:
-            known = ", ".join(self.references) or "there are none"
-            advice = f"should name one of the `references` ({known})"
-            raise SpecError(("final", "corruptions", "normalize_by"), advice, divisor)
+
+    def _check_original(self) -> None:
+        z = self.selection.min_clean_accuracy
+        if Threshold.read(z).anchor == ORIGINAL and not self.has_original:
+            raise SpecError(("selection", "min_clean_accuracy"), "needs `model.weights`", z)
+        for key, names in (("families", self.families), ("references", self.references)):
+            if self.has_original and ORIGINAL in names:
+                raise SpecError((key, ORIGINAL), "is the name of the model in `model.weights`; use another")
 
     def _check_families(self) -> None:
         if self.families.get(BASELINE):
             raise SpecError(("families", BASELINE), "is always the shared `train` recipe; use another name")
         if not self.families.keys() - {BASELINE}:
-            raise SpecError(("families",), "is empty; give at least one family to search")
+            raise SpecError(
+                ("families",), "is empty; give at least one family to search, or `references` to audit"
+            )
         for space in self.spaces.values():
             for axis in space.axes:
                 if axis.range and self.search.method == "grid":
@@ -156,8 +200,9 @@ class Spec(Settings):
 
 
 def _reference(model: Any) -> Any:
-    if isinstance(model, str) and not model.endswith(".pt2") and ":" not in model:
+    is_text = isinstance(model, str)
+    if is_text and (model.startswith((HUB, LOCAL_DIR)) or not (model.endswith(".pt2") or ":" in model)):
         model = {"timm": model}
     if isinstance(model, dict) and (model.get("timm") or model.get("torchvision")):
-        return {"pretrained": True, **model}
+        return {"pretrained": not model.get("weights"), **model}
     return model

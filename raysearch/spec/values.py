@@ -87,20 +87,22 @@ FUNCTION = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*:[A-Za-z_]\w*")
 
 @dataclass(frozen=True)
 class Threshold:
-    """Z: an accuracy from 0 to 1 or, if `relative`, an offset from the baseline's."""
+    """Z: an accuracy from 0 to 1 or, if `relative`, an offset from that of the `anchor`."""
 
     value: float
     relative: bool
+    anchor: str = "baseline"
+    """`baseline`, or `original` for the model as it came."""
 
     @classmethod
     def read(cls, given: float | str) -> "Threshold":
         """Read `baseline - 0.5%`, `baseline`, `96.5%`, `96.5` or `0.965`."""
         valid = "should be an accuracy up to 100% (96.5%, 96.5 or 0.965), or such as `baseline - 0.5%`"
         text = str(given).lower().replace("−", "-").replace("–", "-")
-        if match := re.fullmatch(r"\s*baseline\s*(?:([+-])\s*(\d*\.?\d+)\s*%)?\s*", text):
-            points = float(match[1] + match[2]) if match[1] else 0.0
+        if match := re.fullmatch(r"\s*(baseline|original)\s*(?:([+-])\s*(\d*\.?\d+)\s*%)?\s*", text):
+            points = float(match[2] + match[3]) if match[2] else 0.0
             if abs(points) <= 100:
-                return cls(points / 100, relative=True)
+                return cls(points / 100, relative=True, anchor=match[1])
             raise ValueError(valid)
         try:
             number = read_number(text)
@@ -115,7 +117,5 @@ class Threshold:
     def __str__(self) -> str:
         if not self.relative:
             return f"{self.value * 100:.12g}%"
-        return (
-            f"baseline {'-' if self.value <= 0 else '+'} {abs(self.value) * 100:.10f}".rstrip("0").rstrip(".")
-            + "%"
-        )
+        points = f"{abs(self.value) * 100:.10f}".rstrip("0").rstrip(".")
+        return f"{self.anchor} {'-' if self.value <= 0 else '+'} {points}%"

@@ -26,8 +26,19 @@ def find_trial(state: RunState, start: str) -> Trial:
     return found[0]
 
 
+def overall_family(state: RunState) -> str:
+    """The family of the pick across families."""
+    picks = state.picks()
+    if picks.empty:
+        why = "an audit trains no model" if state.spec.is_audit else "`raysearch status` says why"
+        raise InputError(f"{state.folder} has no pick: {why}.")
+    return str(picks.loc[picks["overall"], "family"].iloc[0])
+
+
 def find_model(state: RunState, name: str) -> Trial:
     """A family's pick at its lowest seed, or a trial by id."""
+    if name in state.spec.finished_models:
+        raise InputError(f"`{name}` is a model that this run was given, and not one that it trained.")
     if name not in state.spec.spaces:
         return find_trial(state, name)
     picked = set(state.picks().query("family == @name")["config_id"])

@@ -18,6 +18,13 @@ def pending_jobs(state: RunState) -> list[Job]:
     return _jobs(state, state.finalists(), lambda subject, part: state.score(subject, part) is not None)
 
 
+def original_jobs(state: RunState) -> list[Job]:
+    """What comes before the search, since Z may be measured from the original."""
+    if state.original is None or state.score(state.original.subject, state.plan.clean_and_gaussian):
+        return []
+    return [Job(state.plan.clean_and_gaussian, (state.original.subject,))]
+
+
 def expected_jobs(state: RunState) -> list[Job]:
     """The final stage's jobs once the search has ended, with a stand-in for each model still to be picked."""
     spec, search = state.spec, state.spec.search
@@ -77,7 +84,9 @@ class Unfinished:
 
 
 def unfinished(state: RunState) -> Unfinished:
-    progress, jobs = Progress.of(state, {}), Counter(job.evaluation.kind for job in pending_jobs(state))
+    progress = Progress.of(state, {})
+    jobs = Counter(job.evaluation.kind for job in (*original_jobs(state), *pending_jobs(state)))
     jobs["labels"] = len(state.unlabelled_splits())
     damaged = [SPEC] * spec_was_changed(state.folder, state.manifest) + sorted(state.records.damaged)
-    return Unfinished(progress.left, progress.ended.get("failed", 0), dict(+jobs), damaged)
+    trials = progress.left + len(state.cleaned_finalists() - state.retraining)
+    return Unfinished(trials, progress.ended.get("failed", 0), dict(+jobs), damaged)

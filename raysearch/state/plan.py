@@ -7,6 +7,7 @@ from functools import cached_property
 from raysearch.errors import InputError
 from raysearch.evaluation.base import Evaluation
 from raysearch.evaluation.kinds import KINDS
+from raysearch.evaluation.kinds.gaussian import GaussianEvaluation
 from raysearch.evaluation.kinds.labels import LabelsEvaluation
 from raysearch.spec import Spec
 from raysearch.spec.metrics import METRICS
@@ -27,6 +28,8 @@ class EvaluationPlan:
     @cached_property
     def for_selection(self) -> list[Evaluation]:
         """What every trial is scored on."""
+        if self._spec.is_audit:
+            return []
         return self._planned(
             each for kind in KINDS.values() for each in kind.for_selection(self._spec, self._manifest)
         )
@@ -36,6 +39,11 @@ class EvaluationPlan:
         return self._planned(
             each for kind in KINDS.values() for each in kind.for_final_stage(self._spec, self._manifest)
         )
+
+    @cached_property
+    def clean_and_gaussian(self) -> Evaluation:
+        """The one of `for_selection` that gives clean accuracy."""
+        return next(each for each in self.for_selection if isinstance(each, GaussianEvaluation))
 
     @property
     def selection_parts(self) -> list[Evaluation]:
@@ -47,7 +55,7 @@ class EvaluationPlan:
         fingerprints = self._manifest.data.fingerprints
         found: dict[str, Evaluation] = {
             split: LabelsEvaluation(split=split, data=fingerprints[split])
-            for split in (self._spec.selection.split, "test")
+            for split in (["test"] if self._spec.is_audit else [self._spec.selection.split, "test"])
         }
         for evaluation in (*self.for_selection, *self.for_final_stage):
             found |= evaluation.own_labels

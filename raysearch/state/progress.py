@@ -32,6 +32,9 @@ class RunningTrial:
     epochs: int
     silent_seconds: float | None = None
     """How long ago it last reported, if that is suspiciously long."""
+    loss: float | None = None
+    """In the last epoch that it reported."""
+    validation_accuracy: float | None = None
 
     def silence_warning(self) -> str:
         return (
@@ -74,9 +77,11 @@ class Progress:
                 epoch, pace, *heard = running[task.trial_id]
                 pace = pace or max(paces, default=FIRST_EPOCH_SECONDS)
                 silence = _silence(heard[0], pace) if heard else None
-                active.append(
-                    task := replace(task, epoch=max(int(epoch), task.epoch), silent_seconds=silence)
-                )
+                task = replace(task, epoch=max(int(epoch), task.epoch), silent_seconds=silence)
+                for last in state.records.epochs_so_far(task.trial_id)[-1:]:
+                    figures = {"loss": last.loss, "validation_accuracy": last.validation_accuracy}
+                    task = replace(task, epoch=last.epoch, **figures)  # type: ignore[arg-type]
+                active.append(task)
             epochs_left += task.epochs - task.epoch
         is_known = paces and active and epochs_left and not any(task.silent_seconds for task in active)
         seconds = epochs_left * fmean(paces) / len(active) if is_known else None

@@ -13,7 +13,7 @@ from raysearch.evaluation.base import Evaluation
 from raysearch.evaluation.jobs import DATA, ScoredModel, Subject
 from raysearch.selection import select
 from raysearch.selection.confirm import worth_confirming
-from raysearch.spec import BASELINE, Configuration, Spec
+from raysearch.spec import BASELINE, ORIGINAL, Configuration, Spec
 from raysearch.spec.metrics import trial_scores
 from raysearch.spec.trial import Trial, config_id
 from raysearch.state.plan import EvaluationPlan
@@ -40,6 +40,9 @@ class RunState:
         self._configurations: dict[str, Configuration] = {}
         self._scores: dict[str, dict[str, float]] = {}
         self._labels: dict[str, NDArray[np.int64]] = {}
+        self._model = spec.model.without_paths(manifest.files.get(ORIGINAL) if spec.has_original else None)
+        self.retraining: set[str] = set()
+        """The cleaned trials whose weights are needed again."""
         self.starts = SharedStarts(self)
         for example in map(self._in_pixels, spec.examples):  # So that the baseline need not wait for Optuna.
             self.starts.add(example, self.identify(example))
@@ -69,7 +72,7 @@ class RunState:
     def identify(self, configuration: Configuration) -> str:
         data = self.manifest.data.fingerprints["train"]
         return config_id(
-            self._in_pixels(configuration), self.spec.model, data, self.manifest.code, self.manifest.revisions
+            self._in_pixels(configuration), self._model, data, self.manifest.code, self.manifest.revisions
         )
 
     def _in_pixels(self, configuration: Configuration) -> Configuration:
@@ -145,7 +148,8 @@ class RunState:
 
     def has_weights(self, trial: Trial) -> bool:
         """Scores outlive their weights, but nothing more can be measured or exported without them."""
-        return bool(self.subject(trial)) and trial_file(trial.trial_id, WEIGHTS) not in self.records.damaged
+        is_damaged = trial_file(trial.trial_id, WEIGHTS) in self.records.damaged
+        return bool(self.subject(trial)) and not is_damaged and trial.trial_id not in self.records.cleaned
 
     def is_done(self, trial: Trial) -> bool:
         """Whether a run has nothing more to do for this trial."""
@@ -154,7 +158,27 @@ class RunState:
             return False
         if record.status == "pruned":
             return self.spec.search.early_stopping is not None and trial.seed in self.spec.seeds
-        return record.status == "diverged" or (self.has_weights(trial) and bool(self.selection_scores(trial)))
+        is_spared = trial.trial_id in self.records.cleaned and trial.trial_id not in self.retraining
+        has_enough = (is_spared or self.has_weights(trial)) and bool(self.selection_scores(trial))
+        return record.status == "diverged" or has_enough
+
+    def cleaned_finalists(self) -> set[str]:
+        """The trials that the final stage wants and whose weights `raysearch clean` removed."""
+        cleaned = self.records.cleaned
+        return cleaned and cleaned & {model.subject.trial_id for model in self.finalists()}
+
+    @property
+    def original(self) -> ScoredModel | None:
+        """The model of `model.weights` as selection sees it: only its clean accuracy counts, for Z."""
+        if not self.spec.has_original or ORIGINAL not in self.manifest.references:  # `plan` loads no model.
+            return None
+        subject = Subject(self.manifest.references[ORIGINAL], reference=ORIGINAL)
+        return ScoredModel(subject, {"trial_id": ORIGINAL, "family": ORIGINAL})
+
+    def original_accuracy(self) -> float:
+        """On the selection split. NaN if there is no original, or until it is scored."""
+        score = self.original and self.score(self.original.subject, self.plan.clean_and_gaussian)
+        return self.accuracy(score.correct(), self.spec.selection.split) if score else np.nan
 
     def score(self, subject: Subject, evaluation: Evaluation) -> Score | None:
         return self.records.score(subject.key, evaluation.evaluation_id)
@@ -168,6 +192,11 @@ class RunState:
         if split not in self._labels and (score := self.score(DATA, self.plan.labels(split))):
             self._labels[split] = np.array(score.details["labels"], np.int64)
         return self._labels.get(split)
+
+    def paths(self, split: str) -> list[str | None]:
+        """Each image's file. Empty if the images have none."""
+        score = self.score(DATA, self.plan.labels(split))
+        return list(score.details.get("paths", ())) if score else []
 
     def unlabelled_splits(self) -> list[str]:
         return [split for split in self.plan.labelled_splits if self.labels(split) is None]
@@ -222,6 +251,7 @@ class RunState:
             "precision": record.precision,
             "error": record.error,
             "start_id": start.start_id if (start := self.starts.of(trial)) else None,
+            "original_accuracy": self.original_accuracy(),
         }
 
     def rows(self) -> Iterator[tuple[FamilyTrial, dict[str, Any]]]:
@@ -238,6 +268,7 @@ class RunState:
     def picks(self) -> pd.DataFrame:
         """The `selection` table without its settings and probabilities: quick enough to show live."""
         columns = ["trial_id", "family", "config_id", "label", "seed", "status", *trial_scores(), "eligible"]
+        columns.append("original_accuracy")
         trials = pd.DataFrame([row for _, row in self.rows()], columns=columns)
         return select(trials, self.spec.selection.min_clean_accuracy, self.spec.selection.metric)
 
@@ -257,10 +288,10 @@ class RunState:
                 leads = selected and family not in led
                 found.append(ScoredModel(subject, columns, row["label"], is_finalist=True, leads=leads))
                 led |= {family} if selected else set()
-        for name, model in self.spec.references.items():
-            key, label = self.manifest.references[name], str(model).rpartition("/")[2]
-            columns = {"trial_id": key[:16], "family": name, "selected": False, "reference": True}
-            found.append(
-                ScoredModel(Subject(key, reference=name), columns, label, is_finalist=True, leads=True)
-            )
+        for name, model in self.spec.finished_models.items():
+            key = self.manifest.references[name]
+            trial_id = ORIGINAL if name == ORIGINAL and self.original else key[:16]
+            columns = {"trial_id": trial_id, "family": name, "selected": False, "reference": True}
+            subject = Subject(key, reference=name)
+            found.append(ScoredModel(subject, columns, model.label, is_finalist=True, leads=True))
         return found

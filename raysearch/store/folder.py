@@ -89,3 +89,15 @@ class Folder:
 
     def _path(self, name: str) -> str:
         return posixpath.join(self._root, name)
+
+
+def read_file(location: str) -> bytes:
+    """One of the user's files, by its path or URI."""
+    parent, name = posixpath.split(location)
+    try:
+        content = Folder(parent).read(name)
+    except OSError as error:
+        raise InputError(f"Cannot read {location}: {error}") from None
+    if content is None:
+        raise InputError(f"{location} does not exist. A path in a spec starts from the spec's own folder.")
+    return content

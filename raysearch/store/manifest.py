@@ -56,7 +56,11 @@ class Manifest(BaseModel):
     code: dict[str, str] = Field(default_factory=dict)
     """The digest of each `module:function` in the spec."""
     references: dict[str, str] = Field(default_factory=dict)
-    """The digest of each reference model's weights."""
+    """The digest of each reference model's weights, and of the original's."""
+    files: dict[str, str] = Field(default_factory=dict)
+    """The digest of the file of the original, and of each reference that has one."""
+    starting_weights: dict[str, str] = Field(default_factory=dict)
+    """By a digest of its settings, for each model that may read files: a digest of what it loaded."""
     requested: list[str] = Field(default_factory=list)
     """Trials that `evaluate` added to the final stage."""
     analyses: Analyses | None = None

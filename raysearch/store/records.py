@@ -6,6 +6,7 @@ import itertools
 import json
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import PurePath
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -33,6 +34,15 @@ class Epoch(Record):
     seconds: float
     accuracy: float | None = None
     """Clean validation accuracy, measured only where early stopping decides."""
+    validation_accuracy: float | None = None
+    """The same after every epoch, on the first `validation_images`."""
+    validation_images: int | None = None
+
+
+class EpochsSoFar(Record):
+    """Of a trial or a shared start that is training. It is only for show, and is deleted when that ends."""
+
+    epochs: list[Epoch]
 
 
 class Proposal(Record):
@@ -103,11 +113,17 @@ def start_file(start_id: str, name: str = "record.json") -> str:
     return f"starts/{start_id}/{name}"
 
 
+def progress_file(task_id: str) -> str:
+    return f"progress/{task_id}.json"
+
+
 def score_file(weights: str, evaluation_id: str) -> str:
     return f"scores/{weights[:16]}/{evaluation_id}.json"
 
 
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
+CLEANED = "cleaned"
+"""An empty file that stands for weights that were removed on purpose."""
 R = TypeVar("R", bound=Record)
 
 
@@ -129,6 +145,8 @@ class Records:
         self.folder = folder
         self.damaged: set[str] = set()
         """Records that cannot be read, and weights that are missing or cut short, until they are redone."""
+        self.cleaned: set[str] = set()
+        """The trials whose weights `raysearch clean` removed."""
         self._known: dict[str, Any] = {}
 
     def trial(self, trial_id: str) -> TrialRecord | None:
@@ -173,7 +191,19 @@ class Records:
             weights = trial_file(record.trial_id, WEIGHTS)
             # The second look is for a trial that has ended since the listing.
             if record.weights and sizes.get(weights) != record.weights_bytes and not self.has_weights(record):
-                self.damaged.add(weights)
+                if trial_file(record.trial_id, CLEANED) in sizes:
+                    self.cleaned.add(record.trial_id)
+                else:
+                    self.damaged.add(weights)
+
+    def epochs_so_far(self, task_id: str) -> list[Epoch]:
+        """Of a trial or a shared start that has begun and not ended."""
+        record = self._read(progress_file(task_id), EpochsSoFar)
+        return record.epochs if record else []
+
+    def begun(self) -> list[str]:
+        """The ids of those."""
+        return sorted(PurePath(name).stem for name in self.folder.sizes("progress") if name.endswith(".json"))
 
     def has_weights(self, record: TrialRecord) -> bool:
         sizes = self.folder.sizes(f"trials/{record.trial_id}")
@@ -186,6 +216,16 @@ class Records:
     def save_trial(self, record: TrialRecord) -> None:
         self._write(trial_file(record.trial_id), record)
         self.damaged.discard(trial_file(record.trial_id, WEIGHTS))
+        if record.trial_id in self.cleaned:
+            self.folder.delete(trial_file(record.trial_id, CLEANED))
+            self.cleaned.remove(record.trial_id)
+
+    def save_epochs_so_far(self, task_id: str, epochs: list[Epoch]) -> None:
+        self._write(progress_file(task_id), EpochsSoFar(epochs=epochs))
+
+    def discard_epochs_so_far(self, task_id: str) -> None:
+        self.folder.delete(progress_file(task_id))
+        self._known.pop(progress_file(task_id), None)
 
     def save_start(self, record: StartRecord) -> None:
         self._write(start_file(record.start_id), record)

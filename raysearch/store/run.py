@@ -10,13 +10,14 @@ from raysearch.spec import Spec, dump_spec, load_spec
 from raysearch.spec.document import parse
 from raysearch.store.atomic import PARTIAL
 from raysearch.store.folder import Folder
+from raysearch.store.inputs import INPUTS, missing_files, with_kept_files
 from raysearch.store.lease import LEASE, read_lease
 from raysearch.store.manifest import FORMAT, Manifest
 from raysearch.store.records import Records, checksum, seal
 
 MANIFEST, SPEC, LOG = "manifest.json", "spec.yaml", "ray.log"
 SPLITS = {"train", "validation", "test"}
-NOBODYS_FILES = {LOG, "probes", "lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"}
+NOBODYS_FILES = {LOG, INPUTS, "probes", "lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"}
 """What a run that was refused, or the operating system, leaves in a folder that is still as good as empty."""
 
 
@@ -68,10 +69,12 @@ def open_run(folder: Folder, overrides: Iterable[str] = ()) -> tuple[Spec, Manif
         spec = load_spec(saved := parse(content, SPEC) or {})
     except (InputError, TypeError) as error:
         raise InputError(f"{folder}/{SPEC} is damaged ({error}). {again}.") from None
-    if unknown := {*spec.functions, *spec.references} - {*manifest.code, *manifest.references}:
+    if unknown := {*spec.functions, *spec.finished_models} - {*manifest.code, *manifest.references}:
         raise InputError(f"{folder}/{SPEC} names `{min(unknown)}`, which {MANIFEST} lacks. {again}.")
+    missing = missing_files(spec)
     if overrides := list(overrides):
         spec = load_spec(saved, overrides)
+    spec = with_kept_files(folder, spec, manifest, missing)
     if spec.code and not os.path.isdir(spec.code):  # The project moved, or this was a job. Digests guard it.
         spec = spec.model_copy(update={"code": os.getcwd()})
     return spec, manifest

@@ -56,11 +56,13 @@ def search_schemas() -> dict[str, TableSchema]:
             MODEL_KEY,
             {"trial_id": TEXT, **CONFIGURATION, "seed": INT, "status": TEXT, "split": TEXT, **floats(*scores)}
             | {"eligible": BOOL, "train_seconds": FLOAT, "device": TEXT, "precision": TEXT, "error": TEXT}
-            | {"start_id": TEXT},
+            | {"start_id": TEXT, "original_accuracy": FLOAT},
             has_settings=True,
         ),
         "epochs": TableSchema(
-            ("trial_id", "epoch"), {"trial_id": TEXT, "epoch": INT, **floats("loss", "lr", "seconds")}
+            ("trial_id", "epoch"),
+            {"trial_id": TEXT, "epoch": INT, **floats("loss", "lr", "seconds", "validation_accuracy")}
+            | {"validation_images": INT},
         ),
         "starts": TableSchema(
             ("start_id",), {"start_id": TEXT, "seed": INT, "step": INT, "train_seconds": FLOAT}
@@ -83,5 +85,5 @@ def search_schemas() -> dict[str, TableSchema]:
             ("trial_id", "split", "measure", "cell"),
             {"trial_id": TEXT, "split": TEXT, "measure": TEXT, "cell": TEXT, "total": INT, "bits": BYTES},
         ),
-        "labels": TableSchema(("split", "image"), {"split": TEXT, "image": INT, "label": INT}),
+        "labels": TableSchema(("split", "image"), {"split": TEXT, "image": INT, "label": INT, "path": TEXT}),
     }

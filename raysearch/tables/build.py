@@ -48,10 +48,13 @@ def _add_trials(tables: TableBuilder, state: RunState) -> None:
 
 
 def _add_epochs(tables: TableBuilder, state: RunState) -> None:
-    for entry, row in state.rows():
-        record = state.record(entry.trial)
-        for epoch in record.epochs if record else ():
-            tables.add("epochs", epoch.model_dump(exclude={"accuracy"}), trial_id=row["trial_id"])
+    """Of the trials that have ended, and of the trials and shared starts that are training."""
+    records = filter(None, (state.record(entry.trial) for entry in state.entries()))
+    histories = {record.trial_id: record.epochs for record in records}
+    histories |= {task_id: state.records.epochs_so_far(task_id) for task_id in state.records.begun()}
+    for trial_id, epochs in histories.items():
+        for epoch in epochs:
+            tables.add("epochs", epoch.model_dump(exclude={"accuracy"}), trial_id=trial_id)
 
 
 def _add_starts(tables: TableBuilder, state: RunState) -> None:
@@ -65,9 +68,9 @@ def _add_starts(tables: TableBuilder, state: RunState) -> None:
 
 def _add_labels(tables: TableBuilder, state: RunState) -> None:
     for split in state.plan.labelled_splits:
-        labels = state.labels(split)
+        labels, paths = state.labels(split), state.paths(split)
         for image, label in enumerate(() if labels is None else labels):
-            tables.add("labels", split=split, image=image, label=label)
+            tables.add("labels", split=split, image=image, label=label, path=paths[image] if paths else None)
 
 
 def _add_evaluations(tables: TableBuilder, state: RunState) -> None:
@@ -88,6 +91,8 @@ def _measured(state: RunState) -> Iterator[Measured]:
             for evaluation in state.plan.for_selection:
                 if scores := state.scores(subject, evaluation):
                     yield Measured(evaluation, trial, scores)
+    if state.original and (scores := state.scores(state.original.subject, state.plan.clean_and_gaussian)):
+        yield Measured(state.plan.clean_and_gaussian, state.original, scores)
     for model in (DATA_ALONE, *state.finalists()):
         for evaluation in state.plan.for_final_stage:
             if evaluation.applies_to(model) and (scores := state.scores(model.subject, evaluation)):

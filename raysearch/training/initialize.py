@@ -16,9 +16,12 @@ HEAD_IMAGES = 20_000
 """The head is fitted on at most this many. Any first part of the training split has every class's share."""
 
 
-def initialize(model: Classifier, train: Train, data: Dataset, hardware: Hardware) -> None:
+def initialize(
+    model: Classifier, train: Train, data: Dataset, hardware: Hardware, *, is_trained: bool = False
+) -> None:
+    """A model that `is_trained` keeps its whitening, which its other weights depend on."""
     for layer in model.modules():
-        if isinstance(layer, Whitening):
+        if isinstance(layer, Whitening) and not is_trained:
             count = max(WHITENING_PIXELS // (data.shape[1] * data.shape[2]), 1)
             images, _ = next(data.train.batches(count, hardware.device, stop=count, workers=hardware.loaders))
             layer.fit(model.body[0](model.balance(images / 255)))

@@ -28,14 +28,14 @@ from raysearch.training.schedule import learning_rate, make_optimizer
 def make_model(
     model: Model, configuration: Configuration, data: Dataset, *, download: bool = True
 ) -> Classifier:
-    statistics = {"mean": data.mean, "std": data.std}
     return build_model(
         model,
         shape=data.shape,
         classes=len(data.classes),
+        mean=data.mean,
+        std=data.std,
         train=configuration.train,
         download=download,
-        **statistics,
     )
 
 
@@ -95,7 +95,7 @@ class Trainer:
         self.steps_per_epoch = steps_per_epoch(self.train, len(data.train))
         self._augment_step = augment_step(self.train, len(data.train))
         self._balanced: Tensor | None = None
-        self._initialized = False
+        self._initialized, self._is_trained = False, bool(model.weights)
         # A network may hold infinities of its own, as in an attention mask.
         self._finite = [name for name, tensor in self.model.state_dict().items() if tensor.isfinite().all()]
 
@@ -129,7 +129,7 @@ class Trainer:
     def batches(self) -> Iterator[tuple[list[Tensor], Tensor]]:
         """The rest of the epoch's augmented batches, on the device. Labels are N or, if mixed, N×K."""
         if not self.steps_done and not self._initialized:  # Not before, since a checkpoint spares this.
-            initialize(self.model, self.train, self.data, self.hardware)
+            initialize(self.model, self.train, self.data, self.hardware, is_trained=self._is_trained)
             self._initialized = True
         shuffle, augment, layers = (
             stream_seed(purpose, self.seed, len(self.history)) for purpose in ("shuffle", "augment", "layers")

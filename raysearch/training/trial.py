@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from raysearch.data import Dataset
 from raysearch.spec import Spec
@@ -26,6 +27,9 @@ from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer
 
 VALIDATION_BATCH = 250
+WATCHED_IMAGES, WATCHED_SHARE = 500, 0.05
+"""After each epoch this many validation images are scored or, if that is more, this share of the training
+set's size. A forward pass costs a third of a step, so that is a few percent of an epoch."""
 OnEpoch = Callable[[list[Epoch]], None]
 
 
@@ -45,7 +49,7 @@ class TrialRunner:
     ) -> TrialRecord:
         """Train to the last epoch, or until the loss is no longer finite. `after` spares the steps before it.
 
-        After each epoch in `rungs`, validation accuracy is measured and a checkpoint is saved, since
+        After each epoch in `rungs`, every validation image is scored and a checkpoint is saved, since
         `on_epoch` may then end the trial.
         """
         checkpoint = trial_file(trial.trial_id, CHECKPOINT)
@@ -101,9 +105,7 @@ class TrialRunner:
         """False if training diverges."""
         last_saved = time.monotonic()
         while len(trainer.history) < last:
-            epoch = trainer.run_epoch()
-            if epoch.epoch in rungs:
-                epoch = epoch.model_copy(update={"accuracy": _validation_accuracy(trainer)})
+            epoch = _validated(trainer.run_epoch(), trainer, rungs)
             trainer.history.append(epoch)
             if trainer.has_diverged():
                 return False
@@ -134,10 +136,24 @@ class TrialRunner:
         return TrialRecord.of(trial, epochs=trainer.history, precision=precision, **place, **outcome)
 
 
-@torch.no_grad()
-def _validation_accuracy(trainer: Trainer) -> float:
-    model, split, hardware = trainer.model.eval(), trainer.data.validation, trainer.hardware
-    batches = split.batches(VALIDATION_BATCH, hardware.device, workers=hardware.loaders)
-    return float(sum((model(images / 255).argmax(1) == labels).sum() for images, labels in batches)) / len(
-        split
+def _validated(epoch: Epoch, trainer: Trainer, rungs: Collection[int]) -> Epoch:
+    data, is_rung = trainer.data, epoch.epoch in rungs
+    watched = min(max(WATCHED_IMAGES, int(WATCHED_SHARE * len(data.train))), len(data.validation))
+    if not watched:
+        return epoch
+    # A rung decides something, so it is in float32 like every other score.
+    correct = _correct(trainer, None, torch.float32) if is_rung else _correct(trainer, watched, trainer.dtype)
+    figures = {"validation_accuracy": int(correct[:watched].sum()) / watched, "validation_images": watched}
+    return epoch.model_copy(
+        update=figures | ({"accuracy": int(correct.sum()) / len(correct)} if is_rung else {})
     )
+
+
+@torch.no_grad()
+def _correct(trainer: Trainer, stop: int | None, dtype: torch.dtype) -> Tensor:
+    model, hardware = trainer.model.eval(), trainer.hardware
+    known_to_fit = max(trainer.batch_size // trainer.train.accumulate, 1)
+    size = min(VALIDATION_BATCH, known_to_fit)
+    batches = trainer.data.validation.batches(size, hardware.device, stop=stop, workers=hardware.loaders)
+    with torch.autocast(hardware.device.type, dtype, enabled=dtype != torch.float32):
+        return torch.cat([model(images / 255).argmax(1) == labels for images, labels in batches]).cpu()

@@ -59,7 +59,7 @@ def test_bad_input_exits_2_names_the_cause_and_leaves_the_run_alone(cli, tmp_pat
         (["select", RUN, "--metric", "best"], "relative"),
         (["evaluate", RUN, "--trial", "ffffffff"], "names none"),
         (["analyze", RUN, "--only", "heatmap"], "heat_map"),
-        (["export", RUN, "--family", "bass", "--to", "model.pt"], ".pt2"),
+        (["export", RUN, "--family", "bass", "--to", "model.h5"], ".pt2"),
         (["init", "cifar"], "cifar10_quick"),
     ],
 )

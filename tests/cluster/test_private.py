@@ -10,18 +10,10 @@ import psutil
 import pytest
 
 from raysearch.cluster.session import ALWAYS, PRIVATE
-from tests.support import COMMAND, PATIENCE, is_gone, wait_for
+from tests.support import COMMAND, PATIENCE, is_gone, isolated, wait_for
 
 pytestmark = pytest.mark.cluster
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-
-
-def isolated():
-    """A command prefix that leaves only loopback, so that even a failure here reaches nothing."""
-    prefix = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    if not all(map(shutil.which, ("unshare", "ip"))) or subprocess.run([*prefix, "true"]).returncode:
-        return []
-    return prefix
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")

@@ -2,9 +2,12 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 import raysearch
+from raysearch.models import build_model
 from raysearch.spec import load_spec
+from raysearch.spec.recipe import Model
 from raysearch.spec.shipped import shipped_spaces
 
 SPACES = shipped_spaces()
@@ -18,11 +21,18 @@ def images(tmp_path_factory):
     return file
 
 
+def save_small(file):
+    model = build_model(Model(name="small"), shape=(3, 8, 8), classes=10, mean=[0.5], std=[0.5])
+    torch.save(model.body.network.state_dict(), file)
+    return file
+
+
 @pytest.mark.parametrize("name", SPACES)
 def test_every_shipped_space_is_copied_and_planned(name, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for folder in ("imagenet/train", "imagenet/val", "photos"):
         (tmp_path / folder).mkdir(parents=True)
+    save_small("prod.pth")
     assert name in cli("init").stdout
     assert cli("init", name).returncode == 0
     assert "Nothing was changed" in cli("init", name).stderr
@@ -37,7 +47,9 @@ def test_every_shipped_space_runs_when_shrunk(name, images, tmp_path):
     validation = 10 if spec.data.validation else 0
     overrides = [
         f"data={{source: {images}, test: 10, validation: {validation}, train_limit: 20}}",
-        "model=small",
+        f"model={{name: small, weights: {save_small(tmp_path / 'prod.pth')}}}"
+        if spec.has_original
+        else "model=small",
         "train.epochs=1",
         "train.batch_size=20",
         "search={method: optuna, trials: 1}",
@@ -46,11 +58,12 @@ def test_every_shipped_space_runs_when_shrunk(name, images, tmp_path):
     ]
     for index in range(len(spec.final.attacks)):
         overrides += [f"final.attacks.{index}.images=1", f"final.attacks.{index}.eps=0.5"]
-    results = raysearch.run(SPACES[name], out=tmp_path, overrides=overrides, in_process=True)
+    results = raysearch.run(SPACES[name], out=tmp_path / "run", overrides=overrides, in_process=True)
     assert results.unfinished == []
     assert set(results.trials["status"]) == {"completed"}
-    for table in (results.selection, results.summary, results.corruptions, results.attacks):
-        assert set(table["family"]) == set(spec.spaces)
+    assert set(results.selection["family"]) == set(spec.spaces)
+    for table in (results.summary, results.corruptions, *[results.attacks] * bool(spec.final.attacks)):
+        assert set(table["family"]) == {*spec.spaces, *spec.finished_models}
     if "adversarial" in name:
         labelled = results.attacks.query("threat_model == 'after_balancing'")
         assert set(labelled["family"]) == {"pgd_at_bass", "trades_bass", "mart_bass"}

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from pathlib import Path, PurePath
 
 from raysearch.data.cache import cache_folder
+from raysearch.data.holdout import for_audit
 from raysearch.data.index import ImageIndex
 from raysearch.data.sources import built_in, folders, imagenet, npz, parquet, table
 from raysearch.errors import InputError
@@ -51,7 +52,7 @@ def name_of(source: str) -> str:
     return PurePath(source.partition("?")[0] if "://" in source else source).name
 
 
-def read(settings: Data, download: bool) -> ImageIndex:
+def read(settings: Data, download: bool, audit: bool = False) -> ImageIndex:
     check(settings)
     source = settings.source
     try:
@@ -61,6 +62,7 @@ def read(settings: Data, download: bool) -> ImageIndex:
             index = _reader(source)(source, settings.group_by)
     except OSError as error:
         raise InputError(f"data.source: {name_of(source)} cannot be read: {error}") from error
+    index = for_audit(index, settings) if audit else index
     index.check(name_of(source))
     return index
 

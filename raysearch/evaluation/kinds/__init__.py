@@ -6,6 +6,7 @@ from raysearch.evaluation.kinds.attack import AttackEvaluation
 from raysearch.evaluation.kinds.balanced import BalancedEvaluation
 from raysearch.evaluation.kinds.corruption import CorruptionEvaluation
 from raysearch.evaluation.kinds.gaussian import GaussianEvaluation
+from raysearch.evaluation.kinds.mistakes import MistakesEvaluation
 from raysearch.evaluation.kinds.samples import SamplesEvaluation
 from raysearch.evaluation.kinds.selection_corruption import SelectionCorruptionEvaluation
 from raysearch.evaluation.kinds.shifted import ShiftedEvaluation
@@ -15,6 +16,7 @@ KINDS: dict[str, type[Evaluation]] = {
     for evaluation in (
         GaussianEvaluation,
         SamplesEvaluation,
+        MistakesEvaluation,
         ShiftedEvaluation,
         SelectionCorruptionEvaluation,
         CorruptionEvaluation,

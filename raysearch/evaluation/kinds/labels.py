@@ -1,4 +1,4 @@
-"""The labels of a split, recorded so that a run can be read without its data."""
+"""The labels and file names of a split, recorded so that a run can be read without its data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +25,8 @@ class LabelsEvaluation(Evaluation):
         labels = [
             label for name, start, stop in ranges for label in data.split(name).labels[start:stop].tolist()
         ]
-        return [{"details": {"labels": labels}}]
+        paths = [path for name, start, stop in ranges for path in data.paths[name][start:stop]]
+        return [{"details": {"labels": labels} | ({"paths": paths} if any(paths) else {})}]
 
     def cost(self, prices: Prices, models: int) -> float:
         return 0.0

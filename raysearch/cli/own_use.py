@@ -1,0 +1,59 @@
+"""The commands that take a model out of a run."""
+
+import contextlib
+import csv
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from raysearch.api.results import Run
+from raysearch.cli.views import warn_of
+from raysearch.errors import InputError, MissedZ
+from raysearch.state import RunState
+from raysearch.state.lookup import find_model, overall_family
+
+
+def export_pick(run: str, family: str | None, trial: str | None, to: Path) -> None:
+    with _chosen(run, family, trial) as (state, name):
+        from raysearch.api.models import export
+        from raysearch.models.export import description_file
+
+        export(state, name, to)
+    label = find_model(state, name).configuration.label(state.spec.train)
+    print(
+        f"Wrote {to}."
+        if trial
+        else f"Wrote {to}: the pick of {name}{f' ({label})' * (label not in ('', name))}."
+    )
+    if to.suffix.lower() != ".pt2":
+        print(f"Its classes and preprocessing are in {description_file(to)}.")
+
+
+def print_predictions(run: str, family: str | None, trial: str | None, paths: list[Path]) -> bool:
+    """Returns whether every image could be read."""
+    unreadable: list[str] = []
+    with _chosen(run, family, trial) as (state, name):
+        from raysearch.api.predict import Prediction, image_files, predict
+
+        predictions = predict(state, name, image_files(paths), unreadable.append)
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(Prediction._fields)
+    writer.writerows((path, label, f"{probability:.6f}") for path, label, probability in predictions)
+    for sentence in sorted(unreadable):
+        print(f"Warning: {sentence}", file=sys.stderr)
+    return not unreadable
+
+
+@contextlib.contextmanager
+def _chosen(run: str, family: str | None, trial: str | None) -> Iterator[tuple[RunState, str]]:
+    """The run, and the name of the model. Warnings become plain lines."""
+    if family is not None and trial is not None:
+        raise InputError("Give either --family NAME or --trial ID.")
+    saved = Run(run)
+    warn_of(saved.unfinished)
+    with warnings.catch_warnings(record=True, action="always", category=MissedZ) as caught:
+        yield saved.state, family or trial or overall_family(saved.state)
+    for warning in caught:
+        if warning.category is MissedZ:
+            print(f"Warning: {warning.message}", file=sys.stderr)

@@ -1,0 +1,46 @@
+"""What the user's functions do on this machine. They may read files that a run knows nothing of."""
+
+import torch
+
+from raysearch.evaluation.context import RunContext
+from raysearch.evaluation.scoring import corrupted
+from raysearch.models.reference import tensors_digest
+from raysearch.spec import Configuration, Spec
+from raysearch.training.trainer import make_augmenter, make_model
+
+
+def may_read_files(spec: Spec) -> bool:
+    return bool(spec.functions) or any(
+        each.reads_own_files for each in (spec.model, *spec.references.values())
+    )
+
+
+def starting_weights(context: RunContext) -> str | None:
+    """A digest of the tensors that the model starts with whatever the seed: those that it loads.
+
+    None unless the model can load files of its own.
+    """
+    if not context.spec.model.reads_own_files:
+        return None
+    built = []
+    for seed in (0, 1):
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            built.append(make_model(context.spec.model, Configuration(), context.data).body[1].state_dict())
+    first, second = ({name: tensors_digest({name: own}) for name, own in state.items()} for state in built)
+    return tensors_digest({name: own for name, own in built[0].items() if first[name] == second.get(name)})[
+        :16
+    ]
+
+
+def try_functions(context: RunContext) -> None:
+    """Call each reference, augmentation and corruption that is the user's own. Their errors pass through."""
+    spec, data = context.spec, context.data
+    for name, model in spec.references.items():
+        if model.reads_own_files:
+            context.reference(name)
+    batches = list(data.train.batches(2, "cpu", stop=2))
+    for example in {tuple(each.functions): each for each in spec.examples if each.functions}.values():
+        make_augmenter(example, data)(batches[0][0], torch.Generator())
+    for name in set(spec.corruption_names) & set(spec.functions):
+        next(corrupted(batches, name, 1))

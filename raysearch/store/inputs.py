@@ -1,0 +1,93 @@
+"""The user's weights and modules, kept with a run. Workers read them there, and so can another machine."""
+
+import atexit
+import os
+import posixpath
+import shutil
+import tempfile
+from collections.abc import Container
+
+from raysearch.errors import InputError
+from raysearch.spec import Spec, code
+from raysearch.store.folder import Folder, read_file
+from raysearch.store.manifest import Manifest
+from raysearch.store.records import checksum
+
+INPUTS = "run-inputs"
+CODE = f"{INPUTS}/code"
+
+
+def file_digests(spec: Spec) -> dict[str, str]:
+    """For each of the `finished_models` that has a file."""
+    models = spec.finished_models.items()
+    return {name: checksum(read_file(model.path))[:16] for name, model in models if model.path}
+
+
+def keep_files(folder: Folder, spec: Spec, digests: dict[str, str]) -> Spec:
+    """Copy the models' files into the folder, unless they are there. Returns a spec that names the copies."""
+    for name, copy in _copies(spec, digests).items():
+        if checksum(folder.read(copy) or b"")[:16] != digests[name]:
+            content = read_file(path := str(spec.finished_models[name].path))
+            if checksum(content)[:16] != digests[name]:
+                raise InputError(f"{path} changed as the run began. Run the command again.")
+            folder.write(copy, content)
+    return spec.with_paths(
+        {name: f"{folder.location}/{copy}" for name, copy in _copies(spec, digests).items()}
+    )
+
+
+def missing_files(spec: Spec) -> set[str]:
+    paths = (model.path for model in spec.finished_models.values())
+    return {path for path in paths if path and "://" not in path and not os.path.exists(path)}
+
+
+def with_kept_files(folder: Folder, spec: Spec, manifest: Manifest, paths: Container[str]) -> Spec:
+    """The run's copies in place of these paths."""
+    return spec.with_paths(
+        {
+            name: f"{folder.location}/{copy}"
+            for name, copy in _copies(spec, manifest.files).items()
+            if spec.finished_models[name].path in paths
+        }
+    )
+
+
+def _copies(spec: Spec, digests: dict[str, str]) -> dict[str, str]:
+    return {
+        name: f"{INPUTS}/{digests[name]}/{posixpath.basename(model.path)}"
+        for name, model in spec.finished_models.items()
+        if model.path and name in digests
+    }
+
+
+def keep_modules(folder: Folder, sources: code.Sources) -> None:
+    for name in set(_modules(folder)) - set(sources):
+        folder.delete(f"{CODE}/{name}")
+    for name, text in sources.items():
+        if folder.read(f"{CODE}/{name}") != text.encode():
+            folder.write(f"{CODE}/{name}", text.encode())
+
+
+def kept_modules(folder: Folder) -> str | None:
+    """A local folder with the modules that the run last used, if it has any."""
+    if not (names := _modules(folder)):
+        return None
+    if folder.local:
+        return str(folder.local / CODE)
+    copy = Folder(tempfile.mkdtemp(prefix="raysearch-code"))
+    atexit.register(shutil.rmtree, copy.location, ignore_errors=True)
+    for name in names:
+        copy.write(name, folder.read(f"{CODE}/{name}") or b"")
+    return copy.location
+
+
+def with_kept_modules(folder: Folder, spec: Spec) -> Spec:
+    """For a saved spec whose modules are not on this machine."""
+    if not spec.functions or code.collect(spec.functions, spec.code):
+        return spec
+    return spec.model_copy(update={"code": kept_modules(folder) or spec.code})
+
+
+def _modules(folder: Folder) -> list[str]:
+    names = (name for name in folder.sizes(CODE) if name.startswith(f"{CODE}/") and name.endswith(".py"))
+    return [name.removeprefix(f"{CODE}/") for name in names]

@@ -1,0 +1,83 @@
+"""An MLflow experiment with the search's name, and an MLflow run for each trial."""
+
+import os
+import re
+import time
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from raysearch.spec.identity import digest
+from raysearch.store.folder import Folder
+from raysearch.trackers.base import TrackedTrial
+
+ENVIRONMENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    # By default a server that is down would hold the search up for minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+STATUSES = {"completed": "FINISHED", "pruned": "KILLED"}
+
+
+class MlflowTracker:
+    name = "MLflow"
+
+    def __init__(self, uri: str, experiment: str, folder: Folder) -> None:
+        self._uri, self._experiment, self._folder = uri, experiment, folder
+        self._runs: dict[str, tuple[str, int]] = {}
+        """For each trial that has not ended: its MLflow run, and the last epoch that it held already."""
+
+    def log(self, trial: TrackedTrial, epoch: int, figures: Mapping[str, float]) -> None:
+        run_id, known = self._run(trial)
+        if epoch > known:
+            self._send(run_id, epoch, figures)
+
+    def end(self, trial: TrackedTrial, epoch: int, scores: Mapping[str, float], status: str) -> None:
+        run_id, _ = self._run(trial)
+        self._send(run_id, epoch, scores)
+        self._client.set_terminated(run_id, STATUSES.get(status, "FAILED"))
+        del self._runs[trial.trial_id]
+
+    def close(self) -> None:
+        while self._runs:
+            self._client.set_terminated(self._runs.popitem()[1][0], "KILLED")
+
+    @cached_property
+    def _client(self) -> Any:
+        for name, value in ENVIRONMENT.items():
+            os.environ.setdefault(name, value)
+        from mlflow import MlflowClient
+
+        return MlflowClient(self._uri)
+
+    @cached_property
+    def _experiment_id(self) -> str:
+        found = self._client.get_experiment_by_name(self._experiment)
+        return str(found.experiment_id if found else self._client.create_experiment(self._experiment))
+
+    def _run(self, trial: TrackedTrial) -> tuple[str, int]:
+        if trial.trial_id not in self._runs:
+            self._runs[trial.trial_id] = self._find_or_create(trial)
+        return self._runs[trial.trial_id]
+
+    def _find_or_create(self, trial: TrackedTrial) -> tuple[str, int]:
+        from mlflow.entities import Param
+
+        client, key = self._client, digest([self._folder.location, trial.trial_id])
+        for run in client.search_runs([self._experiment_id], f"tags.raysearch = '{key}'"):
+            client.update_run(run.info.run_id, "RUNNING")
+            steps = [metric.step for metric in client.get_metric_history(run.info.run_id, "lr")]
+            return run.info.run_id, max(steps, default=0)
+        tags = {"raysearch": key, "trial_id": trial.trial_id, "family": trial.family}
+        run_id = client.create_run(self._experiment_id, tags=tags, run_name=str(trial)[:250]).info.run_id
+        settings = {"seed": trial.seed, **trial.settings}.items()
+        client.log_batch(run_id, params=[Param(re.sub(r"\W", "_", name), str(own)) for name, own in settings])
+        return run_id, 0
+
+    def _send(self, run_id: str, epoch: int, figures: Mapping[str, float]) -> None:
+        from mlflow.entities import Metric
+
+        now = int(1000 * time.time())
+        self._client.log_batch(run_id, [Metric(name, value, now, epoch) for name, value in figures.items()])
