@@ -102,14 +102,14 @@ def plan(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Check a spec, and list its trials and which are done. Starts no Ray."""
+    """Check a spec and its data, and list its trials and which are done. Starts no Ray."""
     from raysearch.pipeline.arguments import spec_and_folder
 
     checked, folder = spec_and_folder(spec, out, overrides or ())
     from raysearch.cli.views import show_plan
     from raysearch.pipeline.plan import make_plan
 
-    planned, cost = make_plan(checked, folder), None
+    planned, cost = make_plan(checked, folder, thorough=estimate), None
     if estimate:
         from raysearch.pipeline.estimate import estimate_cost
 

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from raysearch.api import Results
 from raysearch.cli.tables import TEST_HEADINGS, duration, percent, picks_table, progress_view, table
-from raysearch.pipeline.plan import Plan
+from raysearch.pipeline.plan import DataSummary, Plan
 from raysearch.spec import BASELINE, Spec
 from raysearch.spec.configuration import show
 from raysearch.state import Progress, RunState, unfinished
@@ -45,8 +45,11 @@ def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_js
     done = sum(trial["done"] for trial in plan.trials)
     if as_json:
         about = {"name": spec.name, "out": folder.location, "total": total, "done": done}
-        print(json.dumps(about | vars(plan) | {"estimate": cost and asdict(cost)}, indent=2))
+        records = {"data": plan.data and asdict(plan.data), "estimate": cost and asdict(cost)}
+        print(json.dumps(about | vars(plan) | records, indent=2))
         return
+    if plan.data:
+        _show_data(plan.data)
     rows = ([t["family"], t["label"], t["seed"], t["status"]] for t in plan.trials[:ROWS_SHOWN])
     _draw(table(["Family", "Configuration", "Seed", "Status"], rows))
     if len(plan.trials) > ROWS_SHOWN:
@@ -66,6 +69,21 @@ def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_js
         if cost.survivor_seconds:
             print(f"  AutoAttack   adds {duration(cost.survivor_seconds / 100)} for each 1% that survives it")
         print(f"  Disk         {cost.disk_bytes / 1e9:,.2f} GB at most")
+    for warning in plan.warnings:
+        print(f"Warning: {warning}")
+
+
+def _show_data(data: DataSummary) -> None:
+    classes = len(data.classes)
+    rows = [[name, *(f"{own[number]:,}" for own in data.counts.values())] for number, name in enumerate(data.classes)]
+    rows[ROWS_SHOWN:] = [[f"… and {classes - ROWS_SHOWN:,} more; --json lists them all"]] * (classes > ROWS_SHOWN)
+    rows.append([f"All {classes:,} classes", *(f"{size:,}" for size in data.sizes.values())])
+    _draw(table(["Class", *data.counts], rows, numbers_from=1))
+    channels, height, width = data.shape
+    print(f"\nImages are {'grey' if channels == 1 else 'in colour'}, at {height}×{width}.")
+    if data.unopened:
+        print(f"That is from a sample. `--estimate` and `run` also check the other {data.unopened:,} images.")
+    print()
 
 
 def show_selection(picks: pd.DataFrame, as_json: bool = False) -> None:

@@ -12,7 +12,7 @@ from raysearch.data import cache, sources
 from raysearch.data.decode import Framing
 from raysearch.data.holdout import divide
 from raysearch.data.images import Arrays, Files, Rows
-from raysearch.data.index import ImageIndex
+from raysearch.data.index import ImageIndex, printable
 from raysearch.data.reader import Pixels, Reader
 from raysearch.data.scan import WORTH_CACHING, scan, threads_for
 from raysearch.data.shifted import ShiftedSet, read_shifted
@@ -66,9 +66,9 @@ def prepare(settings: Data, *, download: bool = True) -> Dataset:
     facts = scan(index.images, np.concatenate(list(rows.values())), settings.root or settings.source)
     ends = np.cumsum([len(part) for part in rows.values()])
     digests = dict(zip(rows, np.split(facts["digest"].copy(), ends[:-1]), strict=True))
-    framing = _framing(facts, settings.image_size or index.image_size)
+    framing = choose_framing(facts, settings.image_size or index.image_size)
     large = is_large(framing.height, framing.width)
-    stream = _streams(settings, large, len(facts) * math.prod(framing.shape))
+    stream = streams(settings, large, len(facts) * math.prod(framing.shape))
 
     readers = {name: Reader(index.images, rows[name], digests[name], framing) for name in rows}
 
@@ -98,7 +98,7 @@ def prepare(settings: Data, *, download: bool = True) -> Dataset:
         splits["validation"],
         splits["test"],
         framing.crop_fraction,
-        tuple(warnings),
+        tuple(map(printable, warnings)),
         shifted,
         tuple(
             os.path.basename(index.images.name(row))
@@ -108,7 +108,7 @@ def prepare(settings: Data, *, download: bool = True) -> Dataset:
     )
 
 
-def _framing(facts: NDArray[Any], side: int | None) -> Framing:
+def choose_framing(facts: NDArray[Any], side: int | None) -> Framing:
     channels = 1 if facts["grey"].all() else 3
     heights, widths = facts["height"], facts["width"]
     height, width = int(heights[0]), int(widths[0])
@@ -120,7 +120,7 @@ def _framing(facts: NDArray[Any], side: int | None) -> Framing:
     return Framing(channels, side, side, IMAGENET_CROP if is_large(side, side) else 1.0)
 
 
-def _streams(settings: Data, large: bool, size: int) -> bool:
+def streams(settings: Data, large: bool, size: int) -> bool:
     if settings.stream == "auto":
         return large or size > RESIDENT_BYTES
     if large and not settings.stream:

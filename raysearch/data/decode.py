@@ -7,7 +7,7 @@ from random import Random
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, PngImagePlugin
 
 from raysearch.data.images import Content
 
@@ -18,25 +18,51 @@ GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16L", "I;16B", "F")
 # The random resized crop of Szegedy et al., Going Deeper with Convolutions.
 CROP_AREA = (0.08, 1.0)
 CROP_ASPECT = 4 / 3
+PNG_PROFILE_BYTES = 64 * 2**20
+"""How large a PNG's colour profile or text may be. Pillow's own 1 MB is too little for slide scanners."""
+TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+"""By EXIF orientation. Pillow's `exif_transpose` also rewrites the other tags, and fails on a damaged one."""
 
 
 def open_image(content: Content) -> Image.Image:
     """Read the header only."""
     if isinstance(content, bytes):
+        PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PNG_PROFILE_BYTES)
         return Image.open(io.BytesIO(content))
     return Image.fromarray(content[..., 0] if content.shape[-1] == 1 else content)
 
 
+def _orientation(image: Image.Image) -> int:
+    """The EXIF orientation that is still to be applied: 1 if there is none, or the block is damaged."""
+    if image.format == "TIFF":  # Pillow turns these itself.
+        return 1
+    if image.format == "PNG":  # The block may follow the pixels, whose own errors must not be ignored.
+        image.load()
+    try:
+        found = image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # Pillow's parser raises all kinds
+        return 1
+    return int(found) if found in TO_UPRIGHT else 1
+
+
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """Width and height, once the EXIF orientation is applied."""
-    # Pillow reports a TIFF's size already turned.
-    turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return (image.height, image.width) if turned else image.size
+    return (image.height, image.width) if _orientation(image) in (5, 6, 7, 8) else image.size
 
 
 def as_seen(image: Image.Image, mode: str) -> Image.Image:
     """Decode to 8-bit `L` or `RGB` as a viewer shows it: upright, and white where it is transparent."""
-    ImageOps.exif_transpose(image, in_place=True)
+    image.load()
+    if (turn := TO_UPRIGHT.get(_orientation(image))) is not None:
+        image = image.transpose(turn)
     if image.mode[0] in "IF":
         # Pillow's own conversion would clip these at 255.
         white = 1 if image.mode == "F" else 65535
@@ -96,7 +122,7 @@ def _reduce(image: Image.Image, box: Box, factor: int) -> Box:
         return box
     scale = drafted[1][2] / full_width
     # The sides are rounded up, and some orientations bring that padding to the left or the top.
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    orientation = _orientation(image)
     across = -width * scale % 1 if orientation in (2, 3, 6, 7) else 0
     down = -height * scale % 1 if orientation in (3, 4, 7, 8) else 0
     left, top, right, bottom = (edge * scale for edge in box)

@@ -15,6 +15,10 @@ Rows = NDArray[np.int64]
 Content = bytes | NDArray[np.uint8]
 """One image as its source holds it: an encoded file, or pixels, H×W×C."""
 
+QUICK_IMAGES = 5000
+SAMPLE_IMAGES = 500
+"""A quick look opens every image if there are `QUICK_IMAGES` at most, and otherwise this many."""
+
 
 def digest_of(content: Content) -> int:
     """The first 64 bits of the SHA-256."""
@@ -43,6 +47,10 @@ class Encoded(Images):
     @abstractmethod
     def stamp(self, row: int) -> str:
         """Cheap to get, and different whenever the image may have changed."""
+
+    def sample(self, rows: Rows) -> tuple["Images", Rows] | None:
+        """A few images that stand for `rows`, or None if it is quick to open them all."""
+        return (self, rows[:: -(-len(rows) // SAMPLE_IMAGES)]) if len(rows) > QUICK_IMAGES else None
 
 
 class Arrays(Images):

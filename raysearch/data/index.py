@@ -18,7 +18,10 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "class_name", "category", "target")
+
+
+class DataAbsent(InputError):
+    """The data is not on this machine yet. A search can be planned without it."""
 
 
 @dataclass
@@ -34,6 +37,8 @@ class ImageIndex:
     """The customary side, where the data set has one."""
     official_order: bool = False
     """Whether benchmarks rely on the order of the test images."""
+    classes_assumed: bool = False
+    """Whether folders were taken for classes without a setting that says so."""
 
     @classmethod
     def of(
@@ -81,43 +86,23 @@ def some(names: Sequence[str], limit: int = 5) -> str:
     return ", ".join(names[:limit]) + more
 
 
+def printable(text: str) -> str:
+    """Valid UTF-8. A file's name may hold other bytes, which are then written as in `caf\\xe9`."""
+    return re.sub("[\ud800-\udfff]", lambda found: f"\\x{ord(found[0]) % 256:02x}", text)
+
+
 def distinct(classes: Sequence[str]) -> tuple[str, ...]:
     """A source's own class names, with its number after any that repeats (ImageNet has two cranes)."""
-    names = [unicodedata.normalize("NFC", str(name)) for name in classes]
+    names = [unicodedata.normalize("NFC", printable(str(name))) for name in classes]
     counts = Counter(names)
     return tuple(name if counts[name] == 1 else f"{name} ({number})" for number, name in enumerate(names))
-
-
-def split_named(text: str, where: str) -> str:
-    if (name := SPLIT_NAMES.get(text.strip().lower())) is None:
-        raise InputError(f"{where}: the split {text!r} should be train, validation or test.")
-    return name
-
-
-def column_key(name: str) -> str:
-    """`File Name`, `file_name` and `filename` are one heading."""
-    return re.sub(r"[\s_-]", "", name).casefold()
-
-
-def find_column(columns: Sequence[str], wanted: Iterable[str]) -> int | None:
-    """The position of the first of `wanted` that is among `columns`."""
-    keys = [column_key(column) for column in columns]
-    return next((keys.index(key) for key in map(column_key, wanted) if key in keys), None)
-
-
-def group_column(columns: Sequence[str], group_by: str | None, source: str) -> int | None:
-    if group_by is None:
-        return None
-    if (position := find_column(columns, [group_by])) is None:
-        raise InputError(f"data.group_by: {source} has no column {group_by!r}, only {some(columns, 20)}.")
-    return position
 
 
 def _numbered(
     values: Sequence[str], names: Sequence[str] | None = None
 ) -> tuple[tuple[str, ...], NDArray[np.int64]]:
     # macOS writes é as two code points, other systems as one.
-    composed = {value: unicodedata.normalize("NFC", value) for value in set(values)}
+    composed = {value: unicodedata.normalize("NFC", printable(value)) for value in set(values)}
     if names is None:
         names = sorted(set(composed.values()))
         if all(re.fullmatch(r"-?\d{1,18}", name) for name in names):

@@ -7,7 +7,8 @@ import numpy as np
 from raysearch.data import sources
 from raysearch.data.decode import Framing
 from raysearch.data.holdout import halves
-from raysearch.data.index import some
+from raysearch.data.images import Rows
+from raysearch.data.index import ImageIndex, some
 from raysearch.data.reader import Reader
 from raysearch.data.scan import scan
 from raysearch.data.split import Split
@@ -26,7 +27,13 @@ def read_shifted(
     name: str, settings: Data, classes: tuple[str, ...], framing: Framing
 ) -> tuple[Reader, np.ndarray, int]:
     """Every image of the set, whatever its own splits; their labels; and the size of the first half."""
-    source = settings.shifted[name]
+    index, rows, labels, first_half = index_shifted(name, settings, classes)
+    digests = scan(index.images, rows, settings.shifted[name])["digest"].copy()
+    return Reader(index.images, rows, digests, framing), labels, first_half
+
+
+def index_shifted(name: str, settings: Data, classes: tuple[str, ...]) -> tuple[ImageIndex, Rows, np.ndarray, int]:
+    """The part of `read_shifted` that opens no image."""
     index = sources.read_shifted(name, settings)
     rows = np.concatenate(list(index.splits.values()))
     present = index.class_names(np.unique(index.labels[rows]))
@@ -43,5 +50,4 @@ def read_shifted(
     if not len(second):
         raise InputError(f"data.shifted.{name} has one {settings.group_by} group, and needs two or more.")
     rows = np.concatenate([first, second])
-    digests = scan(index.images, rows, source)["digest"].copy()
-    return Reader(index.images, rows, digests, framing), labels[rows], len(first)
+    return index, rows, labels[rows], len(first)

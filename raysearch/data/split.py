@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from raysearch.data.cache import key_of
 from raysearch.data.reader import Pixels, Reader
 
 Device = torch.device | str
@@ -70,6 +71,11 @@ class ResidentSplit(Split):
     """Stays on the device, where a batch is one indexing operation."""
 
     pixels: Pixels
+
+    @classmethod
+    def of(cls, pixels: Pixels, labels: NDArray[np.int64]) -> "ResidentSplit":
+        """A few images that belong to no source."""
+        return cls(labels, np.arange(len(labels)), key_of(pixels, pixels.shape, labels), pixels)
 
     def on(self, device: Device) -> tuple[Tensor, Tensor]:
         return _placed(self, torch.empty(0, device=device).device)  # `cuda` and `cuda:0` share one copy

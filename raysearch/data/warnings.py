@@ -7,6 +7,8 @@ import numpy as np
 
 from raysearch.data.index import ImageIndex, some
 from raysearch.data.reader import Reader
+from raysearch.data.sources.doubts import THEY_ARE_CLASSES
+from raysearch.errors import InputError
 from raysearch.spec.data import BUILT_IN_DATA, Data
 
 
@@ -17,6 +19,7 @@ def data_warnings(index: ImageIndex, splits: dict[str, Reader], settings: Data) 
             yield f"The {name} split has no images of {some(index.class_names(absent))}."
     if settings.source in BUILT_IN_DATA:
         return
+    yield from _copies_across_classes(index, list(splits.values()))
     for (name, split), (other_name, other) in combinations(splits.items(), 2):
         both = f"in both {name} and {other_name}, which flatters the {other_name} accuracy"
         _, here, there = np.intersect1d(split.digests, other.digests, return_indices=True)
@@ -27,6 +30,29 @@ def data_warnings(index: ImageIndex, splits: dict[str, Reader], settings: Data) 
             shared = np.intersect1d(index.groups[split.rows], index.groups[other.rows])
             if len(shared):
                 yield f"{_count(len(shared), f'{settings.group_by} group')} {both}."
+
+
+def _copies_across_classes(index: ImageIndex, splits: list[Reader]) -> Iterator[str]:
+    """Raises `InputError` if a folder that was taken for a class is mostly copies from the others."""
+    digests = np.concatenate([split.digests for split in splits])
+    rows = np.concatenate([split.rows[: len(split.digests)] for split in splits])
+    labels = index.labels[rows]
+    order = np.lexsort((labels, digests))
+    digests, labels, rows = digests[order], labels[order], rows[order]
+    clashes = np.flatnonzero((digests[1:] == digests[:-1]) & (labels[1:] != labels[:-1]))
+    if not len(clashes):
+        return
+    example = "{} is the same as {}".format(*map(index.images.name, rows[clashes[0] : clashes[0] + 2]))
+    # Each run of one image in one class counts once, so that a blank that is everywhere decides nothing.
+    shared = np.unique(np.stack([digests, labels.astype(np.uint64)])[:, [*clashes, *(clashes + 1)]], axis=1)[1]
+    sizes = np.bincount(labels)
+    copies = np.flatnonzero(2 * np.bincount(shared.astype(np.int64), minlength=len(sizes)) > np.maximum(sizes, 4))
+    if index.classes_assumed and len(copies):
+        raise InputError(
+            f"Most images of {some(index.class_names(copies))} are also in another class folder: {example}. "
+            f"Remove the copies. {THEY_ARE_CLASSES}"
+        )
+    yield f"{_count(len(np.unique(digests[clashes])), 'image')} in more than one class: {example}."
 
 
 def shifted_warnings(name: str, shifted: Reader, splits: dict[str, Reader]) -> Iterator[str]:

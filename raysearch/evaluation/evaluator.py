@@ -13,6 +13,7 @@ from raysearch.evaluation.loading import trained_model
 from raysearch.evaluation.scoring import Batches, chunk_size
 from raysearch.store.records import Score, read_weights
 from raysearch.training.hardware import Hardware
+from raysearch.training.layout import place, place_reference
 
 
 class Evaluator:
@@ -43,9 +44,9 @@ class Evaluator:
     def _load(self, subject: Subject) -> nn.Module:
         context = self.context
         if subject.reference:
-            return context.reference(subject.reference).to(self.hardware.device).requires_grad_(False)
+            reference, source = context.reference(subject.reference), context.spec.references[subject.reference]
+            return place_reference(reference, source, self.hardware.device).requires_grad_(False)
         assert subject.trial_id and subject.configuration
         weights = read_weights(context.folder, subject.trial_id, subject.weights)
         model = trained_model(context.spec.model, subject.configuration.train, context.facts, weights)
-        model.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return model.requires_grad_(False)
+        return place(model, context.spec.model, context.facts.shape, self.hardware.device).requires_grad_(False)

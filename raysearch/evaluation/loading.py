@@ -1,14 +1,13 @@
 """Saved weights back into a model."""
 
 import safetensors.torch
-from torch import nn
 
-from raysearch.models import build_model
+from raysearch.models import Classifier, build_model
 from raysearch.spec.recipe import Model, Train
 from raysearch.store.manifest import DataFacts
 
 
-def trained_model(model: Model, train: Train, data: DataFacts, weights: bytes) -> nn.Module:
+def trained_model(model: Model, train: Train, data: DataFacts, weights: bytes) -> Classifier:
     """On the CPU, in eval mode."""
     statistics = {"mean": data.mean, "std": data.std}
     module = build_model(

@@ -12,6 +12,7 @@ from raysearch.execution.resources import Share
 from raysearch.execution.worker import Worker, task_result
 from raysearch.search.coordinator import Coordinator
 from raysearch.search.tasks import Task, TaskResult, TrialUpdate
+from raysearch.spec.code import no_exit
 from raysearch.spec.search import Resources
 from raysearch.training.hardware import Hardware
 
@@ -46,13 +47,13 @@ class InProcessExecutor:
                 raise _Pruned
             coordinator.show_progress()
 
-        with contextlib.suppress(_Pruned), task_result() as result:
+        with contextlib.suppress(_Pruned), task_result() as result, no_exit():
             self._worker.run_task(task, coordinator.state.plan.selection_parts, report, result)
         return result
 
     def evaluate(self, jobs: list[Job]) -> Generator[tuple[Job, TaskResult], None, None]:
         for job in jobs:
-            with _torch_settings(self._worker.hardware), task_result() as result:
+            with _torch_settings(self._worker.hardware), task_result() as result, no_exit():
                 self._worker.run_job(job, result)
             yield job, result
 

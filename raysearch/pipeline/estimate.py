@@ -25,6 +25,7 @@ from raysearch.state.pending import expected_jobs, pending_jobs
 from raysearch.state.run_state import FamilyTrial
 from raysearch.store.folder import Folder
 from raysearch.training.hardware import Hardware
+from raysearch.training.layout import place
 from raysearch.training.trainer import Trainer, make_model
 
 START_SECONDS = {"search": 20.0, "final": 8.0}
@@ -46,6 +47,7 @@ class Cost:
 
 def estimate_cost(spec: Spec, folder: Folder) -> Cost:
     context, manifest = gather(spec, folder, download_corruptions=False)
+    weight_bytes = rehearse(context)  # First, so that what fails is explained.
     state = RunState(spec, manifest, folder)
     capacity = Capacity({"here": Share(os.cpu_count() or 1, torch.cuda.device_count())}, [])
     request = request_for(spec.resources, capacity, spec.trial_count)
@@ -77,7 +79,7 @@ def estimate_cost(spec: Spec, folder: Folder) -> Cost:
         final_seconds=final / slots + START_SECONDS["final"] if jobs else 0.0,
         analysis_seconds=analyses / slots,
         survivor_seconds=survivors / slots,
-        disk_bytes=disk_needed(len(trials), rehearse(context)),
+        disk_bytes=disk_needed(len(trials), weight_bytes),
     )
 
 
@@ -129,8 +131,8 @@ def _training_seconds(
 
 def _prices(context: RunContext, hardware: Hardware) -> Prices:
     spec, data = context.spec, context.data
-    model: nn.Module = make_model(spec.model, spec.examples[-1], data).eval().requires_grad_(False)
-    model.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model: nn.Module = place(make_model(spec.model, spec.examples[-1], data), spec.model, data.shape, hardware.device)
+    model.eval().requires_grad_(False)
     stored, labels = next(data.test.batches(chunk_size(data.shape), hardware.device))
     images, few = pixels(stored), slice(0, 64)
 

@@ -1,12 +1,24 @@
 """What a run would do."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from raysearch.spec import Spec, code
+from raysearch.spec import Spec
 from raysearch.state import RunState
 from raysearch.store.folder import Folder
 from raysearch.store.run import earlier_manifest
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    classes: tuple[str, ...]
+    shape: tuple[int, int, int]
+    sizes: dict[str, int]
+    """The images in each split, and in each `shifted/NAME`."""
+    counts: dict[str, list[int]]
+    """The same, for each class."""
+    unopened: int
+    """How many images were left for the run to check."""
 
 
 @dataclass(frozen=True)
@@ -16,21 +28,42 @@ class Plan:
     guided: dict[str, int]
     """For each guided family, how many more configurations Optuna will choose."""
     damaged: list[str] = field(default_factory=list)
+    data: DataSummary | None = None
+    """None if the data is not on this machine yet."""
+    warnings: tuple[str, ...] = ()
 
 
-def make_plan(spec: Spec, folder: Folder) -> Plan:
-    """Ids need the data's fingerprint, so the data is read only when there are records to compare with."""
+def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
+    """With `thorough`, the data is downloaded if need be, and every image is opened.
+
+    They are opened too if there are records to compare with, since ids need the data's fingerprint.
+    """
     from raysearch import data
-
-    data.check(spec.data)
-    for function in spec.functions:
-        code.code_digest(function, spec.code)
-    if earlier_manifest(folder) is None:
-        return _fresh_plan(spec)
+    from raysearch.data.index import DataAbsent
+    from raysearch.data.preview import Preview, preview
+    from raysearch.pipeline.inspection import check_library_name, check_named_things, tried_on
     from raysearch.pipeline.prepare import describe
 
-    state = RunState(spec, describe(spec, data.prepare(spec.data, download=False)), folder)
-    trials = []
+    data.check(spec.data)
+    check_named_things(spec)
+    has_records = earlier_manifest(folder) is not None
+    if has_records or thorough:
+        dataset = data.prepare(spec.data, download=thorough)
+        seen = tried_on(spec, Preview.of(dataset))
+    else:
+        try:
+            seen = tried_on(spec, preview(spec.data))
+        except DataAbsent as absence:
+            check_library_name(spec.model)
+            return replace(_fresh_plan(spec), warnings=(f"The data is not checked: {absence}",))
+    plan = _resumed_plan(RunState(spec, describe(spec, dataset), folder)) if has_records else _fresh_plan(spec)
+    sizes = {split: sum(counts) for split, counts in seen.counts.items()}
+    summary = DataSummary(seen.stand_in.classes, seen.stand_in.shape, sizes, seen.counts, seen.unopened)
+    return replace(plan, data=summary, warnings=seen.stand_in.warnings)
+
+
+def _resumed_plan(state: RunState) -> Plan:
+    spec, trials = state.spec, []
     for family, trial in state.entries():
         record = state.record(trial)
         row = {"family": family, "label": trial.configuration.label(spec.train), "seed": trial.seed}

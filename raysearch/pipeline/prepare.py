@@ -13,6 +13,9 @@ from raysearch.evaluation.context import RunContext
 from raysearch.evaluation.scoring import corrupted
 from raysearch.models import weights_digest
 from raysearch.pipeline.corruption_files import UNMATCHED, corruption_facts, find_official
+from raysearch.pipeline.checks import checked
+from raysearch.pipeline.rehearse import rehearse as rehearse
+from raysearch.pipeline.rehearse import try_own_corruptions
 from raysearch.spec import Configuration, Spec, code
 from raysearch.spec.augment import Transform, leaves
 from raysearch.spec.identity import digest
@@ -60,11 +63,12 @@ def describe(spec: Spec, dataset: data.Dataset) -> Manifest:
     )
 
 
+@code.no_exit()
 def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> tuple[RunContext, Manifest]:
     sources = code.collect(spec.functions, spec.code)
     if spec.code:
         code.activate(sources, spec.code)
-    dataset = data.prepare(spec.data)
+    dataset = checked(spec, data.prepare(spec.data))
     manifest = describe(spec, dataset)
     official = find_official(spec, dataset, download_corruptions)
     exported = {name: _read(model.file) for name, model in spec.references.items() if model.file}
@@ -77,52 +81,8 @@ def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> 
         # Equal weights do not make equal models: the architecture or the code may differ.
         origin = checksum(exported[name]) if model.file else manifest.code.get(str(model), str(model))
         manifest.references[name] = digest([weights, origin])
-    _try_own_corruptions(spec, dataset)
+    try_own_corruptions(spec, dataset)
     return context, manifest
-
-
-def _try_own_corruptions(spec: Spec, dataset: data.Dataset) -> None:
-    for name in set(spec.corruption_names) & set(spec.functions):
-        try:
-            next(corrupted(dataset.train.batches(2, "cpu", stop=2), name, 1))
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"`{name}` fails on two images: {describe_error(error)}. It is called as "
-                "function(images, severity=..., generator=...)."
-            ) from error
-
-
-def rehearse(context: RunContext) -> int:
-    """Put two images through each model and augmentation. Returns the bytes of one set of weights."""
-    spec, dataset, size = context.spec, context.data, 0
-    images, _ = next(dataset.train.batches(2, "cpu", stop=2))
-    models = {(each.train.dropblock, not each.train.balance, each.train.head): each for each in spec.examples}
-    for example in models.values():
-        with torch.random.fork_rng(devices=[]):
-            model = make_model(spec.model, example, dataset)
-        size = sum(tensor.nbytes for tensor in model.state_dict().values())
-        if example.train.head == "fitted":
-            find_head(model, len(dataset.classes))
-    for example in {
-        _outside_steps(each): each for each in reversed(spec.examples) if _outside_steps(each)
-    }.values():
-        try:
-            make_augmenter(example, dataset)(images, torch.Generator())
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"{example.settings['augment']} fails on two images: {describe_error(error)}"
-            ) from error
-    return size
-
-
-def _outside_steps(configuration: Configuration) -> tuple[str, ...]:
-    """What tells apart the steps that are not raysearch's own, and so may fail."""
-    transforms = [repr(step) for step in leaves(configuration.augment) if isinstance(step, Transform)]
-    return (*configuration.functions, *transforms)
 
 
 def disk_needed(trials: int, weight_bytes: int) -> int:

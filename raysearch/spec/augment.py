@@ -246,10 +246,21 @@ class Transform(Augmentation):
 def _read_parameter(key: str, value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(_read_parameter(key, item) for item in value)
-    value = number_if_possible(value)
-    if isinstance(value, dict) or (isinstance(value, float) and not math.isfinite(value)):
+    if isinstance(value, dict):
         raise ValueError(f"`{key}` should be a finite number, text, true, false, null or a list of those")
-    return value
+    return _read_single(key, value)
+
+
+def _read_single(key: str, value: Any) -> Any:
+    """A parameter of no declared type, as a table's column can hold it."""
+    value = number_if_possible(value)
+    if isinstance(value, list | dict):
+        raise ValueError(f"`{key}` should be one number, text, true, false or null")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"`{key}` should be a finite number; in YAML, put it in quotes to pass it as text")
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ValueError(f"`{key}` should fit 64 bits with a sign; in YAML, put it in quotes to pass it as text")
+    return str(value) if isinstance(value, str) else value
 
 
 class Custom(Augmentation):
@@ -257,7 +268,7 @@ class Custom(Augmentation):
 
     kind = "custom"
     function: str
-    parameters: dict[str, bool | int | float | str] = Field(default_factory=dict)
+    parameters: dict[str, bool | int | float | str | None] = Field(default_factory=dict)
 
     @property
     def title(self) -> str:
@@ -283,9 +294,7 @@ def _read_step(value: Any) -> Augmentation:
         return AUGMENTATIONS[name].model_validate(parameters)
     if FUNCTION.fullmatch(str(name)):
         given = TypeAdapter(dict[str, Any], config=ConfigDict(strict=True)).validate_python(parameters)
-        return Custom(
-            function=name, parameters={key: number_if_possible(item) for key, item in given.items()}
-        )
+        return Custom(function=name, parameters={key: _read_single(key, item) for key, item in given.items()})
     known = ", ".join([*AUGMENTATIONS, OneOf.kind])
     raise ValueError(f"`{name}` is not an augmentation; use {known} or module:function")
 

@@ -5,8 +5,11 @@ import importlib
 import importlib.abc
 import importlib.util
 import inspect
+import os
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -19,10 +22,29 @@ Sources = dict[str, str]
 """Source text by path, relative to the folder of the user's modules."""
 
 
+@contextmanager
+def no_exit() -> Iterator[None]:
+    """Around the user's code, where `sys.exit()` would end the command as if all were done."""
+    try:
+        yield
+    except SystemExit as stop:
+        frames = [frame for frame, _ in traceback.walk_tb(stop.__traceback__)]
+        libraries = {"raysearch", *sys.stdlib_module_names}
+        own = [f for f in frames if str(f.f_globals.get("__name__")).partition(".")[0] not in libraries]
+        code = (own or frames)[-1].f_code
+        raise InputError(
+            f"{code.co_name} in {code.co_filename} ends the program with sys.exit({stop.code!r}). "
+            'Move what a script does, such as parsing its arguments, under `if __name__ == "__main__":`.'
+        ) from None
+
+
 def resolve(reference: str) -> Callable[..., Any]:
     module, _, name = reference.partition(":")
     try:
-        function: Callable[..., Any] = getattr(importlib.import_module(module), name)
+        with no_exit():
+            function: Callable[..., Any] = getattr(importlib.import_module(module), name)
+    except InputError as error:
+        raise InputError(f"Cannot load `{reference}`: {error}") from error
     except Exception as error:
         raise InputError(f"Cannot load `{reference}`: {type(error).__name__}: {error}") from error
     if not callable(function):
@@ -41,7 +63,9 @@ def collect(references: Iterable[str], folder: str | None) -> Sources:
                 try:
                     sources[name] = importlib.util.decode_source(path.read_bytes())
                     waiting += _imports(ast.parse(sources[name], path), name)
-                except (SyntaxError, UnicodeDecodeError) as error:
+                except OSError as error:
+                    raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+                except (SyntaxError, ValueError) as error:
                     raise InputError(f"{path} is not valid Python: {error}") from None
     return sources
 
@@ -107,9 +131,7 @@ def _files(module: str, folder: Path) -> Iterator[Path]:
     """The files under `folder` that importing `module` runs."""
     for part in module.split("."):
         folder = folder / part
-        yield from (
-            path for path in (folder / "__init__.py", folder.with_name(f"{part}.py")) if path.is_file()
-        )
+        yield from filter(os.path.isfile, (folder / "__init__.py", folder.with_name(f"{part}.py")))
 
 
 def _imports(tree: ast.AST, file: str) -> Iterator[str]:

@@ -128,5 +128,6 @@ def _parameters(step: Augmentation) -> str:
         if isinstance(step, Transform) and name == "name"
         else f"{SYMBOLS.get(name, name)} {show(value)}"
         for name, value in step.values.items()
-        if value is not None and (name in SYMBOLS or name in unusual or name == "strength")
+        if (value is not None or isinstance(step, Custom))
+        and (name in SYMBOLS or name in unusual or name == "strength")
     )

@@ -1,10 +1,10 @@
 """Which images to use, and how to split them."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 
-from raysearch.spec.values import Amount, Count, Settings
+from raysearch.spec.values import Amount, Count, Settings, as_list
 
 BUILT_IN_DATA = (
     "digits",
@@ -21,6 +21,60 @@ SMALL_SIDE = 64
 
 def is_large(height: int, width: int) -> bool:
     return max(height, width) > SMALL_SIDE
+
+
+def _read_name(value: Any) -> str:
+    """A heading, a folder or a cell. A number or `true` stands for its text."""
+    if not isinstance(value, str | int | float) or not str(value).strip():
+        raise ValueError("should be a name")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _read_heading(value: Any) -> Any:
+    if value is True:
+        raise ValueError("should be a column's heading, or false for none")
+    return value if value is None or value is False else _read_name(value)
+
+
+def _read_headings(value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return _read_heading(value)
+    if len(value) < 2:
+        raise ValueError("should be one heading, or a list of the 0/1 columns of two or more classes")
+    return tuple(map(_read_name, value))
+
+
+Names = Annotated[tuple[Annotated[str, BeforeValidator(_read_name)], ...], BeforeValidator(as_list)]
+
+
+class Columns(Settings):
+    """The headings of a label table, where they are not the usual ones."""
+
+    path: Annotated[str, BeforeValidator(_read_name)] | None = None
+    """Each image's path or id."""
+    label: Annotated[str | tuple[str, ...] | Literal[False] | None, BeforeValidator(_read_headings)] = None
+    """Its class, or a list of one 0/1 column for each class. `false` ignores tables among class folders."""
+    split: Annotated[str | Literal[False] | None, BeforeValidator(_read_heading)] = None
+    """Its split. `false` says that no column gives it."""
+
+
+class Splits(Settings):
+    """Each split's folders, within the source; or its values in the split column."""
+
+    train: Names = ()
+    validation: Names = ()
+    test: Names = ()
+
+    @model_validator(mode="after")
+    def _apart(self) -> Self:
+        if len(self.by_name) < len(self.train) + len(self.validation) + len(self.test):
+            raise ValueError("should give each folder or value once")
+        return self
+
+    @property
+    def by_name(self) -> dict[str, str]:
+        """The split of each folder or value."""
+        return {name: split for split, names in self for name in names}
 
 
 class Data(Settings):
@@ -46,3 +100,9 @@ class Data(Settings):
         Annotated[str, Field(min_length=1, max_length=100)], Annotated[str, Field(min_length=1)]
     ] = Field(default_factory=dict, max_length=100)
     """More labelled sets of the same classes, from another camera or site: a source for each name."""
+    columns: Columns = Columns()
+    """The headings of a label table, where they are not the usual ones."""
+    images: Annotated[str, Field(min_length=1)] | None = None
+    """The folder that a table's paths start from; by default the table's own."""
+    splits: Splits = Splits()
+    """The splits' folders, or their values in the split column, where those have other names."""

@@ -1,25 +1,23 @@
 """A spec as plain data, before validation: read from YAML, changed by `--set`, with each key's origin."""
 
 import datetime
-import io
 import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.scalarbool import ScalarBoolean
-
 from raysearch.errors import InputError
 from raysearch.spec.problems import KeyPath, dotted
+from raysearch.spec.values import Quoted
+from raysearch.spec.yaml_text import MAX_DEPTH, MAX_VALUES, YamlReader, too_large
+from raysearch.spec.yaml_text import to_yaml as to_yaml
 
 MAX_BYTES = 256 * 1024
-MAX_DEPTH = 20
-MAX_VALUES = 50_000
+MAX_DIGITS = 100
 FORM = "should be key.path=value, such as train.epochs=10"
 AFTER_KEY = re.compile(r"\s*(=|\.(?=.*=))", re.DOTALL)
 
@@ -42,13 +40,14 @@ class Document:
             ) from None
         if len(content) > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES // 1024} KB, the limit for a search-space file.")
-        return cls.of(parse(content, str(path)), str(path))
+        reader = YamlReader(str(path))
+        return cls.of(reader.read_file(content), str(path), reader.lines)
 
     @classmethod
-    def of(cls, tree: Any, source: str) -> "Document":
+    def of(cls, tree: Any, source: str, lines: dict[KeyPath, int] | None = None) -> "Document":
         if not isinstance(tree, Mapping):
             raise InputError(f"{source} should be a mapping with at least `data` and `families`.")
-        document = cls(source)
+        document = cls(source, lines=lines or {})
         document.values = document._plain(tree, (), itertools.count())
         return document
 
@@ -68,8 +67,9 @@ class Document:
                 break
             child = node.get(step) if isinstance(node, dict) else node[step]
             node[step] = node = child if isinstance(child, dict | list) else {}
-        node[step] = self._plain(parse(rest, f"--set {assignment}"), tuple(path), itertools.count())
         self.overridden.append(tuple(path))
+        value = YamlReader(f"--set {assignment}").read(rest, tuple(path))
+        node[step] = self._plain(value, tuple(path), itertools.count())
 
     def is_overridden(self, path: KeyPath) -> bool:
         return any(path[: len(other)] == other for other in self.overridden)
@@ -84,21 +84,21 @@ class Document:
         return next((f"{self.source}, line {self.lines[key]}" for key in known), self.source)
 
     def _plain(self, node: Any, path: KeyPath, count: Iterator[int]) -> Any:
-        """Copy into built-in types, with aliases expanded."""
+        """Copy into built-in types."""
         if len(path) > MAX_DEPTH or next(count) > MAX_VALUES:
-            raise InputError(
-                f"{self.source} is over the limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values."
-            )
-        for key, place in (getattr(getattr(node, "lc", None), "data", None) or {}).items():
-            self.lines[(*path, key if isinstance(node, list) else str(key))] = place[0] + 1
+            raise too_large(self.source)
         if isinstance(node, Mapping):
+            if twins := [name for name, times in Counter(map(str, node)).items() if times > 1]:
+                raise InputError(f"{self.origin(path)}: {dotted((*path, twins[0]))} is given twice.")
             return {str(key): self._plain(item, (*path, str(key)), count) for key, item in node.items()}
         if isinstance(node, list | tuple | range):
             return [self._plain(item, (*path, index), count) for index, item in enumerate(node)]
         if hasattr(node, "tolist"):
             return self._plain(node.tolist(), path, count)
-        if node is None or isinstance(node, bool | ScalarBoolean):
-            return node if node is None else bool(node)
+        if node is None or isinstance(node, bool | Quoted):
+            return node
+        if isinstance(node, int) and abs(node) >= 10**MAX_DIGITS:
+            raise InputError(f"{self.origin(path)}: {dotted(path)} is over the limit of {MAX_DIGITS} digits.")
         if isinstance(node, int | float):
             return int(node) if isinstance(node, int) else float(node)
         if isinstance(node, str | os.PathLike | datetime.date):
@@ -123,7 +123,7 @@ def _next_step(node: Any, text: str, assignment: str, path: KeyPath) -> tuple[st
     key = found[1].rstrip() if found[2] == "=" else found[1]
     if not isinstance(node, list):
         return key, found[2], text[found.end() :]
-    if not key.isdecimal() or int(key) >= len(node):
+    if not key.isdecimal() or len(key) > MAX_DIGITS or int(key) >= len(node):
         advice = f"is a list of {len(node)}; give a position from 0, not `{key}`"
         raise InputError(f"--set {assignment}: `{dotted(path)}` {advice}.")
     return int(key), found[2], text[found.end() :]
@@ -137,21 +137,5 @@ def _check_family(families: dict[str, Any], name: str, rest: str, assignment: st
 
 
 def parse(content: bytes | str, source: str) -> Any:
-    try:
-        return YAML().load(content)
-    except MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        problem = str(error.problem).replace("'\\t'", "a tab (indent with spaces)")
-        raise InputError(f"{source}{line}: not valid YAML: {problem[:200]}") from None
-    except (YAMLError, ValueError, TypeError) as error:
-        raise InputError(f"{source}: not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
-    except RecursionError:
-        raise InputError(f"{source} is over the limit of {MAX_DEPTH} levels.") from None
-
-
-def to_yaml(values: Any) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.default_flow_style, yaml.width = None, 110
-    yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump(values, text)
-    return text.getvalue()
+    """A whole file's values, without their lines."""
+    return YamlReader(source).read_file(content.encode() if isinstance(content, str) else content)

@@ -10,7 +10,9 @@ from pydantic import ValidationError
 from raysearch.errors import InputError
 from raysearch.spec.data import BUILT_IN_DATA
 from raysearch.spec.document import Document, to_yaml
+from raysearch.spec.paths import check_path
 from raysearch.spec.problems import KeyPath, SpecError, explain
+from raysearch.spec.quoting import for_saving, is_saved
 from raysearch.spec.spec import Spec
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -34,7 +36,7 @@ def load_spec(source: SpecSource, overrides: Iterable[str] = ()) -> Spec:
 
 def dump_spec(spec: Spec) -> str:
     """The resolved spec as YAML, with every default written out."""
-    values = spec.model_dump(mode="json")
+    values = spec.model_dump(mode="json") | {"families": for_saving(spec.families)}
     values["model"] = spec.model.model_dump(exclude_defaults=True)
     return to_yaml(values)
 
@@ -46,6 +48,11 @@ def _validate(document: Document) -> Spec:
         except ValidationError as error:
             raise explain(error, document.values) from None
         spec.check()
+        for path in _file_settings(document.values):
+            check_path(document.values, path)
+        if document.overridden or not is_saved(document.values):  # Guided search may never have met one.
+            for space in spec.spaces.values():
+                space.check_combinations()
     except SpecError as problem:
         raise InputError(f"{document.origin(problem.path)}: {problem}") from None
     return spec
@@ -54,8 +61,7 @@ def _validate(document: Document) -> Spec:
 def _file_settings(values: dict[str, Any]) -> Iterator[KeyPath]:
     if values["data"]["source"] not in BUILT_IN_DATA:
         yield "data", "source"
-    if values["data"].get("root"):
-        yield "data", "root"
+    yield from (("data", key) for key in ("root", "images") if values["data"].get(key))
     for name in values["data"].get("shifted", {}):
         yield "data", "shifted", name
     if values.get("code"):

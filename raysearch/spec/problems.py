@@ -16,7 +16,7 @@ def dotted(path: KeyPath) -> str:
 
 class SpecError(InputError):
     def __init__(self, path: KeyPath, advice: str, value: Any = NO_VALUE) -> None:
-        self.path = path
+        self.path, self.advice = path, advice
         shown = "" if value is NO_VALUE else f" = {'null' if value is None else value}"
         shown = shown if len(shown) < 80 else shown[:77] + "…"
         super().__init__(f"{dotted(path)}{shown}: {advice}" if path else advice)

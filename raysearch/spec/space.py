@@ -2,21 +2,24 @@
 
 import itertools
 import math
+import random
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pydantic import ValidationError, model_validator
 
 from raysearch.spec.augment import AUGMENTATIONS, OneOf, Patch
-from raysearch.spec.configuration import Cell, Configuration, numbered
+from raysearch.spec.configuration import Cell, Configuration, numbered, show
 from raysearch.spec.problems import KeyPath, SpecError, dotted, explain
 from raysearch.spec.values import Number, Settings, number_if_possible
 from raysearch.spec.widths import is_share
 
 LIST_SETTINGS = ("augment", OneOf.kind, "milestones")
 """Settings whose value is itself a list, so that only a list of lists is an axis."""
+MAX_CORNERS = 512
+"""Of more combinations than this, a fixed sample is tried. It holds nearly every pair of values."""
 
 
 class Range(Settings):
@@ -52,6 +55,13 @@ class Axis:
             return self.choices or ()
         return tuple(int(end) if self.whole else end for end in (self.range.low, self.range.high))
 
+    @property
+    def extremes(self) -> tuple[Any, ...]:
+        """The lowest and highest of its numbers, and every other value."""
+        numbers = [value for value in self.examples if type(value) in (int, float)]
+        others = [value for value in self.examples if type(value) not in (int, float)]
+        return (*sorted({min(numbers), max(numbers)} if numbers else ()), *others)
+
 
 class Space:
     """The configurations of one family. A point is one value for each axis."""
@@ -78,6 +88,37 @@ class Space:
         for axis in self.axes:
             for value in axis.examples:
                 self.varied(axis, value)
+
+    def check_combinations(self) -> None:
+        """Refuse values that are valid alone but not together. Such limits bite first at the extremes."""
+        values = [axis.extremes for axis in self.axes]
+        corners: Iterable[Sequence[Any]] = itertools.product(*values)
+        if math.prod(map(len, values)) > MAX_CORNERS:
+            draw = random.Random(0)
+            corners = (list(map(draw.choice, values)) for _ in range(MAX_CORNERS))
+        for corner in corners if len(values) > 1 else ():
+            if self._problem_at(corner):
+                raise self._blame(list(corner))
+
+    def _blame(self, point: list[Any]) -> SpecError:
+        """Name only the axes without which the point would be valid."""
+        culprits = []
+        for index, axis in enumerate(self.axes):
+            milder = [*point[:index], self._first[index], *point[index + 1 :]]
+            if self._problem_at(milder):
+                point = milder
+            else:
+                culprits.append((axis, point[index]))
+        *others, (axis, value) = culprits
+        company = " and ".join(f"{other.path[-1]} = {show(own)}" for other, own in others)
+        return SpecError(axis.path, f"does not go with {company}: {self._problem_at(point)}", value)
+
+    def _problem_at(self, point: Sequence[Any]) -> str | None:
+        try:
+            self.at(point)
+        except SpecError as problem:
+            return problem.advice
+        return None
 
     def at(self, point: Sequence[Any]) -> Configuration:
         document = self._template

@@ -49,17 +49,21 @@ def read_number(value: Any) -> Any:
         raise ValueError("should be a number, such as 16, 0.5, 5e-4, 8/255, e or 96.5%") from None
 
 
+class Quoted(str):
+    """A parameter that was in quotes in YAML, and so is text whatever it looks like."""
+
+
 def number_if_possible(value: Any) -> Any:
-    """For values of no declared type: `8/255` becomes a number and `reflect` stays text."""
+    """For values of no declared type: `8/255` becomes a number, and `reflect` and `Quoted` stay text."""
     try:
-        return read_number(value)
+        return value if isinstance(value, Quoted) else read_number(value)
     except ValueError:
         return value
 
 
 def _read_amount(value: Any) -> int | float:
     number = read_number(value)
-    if isinstance(number, int | float) and math.isfinite(number):
+    if isinstance(number, int | float) and number < 2**63:
         if 0 < number < 1:
             return float(number)
         if number >= 0 and number == int(number) and (number == 0 or "%" not in str(value)):

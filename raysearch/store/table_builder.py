@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from raysearch.spec.configuration import Cell, show
-from raysearch.store.schemas import TEXT, Columns, TableSchema
+from raysearch.store.schemas import FLOAT, TEXT, Columns, TableSchema
 
 TableRow = Mapping[str, Any]
 
@@ -44,4 +44,6 @@ def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
         values = [
             show(value) if isinstance(value, int | float) and value == value else value for value in values
         ]
+    if kind == FLOAT:  # pyarrow refuses to round a whole number above 2**53.
+        values = [float(value) if type(value) is int else value for value in values]
     return pa.array(values, kind, from_pandas=True)

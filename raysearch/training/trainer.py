@@ -21,6 +21,7 @@ from raysearch.spec.trial import augment_step, steps_per_epoch
 from raysearch.store.records import Epoch
 from raysearch.training.hardware import Hardware
 from raysearch.training.initialize import initialize
+from raysearch.training.layout import place
 from raysearch.training.objectives import batch_loss
 from raysearch.training.schedule import learning_rate, make_optimizer
 
@@ -83,8 +84,7 @@ class Trainer:
         self.history: list[Epoch] = []
         self.partial = PartialEpoch()
         torch.manual_seed(stream_seed("weights", seed))
-        self.model = make_model(model, configuration, data)
-        self.model.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model = place(make_model(model, configuration, data), model, data.shape, hardware.device)
         self.dtype = hardware.dtype(self.train.precision)
         self.optimizer = make_optimizer(self.model, self.train, self.dtype)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=self.dtype == torch.float16)

@@ -1,9 +1,10 @@
 import io
+import struct
 from random import Random
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 from torchvision import transforms
 
 from raysearch.data.decode import Framing, _random_box
@@ -87,3 +88,37 @@ def test_random_crops_span_the_published_areas_and_aspects():
     area, aspect = (right - left) * (bottom - top) / 400**2, (right - left) / (bottom - top)
     assert (area.min(), area.max()) == pytest.approx((0.08, 1), abs=0.03)
     assert (aspect.min(), aspect.max()) == pytest.approx((3 / 4, 4 / 3), abs=0.01)
+
+
+def exif_block(*tags):
+    entries = b"".join(struct.pack("<HHI4s", *tag) for tag in tags)
+    return b"Exif\0\0II*\0\x08\0\0\0" + struct.pack("<H", len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.filterwarnings("ignore:(Possibly c|C)orrupt EXIF", "ignore:Truncated File Read")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize(
+    ("block", "turns"),
+    [
+        (b"Exif\0\0" + bytes(20), 0),
+        (exif_block((274, 3, 1, b"\6"))[:12], 0),
+        (exif_block((274, 2, 2, b"6")), 0),
+        (exif_block((274, 3, 1, b"\6"), (282, 2, 3, b"72")), -1),
+        (exif_block((274, 3, 1, b"\3"), (34665, 4, 1, b"\xff\xff")), 2),
+    ],
+    ids=["no header", "cut off", "orientation as text", "resolution as text", "pointer to nowhere"],
+)
+def test_damaged_exif_leaves_the_pixels_and_any_sound_orientation(kit, kind, block, turns):
+    image = Image.fromarray(kit.noise(1, 8, 8)[0])
+    expected = np.rot90(render(encoded(image, kind)), turns)
+    assert np.array_equal(render(encoded(image, kind, exif=block, dpi=(72, 72))), expected)
+
+
+def test_a_png_with_a_large_profile_or_text_is_read_and_one_with_damaged_pixels_is_not(kit):
+    pixels, text = kit.noise(1, 8, 8)[0], PngImagePlugin.PngInfo()
+    text.add_text("history", "a" * 2_000_000, zip=True)
+    content = encoded(Image.fromarray(pixels), icc_profile=bytes(3_000_000), pnginfo=text)
+    assert np.array_equal(render(content), pixels)
+    start = content.index(b"IDAT") + 4
+    with pytest.raises(OSError, match="broken data stream"):
+        render(content[:start] + bytes(8) + content[start + 8 :])

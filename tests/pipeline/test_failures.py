@@ -22,8 +22,11 @@ class Masked(nn.Sequential):
         self.register_buffer("mask", torch.full((3, 3), -torch.inf).triu(1))
 
 class Broken(Masked):
+    steps = 0
+
     def forward(self, images):
-        if self.training:
+        self.steps += self.training
+        if self.steps > 1:  # The rehearsal takes one.
             raise RuntimeError("no luck")
         return super().forward(images)
 

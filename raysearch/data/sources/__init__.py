@@ -1,12 +1,14 @@
 """The kinds of source, and which one a setting names."""
 
+import os
 from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import Path, PurePath
 
 from raysearch.data.cache import cache_folder
-from raysearch.data.index import ImageIndex
+from raysearch.data.index import DataAbsent, ImageIndex
 from raysearch.data.sources import built_in, folders, imagenet, npz, parquet, table
+from raysearch.data.sources.options import ReadOptions
 from raysearch.errors import InputError
 from raysearch.spec.data import Data
 
@@ -21,27 +23,30 @@ BUILT_IN: dict[str, Callable[[Path, bool], ImageIndex]] = {
 }
 """Each takes the folder that holds the data, and whether it may download."""
 
-FILES: dict[str, Callable[[str, str | None], ImageIndex]] = {
+FILES: dict[str, Callable[[str, ReadOptions], ImageIndex]] = {
     ".parquet": parquet.read,
     ".npz": npz.read,
     ".csv": table.read,
     ".tsv": table.read,
+    ".jsonl": table.read,
 }
-"""Each takes the source and `group_by`."""
 
 
 def check(settings: Data) -> None:
     """Raise `InputError` unless the source is built in or exists. Reads and downloads nothing."""
     source = settings.source
     for name, shifted in settings.shifted.items():
-        if "://" not in shifted and not Path(shifted).exists():
+        if "://" not in shifted and not os.path.exists(shifted):
             raise InputError(f"data.shifted.{name}: {shifted} does not exist.")
+    if settings.images and not os.path.isdir(settings.images):
+        raise InputError(f"data.images: {settings.images} is not a folder.")
     if source in BUILT_IN:
+        ReadOptions.of(settings).refuse_layout(f"{source} is built in")
         if settings.group_by:
             raise InputError(f"data.group_by: {source} has no columns to group by. Remove the setting.")
     elif "://" in source:
         parquet.locate(source)
-    elif not Path(source).exists():
+    elif not os.path.exists(source):
         close = get_close_matches(name_of(source).lower(), BUILT_IN, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"Give a folder, a file or {', '.join(BUILT_IN)}."
         raise InputError(f"data.source: {source} does not exist. {hint}")
@@ -58,7 +63,7 @@ def read(settings: Data, download: bool) -> ImageIndex:
         if source in BUILT_IN:
             index = BUILT_IN[source](Path(settings.root or cache_folder()), download)
         else:
-            index = _reader(source)(source, settings.group_by)
+            index = _reader(source)(source, ReadOptions.of(settings))
     except OSError as error:
         raise InputError(f"data.source: {name_of(source)} cannot be read: {error}") from error
     index.check(name_of(source))
@@ -68,14 +73,15 @@ def read(settings: Data, download: bool) -> ImageIndex:
 def read_shifted(name: str, settings: Data) -> ImageIndex:
     """A shifted set needs no training images, and may have one class. Folders have no groups."""
     source, key = settings.shifted[name], f"data.shifted.{name}"
-    reader = _reader(source, key)
     try:
-        return reader(source, None if reader is folders.read else settings.group_by)
+        return _reader(source, key)(source, ReadOptions.for_shifted(settings))
+    except DataAbsent as error:
+        raise InputError(f"{key}: {error}") from None
     except OSError as error:
         raise InputError(f"{key}: {name_of(source)} cannot be read: {error}") from error
 
 
-def _reader(source: str, key: str = "data.source") -> Callable[[str, str | None], ImageIndex]:
+def _reader(source: str, key: str = "data.source") -> Callable[[str, ReadOptions], ImageIndex]:
     path = Path(source)
     if "://" in source:
         return parquet.read

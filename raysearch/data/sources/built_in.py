@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raysearch.data.images import Arrays
-from raysearch.data.index import ImageIndex
+from raysearch.data.index import DataAbsent, ImageIndex
 from raysearch.errors import InputError
 from raysearch.store.download import MIRROR, fetch
 
@@ -92,5 +92,5 @@ def _fetch(url: str, md5: str, folder: Path, download: bool) -> Path:
     if path.exists():
         return path
     if not download:
-        raise InputError(f"{path} is missing. `raysearch run` downloads it; or set data.root.")
+        raise DataAbsent(f"{path} is missing. `raysearch run` downloads it; or set data.root.")
     return fetch(url, md5, folder, remedy=f"Put the file in {folder}, or set data.root or {MIRROR}.")

@@ -1,87 +1,111 @@
-"""A folder for each class, with or without `train`, `val` and `test` above them."""
+"""A folder of images: one folder for each class or a metadata table, with or without splits above them."""
 
 import os
-import unicodedata
-from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from raysearch.data.images import Files
-from raysearch.data.index import SPLIT_NAMES, ImageIndex, some
+from raysearch.data.index import DataAbsent, ImageIndex, some
+from raysearch.data.sources.doubts import THEY_ARE_CLASSES, companions, doubt_about, unused_split
+from raysearch.data.sources.folder_tables import deciding_tables, is_metadata, read_by_tables
+from raysearch.data.sources.listing import entries, is_image, subfolders, walk, within
+from raysearch.data.sources.options import ReadOptions
+from raysearch.data.sources.split_folders import SplitFolders, split_folders
+from raysearch.data.sources.table import TABLE_ENDINGS
 from raysearch.errors import InputError
 
-IMAGE_ENDINGS = tuple(".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .avif .ppm .pgm".split())  # noqa: SIM905
-CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+
+@dataclass
+class _Contents:
+    classes: dict[Path, dict[str, list[str]]] = field(default_factory=dict)
+    """For each split's folder, the images of each class in it. They start from that folder."""
+    tables: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    companions: list[str] = field(default_factory=list)
 
 
-def read(source: str, group_by: str | None) -> ImageIndex:
-    if group_by:
-        raise InputError("data.group_by needs a column, and folders have none. List the images in a CSV.")
-    root = Path(source)
-    # An unpacked archive often adds a level.
-    while len(inner := subfolders(root)) == 1 and subfolders(inner[0]) and not inner[0].is_symlink():
-        root = inner[0]
-    parts, others = _split_folders(root)
-    skipped = [f"{folder.name}/" for folder in others]
-    names, labels, splits = [], [], []
-    for split, part in parts:
-        skipped += [_within(root, entry.path) for entry in _entries(part) if is_image(entry.name)]
-        for folder in subfolders(part):
-            files = [_within(root, path) for path in walk(folder)]
-            images = [name for name in files if is_image(name)]
-            skipped += [name for name in files if not is_image(name)]
-            if not files:
-                skipped.append(f"{_within(root, str(folder))}/")
-            names += images
-            labels += [folder.name] * len(images)
-            splits += [split] * len(images)
-    if not names:
-        raise InputError(
-            f"{source} has no class folders with images, such as cat/1.jpg, and no Parquet files. "
-            "For a CSV or .npz, give the file itself as data.source."
-        )
-    index = ImageIndex.of(Files(root, names), labels, splits)
-    if skipped:
-        index.warnings.append(f"Left out, as not images in a class folder: {some(skipped)}.")
+def read(source: str, options: ReadOptions) -> ImageIndex:
+    folder = Path(os.path.abspath(source))
+    if next(walk(folder), None) is None:
+        raise DataAbsent(f"{source} has no class folders with images, such as cat/1.jpg: it is empty.")
+    # With a split column, `data.splits` gives its values and not folders.
+    layout = split_folders(folder, {} if options.columns.split else options.splits)
+    contents, warnings = _list(layout), list[str]()
+    if contents.tables and options.columns.label is not False:
+        labels = {
+            f"{part}{os.sep}{file}": name
+            for part, classes in contents.classes.items()
+            for name, files in classes.items()
+            for file in files
+        }
+        tables, warnings = deciding_tables(contents.tables, labels, len(layout.parts) > 1, options)
+        if tables:
+            return read_by_tables(tables, layout, options)
+    _refuse_doubts(source, layout, contents, options)
+    index = _index(layout, contents)
+    index.warnings += warnings
+    index.classes_assumed = not options.splits
     return index
 
 
-def is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_ENDINGS)
+def _list(layout: SplitFolders) -> _Contents:
+    contents = _Contents()
+    contents.skipped += [f"{folder.name}/" for folder in layout.others]
+    for level in dict.fromkeys([*layout.levels, *(part for _, part in layout.parts)]):
+        contents.tables += [each.path for each in entries(level) if each.name.lower().endswith(TABLE_ENDINGS)]
+    for _, part in layout.parts:
+        contents.classes[part] = {}
+        contents.skipped += [within(layout.root, each.path) for each in entries(part) if is_image(each.name)]
+        for folder in subfolders(part):
+            paths, start = list(walk(folder)), len(str(part)) + 1
+            images = [path[start:] for path in paths if is_image(path)]
+            if len(images) < len(paths):
+                contents.tables += filter(is_metadata, paths)
+                contents.skipped += [within(layout.root, path) for path in paths if not is_image(path)]
+            if not paths:
+                contents.skipped.append(f"{within(layout.root, str(folder))}/")
+            if extra := companions(images):
+                contents.companions += [within(layout.root, str(part / name)) for name in sorted(extra)]
+                images = [name for name in images if name not in extra]
+            if images:
+                contents.classes[part][folder.name] = images
+    return contents
 
 
-def is_clutter(name: str) -> bool:
-    """What operating systems leave in folders."""
-    return name.startswith(".") or name.lower() in CLUTTER
+def _refuse_doubts(source: str, layout: SplitFolders, contents: _Contents, options: ReadOptions) -> None:
+    tables = some([within(layout.levels[0], path) for path in contents.tables])
+    use_table = f"If the labels are in {tables}, give that file as data.source." if tables else ""
+    if not any(contents.classes.values()):
+        raise InputError(
+            f"{source} has no class folders with images, such as cat/1.jpg, and no Parquet files. "
+            + (use_table or "For a CSV or .npz, give the file itself as data.source.")
+        )
+    if options.is_shifted:
+        return
+    if options.group_by:
+        raise InputError("data.group_by needs a column, and folders have none. List the images in a CSV.")
+    if setting := options.table_setting:
+        raise InputError(f"{setting} is for a label table, and {source} is a folder. {use_table}".strip())
+    if options.splits:
+        return
+    for split, part in layout.parts:
+        if split == "train" and (doubt := doubt_about(part, contents.classes[part])):
+            raise InputError(" ".join(filter(None, [doubt, use_table, THEY_ARE_CLASSES])))
+    if doubt := unused_split(layout, {name for classes in contents.classes.values() for name in classes}):
+        raise InputError(doubt)
 
 
-def subfolders(folder: Path) -> list[Path]:
-    return [Path(entry.path) for entry in _entries(folder) if entry.is_dir()]
-
-
-def walk(folder: Path) -> Iterator[str]:
-    """The files at any depth, through links, in an order that is the same on every system."""
-    for entry in _entries(folder):
-        if not entry.is_dir():
-            yield entry.path
-        elif not (entry.is_symlink() and folder.resolve().is_relative_to(Path(entry.path).resolve())):
-            yield from walk(Path(entry.path))
-
-
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    visible = (entry for entry in os.scandir(folder) if not is_clutter(entry.name))
-    return sorted(visible, key=lambda entry: unicodedata.normalize("NFC", entry.name))
-
-
-def _within(root: Path, path: str) -> str:
-    return path.removeprefix(f"{root}{os.sep}")
-
-
-def _split_folders(root: Path) -> tuple[list[tuple[str, Path]], list[Path]]:
-    """The splits' folders, and those beside them. A `train` that holds only images is a class, like `car`."""
-    folders = subfolders(root)
-    parts = [
-        (SPLIT_NAMES[folder.name.lower()], folder) for folder in folders if folder.name.lower() in SPLIT_NAMES
-    ]
-    if any(subfolders(folder) for _, folder in parts) or len(parts) == len(folders) > 0:
-        return parts, [folder for folder in folders if folder.name.lower() not in SPLIT_NAMES]
-    return [("train", root)], []
+def _index(layout: SplitFolders, contents: _Contents) -> ImageIndex:
+    names, labels, splits = list[str](), list[str](), list[str]()
+    for split, part in layout.parts:
+        start = within(layout.root, f"{part}{os.sep}")
+        for label, files in contents.classes[part].items():
+            names += [start + file for file in files]
+            labels += [label] * len(files)
+            splits += [split] * len(files)
+    index = ImageIndex.of(Files(layout.root, names), labels, splits)
+    if contents.skipped:
+        index.warnings.append(f"Left out, as not images in a class folder: {some(contents.skipped)}.")
+    if contents.companions:
+        index.warnings.append(f"Left out, as masks or thumbnails of other images: {some(contents.companions)}.")
+    return index

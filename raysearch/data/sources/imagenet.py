@@ -1,11 +1,13 @@
 """The ImageNets in their usual layouts. Their labelled `val` images serve as the test split."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from raysearch.data.images import Files
-from raysearch.data.index import ImageIndex
-from raysearch.data.sources.folders import is_image, subfolders, walk
+from raysearch.data.index import DataAbsent, ImageIndex, some
+from raysearch.data.sources.listing import is_image, subfolders, walk
+from raysearch.data.sources.table_files import read_csv
 from raysearch.errors import InputError
 
 # First and last ImageNet index of each class (Tsipras et al., Robustness May Be at Odds with Accuracy).
@@ -21,17 +23,21 @@ RESTRICTED = {
     "insect": (300, 319),
 }
 
+KAGGLE_IMAGES, KAGGLE_LABELS = "ILSVRC/Data/CLS-LOC", "LOC_val_solution.csv"
+USUAL_FOLDERS = ("imagenet", KAGGLE_IMAGES, f"imagenet/{KAGGLE_IMAGES}")
+
 LabelledFile = tuple[str, str, str]
 """An image's path, class and split."""
 
 
 def imagenet(root: Path, download: bool) -> ImageIndex:
-    root = _find(root, "imagenet", "ILSVRC/Data/CLS-LOC")
-    return _index(root, [*_entries(root / "train", "train"), *_entries(root / "val", "test")], 224)
+    root = _find(root, *USUAL_FOLDERS)
+    test = _val_entries(root)
+    return _index(root, [*_entries(root / "train", "train"), *test], 224)
 
 
 def restricted_imagenet(root: Path, download: bool) -> ImageIndex:
-    root = _find(root, "imagenet", "ILSVRC/Data/CLS-LOC")
+    root = _find(root, *USUAL_FOLDERS)
     wnids = [folder.name for folder in subfolders(root / "train")]
     if len(wnids) != 1000:
         raise InputError(
@@ -39,8 +45,8 @@ def restricted_imagenet(root: Path, download: bool) -> ImageIndex:
             f"{len(wnids):,} folders. Set data.root to the whole of ImageNet."
         )
     merged = {wnid: name for name, (first, last) in RESTRICTED.items() for wnid in wnids[first : last + 1]}
-    entries = [*_entries(root / "train", "train", merged), *_entries(root / "val", "test", merged)]
-    return _index(root, entries, 224, list(RESTRICTED))
+    test = [(path, merged[wnid], split) for path, wnid, split in _val_entries(root) if wnid in merged]
+    return _index(root, [*_entries(root / "train", "train", merged), *test], 224, list(RESTRICTED))
 
 
 def tiny_imagenet(root: Path, download: bool) -> ImageIndex:
@@ -59,11 +65,33 @@ def tiny_imagenet(root: Path, download: bool) -> ImageIndex:
 def _find(root: Path, *usual: str) -> Path:
     for folder in (root, *(root / name for name in usual)):
         if (folder / "train").is_dir() and (folder / "val").is_dir():
+            if not os.listdir(folder / "train"):
+                raise DataAbsent(f"{folder / 'train'} is empty. It needs a folder of images per class.")
             return folder
     raise InputError(
         f"Neither {root} nor {root / usual[0]} has the folders train and val. "
         "The ImageNets are not downloaded: set data.root to your copy."
     )
+
+
+def _val_entries(root: Path) -> list[LabelledFile]:
+    """From class folders or, as ImageNet is shipped, from one folder and Kaggle's table of labels."""
+    folder = root / "val"
+    if subfolders(folder) or not (paths := list(filter(is_image, walk(folder)))):
+        return list(_entries(folder, "test"))
+    places = (place / KAGGLE_LABELS for place in (root, *root.parents[: len(Path(KAGGLE_IMAGES).parts)]))
+    if (file := next(filter(os.path.isfile, places), None)) is None:
+        raise InputError(
+            f"{folder} has no class folders, so its labels are unknown. Put Kaggle's {KAGGLE_LABELS} in "
+            f"{root}, or move the images into a folder per class, such as n01440764."
+        )
+    table = read_csv(str(file), ["ImageId"], ["PredictionString"])
+    ids, boxes = (table.filled(table.named(name, "data.root")) for name in ("ImageId", "PredictionString"))
+    wnids = {name: box.split()[0] for name, box in zip(ids, boxes, strict=True)}
+    if unlisted := [os.path.basename(path) for path in paths if Path(path).stem not in wnids]:
+        raise InputError(f"{file} has no label for {some(unlisted)}. Add them, or remove those images.")
+    # Sorted by class, as they are once moved into class folders.
+    return [(path, wnid, "test") for wnid, path in sorted((wnids[Path(path).stem], path) for path in paths)]
 
 
 def _entries(part: Path, split: str, merged: dict[str, str] | None = None) -> Iterator[LabelledFile]:

@@ -9,14 +9,16 @@ from numpy.typing import NDArray
 
 from raysearch.data.images import Arrays
 from raysearch.data.index import SPLIT_NAMES, ImageIndex, distinct, some
+from raysearch.data.sources.options import ReadOptions
 from raysearch.errors import InputError
 
 IMAGE_KEYS = ("images", "image", "x", "data")
 LABEL_KEYS = ("labels", "label", "y", "targets")
 
 
-def read(source: str, group_by: str | None) -> ImageIndex:
-    arrays = _load(source)
+def read(source: str, options: ReadOptions) -> ImageIndex:
+    options.refuse_layout(f"{source} holds arrays")
+    arrays, group_by = _load(source), options.group_by
 
     def find(stems: tuple[str, ...], split: str) -> NDArray[Any] | None:
         words = [word for word, meaning in SPLIT_NAMES.items() if meaning == split]

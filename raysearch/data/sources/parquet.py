@@ -1,6 +1,6 @@
-"""Parquet as Hugging Face lays it out, on a disk or at a URI."""
+"""Parquet as Hugging Face lays it out, on a disk or at a URI. It holds the images, or their paths."""
 
-import json
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -10,18 +10,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from raysearch.data.index import (
-    LABEL_COLUMNS,
-    SPLIT_NAMES,
-    ImageIndex,
-    distinct,
-    find_column,
-    group_column,
-    some,
-    split_named,
-)
-from raysearch.data.sources.folders import is_clutter
+from raysearch.data.index import SPLIT_NAMES, ImageIndex, some
+from raysearch.data.sources import columns
+from raysearch.data.sources.image_paths import find_files
+from raysearch.data.sources.listing import is_clutter
+from raysearch.data.sources.options import ReadOptions
+from raysearch.data.sources.parquet_table import class_names, plain_columns
 from raysearch.data.sources.shards import Shard, Shards, file_system
+from raysearch.data.sources.split_column import find_split, splits_of
+from raysearch.data.sources.table import LabelledFiles, split_by_folders
+from raysearch.data.sources.table_files import Table, find_column
 from raysearch.errors import InputError
 
 
@@ -29,11 +27,16 @@ from raysearch.errors import InputError
 class _Part:
     """One file's columns. An image without a label has None."""
 
-    shard: Shard
+    table: Table
+    images: Shard | list[str]
+    """The column of encoded images, or each image's path."""
     labels: list[str | None]
-    splits: list[str]
+    split: str
+    """As the file's name gives it."""
     groups: list[str]
     classes: tuple[str, ...] | None
+    used: list[str]
+    """The headings that are known not to be the split."""
 
 
 def found_in(folder: Path) -> bool:
@@ -55,12 +58,12 @@ def locate(source: str) -> tuple[fs.FileSystem, fs.FileInfo]:
     return system, info
 
 
-def read(source: str, group_by: str | None) -> ImageIndex:
+def read(source: str, options: ReadOptions) -> ImageIndex:
     system, root = locate(source)
     parts: list[_Part] = []
     skipped = []
-    for info, split in _files(system, root):
-        part = _read_part(source, system, info, split, group_by) if split else None
+    for info, split in _files(system, root, options):
+        part = _read_part(source, system, info, split, options) if split else None
         # Hugging Face gives the label -1 to test images whose labels are secret.
         if part is None or set(part.labels) <= {None}:
             skipped.append(info.base_name)
@@ -69,21 +72,60 @@ def read(source: str, group_by: str | None) -> ImageIndex:
                 f"{info.path} row {part.labels.index(None)} has no label. Add it, or drop the row."
             )
         elif parts and part.classes != parts[0].classes:
-            raise InputError(
-                f"{parts[0].shard.path} and {info.path} list different classes. Make them agree."
-            )
+            raise InputError(f"{parts[0].table.path} and {info.path} list different classes. Make them agree.")
         else:
             parts.append(part)
-    index = ImageIndex.of(
-        Shards([part.shard for part in parts]),
-        [str(label) for part in parts for label in part.labels],
-        [split for part in parts for split in part.splits],
-        [group for part in parts for group in part.groups] if group_by else None,
-        parts[0].classes if parts else None,
-    )
+    index = _index(source, parts, options)
     if skipped:
         index.warnings.append(f"Left out, as unlabelled or in no split: {some(skipped)}.")
     return index
+
+
+def _index(source: str, parts: list[_Part], options: ReadOptions) -> ImageIndex:
+    labels = [str(label) for part in parts for label in part.labels]
+    groups = [group for part in parts for group in part.groups]
+    classes = parts[0].classes if parts else None
+    splits, is_divided = _splits(parts, options)
+    every_split = [split for own in splits for split in own]
+    shards = [part.images for part in parts if isinstance(part.images, Shard)]
+    if len(shards) == len(parts):
+        if options.images:
+            raise InputError(f"data.images: {source} holds its own images. Remove the setting.")
+        if options.splits and not is_divided:
+            raise InputError("data.splits names no Parquet file. Name the split column in data.columns.split.")
+        return ImageIndex.of(Shards(shards), labels, every_split, groups or None, classes)
+    if shards:
+        raise InputError(f"{shards[0].path} holds images, and other files only their paths. Make them agree.")
+    if "://" in source:
+        raise InputError(f"{parts[0].table.path} holds only paths, which are not read from a URI. Copy it here.")
+    folder = Path(options.images or (source if os.path.isdir(source) else Path(source).parent))
+    files = LabelledFiles([], labels, every_split, groups)
+    for part, own in zip(parts, splits, strict=True):
+        assert isinstance(part.images, list)
+        files.names += find_files(part.table, part.images, folder, own)
+    warnings = [] if is_divided else split_by_folders(files, source, options)
+    index = files.index(folder, classes)
+    index.warnings += warnings
+    return index
+
+
+def _splits(parts: list[_Part], options: ReadOptions) -> tuple[list[list[str]], bool]:
+    """Each file's splits, and whether any column or file name gives them."""
+    if not parts:
+        return [], True
+    by_name = len({part.split for part in parts}) > 1
+    # A file may hold one split only, so the column is looked for in all of them together.
+    shared = [name for name in parts[0].table.header if all(name in part.table.header for part in parts)]
+    cells = [[x for part in parts for x in part.table.columns[part.table.header.index(name)]] for name in shared]
+    whole = Table(parts[0].table.path, shared, cells, ())
+    position = find_split(whole, options, [whole.find([name]) for name in parts[0].used], is_divided=by_name)
+    heading = shared[position] if position is not None else "" if options.columns.split is False else "split"
+    positions = [part.table.find([heading]) for part in parts]
+    splits = [
+        [part.split] * len(part.labels) if own is None else splits_of(part.table, own, options)
+        for part, own in zip(parts, positions, strict=True)
+    ]
+    return splits, by_name or any(own is not None for own in positions)
 
 
 def _holds_data(name: str) -> bool:
@@ -91,18 +133,23 @@ def _holds_data(name: str) -> bool:
     return path.suffix == ".parquet" and path.stem != "metadata" and not any(map(is_clutter, path.parts))
 
 
-def _files(system: fs.FileSystem, root: fs.FileInfo) -> list[tuple[fs.FileInfo, str | None]]:
+def _files(
+    system: fs.FileSystem, root: fs.FileInfo, options: ReadOptions
+) -> list[tuple[fs.FileInfo, str | None]]:
     """Each file with the split that its name or folder gives. If none gives one, all are `train`."""
     if root.is_file:
         return [(root, "train")]
     listed = system.get_file_info(fs.FileSelector(root.path, recursive=True))
     named = {info.path.removeprefix(root.path).lstrip("/"): info for info in listed if info.is_file}
-    splits = {}
-    for name in sorted(filter(_holds_data, named)):
+    names = sorted(filter(_holds_data, named))
+    if not names:
+        raise InputError(f"data.source: {root.path} has no .parquet files. Only Parquet is read from a URI.")
+    splits = {name: _given_split(name, options) for name in names}
+    if any(splits.values()):
+        return [(named[name], split) for name, split in splits.items()]
+    for name in names:
         words = reversed(re.findall("[a-z]+", name.lower()))
         splits[name] = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
-    if not splits:
-        raise InputError(f"data.source: {root.path} has no .parquet files. Only Parquet is read from a URI.")
     if not any(splits.values()):
         return [(named[name], "train") for name in splits]
     homes = sorted({str(PurePosixPath(name).parent) for name, split in splits.items() if split == "train"})
@@ -111,42 +158,74 @@ def _files(system: fs.FileSystem, root: fs.FileInfo) -> list[tuple[fs.FileInfo, 
     return [(named[name], split) for name, split in splits.items()]
 
 
+def _given_split(name: str, options: ReadOptions) -> str | None:
+    """`data.splits` may give a file's folder, its name, or the start of that up to a hyphen."""
+    for given, split in options.splits.items():
+        if re.search(rf"(^|/){re.escape(given.rstrip('/'))}($|[-./])", name):
+            return split
+    return None
+
+
 def _read_part(
-    source: str, system: fs.FileSystem, info: fs.FileInfo, split: str, group_by: str | None
+    source: str, system: fs.FileSystem, info: fs.FileInfo, split: str, options: ReadOptions
 ) -> _Part:
     try:
-        with system.open_input_file(info.path) as file:
-            table = pq.ParquetFile(file)
-            schema = table.schema_arrow
-            image = next((field.name for field in schema if _is_image(field.type)), None)
-            label = find_column(schema.names, LABEL_COLUMNS)
-            if image is None or label is None:
+        with system.open_input_file(info.path) as stream:
+            file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+            schema, table = file.schema_arrow, plain_columns(file, info.path)
+            image = _image_column(schema, options)
+            label = find_column(schema.names, columns.label_headings(options))
+            marks = columns.find_labels(table, options) if label is None or _lists_classes(options) else []
+            if image is None or (label is None and not marks):
                 raise InputError(
-                    f"{info.path} needs a column of encoded images (binary, or a struct with `bytes`) and a "
-                    f"column `label`. It has {some([f'{each.name} ({each.type})' for each in schema], 12)}."
+                    f"{info.path} needs a column of encoded images (binary, or a struct with `bytes`) or of "
+                    f"paths, and a column `label`. It has {some([f'{f.name} ({f.type})' for f in schema], 12)}. "
+                    "Name other headings in data.columns."
                 )
-            wanted = (
-                label,
-                find_column(schema.names, ["split"]),
-                group_column(schema.names, group_by, info.path),
-            )
-            labels, splits, groups = (_column(table, position) for position in wanted)
+            used = [table.header[mark] for mark in marks] or [schema.names[label]]
+            classes = None if marks else class_names(schema, used[0])
+            values = columns.labels_of(table, marks) if marks else _column(file, used[0])
+            groups, paths = _groups(file, info.path, options.group_by), _paths(file, image, info.path)
     except pa.ArrowException as error:
         raise InputError(f"{info.path} cannot be read as Parquet: {error}") from error
-    if None in groups:
-        raise InputError(f"{info.path} row {groups.index(None)} has no {group_by}. Add it, or drop the row.")
-    classes = _class_names(schema, schema.names[label])
     return _Part(
-        Shard(source, info.path, image, len(labels), (info.size, info.mtime_ns)),
-        [_label_name(value, classes, info.path) for value in labels],
-        [split_named(str(value), info.path) for value in splits] or [split] * len(labels),
-        [str(value) for value in groups],
+        table,
+        Shard(source, info.path, image, len(values), (info.size, info.mtime_ns)) if paths is None else paths,
+        [_label_name(value, classes, info.path) for value in values],
+        split,
+        groups,
         classes,
+        [*used, image, options.group_by or ""],
     )
 
 
-def _column(table: pq.ParquetFile, position: int | None) -> list[Any]:
-    return [] if position is None else table.read([table.schema_arrow.names[position]]).column(0).to_pylist()
+def _lists_classes(options: ReadOptions) -> bool:
+    return isinstance(options.columns.label, tuple)
+
+
+def _column(file: pq.ParquetFile, name: str) -> list[Any]:
+    values: list[Any] = file.read([name]).column(0).to_pylist()
+    return values
+
+
+def _groups(file: pq.ParquetFile, path: str, group_by: str | None) -> list[str]:
+    if group_by is None:
+        return []
+    names = file.schema_arrow.names
+    if (position := find_column(names, [group_by])) is None:
+        raise InputError(f"data.group_by: {path} has no column {group_by!r}, only {some(names, 20)}.")
+    if None in (groups := _column(file, names[position])):
+        raise InputError(f"{path} row {groups.index(None)} has no {group_by}. Add it, or drop the row.")
+    return [str(group) for group in groups]
+
+
+def _image_column(schema: pa.Schema, options: ReadOptions) -> str | None:
+    """The one that is named; or else the first that can hold images; or else one of paths."""
+    position = find_column(schema.names, [options.columns.path or ""])
+    if position is None and (options.is_shifted or not options.columns.path):
+        position = next((n for n, field in enumerate(schema) if _is_image(field.type)), None)
+        position = find_column(schema.names, columns.PATH_COLUMNS) if position is None else position
+    return None if position is None else str(schema.names[position])
 
 
 def _is_image(kind: pa.DataType) -> bool:
@@ -155,10 +234,19 @@ def _is_image(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
-def _class_names(schema: pa.Schema, column: str) -> tuple[str, ...] | None:
-    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    names = metadata.get("info", {}).get("features", {}).get(column, {}).get("names")
-    return distinct(names) if names else None
+def _paths(file: pq.ParquetFile, column: str, where: str) -> list[str] | None:
+    """None if the column holds the images themselves, as its first row tells."""
+    kind = file.schema_arrow.field(column).type
+    if not file.metadata.num_rows or (_is_image(kind) and not pa.types.is_struct(kind)):
+        return None
+    if _is_image(kind):
+        first = next(file.iter_batches(1, columns=[column], use_threads=False)).column(0)[0].as_py()
+        if not first or first["bytes"] or not first.get("path"):
+            return None
+    paths = [cell.get("path") if isinstance(cell, dict) else cell for cell in _column(file, column)]
+    if None in paths:
+        raise InputError(f"{where} row {paths.index(None)} has no path, as others do. Add it, or drop the row.")
+    return [str(path) for path in paths]
 
 
 def _label_name(value: Any, classes: tuple[str, ...] | None, where: str) -> str | None:

@@ -6,18 +6,20 @@ copies a file's image column into its cache when it first needs it: N + 1 offset
 
 import struct
 from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
 from pyarrow import fs
 
 from raysearch.data.cache import cache_folder, key_of
-from raysearch.data.images import Content, Encoded
+from raysearch.data.images import QUICK_IMAGES, SAMPLE_IMAGES, Content, Encoded, Images, Rows
 from raysearch.errors import InputError
 from raysearch.store.atomic import written_whole
 
@@ -61,15 +63,20 @@ class Shard:
                 "If that folder is full or read-only, set RAYSEARCH_CACHE."
             ) from error
 
-    def _copy_images(self, path: Path) -> None:
-        offsets = [8 * (self.rows + 1)]
-        with file_system(self.source)[0].open_input_file(self.path) as file, written_whole(path) as out:
-            out.seek(offsets[0])
+    def contents(self) -> Iterator[bytes]:
+        """Each image in order, straight from the file."""
+        with file_system(self.source)[0].open_input_file(self.path) as file:
             table = pq.ParquetFile(file, buffer_size=2**23, pre_buffer=False)
             for batch in table.iter_batches(256, columns=[self.column], use_threads=False):
                 for cell in batch.column(0).to_pylist():
-                    content = cell["bytes"] if isinstance(cell, dict) else cell
-                    offsets.append(offsets[-1] + out.write(content or b""))
+                    yield (cell["bytes"] if isinstance(cell, dict) else cell) or b""
+
+    def _copy_images(self, path: Path) -> None:
+        offsets = [8 * (self.rows + 1)]
+        with written_whole(path) as out:
+            out.seek(offsets[0])
+            for content in self.contents():
+                offsets.append(offsets[-1] + out.write(content))
             if len(offsets) != self.rows + 1:
                 raise InputError(f"{self.path} changed during the run. Run the command again.")
             out.seek(0)
@@ -100,6 +107,25 @@ class Shards(Encoded):
         shard, row = self._find(row)
         return f"{shard.key} {row}"
 
+    def sample(self, rows: Rows) -> tuple[Images, Rows] | None:
+        """The first rows of the first file, since any other would have its whole file copied or fetched."""
+        if self.starts[-1] <= QUICK_IMAGES and "://" not in self.shards[0].source:
+            return None
+        first = _FirstRows(self.shards[0])
+        return first, np.arange(len(first.contents))
+
     def _find(self, row: int) -> tuple[Shard, int]:
         number = bisect_right(self.starts, row) - 1
         return self.shards[number], row - self.starts[number]
+
+
+class _FirstRows(Shards):
+    def __init__(self, shard: Shard) -> None:
+        super().__init__([shard])
+        try:
+            self.contents = list(islice(shard.contents(), SAMPLE_IMAGES))
+        except (OSError, pa.ArrowException) as error:
+            raise InputError(f"{shard.path} cannot be read as Parquet: {error}") from error
+
+    def read(self, row: int) -> Content:
+        return self.contents[row]

@@ -1,102 +1,97 @@
-"""A CSV of image paths and labels, as programs and spreadsheets save it."""
+"""A label table: a row for each image file, with its label and perhaps its split and group."""
 
-import csv
-import io
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from raysearch.data.images import Files
-from raysearch.data.index import LABEL_COLUMNS, ImageIndex, find_column, group_column, some, split_named
+from raysearch.data.index import SPLIT_NAMES, ImageIndex, some
+from raysearch.data.sources import columns
+from raysearch.data.sources.image_paths import find_files
+from raysearch.data.sources.options import ReadOptions
+from raysearch.data.sources.parquet_table import read_parquet_table
+from raysearch.data.sources.split_column import find_split, splits_of
+from raysearch.data.sources.table_files import Table, read_csv, read_json_lines
 from raysearch.errors import InputError
 
-PATH_COLUMNS = ("path", "file_path", "image_path", "file_name", "file", "image", "img")
-SEPARATORS = ",;\t|"
-TITLE_LINES = 20
-"""How far down the header may be."""
+TABLE_ENDINGS = (".csv", ".tsv", ".jsonl", ".parquet")
 
 
-def read(source: str, group_by: str | None) -> ImageIndex:
-    header, rows = _table(source)
-    wanted = {
-        "path": find_column(header, PATH_COLUMNS),
-        "label": find_column(header, LABEL_COLUMNS),
-        "split": find_column(header, ["split"]),
-        "group": group_column(header, group_by, source),
-    }
-    columns = {role: position for role, position in wanted.items() if position is not None}
-    folder = Path(source).parent
-    lines: dict[str, int] = {}
-    labels, splits, groups, missing = [], [], [], []
-    for line, row in rows:
-        where = f"{source}, line {line}"
-        if any("\n" in row[position] for position in columns.values() if position < len(row)):
-            raise InputError(f"{where}: a cell runs over several lines. Look for an unclosed quote.")
-        if any(row[len(header) :]):
-            raise InputError(f"{where} has more cells than the header. Quote text that holds the separator.")
-        for position in columns.values():
-            if position >= len(row) or not row[position]:
-                raise InputError(f"{where}: {header[position]!r} is empty. Fill it in, or remove the row.")
-        cells = {role: row[position] for role, position in columns.items()}
-        if (name := _existing(folder, cells["path"])) is None:
-            missing.append(f"{cells['path']} (line {line})")
-        elif lines.setdefault(name, line) != line:
-            raise InputError(f"{where}: {name} is already on line {lines[name]}. List each image once.")
-        labels.append(cells["label"].replace("\N{NO-BREAK SPACE}", " "))
-        splits.append(split_named(cells.get("split", "train"), where))
-        groups.append(cells.get("group", ""))
-    if missing:
-        raise InputError(
-            f"{source} lists files that are missing: {some(missing)}. Paths start from {folder}."
-        )
-    names = list(lines)
-    index = ImageIndex.of(Files(folder, names), labels, splits, groups if group_by else None)
-    # Sorting the sheet must not move images between splits.
-    for split, members in index.splits.items():
-        index.splits[split] = np.array(sorted(members.tolist(), key=lambda row: _sort_key(names[row])))
+@dataclass
+class LabelledFiles:
+    names: list[str]
+    labels: list[str]
+    splits: list[str]
+    groups: list[str]
+    """Empty without `group_by`."""
+
+    def index(self, folder: Path, classes: Sequence[str] | None = None) -> ImageIndex:
+        """`names` start from `folder`."""
+        index = ImageIndex.of(Files(folder, self.names), self.labels, self.splits, self.groups or None, classes)
+        # Sorting the sheet must not move images between splits.
+        keys = [unicodedata.normalize("NFC", name).split(os.sep) for name in self.names]
+        for split, members in index.splits.items():
+            index.splits[split] = np.array(sorted(members.tolist(), key=keys.__getitem__))
+        return index
+
+
+def read(source: str, options: ReadOptions) -> ImageIndex:
+    table = read_table(source, options)
+    folder = Path(options.images or Path(source).parent)
+    files, has_split_column = labelled_files(table, folder, options)
+    warnings = [] if has_split_column else split_by_folders(files, source, options)
+    index = files.index(folder)
+    index.warnings += warnings
     return index
 
 
-def _table(source: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The header and the numbered rows below it. The separator is the one that makes a header."""
-    try:
-        text = Path(source).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{source} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    for separator in SEPARATORS:
-        rows = _rows(text, separator)
-        try:
-            for line, header in rows:
-                if None not in (find_column(header, PATH_COLUMNS), find_column(header, LABEL_COLUMNS)):
-                    return header, [(line, row) for line, row in rows if row != header]
-                if line >= TITLE_LINES:
-                    break
-        except csv.Error as error:
+def read_table(path: str, options: ReadOptions) -> Table:
+    if path.lower().endswith(".jsonl"):
+        return read_json_lines(path)
+    if path.lower().endswith(".parquet"):
+        return read_parquet_table(path)
+    return read_csv(path, columns.path_headings(options), columns.label_headings(options))
+
+
+def labelled_files(
+    table: Table, folder: Path, options: ReadOptions, *, is_divided: bool = False
+) -> tuple[LabelledFiles, bool]:
+    """The table's rows, and whether a column gave their splits. If none did, all are `train`."""
+    path, group = columns.find_path(table, options), columns.find_group(table, options)
+    label_columns = columns.find_labels(table, options)
+    cells, labels = table.filled(path), columns.labels_of(table, label_columns)
+    split = find_split(table, options, [path, group, *label_columns], is_divided=is_divided)
+    splits = ["train"] * len(cells) if split is None else splits_of(table, split, options)
+    groups = [] if group is None else table.filled(group)
+    return LabelledFiles(find_files(table, cells, folder, splits), labels, splits, groups), split is not None
+
+
+def split_by_folders(files: LabelledFiles, source: str, options: ReadOptions) -> list[str]:
+    """For a table without a split column: apply `data.splits` to its paths, or warn if that may be wanted."""
+    homes = [os.path.dirname(name) for name in files.names]
+    if options.splits:
+        by_folder = {os.path.normpath(name): split for name, split in options.splits.items()}
+        meanings = {
+            home: next((split for name, split in by_folder.items() if f"/{name}/" in f"/{home}/"), None)
+            for home in set(homes)
+        }
+        if outside := sorted(home or "." for home, split in meanings.items() if split is None):
             raise InputError(
-                f"{source} cannot be read as CSV: {error}. Look for an unclosed quote."
-            ) from error
-    first = text.lstrip().partition("\n")[0][:80]
-    raise InputError(
-        f"{source} needs a header with the columns `path` and `label`, but starts with {first!r}."
-    )
-
-
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            yield reader.line_num, cells
-
-
-def _existing(folder: Path, typed: str) -> str | None:
-    """The file's name on this disk. Windows writes backslashes, and macOS decomposes accents."""
-    name = os.path.normpath(typed.replace("\\", "/"))
-    spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
-    return next((spelling for spelling in spellings if os.path.isfile(os.path.join(folder, spelling))), None)
-
-
-def _sort_key(name: str) -> list[str]:
-    return unicodedata.normalize("NFC", name).split(os.sep)
+                f"data.splits: {source} has no split column, and lists images in {some(outside)}, which are in "
+                "no split. Add those folders, or name the column in data.columns.split."
+            )
+        files.splits = [str(meanings[home]) for home in homes]
+        return []
+    named = {part for home in set(homes) for part in home.split(os.sep) if part.lower() in SPLIT_NAMES}
+    found = {SPLIT_NAMES[name.lower()]: name for name in sorted(named - set(files.labels))}
+    if len(found) < 2 or options.is_shifted or options.columns.split is False:
+        return []
+    setting = ", ".join(f"{split}: {name}" for split, name in found.items())
+    return [
+        f"The splits are drawn anew, although the images lie in {some(list(found.values()))}. "
+        f"To keep those, set data.splits: {{{setting}}}."
+    ]

@@ -1,0 +1,157 @@
+"""Label tables among a source's folders: whether they agree with those, and reading by them."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from raysearch.data.index import SPLIT_NAMES, ImageIndex, some
+from raysearch.data.sources import columns
+from raysearch.data.sources.doubts import alike_but_for_split
+from raysearch.data.sources.image_paths import matches, tidy
+from raysearch.data.sources.listing import is_image, subfolders, walk, within
+from raysearch.data.sources.options import ReadOptions
+from raysearch.data.sources.split_column import find_split, split_in
+from raysearch.data.sources.split_folders import SplitFolders
+from raysearch.data.sources.table import LabelledFiles, labelled_files, read_table
+from raysearch.data.sources.table_files import Table
+from raysearch.errors import InputError
+
+METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv")
+"""Hugging Face's and Roboflow's names. By their convention, such a table labels the images around it."""
+IGNORE_TABLES = "If the folders are the classes, set data.columns.label: false."
+
+
+def is_metadata(path: str) -> bool:
+    return os.path.basename(path).lower() in METADATA
+
+
+def deciding_tables(
+    paths: Sequence[str], folder_labels: dict[str, str], is_divided: bool, options: ReadOptions
+) -> tuple[list[Table], list[str]]:
+    """The tables to read in place of the folders, if any, and warnings. Raises `InputError` if in doubt.
+
+    `folder_labels` is the class folder of each image, by its whole path.
+    """
+    is_asked = bool(options.table_setting or (options.group_by and not options.is_shifted))
+    metadata = [read_table(path, options) for path in paths if is_metadata(path)]
+    if labelled := [table for table in metadata if _has_labels(table, options)]:
+        if is_asked or not all(_adds_nothing(table, folder_labels, is_divided, options) for table in labelled):
+            return labelled, []
+        return [], []
+    if metadata and len(set(folder_labels.values())) < 2:
+        raise columns.no_labels(metadata[0])
+    others = [table for path in paths if not is_metadata(path) and (table := _if_readable(path, options))]
+    doubts = (_compare(table, folder_labels, options) for table in (*metadata, *others))
+    return [], [doubt for doubt in doubts if doubt]
+
+
+def _if_readable(path: str, options: ReadOptions) -> Table | None:
+    try:
+        return read_table(path, options)
+    except InputError:  # Any other file may end in .csv.
+        return None
+
+
+def _has_labels(table: Table, options: ReadOptions) -> bool:
+    """Test images often come with no labels, or with -1 for each."""
+    if options.columns.label and table.find(columns.label_headings(options)) is None:
+        return False
+    return any(set(table.columns[position]) - {"", "-1"} for position in columns.find_labels(table, options))
+
+
+def _folders_of_rows(table: Table, folder_labels: dict[str, str], options: ReadOptions) -> dict[int, str]:
+    """The class folder of each row that names exactly one image."""
+    if (position := table.find(columns.path_headings(options))) is None:
+        return {}
+    home = os.path.dirname(table.path) + os.sep
+    near = [path for path in folder_labels if path.startswith(home)]
+    found = matches([tidy(cell) for cell in table.columns[position]], near)
+    return {row: folder_labels[files[0]] for row, files in enumerate(found) if len(files) == 1}
+
+
+def _agrees(cells: Sequence[str], folders: dict[int, str]) -> bool:
+    """Whether the cells divide the images as the folders do, under whatever names."""
+    pairs = {(cells[row], folder) for row, folder in folders.items() if cells[row]}
+    return len(pairs) == len({cell for cell, _ in pairs}) == len({folder for _, folder in pairs})
+
+
+def _adds_nothing(table: Table, folder_labels: dict[str, str], is_divided: bool, options: ReadOptions) -> bool:
+    """Whether the table only repeats the class folders, by their names or by numbers."""
+    folders = _folders_of_rows(table, folder_labels, options)
+    positions = columns.find_labels(table, options)
+    labels = columns.labels_of(table, positions)
+    if not folders or not _agrees(labels, folders):
+        return False
+    if find_split(table, options, positions, is_divided=is_divided) is not None and not is_divided:
+        return False
+    pairs = {(labels[row], folder) for row, folder in folders.items()}
+    return all(label.isdecimal() or label == unicodedata.normalize("NFC", folder) for label, folder in pairs)
+
+
+def _compare(table: Table, folder_labels: dict[str, str], options: ReadOptions) -> str | None:
+    """Refuse a table whose labels contradict the folders. Returns a warning if it only may hold labels."""
+    if not (folders := _folders_of_rows(table, folder_labels, options)):
+        return None
+    use_it = "give it as data.source" if not is_metadata(table.path) else "name the column in data.columns.label"
+    if positions := columns.find_labels(table, options):
+        marks = [table.columns[position] for position in positions]
+        labels = marks[0] if len(marks) == 1 else [" ".join(row) for row in zip(*marks, strict=True)]
+        if len(set(labels)) > 1 and not _agrees(labels, folders):  # One label throughout: a sample submission.
+            raise InputError(
+                f"{table.path} gives other labels than the folders {some(sorted(set(folders.values())))}. "
+                f"To use the table, {use_it}. {IGNORE_TABLES}"
+            )
+        return None
+    few_valued = {
+        heading: cells
+        for heading, cells in zip(table.header, table.columns, strict=True)
+        if 1 < len(set(cells)) <= len(cells) // 2
+    }
+    if not few_valued or any(_agrees(cells, folders) for cells in few_valued.values()):
+        return None
+    doubt = (
+        f"The labels come from the folders, but {table.path} may hold them, in {some(list(few_valued))}. "
+        f"To use the table, {use_it}. {IGNORE_TABLES}"
+    )
+    if len({re.sub(r"\d", "", folder) for folder in folders.values()}) == 1:  # Such as part0 and part1.
+        raise InputError(doubt)
+    return doubt
+
+
+def read_by_tables(tables: list[Table], layout: SplitFolders, options: ReadOptions) -> ImageIndex:
+    """An image's split is that of a split column, or else that of the folder it lies in."""
+    source, homes = layout.levels[0], _split_homes(layout, options)
+    is_divided = len(set(homes.values())) > 1
+    files, listed = LabelledFiles([], [], [], []), dict[str, str]()
+    for table in tables:
+        folder = Path(options.images or os.path.dirname(table.path))
+        own, has_split_column = labelled_files(table, folder, options, is_divided=is_divided)
+        for row, name in enumerate(own.names):
+            path = os.path.normpath(os.path.join(folder, name))
+            if (other := listed.setdefault(path, table.path)) != table.path:
+                raise InputError(f"Both {other} and {table.path} list {name}. Remove one of the tables.")
+            if homes and not has_split_column:
+                own.splits[row] = next((split for home, split in homes.items() if path.startswith(home)), "")
+            if own.splits[row]:
+                files.names.append(within(source, path))
+                files.labels.append(own.labels[row])
+                files.splits.append(own.splits[row])
+                files.groups += own.groups[row : row + 1]
+    index, kept = files.index(source), set(files.names)
+    images = (within(source, path) for path in walk(source) if is_image(path))
+    if left_out := [name for name in images if name not in kept]:
+        index.warnings.append(f"Left out, as unlabelled or in no split: {some(left_out)}.")
+    return index
+
+
+def _split_homes(layout: SplitFolders, options: ReadOptions) -> dict[str, str]:
+    """The split of each folder that holds one, by the start of its paths. Tables leave no doubt of classes."""
+    if options.splits:
+        return {f"{folder}{os.sep}": split for split, folder in layout.parts}
+    names = {folder.name: split_in(folder.name) for folder in subfolders(layout.root)}
+    found = {name: split for name, split in names.items() if name.lower() in SPLIT_NAMES}
+    if len(set(found.values())) < 2:
+        found = {name: split for split, name in alike_but_for_split(list(names)).items()}
+    return {f"{layout.root / name}{os.sep}": str(split) for name, split in found.items()}

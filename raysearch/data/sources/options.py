@@ -1,0 +1,37 @@
+"""The settings that say how a source is laid out."""
+
+from dataclasses import dataclass, field
+
+from raysearch.errors import InputError
+from raysearch.spec.data import Columns, Data
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    columns: Columns
+    group_by: str | None
+    images: str | None = None
+    splits: dict[str, str] = field(default_factory=dict)
+    """The split that each folder or value in `data.splits` stands for."""
+    is_shifted: bool = False
+    """A shifted set's splits do not matter, its classes are known, and it may have the usual headings."""
+
+    @property
+    def table_setting(self) -> str | None:
+        """A setting that is given and makes sense only with a label table."""
+        if self.is_shifted or not (self.images or any(dict(self.columns).values())):
+            return None
+        return "data.images" if self.images else "data.columns"
+
+    def refuse_layout(self, reason: str) -> None:
+        """For a source whose layout is fixed."""
+        if setting := "data.splits" if self.splits else self.table_setting:
+            raise InputError(f"{setting} does not apply: {reason}. Remove the setting.")
+
+    @classmethod
+    def of(cls, settings: Data) -> "ReadOptions":
+        return cls(settings.columns, settings.group_by, settings.images, settings.splits.by_name)
+
+    @classmethod
+    def for_shifted(cls, settings: Data) -> "ReadOptions":
+        return cls(settings.columns.model_copy(update={"split": None}), settings.group_by, is_shifted=True)
