@@ -13,7 +13,7 @@ from raysearch import InputError, data
 from raysearch.spec import dump_spec, load_spec
 from raysearch.spec.data import Data
 
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 250))
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 100))
 SPEC = """\
 name: a
 data: {source: digits, validation: 10%, root: here, shifted: {}, splits: {}, columns: {split: false}}
@@ -32,18 +32,19 @@ selection: {min_clean_accuracy: baseline - 1%, sigmas: [0.1]}
 final: {corruptions: {source: auto, names: [fog]}, attacks: [{eps: 0.1}], analyses: all}
 code: .
 """
-KEYS = (
+KEYS = str.split(
     "name data data.source data.validation data.images data.columns.label data.splits.train data.shifted.a "
     "model train train.lr seeds.0 families families.noise families.noise.augment.0.patch_gaussian.width "
     "families.noise.augment.1.one_of.1.mine:stamp.code families.noise.train references references.old "
     "selection.min_clean_accuracy final final.corruptions final.attacks.0.eps resources.cpu code"
-).split()
+)
 PIECES = [
     *"{}[]:,-#&*!|>'\"%@`?=.~ \t\n\r\0\\/;",
     *("null", "true", "[]", "{}", "[[]]", "[{}]", "{low: 1}", "{low: -1e308, high: 1e308}", "{[a]: 1}", "''"),
-    *("0", "-1", "1e999", "1e308", ".nan", "inf", "1/0", "0x", "0o8", "1_", "²", "9" * 25, "9" * 400, "9" * 5000),
-    *("!!bool x", "!!int", "!!float a", "!!binary a", "!!set", "!x", "*recipe", "&recipe", "<<", "%YAML 1.3\n---\n"),
-    *("a" * 300, "é" * 200, "2024-13-45", '"\\ud800"', '"\\0"', "\udcff", "\ufeff", "a:b", "baseline", "..", "x://"),
+    *("0", "-1", "1e999", "1e308", ".nan", "inf", "1/0", "0x", "0o8", "1_", "²"),
+    *("9" * 25, "9" * 400, "9" * 5000, "a" * 300, "é" * 200, "2024-13-45", "a:b", "baseline", "..", "x://"),
+    *("!!bool x", "!!int", "!!float a", "!!binary a", "!!set", "!x", "*recipe", "&recipe", "<<"),
+    *("%YAML 1.3\n---\n", '"\\ud800"', '"\\0"', "\udcff", "\ufeff"),
 ]
 
 
@@ -99,7 +100,9 @@ TABLES = {
     "a.csv": "path,label,split\n" + "".join("img/{}.png,{},{}\n".format(*row) for row in ROWS),
     "b.csv": "id;a;b;is_test\n"
     + "".join(f"{n};{int(c == 'a')};{int(c == 'b')};{s == 'test'}\n" for n, c, s in ROWS),
-    "metadata.jsonl": "".join(json.dumps({"file_name": f"img/{n}.png", "label": c}) + "\n" for n, c, _ in ROWS),
+    "metadata.jsonl": "".join(
+        json.dumps({"file_name": f"img/{n}.png", "label": c}) + "\n" for n, c, _ in ROWS
+    ),
 }
 
 

@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports what it needs, so `--help` loads neither torch nor Ray."""
 
+import contextlib
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -109,11 +110,12 @@ def plan(
     from raysearch.cli.views import show_plan
     from raysearch.pipeline.plan import make_plan
 
-    planned, cost = make_plan(checked, folder, thorough=estimate), None
-    if estimate:
-        from raysearch.pipeline.estimate import estimate_cost
+    with contextlib.redirect_stdout(sys.stderr):  # What the user's code prints must not spoil the JSON.
+        planned, cost = make_plan(checked, folder, thorough=estimate), None
+        if estimate:
+            from raysearch.pipeline.estimate import estimate_cost
 
-        cost = estimate_cost(checked, folder)
+            cost = estimate_cost(checked, folder)
     show_plan(checked, folder, planned, cost, as_json)
 
 

@@ -75,8 +75,13 @@ def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_js
 
 def _show_data(data: DataSummary) -> None:
     classes = len(data.classes)
-    rows = [[name, *(f"{own[number]:,}" for own in data.counts.values())] for number, name in enumerate(data.classes)]
-    rows[ROWS_SHOWN:] = [[f"… and {classes - ROWS_SHOWN:,} more; --json lists them all"]] * (classes > ROWS_SHOWN)
+    rows = [
+        [name, *(f"{own[number]:,}" for own in data.counts.values())]
+        for number, name in enumerate(data.classes)
+    ]
+    rows[ROWS_SHOWN:] = [[f"… and {classes - ROWS_SHOWN:,} more; --json lists them all"]] * (
+        classes > ROWS_SHOWN
+    )
     rows.append([f"All {classes:,} classes", *(f"{size:,}" for size in data.sizes.values())])
     _draw(table(["Class", *data.counts], rows, numbers_from=1))
     channels, height, width = data.shape

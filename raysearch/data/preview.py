@@ -63,7 +63,9 @@ def preview(settings: Data) -> Preview:
     framing = choose_framing(look.facts, settings.image_size or index.image_size)
     streams(settings, is_large(framing.height, framing.width), 0)
     digests = np.split(look.digests, np.cumsum([len(part) for part in rows.values()])[:-1])
-    readers = {name: Reader(index.images, rows[name], own, framing) for name, own in zip(rows, digests, strict=True)}
+    readers = {
+        name: Reader(index.images, rows[name], own, framing) for name, own in zip(rows, digests, strict=True)
+    }
     warnings = [*index.warnings, *data_warnings(index, readers, settings)]
     labels, opened = {name: index.labels[own] for name, own in rows.items()}, len(look.rows)
     for name, source in settings.shifted.items():

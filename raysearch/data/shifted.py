@@ -32,7 +32,9 @@ def read_shifted(
     return Reader(index.images, rows, digests, framing), labels, first_half
 
 
-def index_shifted(name: str, settings: Data, classes: tuple[str, ...]) -> tuple[ImageIndex, Rows, np.ndarray, int]:
+def index_shifted(
+    name: str, settings: Data, classes: tuple[str, ...]
+) -> tuple[ImageIndex, Rows, np.ndarray, int]:
     """The part of `read_shifted` that opens no image."""
     index = sources.read_shifted(name, settings)
     rows = np.concatenate(list(index.splits.values()))

@@ -44,9 +44,13 @@ def _copies_across_classes(index: ImageIndex, splits: list[Reader]) -> Iterator[
         return
     example = "{} is the same as {}".format(*map(index.images.name, rows[clashes[0] : clashes[0] + 2]))
     # Each run of one image in one class counts once, so that a blank that is everywhere decides nothing.
-    shared = np.unique(np.stack([digests, labels.astype(np.uint64)])[:, [*clashes, *(clashes + 1)]], axis=1)[1]
+    shared = np.unique(np.stack([digests, labels.astype(np.uint64)])[:, [*clashes, *(clashes + 1)]], axis=1)[
+        1
+    ]
     sizes = np.bincount(labels)
-    copies = np.flatnonzero(2 * np.bincount(shared.astype(np.int64), minlength=len(sizes)) > np.maximum(sizes, 4))
+    copies = np.flatnonzero(
+        2 * np.bincount(shared.astype(np.int64), minlength=len(sizes)) > np.maximum(sizes, 4)
+    )
     if index.classes_assumed and len(copies):
         raise InputError(
             f"Most images of {some(index.class_names(copies))} are also in another class folder: {example}. "

@@ -44,9 +44,14 @@ class Evaluator:
     def _load(self, subject: Subject) -> nn.Module:
         context = self.context
         if subject.reference:
-            reference, source = context.reference(subject.reference), context.spec.references[subject.reference]
+            reference, source = (
+                context.reference(subject.reference),
+                context.spec.references[subject.reference],
+            )
             return place_reference(reference, source, self.hardware.device).requires_grad_(False)
         assert subject.trial_id and subject.configuration
         weights = read_weights(context.folder, subject.trial_id, subject.weights)
         model = trained_model(context.spec.model, subject.configuration.train, context.facts, weights)
-        return place(model, context.spec.model, context.facts.shape, self.hardware.device).requires_grad_(False)
+        return place(model, context.spec.model, context.facts.shape, self.hardware.device).requires_grad_(
+            False
+        )

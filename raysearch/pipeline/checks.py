@@ -22,7 +22,7 @@ SEEN_ENOUGH = 0.98
 
 
 def checked(spec: Spec, data: Dataset, *, build: bool = True) -> Dataset:
-    """The data with the warnings that the spec adds. With `build`, the model is built, without its weights."""
+    """The data with the warnings that the spec adds. `build` tries the model too, without its weights."""
     _check_corruptions(spec, data.shape)
     warnings = [*_wide_patches(spec, data.shape), *(_unseen_pixels(spec, data) if build else ())]
     return replace(data, warnings=(*data.warnings, *warnings))
@@ -46,14 +46,19 @@ def _wide_patches(spec: Spec, shape: Shape) -> Iterator[str]:
     for family, space in spec.spaces.items():
         examples = [space.at(next(space.points()))]
         examples += [space.varied(axis, value) for axis in space.axes for value in axis.examples[1:]]
-        widths = [step.values["width"] for each in examples for step in leaves(each.augment) if isinstance(step, Patch)]
+        widths = [
+            step.values["width"]
+            for each in examples
+            for step in leaves(each.augment)
+            if isinstance(step, Patch)
+        ]
         widths += [each.train.adversarial.width for each in examples if each.train.adversarial]
         in_pixels = {pixels(width, min(shape[1:])) for width in widths if width}
         if wide := sorted(width for width in in_pixels if width >= 2 * max(shape[1:])):
             named = f"{wide[0]} to {wide[-1]}" if len(wide) > 1 else wide[0]
             yield (
-                f"In {family}, a patch of width {named} covers the whole {shape[1]}×{shape[2]} image wherever it "
-                "falls. A width can also be a share of the image, such as 50%."
+                f"In {family}, a patch of width {named} covers the whole {shape[1]}×{shape[2]} image "
+                "wherever it falls. A width can also be a share of the image, such as 50%."
             )
 
 
@@ -66,9 +71,9 @@ def _unseen_pixels(spec: Spec, data: Dataset) -> Iterator[str]:
         rows, columns = (_seen(network, data.shape, axis) for axis in (1, 2))
     if rows * columns < SEEN_ENOUGH * height * width:
         yield (
-            f"Model {spec.model} sees only {rows * columns:,} of each image's {height * width:,} pixels: the top "
-            f"left {rows}×{columns} of {height}×{width}. Set data.image_size to a multiple of its patch size or "
-            "stride."
+            f"Model {spec.model} sees only {rows * columns:,} of each image's {height * width:,} pixels: "
+            f"the top left {rows}×{columns} of {height}×{width}. "
+            "Set data.image_size to a multiple of its patch size or stride."
         )
 
 

@@ -131,7 +131,9 @@ def _training_seconds(
 
 def _prices(context: RunContext, hardware: Hardware) -> Prices:
     spec, data = context.spec, context.data
-    model: nn.Module = place(make_model(spec.model, spec.examples[-1], data), spec.model, data.shape, hardware.device)
+    model: nn.Module = place(
+        make_model(spec.model, spec.examples[-1], data), spec.model, data.shape, hardware.device
+    )
     model.eval().requires_grad_(False)
     stored, labels = next(data.test.batches(chunk_size(data.shape), hardware.device))
     images, few = pixels(stored), slice(0, 64)

@@ -56,7 +56,9 @@ def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
         except DataAbsent as absence:
             check_library_name(spec.model)
             return replace(_fresh_plan(spec), warnings=(f"The data is not checked: {absence}",))
-    plan = _resumed_plan(RunState(spec, describe(spec, dataset), folder)) if has_records else _fresh_plan(spec)
+    plan = (
+        _resumed_plan(RunState(spec, describe(spec, dataset), folder)) if has_records else _fresh_plan(spec)
+    )
     sizes = {split: sum(counts) for split, counts in seen.counts.items()}
     summary = DataSummary(seen.stand_in.classes, seen.stand_in.shape, sizes, seen.counts, seen.unopened)
     return replace(plan, data=summary, warnings=seen.stand_in.warnings)

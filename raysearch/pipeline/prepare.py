@@ -5,27 +5,20 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-import torch
-
 from raysearch import data
 from raysearch.errors import InputError
 from raysearch.evaluation.context import RunContext
-from raysearch.evaluation.scoring import corrupted
 from raysearch.models import weights_digest
-from raysearch.pipeline.corruption_files import UNMATCHED, corruption_facts, find_official
 from raysearch.pipeline.checks import checked
+from raysearch.pipeline.corruption_files import UNMATCHED, corruption_facts, find_official
 from raysearch.pipeline.rehearse import rehearse as rehearse
 from raysearch.pipeline.rehearse import try_own_corruptions
-from raysearch.spec import Configuration, Spec, code
-from raysearch.spec.augment import Transform, leaves
+from raysearch.spec import Spec, code
 from raysearch.spec.identity import digest
 from raysearch.spec.revisions import current_revisions
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import DataFacts, Manifest, ShiftedFacts
 from raysearch.store.records import checksum
-from raysearch.training.hardware import describe_error
-from raysearch.training.initialize import find_head
-from raysearch.training.trainer import make_augmenter, make_model
 from raysearch.version import __version__
 
 LIBRARIES = ("torch", "torchvision", "numpy", "pillow", "pyarrow", "pyautoattack", "timm")

@@ -45,7 +45,9 @@ def rehearse(context: RunContext) -> int:
                 weight_bytes = max(weight_bytes, sum(each.nbytes for each in model.state_dict().values()))
                 if spec.model.name or number:
                     continue
-                model = trained_model(spec.model, configuration.train, context.facts, to_bytes(model.state_dict()))
+                model = trained_model(
+                    spec.model, configuration.train, context.facts, to_bytes(model.state_dict())
+                )
             # Only the user's own code can depend on the size of a batch.
             own_sizes = sizes if spec.model.function else [min(sizes[0], 2)]
             model = place(model, spec.model, data.shape, CPU)
@@ -119,7 +121,9 @@ def _kinds_of_training(spec: Spec, data: Dataset) -> Iterator[tuple[Configuratio
         loss = (adversarial and adversarial.objective, has_views, train.optimizer, train.precision)
         if (kind := (*network, *loss, batch, passes)) not in seen:
             seen.add(kind)
-            short = train.model_copy(update={"adversarial": adversarial, "accumulate": passes, "augment_from": 0})
+            short = train.model_copy(
+                update={"adversarial": adversarial, "accumulate": passes, "augment_from": 0}
+            )
             yield Configuration(augment=example.augment, train=short), batch
 
 
@@ -140,7 +144,9 @@ def _try_training(source: Model, configuration: Configuration, two: Dataset, bat
 def _try_scoring(model: nn.Module, name: str, images: Tensor, classes: int, sizes: list[int]) -> None:
     for size in sizes:
         batch = f"a batch of {size:,}, which the run will score"
-        advice = "`.squeeze()` without a dimension also drops a batch of one; use `.flatten(1)`." * (size == 1)
+        advice = "`.squeeze()` without a dimension also drops a batch of one; use `.flatten(1)`." * (
+            size == 1
+        )
         with _failing(f"{name} fails on {batch}", advice):
             shape = tuple(model(pixels(_copies(images, size))).shape)
         if shape != (size, classes):

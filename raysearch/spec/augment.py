@@ -259,7 +259,9 @@ def _read_single(key: str, value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError(f"`{key}` should be a finite number; in YAML, put it in quotes to pass it as text")
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        raise ValueError(f"`{key}` should fit 64 bits with a sign; in YAML, put it in quotes to pass it as text")
+        raise ValueError(
+            f"`{key}` should fit 64 bits with a sign; in YAML, put it in quotes to pass it as text"
+        )
     return str(value) if isinstance(value, str) else value
 
 

@@ -13,7 +13,16 @@ NAMES: tuple[KeyPath, ...] = (
     *(("data", key) for key in ("source", "root", "group_by", "columns", "images", "splits", "shifted")),
     *(("final", "corruptions", key) for key in ("source", "normalize_by")),
 )
-ALWAYS_SAVED = {"source", "root", "validation", "train_limit", "test_limit", "image_size", "group_by", "stream"}
+ALWAYS_SAVED = {
+    "source",
+    "root",
+    "validation",
+    "train_limit",
+    "test_limit",
+    "image_size",
+    "group_by",
+    "stream",
+}
 """The keys of `data` that every version has written into a run's spec."""
 
 

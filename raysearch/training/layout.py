@@ -39,7 +39,7 @@ def _works_channels_last(network: nn.Module, shape: Shape) -> bool:
     try:
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             trial = copy.deepcopy(network)
-            trial.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            trial.to(memory_format=torch.channels_last)
             images = torch.empty(2, *shape, memory_format=torch.channels_last).uniform_().requires_grad_()
             trial.eval()(images)
             trial.train()(images).sum().backward()

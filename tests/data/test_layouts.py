@@ -14,7 +14,9 @@ from raysearch.errors import InputError
 CLASSES = ("ash", "elm", "oak")
 LABELS = [CLASSES[number % 3] for number in range(24)]
 SPLITS = ["train"] * 12 + ["validation"] * 6 + ["test"] * 6
-ROWS = [(f"{number:02}", label, split) for number, (label, split) in enumerate(zip(LABELS, SPLITS, strict=True))]
+ROWS = [
+    (f"{number:02}", label, split) for number, (label, split) in enumerate(zip(LABELS, SPLITS, strict=True))
+]
 
 
 def write(path, header, line, rows=ROWS):
@@ -56,13 +58,17 @@ def roboflow(put, root):
     put("data/{2}/{0}.png")
     for split in set(SPLITS):
         header = "filename, " + ", ".join(CLASSES)
-        write(root / "data" / split / "_classes.csv", header, lambda n, c, _: f"{n}.png,{marks(c)}", of(split))
+        write(
+            root / "data" / split / "_classes.csv", header, lambda n, c, _: f"{n}.png,{marks(c)}", of(split)
+        )
     return root / "data", {}
 
 
 def isic(put, root):
     put("ISIC_Input/{0}.png")
-    return write(root / "truth.csv", "image,ash,elm,oak,UNK,set", lambda n, c, s: f"{n},{marks(c)},0.0,{s}"), {}
+    return write(
+        root / "truth.csv", "image,ash,elm,oak,UNK,set", lambda n, c, s: f"{n},{marks(c)},0.0,{s}"
+    ), {}
 
 
 def kaggle_with_folds(put, root):
@@ -137,7 +143,9 @@ def test_kaggles_ids_are_found_in_train_and_never_in_test(kit, put, tmp_path):
     with pytest.raises(InputError, match=r"labels\.csv.* give that file as data\.source"):
         kit.load(tmp_path)
     shutil.copytree(tmp_path / "train", tmp_path / "masks")
-    with pytest.raises(InputError, match=r"line 2: 00 could be masks/00.png, train/00.png\. Set data\.images"):
+    with pytest.raises(
+        InputError, match=r"line 2: 00 could be masks/00.png, train/00.png\. Set data\.images"
+    ):
         kit.load(tmp_path / "labels.csv")
     shutil.rmtree(tmp_path / "masks")
     (tmp_path / "train/05.png").unlink()
@@ -155,16 +163,21 @@ def test_kaggles_ids_are_found_in_train_and_never_in_test(kit, put, tmp_path):
 )
 def test_a_split_under_another_heading_is_used(kit, put, tmp_path, heading, values, held):
     put("{0}.png")
-    table = write(tmp_path / "a.csv", f"path,label,{heading}", lambda n, c, s: f"{n}.png,{c},{values[s == 'test']}")
+    table = write(
+        tmp_path / "a.csv", f"path,label,{heading}", lambda n, c, s: f"{n}.png,{c},{values[s == 'test']}"
+    )
     assert sorted(kit.pixels(kit.load(table).split(held))[:, 0, 0, 0]) == sorted(kit.noise(24)[18:, 0, 0, 0])
 
 
 @pytest.mark.parametrize(
-    ("heading", "values"), [("kfold", ("0", "1")), ("Usage", ("Training", "PublicTest")), ("is_valid", ("1", "0"))]
+    ("heading", "values"),
+    [("kfold", ("0", "1")), ("Usage", ("Training", "PublicTest")), ("is_valid", ("1", "0"))],
 )
 def test_a_column_that_may_be_a_split_stops_until_a_setting_decides(kit, put, tmp_path, heading, values):
     put("{0}.png")
-    table = write(tmp_path / "a.csv", f"path,label,{heading}", lambda n, c, s: f"{n}.png,{c},{values[s == 'test']}")
+    table = write(
+        tmp_path / "a.csv", f"path,label,{heading}", lambda n, c, s: f"{n}.png,{c},{values[s == 'test']}"
+    )
     with pytest.raises(InputError, match=rf"'{heading}' may be a split.*data\.columns\.split"):
         kit.load(table)
     without = kit.load(write(tmp_path / "b.csv", "path,label", "{0}.png,{1}"))
@@ -178,7 +191,11 @@ def test_a_column_that_may_be_a_split_stops_until_a_setting_decides(kit, put, tm
     [
         ("path,ash,elm,oak", lambda n, c, _: f"{n}.png,1,{marks(c)[4:]}", "line 3 .* marks ash, elm"),
         ("path,ash,elm", lambda n, c, _: f"{n}.png,{marks(c)[:7]}", "line 4 .* marks none"),
-        ("path,breed,male,female", lambda n, c, _: f"{n}.png,{c},{int(n) % 2},{1 - int(n) % 2}", "columns.label"),
+        (
+            "path,breed,male,female",
+            lambda n, c, _: f"{n}.png,{c},{int(n) % 2},{1 - int(n) % 2}",
+            "columns.label",
+        ),
         ("name,label", "{0}.png,{1}", "data.columns.path"),
         ("path,label,label", "{0}.png,{1},{2}", "two different columns"),
     ],
@@ -211,11 +228,20 @@ def test_folders_that_may_not_be_classes_stop(kit, put, tmp_path, patterns, mess
 
 
 def test_a_setting_says_that_folders_are_the_classes(kit, put, tmp_path):
-    assert kit.load(put("site {0[0]}/{1}/{0}.png"), splits={"train": "."}).classes == ("site 0", "site 1", "site 2")
+    assert kit.load(put("site {0[0]}/{1}/{0}.png"), splits={"train": "."}).classes == (
+        "site 0",
+        "site 1",
+        "site 2",
+    )
 
 
 @pytest.mark.parametrize(
-    "names", [("bullet_train/", "test_tube/"), ("mask/", "no_mask/"), ("cat/2020/", "cat/2021/", "dog/2020/", "dog/2021/")]
+    "names",
+    [
+        ("bullet_train/", "test_tube/"),
+        ("mask/", "no_mask/"),
+        ("cat/2020/", "cat/2021/", "dog/2020/", "dog/2021/"),
+    ],
 )
 def test_classes_that_only_sound_like_something_else_are_read(kit, tmp_path, names):
     data = kit.load(kit.files(tmp_path, [f"{name}{number}.png" for name in names for number in range(8)]))
@@ -243,10 +269,12 @@ def test_a_table_beside_class_folders_must_agree_with_them(kit, put, tmp_path):
 
 def test_one_image_in_two_classes_is_a_warning(kit, put, tmp_path):
     shutil.copy(put("{1}/{0}.png") / "ash/00.png", tmp_path / "oak")
-    assert kit.load(tmp_path).warnings[0].startswith("1 image is in more than one class")
+    assert kit.load(tmp_path, validation=3).warnings[0].startswith("1 image is in more than one class")
 
 
-@pytest.mark.parametrize("setting", [{"images": "."}, {"columns": {"label": "a"}}, {"splits": {"train": "a"}}])
+@pytest.mark.parametrize(
+    "setting", [{"images": "."}, {"columns": {"label": "a"}}, {"splits": {"train": "a"}}]
+)
 def test_a_layout_setting_is_never_ignored(kit, put, tmp_path, setting):
     np.savez(tmp_path / "a.npz", images=kit.noise(8), labels=[0, 1] * 4)
     kit.parquet(tmp_path / "p/a.parquet", kit.noise(8), [0, 1] * 4)
@@ -258,13 +286,18 @@ def test_a_layout_setting_is_never_ignored(kit, put, tmp_path, setting):
 def test_names_that_are_not_utf8(kit, put, tmp_path):
     (put("{1}/{0}.png") / "oak").rename(tmp_path / os.fsdecode(b"ch\xeane"))
     (tmp_path / "ash" / os.fsdecode(b"\xff.txt")).touch()
-    data = kit.load(tmp_path)
+    data = kit.load(tmp_path, validation=3)
     assert data.classes == ("ash", r"ch\xeane", "elm")
     assert data.warnings == (r"Left out, as not images in a class folder: ash/\xff.txt.",)
 
 
 def test_imagenet_with_a_flat_val_gives_what_class_folders_give(kit, put, tmp_path):
-    for pattern in ("a/train/{1}", "a/val/{1}", "b/ILSVRC/Data/CLS-LOC/train/{1}", "b/ILSVRC/Data/CLS-LOC/val"):
+    for pattern in (
+        "a/train/{1}",
+        "a/val/{1}",
+        "b/ILSVRC/Data/CLS-LOC/train/{1}",
+        "b/ILSVRC/Data/CLS-LOC/val",
+    ):
         put(pattern + "/{0}.JPEG")
 
     def load(root):

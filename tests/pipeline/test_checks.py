@@ -6,16 +6,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 from PIL import Image
 
 import raysearch
 from raysearch.data import scan
+from raysearch.pipeline.prepare import gather, rehearse
+from raysearch.spec import load_spec
+from raysearch.store.folder import Folder
+from raysearch.training.hardware import Hardware
+from raysearch.training.trainer import Trainer
 from tests.support import TINY, stamps
 
 NETS = """
 import sys
 import torch
 from torch import nn
+
+print("Loading the networks.")
 
 class Net(nn.Module):
     def __init__(self, classes):
@@ -50,7 +58,7 @@ class Squeeze(Net):
 
 class Even(Net):
     def finish(self, logits):
-        return logits.view(2, -1).view_as(logits) if len(logits) < 3 else logits.unflatten(0, (2, -1)).flatten(0, 1)
+        return logits.unflatten(0, (2, -1)).flatten(0, 1)
 
 class Ghost(Net):
     def flat(self, maps):
@@ -92,7 +100,9 @@ def command(cli, tmp_path, monkeypatch):
     def call(name, *overrides):
         name, *flags = name.split()
         flags += ["--in-process"] * (name == "run")
-        return cli(name, "space.yaml", "--out", "run", *flags, *(f"--set={each}" for each in QUICK + [*overrides]))
+        return cli(
+            name, "space.yaml", "--out", "run", *flags, *(f"--set={each}" for each in (*QUICK, *overrides))
+        )
 
     return call
 
@@ -181,7 +191,7 @@ def test_images_too_small_for_the_corruptions(command, tmp_path, name, stage):
 @pytest.mark.parametrize(
     ("overrides", "seen"),
     [
-        (["model={timm: test_vit}", "data.image_size=28"], "256 of each image's 784"),
+        (["model={timm: test_vit2}", "data.image_size=28"], "256 of each image's 784"),
         (["model=networks:Patches"], "36 of each image's 64"),
         (["model=networks:Patches", "data.image_size=9"], None),
     ],
@@ -216,24 +226,30 @@ def test_what_would_fail_later_is_refused_before_training(command, tmp_path, ove
     assert not stamps(tmp_path, "run/trials/**/*")
 
 
-@pytest.mark.parametrize(
-    "overrides",
-    [
-        ["model=networks:View", "references={old: networks:View}", "train.head=fitted", PGD],
-        ["model=networks:WeightView"],
-        ["model=networks:Squeeze"],
-        ["model=networks:Frozen"],
-        ["model=networks:Ghost"],
-        ["families.noise.augment=[{networks:stamp: {code: [0.5, 9007199254740993]}}]"],
-        ["families.noise.augment=[{networks:stamp: {code: ['007', 7, null, 'inf']}}]"],
-    ],
-    ids=lambda overrides: overrides[0][-24:],
-)
-def test_what_can_work_does(command, tmp_path, overrides):
-    done = command("run", *overrides)
+@pytest.mark.usefixtures("command")
+@pytest.mark.parametrize("network", ["WeightView", "Squeeze", "Frozen", "Ghost"])
+def test_what_the_run_will_not_meet_is_not_refused(tmp_path, network):
+    spec = load_spec("space.yaml", [f"model=networks:{network}"])
+    assert rehearse(gather(spec, Folder(tmp_path / "run"))[0]) > 4 * 16 * 10
+
+
+def test_a_network_with_view_and_parameters_of_every_kind_reach_the_tables(command, tmp_path):
+    steps = "[{networks:stamp: {code: ['007', null]}}, {networks:stamp: {code: [0.5, 9007199254740993]}}]"
+    networks = ["model=networks:View", "references={old: networks:View}", "train.head=fitted"]
+    done = command("run", *networks, PGD, f"families.noise.augment={steps}")
     assert done.returncode == 0, done.stdout + done.stderr
     results = raysearch.load(tmp_path / "run")
-    assert (set(results.trials["status"]), results.unfinished) == ({"completed"}, [])
+    assert (list(results.trials["status"]), len(results.attacks)) == (["completed"] * 5, 3)
+    assert list(results.trials["stamp_code"].dropna()) == ["007", "007"]
+
+
+@pytest.mark.usefixtures("command")
+@pytest.mark.parametrize(("network", "is_fast"), [("Net", True), ("View", False)])
+def test_only_a_network_that_needs_it_gives_up_the_fast_layout(tmp_path, network, is_fast):
+    spec = load_spec("space.yaml", [f"model=networks:{network}"])
+    data = gather(spec, Folder(tmp_path / "run"))[0].data
+    body = Trainer(spec.model, spec.examples[0], 0, data, Hardware(torch.device("cpu"), 1)).model.body
+    assert body.network.body[0](torch.rand(2, 1, 8, 8)).is_contiguous() != is_fast
 
 
 def test_an_exit_during_training_is_a_failed_trial(command):

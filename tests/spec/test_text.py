@@ -25,7 +25,9 @@ def load(tmp_path):
 
 
 def with_parameter(value):
-    return START + "families:\n  own:\n    augment:\n      - mine:stamp: {code: VALUE}\n".replace("VALUE", value)
+    return START + "families:\n  own:\n    augment:\n      - mine:stamp: {code: VALUE}\n".replace(
+        "VALUE", value
+    )
 
 
 def received(spec):
@@ -59,14 +61,19 @@ def test_quotes_decide_for_a_transform_and_not_for_a_number_of_ours(load):
 
 
 def test_dicts_and_json_read_numbers_in_quotes_also_once_saved(load):
-    values = {"data": {"source": "digits"}, "families": {"own": {"augment": [{"mine:stamp": {"code": TEXTS}}]}}}
+    values = {
+        "data": {"source": "digits"},
+        "families": {"own": {"augment": [{"mine:stamp": {"code": TEXTS}}]}},
+    }
     for spec in (load_spec(values), load(json.dumps(values))):
         assert received(spec) == received(load(dump_spec(spec))) == repr(NUMBERS)
 
 
 @pytest.mark.parametrize("run", [FORMAT_1 / "run", FORMAT_1.with_name("format-2")])
 def test_a_spec_that_an_earlier_version_saved_keeps_its_numbers(load, run):
-    family = "families:\n  own:\n    augment:\n    - mine:stamp:\n        code: ['007', e, 8/255, 50%, '1e3']\n"
+    family = (
+        "families:\n  own:\n    augment:\n    - mine:stamp:\n        code: ['007', e, 8/255, 50%, '1e3']\n"
+    )
     text = (run / "spec.yaml").read_text().replace("families:\n", family)
     for spec in (load(text), load_spec(parse(text, "saved"))):
         assert received(spec) == received(load(dump_spec(spec))) == repr(NUMBERS)
@@ -85,7 +92,8 @@ def test_names_keep_their_spelling(load, tmp_path):
 
 def test_merges_and_yaml_1_1_are_read(load):
     spec = load(
-        f"%YAML 1.1\n---\n{START}train: &a {{flip: no, lr: 0.5}}\nfamilies: {{b: {{train: {{<<: *a, lr: 2}}}}}}"
+        f"%YAML 1.1\n---\n{START}train: &a {{flip: no, lr: 0.5}}\n"
+        "families: {b: {train: {<<: *a, lr: 2}}}"
     )
     assert (spec.examples[1].train.flip, spec.examples[1].train.lr) == (False, 2)
 

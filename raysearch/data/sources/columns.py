@@ -21,7 +21,9 @@ def label_headings(options: ReadOptions) -> tuple[str, ...]:
     return _headings(options.columns.label or None, LABEL_COLUMNS, options)
 
 
-def _headings(given: str | tuple[str, ...] | None, usual: tuple[str, ...], options: ReadOptions) -> tuple[str, ...]:
+def _headings(
+    given: str | tuple[str, ...] | None, usual: tuple[str, ...], options: ReadOptions
+) -> tuple[str, ...]:
     own = (given,) if isinstance(given, str) else given or ()
     return own if own and not options.is_shifted else own + usual
 
@@ -61,14 +63,17 @@ def find_labels(table: Table, options: ReadOptions) -> list[int]:
 def _has_rival(table: Table, used: list[int | None]) -> bool:
     """Whether another column may be the labels, as `breed` may beside `male` and `female`."""
     return any(
-        position not in used and 1 < len(values) <= len(table.numbers) // 2 and not may_be_split(heading, values)
+        position not in used
+        and 1 < len(values) <= len(table.numbers) // 2
+        and not may_be_split(heading, values)
         for position, (heading, values) in enumerate(zip(table.header, map(set, table.columns), strict=True))
     )
 
 
 def no_labels(table: Table) -> InputError:
     return InputError(
-        f"{table.path} has no column `label`, only {table.headings}. Name the right one in data.columns.label."
+        f"{table.path} has no column `label`, only {table.headings}. "
+        "Name the right one in data.columns.label."
     )
 
 
@@ -77,7 +82,10 @@ def labels_of(table: Table, positions: list[int]) -> list[str]:
     if not positions:
         raise no_labels(table)
     labels = table.filled(positions[0]) if len(positions) == 1 else _marked(table, positions)
-    if len(positions) == 1 and (row := next((n for n, x in enumerate(labels) if _is_list(x)), None)) is not None:
+    if (
+        len(positions) == 1
+        and (row := next((n for n, x in enumerate(labels) if _is_list(x)), None)) is not None
+    ):
         raise InputError(f"{table.where(row)}: the label {labels[row][:80]} should be one name or number.")
     return [label.replace("\N{NO-BREAK SPACE}", " ") for label in labels]
 
@@ -92,12 +100,14 @@ def _marked(table: Table, positions: list[int]) -> list[str]:
         raise InputError(f"{table.path} has two columns for one class, among {some(names)}. Rename one.")
     labels = []
     for row, cells in enumerate(zip(*(table.columns[position] for position in positions), strict=True)):
-        marked = [name for name, cell in zip(names, cells, strict=True) if cell and flag_of(cell) is not False]
+        marked = [
+            name for name, cell in zip(names, cells, strict=True) if cell and flag_of(cell) is not False
+        ]
         if len(marked) != 1 or not flag_of(cells[names.index(marked[0])]):
             raise InputError(
-                f"{table.where(row)} should have a 1 in exactly one of the columns {some(names)}, and 0 in the "
-                f"rest, but it marks {some(marked) or 'none'}. An image has one class. If these columns are not "
-                "the classes, name the right ones in data.columns.label."
+                f"{table.where(row)} should have a 1 in exactly one of the columns {some(names)}, and 0 in "
+                f"the rest, but it marks {some(marked) or 'none'}. An image has one class. If these columns "
+                "are not the classes, name the right ones in data.columns.label."
             )
         labels.append(marked[0])
     return labels

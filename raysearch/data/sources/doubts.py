@@ -91,7 +91,8 @@ def _repeating(classes: dict[str, list[str]]) -> str | None:
             if len(both) > 1 and 2 * len(both) >= len(inner):
                 return (
                     f"both {other} and {name} hold {some(both)}, so those may be the classes. "
-                    f"If so, say what the outer folders are, as in data.splits: {{train: {other}, test: {name}}}."
+                    "If so, say what the outer folders are, "
+                    f"as in data.splits: {{train: {other}, test: {name}}}."
                 )
     return None
 

@@ -36,11 +36,10 @@ def deciding_tables(
     """
     is_asked = bool(options.table_setting or (options.group_by and not options.is_shifted))
     metadata = [read_table(path, options) for path in paths if is_metadata(path)]
-    if labelled := [table for table in metadata if _has_labels(table, options)]:
-        if is_asked or not all(_adds_nothing(table, folder_labels, is_divided, options) for table in labelled):
-            return labelled, []
-        return [], []
-    if metadata and len(set(folder_labels.values())) < 2:
+    labelled = [table for table in metadata if _has_labels(table, options)]
+    if any(is_asked or not _adds_nothing(table, folder_labels, is_divided, options) for table in labelled):
+        return labelled, []
+    if metadata and not labelled and len(set(folder_labels.values())) < 2:
         raise columns.no_labels(metadata[0])
     others = [table for path in paths if not is_metadata(path) and (table := _if_readable(path, options))]
     doubts = (_compare(table, folder_labels, options) for table in (*metadata, *others))
@@ -77,7 +76,9 @@ def _agrees(cells: Sequence[str], folders: dict[int, str]) -> bool:
     return len(pairs) == len({cell for cell, _ in pairs}) == len({folder for _, folder in pairs})
 
 
-def _adds_nothing(table: Table, folder_labels: dict[str, str], is_divided: bool, options: ReadOptions) -> bool:
+def _adds_nothing(
+    table: Table, folder_labels: dict[str, str], is_divided: bool, options: ReadOptions
+) -> bool:
     """Whether the table only repeats the class folders, by their names or by numbers."""
     folders = _folders_of_rows(table, folder_labels, options)
     positions = columns.find_labels(table, options)
@@ -94,11 +95,15 @@ def _compare(table: Table, folder_labels: dict[str, str], options: ReadOptions) 
     """Refuse a table whose labels contradict the folders. Returns a warning if it only may hold labels."""
     if not (folders := _folders_of_rows(table, folder_labels, options)):
         return None
-    use_it = "give it as data.source" if not is_metadata(table.path) else "name the column in data.columns.label"
+    use_it = (
+        "give it as data.source" if not is_metadata(table.path) else "name the column in data.columns.label"
+    )
     if positions := columns.find_labels(table, options):
         marks = [table.columns[position] for position in positions]
         labels = marks[0] if len(marks) == 1 else [" ".join(row) for row in zip(*marks, strict=True)]
-        if len(set(labels)) > 1 and not _agrees(labels, folders):  # One label throughout: a sample submission.
+        if len(set(labels)) > 1 and not _agrees(
+            labels, folders
+        ):  # One label throughout: a sample submission.
             raise InputError(
                 f"{table.path} gives other labels than the folders {some(sorted(set(folders.values())))}. "
                 f"To use the table, {use_it}. {IGNORE_TABLES}"
@@ -147,7 +152,7 @@ def read_by_tables(tables: list[Table], layout: SplitFolders, options: ReadOptio
 
 
 def _split_homes(layout: SplitFolders, options: ReadOptions) -> dict[str, str]:
-    """The split of each folder that holds one, by the start of its paths. Tables leave no doubt of classes."""
+    """The split of each folder that holds one, by the start of its paths. No folder can be a class here."""
     if options.splits:
         return {f"{folder}{os.sep}": split for split, folder in layout.parts}
     names = {folder.name: split_in(folder.name) for folder in subfolders(layout.root)}

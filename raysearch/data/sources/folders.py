@@ -107,5 +107,7 @@ def _index(layout: SplitFolders, contents: _Contents) -> ImageIndex:
     if contents.skipped:
         index.warnings.append(f"Left out, as not images in a class folder: {some(contents.skipped)}.")
     if contents.companions:
-        index.warnings.append(f"Left out, as masks or thumbnails of other images: {some(contents.companions)}.")
+        index.warnings.append(
+            f"Left out, as masks or thumbnails of other images: {some(contents.companions)}."
+        )
     return index

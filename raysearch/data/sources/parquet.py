@@ -72,7 +72,9 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
                 f"{info.path} row {part.labels.index(None)} has no label. Add it, or drop the row."
             )
         elif parts and part.classes != parts[0].classes:
-            raise InputError(f"{parts[0].table.path} and {info.path} list different classes. Make them agree.")
+            raise InputError(
+                f"{parts[0].table.path} and {info.path} list different classes. Make them agree."
+            )
         else:
             parts.append(part)
     index = _index(source, parts, options)
@@ -92,12 +94,16 @@ def _index(source: str, parts: list[_Part], options: ReadOptions) -> ImageIndex:
         if options.images:
             raise InputError(f"data.images: {source} holds its own images. Remove the setting.")
         if options.splits and not is_divided:
-            raise InputError("data.splits names no Parquet file. Name the split column in data.columns.split.")
+            raise InputError(
+                "data.splits names no Parquet file. Name the split column in data.columns.split."
+            )
         return ImageIndex.of(Shards(shards), labels, every_split, groups or None, classes)
     if shards:
         raise InputError(f"{shards[0].path} holds images, and other files only their paths. Make them agree.")
     if "://" in source:
-        raise InputError(f"{parts[0].table.path} holds only paths, which are not read from a URI. Copy it here.")
+        raise InputError(
+            f"{parts[0].table.path} holds only paths, which are not read from a URI. Copy it here."
+        )
     folder = Path(options.images or (source if os.path.isdir(source) else Path(source).parent))
     files = LabelledFiles([], labels, every_split, groups)
     for part, own in zip(parts, splits, strict=True):
@@ -116,7 +122,9 @@ def _splits(parts: list[_Part], options: ReadOptions) -> tuple[list[list[str]], 
     by_name = len({part.split for part in parts}) > 1
     # A file may hold one split only, so the column is looked for in all of them together.
     shared = [name for name in parts[0].table.header if all(name in part.table.header for part in parts)]
-    cells = [[x for part in parts for x in part.table.columns[part.table.header.index(name)]] for name in shared]
+    cells = [
+        [x for part in parts for x in part.table.columns[part.table.header.index(name)]] for name in shared
+    ]
     whole = Table(parts[0].table.path, shared, cells, ())
     position = find_split(whole, options, [whole.find([name]) for name in parts[0].used], is_divided=by_name)
     heading = shared[position] if position is not None else "" if options.columns.split is False else "split"
@@ -179,7 +187,8 @@ def _read_part(
             if image is None or (label is None and not marks):
                 raise InputError(
                     f"{info.path} needs a column of encoded images (binary, or a struct with `bytes`) or of "
-                    f"paths, and a column `label`. It has {some([f'{f.name} ({f.type})' for f in schema], 12)}. "
+                    "paths, and a column `label`. "
+                    f"It has {some([f'{each.name} ({each.type})' for each in schema], 12)}. "
                     "Name other headings in data.columns."
                 )
             used = [table.header[mark] for mark in marks] or [schema.names[label]]
@@ -245,7 +254,9 @@ def _paths(file: pq.ParquetFile, column: str, where: str) -> list[str] | None:
             return None
     paths = [cell.get("path") if isinstance(cell, dict) else cell for cell in _column(file, column)]
     if None in paths:
-        raise InputError(f"{where} row {paths.index(None)} has no path, as others do. Add it, or drop the row.")
+        raise InputError(
+            f"{where} row {paths.index(None)} has no path, as others do. Add it, or drop the row."
+        )
     return [str(path) for path in paths]
 
 

@@ -56,7 +56,8 @@ def find_split(
     raise InputError(
         f"{table.path}: the column {some([repr(table.header[position]) for position in doubted])} may be a "
         f"split, with the values {some(found)}. To use it, set data.columns.split to {name!r} and say in "
-        "data.splits which values are train, validation and test. To ignore it, set data.columns.split: false."
+        "data.splits which values are train, validation and test. "
+        "To ignore it, set data.columns.split: false."
     )
 
 
@@ -73,7 +74,9 @@ def _is_clear(heading: str, cells: list[str], values: set[str], options: ReadOpt
 def may_be_split(heading: str, values: set[str]) -> bool:
     is_flag = split_in(heading) and None not in map(flag_of, values)
     named = set(map(split_in, values)) - {None}
-    return bool(is_flag or SPLIT_HEADINGS.intersection(words(heading)) or ("train" in named and len(named) > 1))
+    return bool(
+        is_flag or SPLIT_HEADINGS.intersection(words(heading)) or ("train" in named and len(named) > 1)
+    )
 
 
 def _split_of(value: str, options: ReadOptions) -> str | None:

@@ -49,7 +49,9 @@ def _as_given(levels: list[Path], given: dict[str, str]) -> SplitFolders:
     folders = [folder for _, folder in parts]
     for number, folder in enumerate(folders):
         if any(folder.is_relative_to(other) for other in folders[:number] + folders[number + 1 :]):
-            raise InputError(f"data.splits: {folder} is also part of another split. Give folders that are apart.")
+            raise InputError(
+                f"data.splits: {folder} is also part of another split. Give folders that are apart."
+            )
     others = [
         each
         for each in subfolders(levels[-1])

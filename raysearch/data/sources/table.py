@@ -31,7 +31,9 @@ class LabelledFiles:
 
     def index(self, folder: Path, classes: Sequence[str] | None = None) -> ImageIndex:
         """`names` start from `folder`."""
-        index = ImageIndex.of(Files(folder, self.names), self.labels, self.splits, self.groups or None, classes)
+        index = ImageIndex.of(
+            Files(folder, self.names), self.labels, self.splits, self.groups or None, classes
+        )
         # Sorting the sheet must not move images between splits.
         keys = [unicodedata.normalize("NFC", name).split(os.sep) for name in self.names]
         for split, members in index.splits.items():
@@ -81,8 +83,8 @@ def split_by_folders(files: LabelledFiles, source: str, options: ReadOptions) ->
         }
         if outside := sorted(home or "." for home, split in meanings.items() if split is None):
             raise InputError(
-                f"data.splits: {source} has no split column, and lists images in {some(outside)}, which are in "
-                "no split. Add those folders, or name the column in data.columns.split."
+                f"data.splits: {source} has no split column, and lists images in {some(outside)}, which are "
+                "in no split. Add those folders, or name the column in data.columns.split."
             )
         files.splits = [str(meanings[home]) for home in homes]
         return []

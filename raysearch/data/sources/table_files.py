@@ -31,7 +31,9 @@ class Table:
 
     @classmethod
     def of(cls, path: str, columns: Mapping[str, list[Any]], numbers: Sequence[int], unit: str) -> "Table":
-        return cls(path, list(columns), [list(map(_text, cells)) for cells in columns.values()], numbers, unit)
+        return cls(
+            path, list(columns), [list(map(_text, cells)) for cells in columns.values()], numbers, unit
+        )
 
     def where(self, row: int) -> str:
         return f"{self.path}, {self.unit} {self.numbers[row]}"
@@ -59,7 +61,9 @@ class Table:
             if not cell:
                 raise InputError(f"{self.where(row)}: {heading!r} is empty. Fill it in, or remove the row.")
             if "\n" in cell:
-                raise InputError(f"{self.where(row)}: a cell runs over several lines. Look for an unclosed quote.")
+                raise InputError(
+                    f"{self.where(row)}: a cell runs over several lines. Look for an unclosed quote."
+                )
         return cells
 
 
@@ -104,7 +108,9 @@ def read_json_lines(path: str) -> Table:
             except (ValueError, RecursionError) as error:
                 raise InputError(f"{path}, line {number} is not JSON: {error}") from None
             if not isinstance(records[number], dict):
-                raise InputError(f'{path}, line {number} should be like {{"file_name": "1.jpg", "label": "cat"}}.')
+                raise InputError(
+                    f'{path}, line {number} should be like {{"file_name": "1.jpg", "label": "cat"}}.'
+                )
     header = dict.fromkeys(key for record in records.values() for key in record)
     if len(header) * len(records) > MAX_BYTES // 8:
         raise InputError(f"{path} has {len(header):,} different keys. Give every line the same few.")
