@@ -79,7 +79,8 @@ def test_specs(tmp_path, part):
     def attempt(random):
         text = damaged(SPEC, random) if part == "file" else SPEC
         file.write_bytes(text.encode(errors="surrogateescape"))
-        assignment = f"{random.choice(KEYS)}={random.choice(PIECES)}"
+        value = random.choice(random.choice([PIECES, ["1", "0.5", "a", "'007'", "null", "[2, 3]", "{}"]]))
+        assignment = f"{random.choice(KEYS)}={value}"
         assignment = damaged(assignment, random) if random.random() < 0.3 else assignment
         spec = load_spec(file, [assignment] * (part == "--set"))
         labels = [example.label(spec.train) for example in spec.examples]

@@ -18,6 +18,7 @@ from raysearch.spec.yaml_text import to_yaml as to_yaml
 
 MAX_BYTES = 256 * 1024
 MAX_DIGITS = 100
+NOT_UTF8 = re.compile("[\ud800-\udfff]")
 FORM = "should be key.path=value, such as train.epochs=10"
 AFTER_KEY = re.compile(r"\s*(=|\.(?=.*=))", re.DOTALL)
 
@@ -56,6 +57,8 @@ class Document:
         key, equals, _ = assignment.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {assignment}: {FORM}")
+        if NOT_UTF8.search(assignment):
+            raise InputError(f"--set {assignment!a} is not UTF-8 text.")
         rest, path = assignment.lstrip(), list[str | int]()
         node: Any = self.values
         while True:
@@ -90,6 +93,8 @@ class Document:
         if isinstance(node, Mapping):
             if twins := [name for name, times in Counter(map(str, node)).items() if times > 1]:
                 raise InputError(f"{self.origin(path)}: {dotted((*path, twins[0]))} is given twice.")
+            if odd := [key for key in node if NOT_UTF8.search(str(key))]:
+                raise InputError(f"{self.origin(path)}: the key {odd[0]!a} is not UTF-8 text.")
             return {str(key): self._plain(item, (*path, str(key)), count) for key, item in node.items()}
         if isinstance(node, list | tuple | range):
             return [self._plain(item, (*path, index), count) for index, item in enumerate(node)]

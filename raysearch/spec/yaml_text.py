@@ -46,7 +46,7 @@ class YamlReader:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
             problem = str(error.problem).replace("'\\t'", "a tab (indent with spaces)")
             raise InputError(f"{self.source}{line}: not valid YAML: {problem[:200]}") from None
-        except AssertionError:  # How ruamel refuses a version.
+        except (AssertionError, KeyError):  # How ruamel refuses a version.
             raise InputError(f"{self.source}: `%YAML` should say 1.1 or 1.2. Remove that line.") from None
         except (YAMLError, ValueError, OverflowError) as error:
             cause = str(error).partition("\n")[0]

@@ -191,7 +191,7 @@ def test_images_too_small_for_the_corruptions(command, tmp_path, name, stage):
 @pytest.mark.parametrize(
     ("overrides", "seen"),
     [
-        (["model={timm: test_vit2}", "data.image_size=28"], "256 of each image's 784"),
+        (["model={timm: vit_tiny_patch16_224}", "data.image_size=28"], "256 of each image's 784"),
         (["model=networks:Patches"], "36 of each image's 64"),
         (["model=networks:Patches", "data.image_size=9"], None),
     ],

@@ -90,6 +90,13 @@ def test_names_keep_their_spelling(load, tmp_path):
         load_spec({"data": {"source": "digits"}, "families": {1: {}, "1": {}}})
 
 
+def test_a_key_that_is_not_utf8_is_refused(load):
+    with pytest.raises(InputError, match="not UTF-8"):
+        load(with_parameter("1"), "train.\udcff=1")
+    with pytest.raises(InputError, match="not UTF-8"):
+        load_spec({"data": {"source": "digits", "\udcff": 1}})
+
+
 def test_merges_and_yaml_1_1_are_read(load):
     spec = load(
         f"%YAML 1.1\n---\n{START}train: &a {{flip: no, lr: 0.5}}\n"
@@ -103,6 +110,7 @@ def test_merges_and_yaml_1_1_are_read(load):
     [
         (START + "families: {1: {}, '1': {}}", "line 2: .*duplicate key `1`"),
         ("%YAML 1.3\n---\n" + START, "%YAML"),
+        (START + "%YAML 1.3\n---\n", "YAML"),
         (START + "train: {flip: !!bool maybe}", "line 2: .*`maybe` cannot be read as true or false"),
         (START + "train: {epochs: !!int ''}", "line 2: .*cannot be read as a whole number"),
         (START + "train: &a {<<: *a}", "line 2: .*merges itself"),
