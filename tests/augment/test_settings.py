@@ -17,7 +17,7 @@ def spec_with(steps, *overrides):
 
 
 def identity(configuration):
-    return config_id(configuration, load_spec(TINY).model, "data", {})
+    return config_id(configuration, load_spec(TINY).model, "data", {}, {})
 
 
 @pytest.mark.parametrize(
