@@ -73,8 +73,7 @@ class ImageIndex:
                 )
         spellings: dict[str, str] = {}
         for name in self.classes:
-            plain = " ".join(unicodedata.normalize("NFKC", name).split()).casefold().rstrip(".")
-            if (other := spellings.setdefault(plain, name)) != name:
+            if (other := spellings.setdefault(_plain(name), name)) != name:
                 self.warnings.append(f"{other!r} and {name!r} are counted as two classes.")
 
     def class_names(self, labels: Iterable[Any]) -> list[str]:
@@ -96,6 +95,13 @@ def distinct(classes: Sequence[str]) -> tuple[str, ...]:
     names = [unicodedata.normalize("NFC", printable(str(name))) for name in classes]
     counts = Counter(names)
     return tuple(name if counts[name] == 1 else f"{name} ({number})" for number, name in enumerate(names))
+
+
+def _plain(name: str) -> str:
+    """Without what a slip of the hand or a spreadsheet changes."""
+    spaced = " ".join(unicodedata.normalize("NFKC", name).split())
+    visible = "".join(filter(str.isprintable, spaced)).casefold().rstrip(".")
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", visible)
 
 
 def _numbered(

@@ -69,9 +69,11 @@ def test_other_encodings_are_refused_with_the_fix(load, encoding):
 def test_labels_stay_text_and_near_twins_are_a_warning(load):
     assert load(PLAIN.replace(",a\n", ",NA\n").replace(",b\n", ",007\n")).classes == ("007", "NA")
     assert load(PLAIN.replace(",a\n", ",a\xa0z\n", 1).replace(",a\n", ",a z\n")).classes == ("a z", "b")
-    for twin in ("A", "a.", "\N{FULLWIDTH LATIN SMALL LETTER A}"):
+    for twin in ("A", "a.", "a\N{ZERO WIDTH SPACE}", "\N{FULLWIDTH LATIN SMALL LETTER A}"):
         warning = "{!r} and {!r} are counted as two classes.".format(*sorted(["a", twin]))
         assert warning in load(PLAIN.replace("0.png,a", f"0.png,{twin}")).warnings
+    numbers = PLAIN.replace(",a\n", ",1\n").replace("0.png,1", "0.png,1.0")
+    assert "'1' and '1.0' are counted as two classes." in load(numbers).warnings
 
 
 def test_groups(load):

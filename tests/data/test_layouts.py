@@ -196,6 +196,7 @@ def test_a_column_that_may_be_a_split_stops_until_a_setting_decides(kit, put, tm
             lambda n, c, _: f"{n}.png,{c},{int(n) % 2},{1 - int(n) % 2}",
             "columns.label",
         ),
+        ("path,ash,elm", lambda n, *_: f"{n}.png,1.0E+00,{'#N/A' if n == '05' else 0}", "line 7 should have"),
         ("name,label", "{0}.png,{1}", "data.columns.path"),
         ("path,label,label", "{0}.png,{1},{2}", "two different columns"),
     ],

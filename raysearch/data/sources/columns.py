@@ -55,9 +55,15 @@ def find_labels(table: Table, options: ReadOptions) -> list[int]:
         position
         for position, (heading, cells) in enumerate(zip(table.header, table.columns, strict=True))
         if heading and position not in taken and not FLAG.fullmatch(column_key(heading))
-        if any(cells) and all(not cell or flag_of(cell) is not None for cell in set(cells))
+        if _holds_marks(cells)
     ]
     return marks if len(marks) > 1 and not _has_rival(table, [*marks, *taken]) else []
+
+
+def _holds_marks(cells: list[str]) -> bool:
+    """A few other cells are mistakes, which are then named with their line."""
+    filled = [cell for cell in cells if cell]
+    return 4 * sum(flag_of(cell) is not None for cell in filled) > 3 * len(filled)
 
 
 def _has_rival(table: Table, used: list[int | None]) -> bool:

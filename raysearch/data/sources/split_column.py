@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 from raysearch.data.index import SPLIT_NAMES, some
 from raysearch.data.sources.options import ReadOptions
@@ -10,15 +11,15 @@ from raysearch.errors import InputError
 
 FLAG = re.compile(rf"is({'|'.join(SPLIT_NAMES)})(?:image|img|set)?")
 """The heading of a true-or-false column that marks one split, such as fastai's `is_valid`."""
-TRUTH = dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), True) | dict.fromkeys(
-    ("0", "0.0", "0,0", "false", "no"), False
-)
+TRUE = re.compile(r"true|yes|1([.,]0+)?(e\+?0+)?", re.IGNORECASE)
+FALSE = re.compile(r"false|no|0([.,]0+)?(e\+?0+)?", re.IGNORECASE)
 SPLIT_HEADINGS = {"split", "splits", "fold", "folds", "kfold", "partition", "holdout"}
 MAX_FOLDS = 20
 
 
+@lru_cache(64)
 def flag_of(cell: str) -> bool | None:
-    return TRUTH.get(cell.lower())
+    return True if TRUE.fullmatch(cell) else False if FALSE.fullmatch(cell) else None
 
 
 def words(name: str) -> list[str]:

@@ -49,7 +49,7 @@ class Table:
 
     @property
     def headings(self) -> str:
-        return some([heading[:40] for heading in self.header if heading], 20)
+        return some([heading[:40] for heading in self.header if heading], 20) or "empty ones"
 
     def filled(self, position: int) -> list[str]:
         """A column that needs one line of text in every row."""
