@@ -7,7 +7,7 @@ from random import Random
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, PngImagePlugin
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from raysearch.data.images import Content
 
@@ -18,6 +18,7 @@ GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16L", "I;16B", "F")
 # The random resized crop of Szegedy et al., Going Deeper with Convolutions.
 CROP_AREA = (0.08, 1.0)
 CROP_ASPECT = 4 / 3
+JPEG_START, EXIF_START = b"\xff\xd8", b"Exif\0\0"
 PNG_PROFILE_BYTES = 64 * 2**20
 """How large a PNG's colour profile or text may be. Pillow's own 1 MB is too little for slide scanners."""
 TO_UPRIGHT = {
@@ -36,7 +37,15 @@ def open_image(content: Content) -> Image.Image:
     """Read the header only."""
     if isinstance(content, bytes):
         PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PNG_PROFILE_BYTES)
-        return Image.open(io.BytesIO(content))
+        try:
+            return Image.open(io.BytesIO(content))
+        except UnidentifiedImageError:
+            if not content.startswith(JPEG_START) or (start := content.find(EXIF_START)) < 0:
+                raise
+        # Pillow looks for a JPEG's resolution in its EXIF block, and may give the file up over a damaged one.
+        image = Image.open(io.BytesIO(content.replace(EXIF_START, bytes(len(EXIF_START)), 1)))
+        image.info["exif"] = content[start:]
+        return image
     return Image.fromarray(content[..., 0] if content.shape[-1] == 1 else content)
 
 

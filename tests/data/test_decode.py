@@ -104,14 +104,23 @@ def exif_block(*tags):
         (exif_block((274, 3, 1, b"\6"))[:12], 0),
         (exif_block((274, 2, 2, b"6")), 0),
         (exif_block((274, 3, 1, b"\6"), (282, 2, 3, b"72")), -1),
+        (exif_block((274, 3, 1, b"\6"), (282, 1, 1, b"7"), (296, 3, 1, b"\2")), -1),
         (exif_block((274, 3, 1, b"\3"), (34665, 4, 1, b"\xff\xff")), 2),
     ],
-    ids=["no header", "cut off", "orientation as text", "resolution as text", "pointer to nowhere"],
+    ids=[
+        "no header",
+        "cut off",
+        "orientation as text",
+        "resolution as text",
+        "as a byte",
+        "pointer to nowhere",
+    ],
 )
 def test_damaged_exif_leaves_the_pixels_and_any_sound_orientation(kit, kind, block, turns):
     image = Image.fromarray(kit.noise(1, 8, 8)[0])
     expected = np.rot90(render(encoded(image, kind)), turns)
-    assert np.array_equal(render(encoded(image, kind, exif=block, dpi=(72, 72))), expected)
+    for options in ({}, {"dpi": (72, 72)}):
+        assert np.array_equal(render(encoded(image, kind, exif=block, **options)), expected)
 
 
 def test_a_png_with_a_large_profile_or_text_is_read_and_one_with_damaged_pixels_is_not(kit):
