@@ -119,7 +119,7 @@ def _kinds_of_training(spec: Spec, data: Dataset) -> Iterator[tuple[Configuratio
         adversarial = train.adversarial and train.adversarial.model_copy(update={"steps": 1})
         network = (train.dropblock < 1, train.balance and train.balance.threat_model, train.head)
         loss = (adversarial and adversarial.objective, has_views, train.optimizer, train.precision)
-        if (kind := (*network, *loss, batch, passes)) not in seen:
+        if (kind := network if spec.model.name else (*network, *loss, batch, passes)) not in seen:
             seen.add(kind)
             short = train.model_copy(
                 update={"adversarial": adversarial, "accumulate": passes, "augment_from": 0}
@@ -136,7 +136,10 @@ def _try_training(source: Model, configuration: Configuration, two: Dataset, bat
         trainer = Trainer(source, configuration, 0, two, hardware)
         views, labels = next(trainer.batches())
         views = [_copies(view, batch).contiguous(memory_format=torch.channels_last) for view in views]
-        trainer.step(views, _copies(labels, batch), lr=0.0)
+        if source.name:  # Our own networks suit every loss and optimiser. Only the images are new to them.
+            trainer.model(views[0]).sum().backward()
+        else:
+            trainer.step(views, _copies(labels, batch), lr=0.0)
     return trainer.model
 
 
