@@ -4,12 +4,10 @@ import os
 import warnings
 from typing import Any
 
-from torch import nn
-
 from raysearch.augment.standalone import StandaloneAugmentation
 from raysearch.errors import InputError, MissedZ
 from raysearch.evaluation.loading import trained_model
-from raysearch.models import export_model
+from raysearch.models import Classifier, export_model
 from raysearch.models.export import export_ending
 from raysearch.spec import code
 from raysearch.spec.trial import Trial
@@ -20,7 +18,7 @@ from raysearch.store.manifest import DataFacts
 from raysearch.store.records import read_weights
 
 
-def load_model(state: RunState, name: str | None) -> nn.Module:
+def load_model(state: RunState, name: str | None) -> Classifier:
     """`name` is a family or a trial's id. None stands for the overall pick."""
     return _load(state, _find(state, name))
 
@@ -63,7 +61,7 @@ def _find(state: RunState, name: str | None) -> Trial:
     return trial
 
 
-def _load(state: RunState, trial: Trial) -> nn.Module:
+def _load(state: RunState, trial: Trial) -> Classifier:
     spec, record = state.spec, state.record(trial)
     assert record and record.weights
     if trial.trial_id in state.records.cleaned:

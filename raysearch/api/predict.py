@@ -20,6 +20,7 @@ from raysearch.evaluation.scoring import chunk_size, pixels
 from raysearch.models.classifier import first_line
 from raysearch.state import RunState
 from raysearch.training.hardware import Hardware
+from raysearch.training.layout import place
 
 NOT_PICTURES = {".pdf", ".eps", ".ps", ".h5", ".hdf", ".mpg", ".mpeg"}
 """Pillow lists these among its formats."""
@@ -53,8 +54,8 @@ def predict(
 ) -> Iterator[Prediction]:
     """Images are resized and cropped as the run's test images were. The model is loaded at once."""
     data, device = state.manifest.data, Hardware.here().device
-    model, framing = load_model(state, name), Framing(*data.shape, data.crop_fraction)
-    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model = place(load_model(state, name), state.spec.model, data.shape, device)
+    framing = Framing(*data.shape, data.crop_fraction)
 
     def read(file: Path) -> NDArray[np.uint8] | None:
         try:

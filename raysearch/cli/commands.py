@@ -1,7 +1,9 @@
 """The commands and their flags. Each imports what it needs, so `--help` loads neither torch nor Ray."""
 
+import contextlib
 import json
 import re
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -111,18 +113,19 @@ def plan(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Check a spec, and list its trials and which are done. Starts no Ray."""
+    """Check a spec and its data, and list its trials and which are done. Starts no Ray."""
     from raysearch.pipeline.arguments import spec_and_folder
 
     checked, folder = spec_and_folder(spec, out, overrides or ())
     from raysearch.cli.views import show_plan
     from raysearch.pipeline.plan import make_plan
 
-    planned, cost = make_plan(checked, folder), None
-    if estimate:
-        from raysearch.pipeline.estimate import estimate_cost
+    with contextlib.redirect_stdout(sys.stderr):  # What the user's code prints must not spoil the JSON.
+        planned, cost = make_plan(checked, folder, thorough=estimate), None
+        if estimate:
+            from raysearch.pipeline.estimate import estimate_cost
 
-        cost = estimate_cost(checked, folder)
+            cost = estimate_cost(checked, folder)
     show_plan(checked, folder, planned, cost, as_json)
 
 

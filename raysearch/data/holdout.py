@@ -11,9 +11,13 @@ from raysearch.data.index import ImageIndex, some
 from raysearch.errors import InputError
 from raysearch.spec.data import Data
 
+AUDIT_SAMPLE = 256
 
-def divide(index: ImageIndex, settings: Data) -> dict[str, Rows]:
+
+def divide(index: ImageIndex, settings: Data, audit: bool = False) -> dict[str, Rows]:
     """The rows of `train`, `validation` and `test`, each in the order in which it is served."""
+    if audit:
+        settings = settings.model_copy(update={"validation": 0, "train_limit": AUDIT_SAMPLE})
     train = index.splits["train"]
     total = len(train)
     held = {}

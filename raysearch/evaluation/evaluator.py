@@ -17,6 +17,7 @@ from raysearch.evaluation.loading import trained_model
 from raysearch.evaluation.scoring import Batches, chunk_size
 from raysearch.store.records import Score, read_weights
 from raysearch.training.hardware import Hardware
+from raysearch.training.layout import place, place_reference
 
 
 class Evaluator:
@@ -55,11 +56,11 @@ class Evaluator:
         return torch.cat(images) / 255, torch.cat(labels)
 
     def _load(self, subject: Subject) -> nn.Module:
-        context = self.context
+        context, device = self.context, self.hardware.device
         if subject.reference:
-            return context.reference(subject.reference).to(self.hardware.device).requires_grad_(False)
+            source = context.spec.finished_models[subject.reference]
+            return place_reference(context.reference(subject.reference), source, device).requires_grad_(False)
         assert subject.trial_id and subject.configuration
         weights = read_weights(context.folder, subject.trial_id, subject.weights)
         model = trained_model(context.spec.model, subject.configuration.train, context.facts, weights)
-        model.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return model.requires_grad_(False)
+        return place(model, context.spec.model, context.facts.shape, device).requires_grad_(False)

@@ -9,6 +9,7 @@ from raysearch.pipeline.driver import Driver
 from raysearch.pipeline.given_models import check_starting_weights
 from raysearch.pipeline.prepare import gather
 from raysearch.pipeline.publish import Published
+from raysearch.pipeline.rehearse import rehearse
 from raysearch.spec import ORIGINAL, Spec
 from raysearch.spec.final import Analyses
 from raysearch.spec.revisions import current_revisions, revisions_for_scoring
@@ -30,7 +31,9 @@ def run(spec: Spec, folder: Folder, placement: Placement, watcher: Watcher) -> P
         _explain_rework(spec, folder, earlier, manifest, watcher)
     _introduce(spec, manifest, earlier, watcher)
     with Driver(context, manifest, placement, watcher) as driver:
-        if not spec.is_audit:
+        if spec.is_audit:
+            rehearse(context)
+        else:
             driver.search()
         driver.final_stage()
         return driver.publish()

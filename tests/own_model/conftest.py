@@ -24,7 +24,7 @@ class Net(nn.Module):
         self.head = nn.Linear(32, classes)
 
     def forward(self, images):
-        return self.head(self.features(images).flatten(1))
+        return self.head(self.features(images).view(images.size(0), -1))  # fails channels-last
 """
 CLASSES = ("ant", "bee", "cat, tabby")
 MEAN, STD = [0.4, 0.5, 0.6], [0.1, 0.2, 0.3]
@@ -68,7 +68,7 @@ class Project:
         pixels = torch.from_numpy(np.stack([np.asarray(Image.open(file)) for file in files]))
         return (
             files,
-            pixels.permute(0, 3, 1, 2) / 255,
+            pixels.permute(0, 3, 1, 2).contiguous() / 255,
             torch.tensor([CLASSES.index(f.parent.name) for f in files]),
         )
 

@@ -132,3 +132,13 @@ def test_a_timm_reference_sees_what_timms_own_transform_gives(tmp_path):
     timms = timm.data.create_transform((3, 72, 72), crop_pct=0.75, interpolation="bicubic", mean=[0], std=[1])
     expected = torch.stack([timms(Image.open(path)) for path in context.data.paths["test"]])
     torch.testing.assert_close(seen[0], expected, atol=1.01 / 255, rtol=0)
+
+
+def test_the_plan_of_an_audit_counts_only_the_images_that_it_scores(searched, cli, tmp_path):
+    space = json.loads(searched.spec.read_text())
+    model = space["model"] | {"weights": str(searched.folder / "prod.pth")}
+    data = {"source": str(searched.folder / "photos" / "val")}
+    spec = tmp_path / "audit.yaml"
+    spec.write_text(json.dumps({"code": str(searched.folder), "data": data, "references": {"prod": model}}))
+    plan = json.loads(cli("plan", spec, "--out", tmp_path / "out", "--json").stdout)
+    assert (plan["data"]["counts"], plan["trials"], plan["warnings"]) == ({"test": [20, 20, 20]}, [], [])
