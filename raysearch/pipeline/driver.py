@@ -16,8 +16,9 @@ from raysearch.evaluation.jobs import DATA, Job
 from raysearch.execution.executor import Executor
 from raysearch.execution.in_process import InProcessExecutor
 from raysearch.execution.placement import Placement
-from raysearch.pipeline.prepare import check_room, disk_needed, rehearse
+from raysearch.pipeline.prepare import check_room, disk_needed
 from raysearch.pipeline.publish import Published, publish
+from raysearch.pipeline.rehearse import rehearse
 from raysearch.search.coordinator import Coordinator, record_scores
 from raysearch.spec import Spec
 from raysearch.state import Progress, RunState, Watcher, pending_jobs

@@ -17,7 +17,8 @@ from raysearch.evaluation.kinds.analysis import AnalysisEvaluation
 from raysearch.evaluation.kinds.attack import AttackEvaluation
 from raysearch.evaluation.scoring import chunk_size, corrupted, pixels
 from raysearch.execution.resources import Capacity, Share, request_for
-from raysearch.pipeline.prepare import disk_needed, gather, rehearse
+from raysearch.pipeline.prepare import disk_needed, gather
+from raysearch.pipeline.rehearse import rehearse
 from raysearch.spec import BASELINE, Configuration, Spec
 from raysearch.spec.trial import Trial
 from raysearch.state import RunState
@@ -136,9 +137,8 @@ def _prices(context: RunContext, hardware: Hardware) -> Prices:
         name, source = next(iter(spec.references.items()))
         model = place_reference(context.reference(name), source, hardware.device)
     else:
-        model = place(
-            make_model(spec.model, spec.examples[-1], data), spec.model, data.shape, hardware.device
-        )
+        untrained = make_model(spec.model, spec.examples[-1], data)
+        model = place(untrained, spec.model, data.shape, hardware.device)
     model.eval().requires_grad_(False)
     stored, labels = next(data.test.batches(chunk_size(data.shape), hardware.device))
     images, few = pixels(stored), slice(0, 64)

@@ -7,11 +7,12 @@ from raysearch.corruptions import corrupt
 from raysearch.corruptions.constants import size_class
 from raysearch.corruptions.generate import PROCEDURES
 from raysearch.errors import InputError
-from raysearch.spec.final import CORRUPTIONS, SEVERITIES
+from raysearch.spec.corruptions import BUILT_IN_CORRUPTIONS
+from raysearch.spec.final import SEVERITIES
 
 RANDOM = [
     *("gaussian_noise", "shot_noise", "impulse_noise", "speckle_noise", "glass_blur", "motion_blur"),
-    *("snow", "frost", "fog", "elastic_transform", "spatter"),
+    *("snow", "frost", "fog", "elastic_transform", "spatter", "low_light"),
 ]
 
 
@@ -24,10 +25,10 @@ def random_images(*shape):
 
 
 def test_every_corruption_has_a_procedure():
-    assert tuple(PROCEDURES) == CORRUPTIONS
+    assert tuple(PROCEDURES) == BUILT_IN_CORRUPTIONS
 
 
-@pytest.mark.parametrize("name", CORRUPTIONS)
+@pytest.mark.parametrize("name", BUILT_IN_CORRUPTIONS)
 @pytest.mark.parametrize("shape", [(3, 1, 8, 8), (1, 3, 8, 41), (3, 3, 67, 49), (1, 1, 128, 135)])
 def test_any_shape_comes_back_on_the_8_bit_grid(name, shape):
     images = random_images(*shape)
@@ -40,7 +41,7 @@ def test_any_shape_comes_back_on_the_8_bit_grid(name, shape):
     assert torch.equal(images, before)
 
 
-@pytest.mark.parametrize("name", CORRUPTIONS)
+@pytest.mark.parametrize("name", BUILT_IN_CORRUPTIONS)
 def test_only_the_generator_decides(name):
     images = random_images(1, 3, 32, 32).expand(2, -1, -1, -1)
     state = torch.get_rng_state()
@@ -94,7 +95,7 @@ def test_bad_input_is_refused(images, name, severity, message):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", CORRUPTIONS)
+@pytest.mark.parametrize("name", BUILT_IN_CORRUPTIONS)
 def test_cuda_agrees_with_the_cpu(name):
     images = random_images(6, 3, 224, 224)
     for severity in (1, 5):

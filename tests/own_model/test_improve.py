@@ -147,12 +147,13 @@ def test_clean_keeps_the_picks_and_a_later_pick_is_trained_again(project, cli, t
     assert raysearch.load(project.out).unfinished == []
     assert "5 already done" in cli("run", project.spec, "--out", project.out, "--in-process").stdout
 
-    later = results.select("100%").set_index("family").loc["noise", "config_id"]
-    (trial_id,) = set(results.trials.loc[results.trials["config_id"] == later, "trial_id"]) - picks
-    assert "--trial" in cli("export", project.out, "--trial", trial_id, "--to", tmp_path / "a.pth").stderr
-    done = cli("run", project.out, "--set", "selection.min_clean_accuracy=100%", "--in-process")
+    # Alone in its family, a trial is the pick whatever its figures are.
+    later = next(results.trials[~results.trials["trial_id"].isin(picks)].itertuples())
+    refusal = cli("export", project.out, "--trial", later.trial_id, "--to", tmp_path / "a.pth")
+    assert "--trial" in refusal.stderr
+    alone = f"families.noise.augment=[gaussian: {{sigma: {later.label.removeprefix('σ ')}}}]"
+    done = cli("run", project.out, "--set", alone, "--in-process")
     assert (done.returncode, "trained again: 1" in done.stdout) == (0, True)
-    assert {path.parent.name for path in project.out.glob(weights)} == picks | {trial_id}
-    assert list(raysearch.load(project.out).trials["clean_accuracy"]) == list(
-        results.trials["clean_accuracy"]
-    )
+    assert {path.parent.name for path in project.out.glob(weights)} == picks | {later.trial_id}
+    again = raysearch.load(project.out).trials.set_index("trial_id").loc[later.trial_id]
+    assert (again.clean_accuracy, again.gaussian_accuracy) == (later.clean_accuracy, later.gaussian_accuracy)

@@ -1,6 +1,7 @@
 """Failures, guided search, confirmation and early stopping, in this process and on a real Ray."""
 
 import json
+import shutil
 from functools import partial
 
 import pytest
@@ -8,6 +9,7 @@ import ray
 
 import raysearch
 from raysearch.state import Watcher
+from raysearch.store.inputs import CODE
 from tests.support import TINY, assert_same_tables, stamps, wait_for
 
 MINE = """
@@ -61,6 +63,8 @@ def test_failures_are_recorded_the_others_go_on_and_only_failures_are_tried_agai
     assert json.loads(cli("plan", *command[1:], "--json").stdout)["done"] == 4
     (tmp_path / "mine.py").write_text(MINE.replace("nn.Flatten()", "nn.Flatten(), nn.Tanh()"))
     assert json.loads(cli("plan", *command[1:], "--json").stdout)["done"] == 0
+    assert "Tanh" not in str(raysearch.load(tmp_path / "run").model("baseline"))  # from the run's own copy
+    shutil.rmtree(tmp_path / "run" / CODE)
     with pytest.raises(raysearch.InputError, match="has been edited"):
         raysearch.load(tmp_path / "run").model("baseline")
 
