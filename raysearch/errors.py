@@ -5,8 +5,16 @@ class InputError(ValueError):
     """Something the user gave is wrong. The message names it and says what would be valid. Exit 2."""
 
 
-class StorageError(OSError):
-    """The run folder could not be written. What was recorded before is intact. Exit 1."""
+class FatalError(OSError):
+    """A fault of the machines that ends the whole run. What was recorded before is intact. Exit 1."""
+
+
+class StorageError(FatalError):
+    """The run folder could not be written."""
+
+
+class GpuError(FatalError):
+    """A GPU was assigned to the run, and torch cannot compute on it."""
 
 
 class Interrupted(KeyboardInterrupt):

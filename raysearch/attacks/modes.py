@@ -2,16 +2,25 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import nn
 
 
-def exact_convolutions() -> AbstractContextManager[None]:
+@contextmanager
+def exact_convolutions() -> Iterator[None]:
     """On a GPU: float32 and not TF32, and no tuning anew each time that an attack's batch shrinks."""
-    return torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
+    # Not `cudnn.flags`: it reads `allow_tf32`, which raises once a user's code has set `fp32_precision`.
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.benchmark, cudnn.deterministic, cudnn.conv.fp32_precision
+    cudnn.benchmark, cudnn.deterministic, cudnn.conv.fp32_precision = False, True, "ieee"
+    try:
+        yield
+    finally:
+        cudnn.benchmark, cudnn.deterministic, cudnn.conv.fp32_precision = before
 
 
 @contextmanager

@@ -52,6 +52,9 @@ class Augmenter:
         """The weight of the Jensen-Shannon loss. Above 0 there are three views."""
         self.mixes_labels = any(map(_mixes_labels, leaves(steps)))
         """Whether `labelled` returns class probabilities."""
+        self.takes_many = bool(steps) and not any(isinstance(s, Custom | Transform | OneOf) for s in steps)
+        """Whether several batches are worth augmenting in one call. `one_of` chooses once a call, and other
+        people's code may count on the batch's size."""
         self._leading = shared[0] if shared and isinstance(shared[0], Bass) and not large else None
         self.leading_tau = self._leading.tau if self._leading else None
         """τ of a first step that is BaSS: the caller may balance its data once, with `balance_uint8`."""

@@ -4,7 +4,7 @@ import shlex
 import sys
 
 from raysearch.cli.commands import app
-from raysearch.errors import InputError, StorageError
+from raysearch.errors import InputError, FatalError
 
 
 def main() -> None:
@@ -15,7 +15,7 @@ def main() -> None:
         app(prog_name="raysearch")
     except InputError as error:
         _fail(2, f"Error: {error}")
-    except StorageError as error:
+    except FatalError as error:
         _fail(1, f"Error: {error}.\nWhat was recorded is intact. Once that is mended, resume with: {again}")
     except SystemExit as stop:
         if stop.code == 130 and sys.argv[1] in ("run", "audit", "demo", "evaluate", "analyze"):

@@ -17,7 +17,7 @@ PASSED_ON = (
     *("setup", "on_step_begin", "on_step_end", "on_trial_start", "on_trial_restore", "on_trial_save"),
     *("on_trial_recover", "on_checkpoint", "on_experiment_end"),
 )
-INTERNAL = ("update", "result", "gpu_unused")
+INTERNAL = ("update", "result")
 
 
 def check_callbacks(callbacks: Sequence[object]) -> None:

@@ -75,8 +75,11 @@ def _secret() -> str:
 
 
 @contextlib.contextmanager
-def ray_session(address: str | None, log: TextIO) -> Iterator[bool]:
-    """Yields whether the Ray is private. One that the caller has started is used and left running."""
+def ray_session(address: str | None, log: TextIO, gpus: int | None = None) -> Iterator[bool]:
+    """Yields whether the Ray is private. One that the caller has started is used and left running.
+
+    `gpus` are a private Ray's. By itself it would count any, such as Apple's, that torch cannot train on.
+    """
     with contextlib.ExitStack() as stack:
         stack.enter_context(environment(ALWAYS))
         stack.enter_context(contextlib.redirect_stdout(log))
@@ -94,7 +97,7 @@ def ray_session(address: str | None, log: TextIO) -> Iterator[bool]:
             return
         options: dict[str, Any] = {"address": address, "configure_logging": False}
         if address in (None, "local"):
-            options |= _private_options(stack)
+            options |= _private_options(stack) | {"num_gpus": gpus}
         else:
             _check_reachable(address or "")
         stack.callback(ray.shutdown)

@@ -12,7 +12,7 @@ from ray.tune.search import Searcher
 from raysearch.cluster.callbacks import UserCallbacks
 from raysearch.cluster.session import environment
 from raysearch.cluster.worker import WorkerSetup, run_task
-from raysearch.errors import StorageError
+from raysearch.errors import FatalError
 from raysearch.execution.resources import Share
 from raysearch.search.coordinator import Coordinator
 from raysearch.search.tasks import Task, TaskResult
@@ -45,7 +45,7 @@ class TuneExperiment:
             coordinator.trackers.add(tracker)
         self.tasks: dict[str, Task] = {}
         """By Tune's own id for the trial."""
-        self.storage_error: StorageError | None = None
+        self.fatal_error: FatalError | None = None
 
     def run(self, setup: WorkerSetup, request: Share, queue: int) -> None:
         """`queue` trials wait for resources at a time, which is what an autoscaler sees."""
@@ -74,12 +74,12 @@ class TuneExperiment:
             )
 
     @contextlib.contextmanager
-    def deferring_storage_errors(self) -> Iterator[None]:
+    def deferring_fatal_errors(self) -> Iterator[None]:
         """Raised while it handles a result, Tune would take one for a lost worker and retry."""
         try:
             yield
-        except StorageError as error:
-            self.storage_error = error
+        except FatalError as error:
+            self.fatal_error = error
 
 
 class _Searcher(Searcher):
@@ -106,7 +106,7 @@ class _Searcher(Searcher):
             experiment.watcher.warn("Ray assigned a GPU that torch cannot use, so trials train on the CPU.")
         lost = f"Its worker was lost {LOST_WORKER_RETRIES + 1} times: out of memory, or a crash. See ray.log."
         ending = TaskResult(error=lost) if error else reported.get("result", TaskResult())
-        with experiment.deferring_storage_errors():
+        with experiment.deferring_fatal_errors():
             experiment.coordinator.ended(experiment.tasks.pop(trial_id), ending)
 
     def save(self, checkpoint_path: str) -> None:
@@ -135,7 +135,7 @@ class _Scheduler(FIFOScheduler):
         experiment = self._experiment
         if "update" not in result:
             return self.CONTINUE
-        with experiment.deferring_storage_errors():
+        with experiment.deferring_fatal_errors():
             if experiment.coordinator.updated(experiment.tasks[trial.trial_id], result["update"]):
                 return self.CONTINUE
         return self.STOP
@@ -152,8 +152,8 @@ class _Events(tune.Callback):
         self._coordinator.lost(self._experiment.tasks[trial.trial_id])
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
-        if self._experiment.storage_error:
-            raise self._experiment.storage_error
+        if self._experiment.fatal_error:
+            raise self._experiment.fatal_error
         self._coordinator.show_progress()
         if self._coordinator.is_idle:
             self._experiment.on_idle()

@@ -52,8 +52,10 @@ class ArrayLayout:
         """What identifies the chosen images."""
         return self.positions, self.labels
 
-    def read(self, path: Path, severity: int, batch_size: int) -> Iterator[tuple[np.ndarray, Sequence[int]]]:
-        """uint8 N×H×W×C, and labels."""
+    def read(
+        self, path: Path, severity: int, batch_size: int, threads: int = 1
+    ) -> Iterator[tuple[np.ndarray, Sequence[int]]]:
+        """uint8 N×H×W×C, and labels. There is nothing to decode, so `threads` are not needed."""
         rows = np.array(self.positions) + (severity - 1) * self.block
         for start in range(0, len(self), batch_size):
             batch = slice(start, start + batch_size)

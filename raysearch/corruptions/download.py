@@ -3,7 +3,7 @@
 import shutil
 import tarfile
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from filelock import FileLock
 
@@ -50,7 +50,7 @@ def _install(official: OfficialSet, archive: Archive, folder: Path) -> None:
             progress.open(path, "rb", description=f"Unpacking {archive.file}") as file,
             tarfile.open(fileobj=file) as tar,
         ):
-            tar.extractall(staging, filter="data")
+            _unpack(tar, staging)
         unpacked = staging / official.name if (staging / official.name).is_dir() else staging
         # Labels first: a corruption that is there can always be read.
         for path in (*unpacked.glob("labels.npy"), *find(unpacked).values()):
@@ -58,3 +58,15 @@ def _install(official: OfficialSet, archive: Archive, folder: Path) -> None:
                 path.replace(folder / path.name)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _unpack(tar: tarfile.TarFile, folder: Path) -> None:
+    """Plain files only. `extractall` can be told that only from Python 3.11.4, and Debian 12 has 3.11.2."""
+    for member in tar:
+        name = PurePosixPath(member.name)
+        if name.is_absolute() or ".." in name.parts or not (member.isfile() or member.isdir()):
+            raise tarfile.TarError(f"{member.name} is no plain file, and may lead outside the destination")
+        if content := tar.extractfile(member):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / name).open("wb") as file:
+                shutil.copyfileobj(content, file)

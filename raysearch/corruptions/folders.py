@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -56,12 +57,15 @@ class FolderLayout:
         """What identifies the chosen images."""
         return self.classes, self.listing, self.positions, self.labels
 
-    def read(self, path: Path, severity: int, batch_size: int) -> Iterator[tuple[np.ndarray, Sequence[int]]]:
+    def read(
+        self, path: Path, severity: int, batch_size: int, threads: int = 1
+    ) -> Iterator[tuple[np.ndarray, Sequence[int]]]:
         """uint8 N×H×W×C, and labels."""
         chosen = self._chosen(path / str(severity))
-        while batch := list(islice(chosen, batch_size)):
-            files, labels = zip(*batch, strict=True)
-            yield np.stack([self._decode(file) for file in files]), labels
+        with ThreadPoolExecutor(threads, thread_name_prefix="decode") as pool:
+            while batch := list(islice(chosen, batch_size)):
+                files, labels = zip(*batch, strict=True)
+                yield np.stack(list(pool.map(self._decode, files))), labels
 
     def contents(self, path: Path, severity: int) -> Iterator[bytes]:
         """A cell's chosen files, undecoded, since JPEG decoders differ."""

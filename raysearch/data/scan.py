@@ -22,7 +22,7 @@ WORTH_CACHING = 1000
 
 def threads_for(pixels: float) -> int:
     """Tiny images spend their time in Python, where threads only get in each other's way."""
-    return min(8, os.cpu_count() or 1) if pixels > SMALL_SIDE**2 else 1
+    return (os.cpu_count() or 1) if pixels > SMALL_SIDE**2 else 1
 
 
 def scan(images: Images, rows: Rows, source: str) -> NDArray[Any]:

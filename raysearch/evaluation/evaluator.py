@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from raysearch.attacks.modes import exact_convolutions
-from raysearch.evaluation.base import Result
+from raysearch.evaluation.base import Evaluation, Result
 from raysearch.evaluation.context import RunContext
 from raysearch.evaluation.jobs import MODELS_PER_JOB, Job, Subject
 from raysearch.evaluation.loading import trained_model
+from raysearch.evaluation.passes import InPasses, Limits
 from raysearch.evaluation.scoring import Batches, chunk_size
 from raysearch.store.records import Score, read_weights
 from raysearch.training.hardware import Hardware
@@ -23,20 +24,43 @@ from raysearch.training.layout import place, place_reference
 class Evaluator:
     def __init__(self, context: RunContext, hardware: Hardware) -> None:
         self.context, self.hardware = context, hardware
-        self.model = lru_cache(MODELS_PER_JOB)(self._load)
-        """A subject's model: on the device, in eval mode, and taking pixels in [0, 1]."""
+        self.loaded = lru_cache(MODELS_PER_JOB)(self._load)
+        """A subject's model as it was trained: on the device, in eval mode, and taking pixels in [0, 1]."""
+        self._limits: dict[str, Limits] = defaultdict(Limits)
+        """For each kind of evaluation, what has been found to fit."""
+        self._pass_size: int | None = None
+
+    def model(self, subject: Subject) -> nn.Module:
+        return self.in_passes(self.loaded(subject))
+
+    def in_passes(self, model: nn.Module) -> nn.Module:
+        """So that any batch fits the device's memory."""
+        return InPasses(model, self._pass_size) if self._pass_size else model
 
     def run(self, job: Job) -> list[Score]:
         """A score for each of the job's subjects."""
-        started, alike, results = time.perf_counter(), defaultdict(list), dict[Subject, Result]()
-        for subject in job.subjects:
-            alike[self.context.framings.get(subject.reference or "")].append(subject)
-        with exact_convolutions():
-            for framing, subjects in alike.items():
-                evaluator = self._reframed(*framing) if framing else self
-                results |= zip(subjects, job.evaluation.measure(evaluator, subjects), strict=True)
+        started, kind, results = time.perf_counter(), job.evaluation.kind, dict[Subject, Result]()
+        while waiting := [subject for subject in job.subjects if subject not in results]:
+            limits = self._limits[kind]
+            try:
+                results |= self._measure_some(job.evaluation, waiting, limits)
+            except torch.OutOfMemoryError:
+                self._limits[kind] = limits.lowered(self.loaded.cache_info().currsize)
         seconds = (time.perf_counter() - started) / len(results)
         return [job.evaluation.score(results[subject], seconds) for subject in job.subjects]
+
+    def _measure_some(
+        self, evaluation: Evaluation, waiting: list[Subject], limits: Limits
+    ) -> dict[Subject, Result]:
+        """As many as fit, of those that see the same images as the first."""
+        framings = [self.context.framings.get(subject.reference or "") for subject in waiting]
+        alike = [subject for subject, own in zip(waiting, framings, strict=True) if own == framings[0]]
+        if limits != Limits():
+            self.loaded.cache_clear()
+        subjects, self._pass_size = alike[: limits.models], limits.images
+        evaluator = self._reframed(*framings[0]) if framings[0] else self
+        with exact_convolutions():
+            return dict(zip(subjects, evaluation.measure(evaluator, subjects), strict=True))
 
     def _reframed(self, crop_fraction: float, interpolation: str) -> "Evaluator":
         """With the same loaded models."""

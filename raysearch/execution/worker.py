@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from raysearch.errors import StorageError
+from raysearch.errors import FatalError
 from raysearch.evaluation.base import Evaluation
 from raysearch.evaluation.context import RunContext
 from raysearch.evaluation.evaluator import Evaluator
@@ -51,7 +51,7 @@ class Worker:
                     if records.score(subject.key, evaluation.evaluation_id) is None:
                         self.run_job(Job(evaluation, (subject,)), result)
             finally:
-                self.evaluator.model.cache_clear()
+                self.evaluator.loaded.cache_clear()
 
     def run_job(self, job: Job, result: TaskResult) -> None:
         keys = (subject.key for subject in job.subjects)
@@ -78,8 +78,8 @@ def task_result() -> Iterator[TaskResult]:
     result = TaskResult()
     try:
         yield result
-    except StorageError as error:
-        result.storage_error = error
+    except FatalError as error:
+        result.fatal_error = error
     except torch.AcceleratorError:
         raise  # CUDA stays broken in this process, which would fail every later task too.
     except Exception as error:

@@ -29,6 +29,7 @@ from raysearch.store.inputs import keep_files, keep_modules
 from raysearch.store.lease import Running, hold_lease
 from raysearch.store.manifest import Manifest
 from raysearch.store.run import LOG, write_run
+from raysearch.training.gpus import idle_gpu, usable_gpu_count
 from raysearch.training.hardware import Hardware
 
 CLEANED = "`raysearch clean` removed the weights of trials that {1}, so these are trained again: {0:,}."
@@ -117,6 +118,8 @@ class Driver(contextlib.ExitStack):
             executor = InProcessExecutor(context) if self._placement.in_process else self._start_ray(context)
             self._executor, manifest = executor, self.state.manifest
             self._watcher.note(f"{executor.name}: {executor.hardware}.")
+            if context.spec.resources.gpu and not self._placement.address and (problem := idle_gpu()):
+                self._watcher.warn(f"This machine's GPU is not used: {problem}.")
             manifest.hardware = executor.hardware
             manifest.versions |= {name: version(name) for name in executor.libraries}
             self._save_spec()
@@ -130,7 +133,7 @@ class Driver(contextlib.ExitStack):
         from raysearch.cluster.session import ray_session
 
         log = self._ray.enter_context(_log_file(self.state.folder))
-        private = self._ray.enter_context(ray_session(self._placement.address, log))
+        private = self._ray.enter_context(ray_session(self._placement.address, log, usable_gpu_count()))
         from raysearch.cluster.callbacks import check_callbacks
         from raysearch.cluster.executor import RayExecutor
 

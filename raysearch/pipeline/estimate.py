@@ -25,6 +25,7 @@ from raysearch.state import RunState
 from raysearch.state.pending import expected_jobs, pending_jobs
 from raysearch.state.run_state import FamilyTrial
 from raysearch.store.folder import Folder
+from raysearch.training.gpus import usable_gpu_count
 from raysearch.training.hardware import Hardware
 from raysearch.training.layout import place, place_reference
 from raysearch.training.trainer import Trainer, make_model
@@ -50,7 +51,7 @@ def estimate_cost(spec: Spec, folder: Folder) -> Cost:
     context, manifest = gather(spec, folder, download_corruptions=False)
     weight_bytes = rehearse(context)  # First, so that what fails is explained.
     state = RunState(spec, manifest, folder)
-    capacity = Capacity({"here": Share(os.cpu_count() or 1, torch.cuda.device_count())}, [])
+    capacity = Capacity({"here": Share(os.cpu_count() or 1, usable_gpu_count())}, [])
     request = request_for(spec.resources, capacity, spec.trial_count)
     slots, threads = capacity.slots(request), max(int(request.cpu), 1)
     if request.gpu:  # Trials that share a GPU also share its speed.

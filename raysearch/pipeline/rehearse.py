@@ -94,7 +94,7 @@ def scoring_sizes(spec: Spec, data: Dataset) -> list[int]:
     if spec.search.early_stopping:
         passes.append((len(data.validation), VALIDATION_BATCH))
     fitted = (each.train for each in spec.examples if each.train.head == "fitted")
-    passes += [(min(len(data.train), HEAD_IMAGES), train.batch_size // train.accumulate) for train in fitted]
+    passes += [(min(len(data.train), HEAD_IMAGES), train.pass_size) for train in fitted]
     sizes = {size for count, batch in passes for size in (min(count, batch), count % batch)}
     if final.attacks or final.analyses or selection.metric == "pgd":  # An attack drops each image it breaks.
         sizes |= {1, 3}
@@ -111,7 +111,7 @@ def _kinds_of_training(spec: Spec, data: Dataset) -> Iterator[tuple[Configuratio
     seen = set()
     for example in spec.examples:
         train = example.train
-        batch, passes = min(train.batch_size, len(data.train)), train.accumulate
+        batch, passes = min(train.batch_size, len(data.train)) // train.devices, train.accumulate
         most = max(STEP_PIXELS // (data.shape[1] * data.shape[2]), 2) if spec.model.function else 2
         if batch > most:  # A power of two suits networks that divide their batch.
             batch, passes = min(max(batch // passes, 2), 2 ** (most.bit_length() - 1)), 1
@@ -122,7 +122,7 @@ def _kinds_of_training(spec: Spec, data: Dataset) -> Iterator[tuple[Configuratio
         if (kind := network if spec.model.name else (*network, *loss, batch, passes)) not in seen:
             seen.add(kind)
             short = train.model_copy(
-                update={"adversarial": adversarial, "accumulate": passes, "augment_from": 0}
+                update={"adversarial": adversarial, "accumulate": passes, "augment_from": 0, "devices": 1}
             )
             yield Configuration(augment=example.augment, train=short), batch
 

@@ -97,8 +97,8 @@ class Coordinator:
 
 
 def record_scores(records: Records, result: TaskResult) -> None:
-    """Save what a task measured. Raises its storage error, if it met one."""
+    """Save what a task measured. Raises its fatal error, if it met one."""
     for key, score in result.scores:
         records.save_score(key, score)
-    if result.storage_error:
-        raise result.storage_error
+    if result.fatal_error:
+        raise result.fatal_error

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from raysearch.errors import StorageError
+from raysearch.errors import FatalError
 from raysearch.spec.trial import Start, Trial
 from raysearch.store.records import Epoch, Score, StartRecord, TrialRecord
 
@@ -65,7 +65,7 @@ class TaskResult:
     scores: list[tuple[str, Score]] = field(default_factory=list)
     """Each with the key of its subject."""
     error: str | None = None
-    storage_error: StorageError | None = None
-    """The run folder cannot be used, which ends the run."""
+    fatal_error: FatalError | None = None
+    """The run folder or the GPU cannot be used, which ends the run."""
     damaged: list[str] = field(default_factory=list)
     """Checkpoints that could not be resumed from."""

@@ -178,6 +178,8 @@ class Train(Settings):
     """Images per optimiser step."""
     accumulate: Count = 1
     """Split each batch into this many passes, to fit a GPU's memory."""
+    devices: Annotated[Count, Field(le=1024)] = 1
+    """Share each batch among this many GPUs, or CPU processes where there are none."""
     optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     lr: Positive = 0.1
     momentum: Annotated[Probability, Field(lt=1)] = 0.9
@@ -210,4 +212,11 @@ class Train(Settings):
             raise ValueError("`schedule: step` needs `milestones`")
         if self.batch_size < 2 * self.accumulate:
             raise ValueError("`accumulate` should leave at least 2 images of `batch_size` in each pass")
+        if self.batch_size % self.devices or self.pass_size < 2:
+            raise ValueError("`devices` should divide `batch_size`, and leave at least 2 images in each pass")
         return self
+
+    @property
+    def pass_size(self) -> int:
+        """The images that one device puts through the network at once."""
+        return self.batch_size // (self.accumulate * self.devices)

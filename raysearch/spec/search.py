@@ -100,7 +100,7 @@ class Tracking(Settings):
 
 
 class Resources(Settings):
-    """What each trial gets. None of this is part of a trial's id."""
+    """What each of a trial's `train.devices` gets. None of this is part of a trial's id."""
 
     gpu: Literal["auto"] | float = "auto"
     """0, a fraction of one GPU, or 1."""
@@ -108,7 +108,7 @@ class Resources(Settings):
     wait_for_nodes: bool = False
     """More nodes will join, as under KubeRay's autoscaler. A `ray up` cluster is recognised without this."""
     pack: bool = False
-    """With `gpu: auto`, measure a trial's memory and put several on each GPU."""
+    """Measure a trial's memory and put several on each GPU, unless `gpu` is already a fraction."""
     checkpoint_seconds: NonNegative = 60.0
     """Save a checkpoint at the first end of an epoch after this long."""
     compile: bool = False
@@ -122,7 +122,7 @@ class Resources(Settings):
     @model_validator(mode="after")
     def _assignable(self) -> Self:
         if self.gpu != "auto" and not (self.gpu == 0 or 0.01 <= self.gpu <= 1):
-            raise ValueError("gpu should be auto, 0, or from 0.01 to 1: a trial trains on one GPU")
+            raise ValueError("gpu should be auto, 0, or from 0.01 to 1: for more, set `train.devices`")
         if self.cpu != "auto" and not (0.01 <= self.cpu < 1 or (self.cpu >= 1 and self.cpu.is_integer())):
             raise ValueError("cpu should be auto, a fraction from 0.01 to 1, or a whole number")
         return self

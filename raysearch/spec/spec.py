@@ -105,6 +105,10 @@ class Spec(Settings):
         return found
 
     @property
+    def most_devices(self) -> int:
+        return max((example.train.devices for example in self.examples), default=1)
+
+    @property
     def functions(self) -> list[str]:
         """Every `module:function` that the search uses."""
         named = [model.function for model in (self.model, *self.references.values()) if model.function]

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 import torch
 
+from raysearch.training.gpus import usable_gpu_count
+from raysearch.training.ranks import RankError
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -13,7 +16,7 @@ class Hardware:
     @classmethod
     def here(cls) -> "Hardware":
         """This process's own, for work outside Ray."""
-        return cls(torch.device("cuda" if torch.cuda.is_available() else "cpu"), torch.get_num_threads())
+        return cls(torch.device("cuda" if usable_gpu_count() else "cpu"), torch.get_num_threads())
 
     @property
     def name(self) -> str:
@@ -45,6 +48,8 @@ def describe_error(error: BaseException) -> str:
     if isinstance(error, torch.OutOfMemoryError):
         return (
             "Out of GPU memory. Raise `train.accumulate`, which keeps the batch size and splits its passes; "
-            "lower `train.batch_size`; or give each trial more of a GPU with `resources.gpu`."
+            "raise `train.devices`; lower `train.batch_size`; or give each trial more of a GPU with `resources.gpu`."
         )
+    if isinstance(error, MemoryError | RankError) and str(error):
+        return str(error)
     return f"{type(error).__name__}: {' '.join(str(error).split())[:500]}"

@@ -47,7 +47,7 @@ def _features(
     features: list[Tensor] = []
     labels, dtype = [], hardware.dtype(train.precision)
     batches = data.train.batches(
-        train.batch_size // train.accumulate, hardware.device, stop=HEAD_IMAGES, workers=hardware.loaders
+        train.pass_size, hardware.device, stop=HEAD_IMAGES, workers=hardware.loaders
     )
     with (
         head.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0].float().flatten(1))),

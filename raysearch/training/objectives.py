@@ -5,6 +5,7 @@ Nothing here waits for the device. Losses are computed in float32, whatever the 
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -14,10 +15,31 @@ from torch import Tensor, nn
 from raysearch.attacks.ball import Ball
 from raysearch.attacks.modes import eval_mode
 from raysearch.augment import patch_mask
+from raysearch.models import Classifier
 from raysearch.spec.recipe import Adversarial, Train
 
 DEFAULT_BETA = {"trades": 6.0, "mart": 5.0}  # Zhang et al. (2019); Wang et al. (2020).
 START_NOISE = 0.001  # Both papers start their attack this far from the image, in standard deviations.
+HALF_GRADIENT = 64.0  # Leaves float16 a factor of 1,000 above, and of a million below.
+
+
+class Objective(nn.Module):
+    """From views and labels to the loss, in one call.
+
+    DistributedDataParallel expects one call for each backward pass, and an attack calls the model many times.
+    """
+
+    def __init__(self, model: Classifier, train: Train, jsd_weight: float, generator: torch.Generator) -> None:
+        super().__init__()
+        self.model, self._recipe, self._jsd_weight, self._generator = model, train, jsd_weight, generator
+
+    def forward(self, views: Sequence[Tensor], labels: Tensor) -> Tensor:
+        network: nn.Module = self.model
+        if self._recipe.balance and self._recipe.balance.threat_model == "after_balancing":
+            network, views = self.model.body, [self.model.balance(view) for view in views]
+        return batch_loss(
+            network, views, labels, self._recipe, jsd_weight=self._jsd_weight, generator=self._generator
+        )
 
 
 def batch_loss(
@@ -80,7 +102,8 @@ def perturb(
     model: nn.Module, images: Tensor, labels: Tensor, settings: Adversarial, generator: torch.Generator
 ) -> Tensor:
     """The objective's L∞ PGD examples. The model runs in eval mode and its weights get no gradient."""
-    ball = Ball("Linf", settings.eps)
+    ball, kind = Ball("Linf", settings.eps), images.device.type
+    is_half = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.float16
     if settings.objective in DEFAULT_BETA:
         noise = torch.randn(images.shape, generator=generator, device=generator.device)
         attacked = (images + START_NOISE * noise.to(images.device)).clamp_(0, 1)
@@ -91,14 +114,23 @@ def perturb(
     with eval_mode(model), torch.enable_grad():
         loss: Callable[[Tensor], Tensor] = partial(F.cross_entropy, target=labels, reduction="none")
         if settings.objective == "trades":
-            loss = partial(_kl, model(images).detach().float())
+            # Float16 can round the start's logits to the image's own, where the divergence has no gradient.
+            with torch.autocast(kind, enabled=False) if is_half else nullcontext():
+                loss = partial(_kl, model(images).detach().float())
         for _ in range(settings.steps):
-            (gradient,) = torch.autograd.grad(loss(model(attacked.requires_grad_()).float()).sum(), attacked)
+            logits = model(attacked.requires_grad_()).float()
+            (at_logits,) = torch.autograd.grad(loss(logits).sum(), logits)
+            (gradient,) = torch.autograd.grad(logits, attacked, _rescaled(at_logits) if is_half else at_logits)
             attacked = ball.ascend(images, attacked.detach(), gradient, settings.step_size or ball.eps / 4)
 
     if settings.width is not None:
         return torch.where(patch_mask(images, settings.width, generator), attacked, images)
     return attacked
+
+
+def _rescaled(gradient: Tensor) -> Tensor:
+    """Each image's row at a size that does not underflow in float16. An L∞ step takes only the signs."""
+    return gradient / gradient.abs().amax(1, keepdim=True).clamp_min(1e-37) * HALF_GRADIENT
 
 
 def _logits(model: nn.Module, views: Sequence[Tensor]) -> Sequence[Tensor]:

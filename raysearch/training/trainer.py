@@ -4,26 +4,32 @@ import itertools
 import math
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from raysearch.augment import Augmenter, balance_uint8
 from raysearch.data import Dataset, ResidentSplit
 from raysearch.errors import InputError
 from raysearch.models import Classifier, build_model
-from raysearch.spec import Configuration
+from raysearch.spec import Configuration, Spec
 from raysearch.spec.configuration import WHOLE_LABELS
 from raysearch.spec.identity import stream_seed
 from raysearch.spec.recipe import Model
-from raysearch.spec.trial import augment_step, steps_per_epoch
+from raysearch.spec.trial import Trial, augment_step, steps_per_epoch
 from raysearch.store.records import Epoch
 from raysearch.training.hardware import Hardware
 from raysearch.training.initialize import initialize
 from raysearch.training.layout import place
-from raysearch.training.objectives import batch_loss
+from raysearch.training.objectives import Objective
+from raysearch.training.ranks import ALONE
 from raysearch.training.schedule import learning_rate, make_optimizer
+
+BATCHES_AT_ONCE, PIXELS_AT_ONCE = 16, 2**22
 
 
 def make_model(
@@ -78,9 +84,16 @@ class Trainer:
     """
 
     def __init__(
-        self, model: Model, configuration: Configuration, seed: int, data: Dataset, hardware: Hardware
+        self,
+        model: Model,
+        configuration: Configuration,
+        seed: int,
+        data: Dataset,
+        hardware: Hardware,
     ) -> None:
         self.train, self.seed, self.data, self.hardware = configuration.train, seed, data, hardware
+        self.ranks = ALONE
+        """With `train.devices`, each rank trains on its part of every batch. Alone, it times rank 0's work."""
         self.history: list[Epoch] = []
         self.partial = PartialEpoch()
         torch.manual_seed(stream_seed("weights", seed))
@@ -91,10 +104,13 @@ class Trainer:
         self.augmenter = make_augmenter(configuration, data)
         self._plain_augmenter = make_augmenter(configuration.plain(), data)
         self.generator = torch.Generator(hardware.device)
-        self.batch_size = min(self.train.batch_size, len(data.train))
+        self.batch_size = min(self.train.batch_size, len(data.train)) // self.train.devices
+        """This rank's part of a batch."""
         self.steps_per_epoch = steps_per_epoch(self.train, len(data.train))
         self._augment_step = augment_step(self.train, len(data.train))
         self._balanced: Tensor | None = None
+        self._objective: nn.Module = Objective(self.model, self.train, self.augmenter.jsd_weight, self.generator)
+        self._is_built_in = bool(model.name)
         self._initialized, self._is_trained = False, bool(model.weights)
         # A network may hold infinities of its own, as in an attention mask.
         self._finite = [name for name, tensor in self.model.state_dict().items() if tensor.isfinite().all()]
@@ -121,8 +137,9 @@ class Trainer:
         total = torch.full((), before.loss, device=self.hardware.device)
         for step, (views, labels) in enumerate(itertools.islice(self.batches(), count), self.steps_done):
             total += self.step(views, labels, learning_rate(self.train, step, self.steps_per_epoch))
-        loss = total.item()  # The only wait for the device.
-        random = {name: generator.get_state() for name, generator in self._generators().items()}
+        loss = self.ranks.mean(total).item()  # The only wait for the device.
+        own = {name: generator.get_state() for name, generator in self._generators().items()}
+        random = {name: state for states in self.ranks.gather(own) for name, state in states.items()}
         seconds = before.seconds + time.perf_counter() - started
         self.partial = PartialEpoch(before.steps + count, loss, seconds, random)
 
@@ -131,8 +148,10 @@ class Trainer:
         if not self.steps_done and not self._initialized:  # Not before, since a checkpoint spares this.
             initialize(self.model, self.train, self.data, self.hardware, is_trained=self._is_trained)
             self._initialized = True
-        shuffle, augment, layers = (
-            stream_seed(purpose, self.seed, len(self.history)) for purpose in ("shuffle", "augment", "layers")
+        epoch, rank = len(self.history), self.ranks.rank
+        augment, layers = (
+            stream_seed(f"{purpose} {rank}" if rank else purpose, self.seed, epoch)
+            for purpose in ("augment", "layers")
         )
         self.model.train()
         self.generator.manual_seed(augment)
@@ -141,31 +160,50 @@ class Trainer:
         for name, generator in self._generators().items():
             if name in self.partial.random:
                 generator.set_state(self.partial.random[name])
-        order = torch.randperm(len(self.data.train), generator=torch.Generator().manual_seed(shuffle))
-        served = self.data.train.training_batches(
-            order[self.partial.steps * self.batch_size : self.steps_per_epoch * self.batch_size],
-            self.batch_size,
+        order = self._order(epoch)[self.partial.steps :]
+        plain_steps = max(self._augment_step - self.steps_done, 0)
+        for images, labels, _ in self._served(order[:plain_steps], 1):
+            yield self._plain_augmenter.labelled(images, labels, self.generator)
+        for images, labels, positions in self._served(order[plain_steps:], self.batches_at_once):
+            balanced = self.balanced_copy()
+            views, labels = self.augmenter.labelled(
+                images, labels, self.generator, None if balanced is None else balanced[positions]
+            )
+            for own, *parts in zip(*(each.split(self.batch_size) for each in (labels, *views)), strict=True):
+                yield parts, own
+
+    @property
+    def batches_at_once(self) -> int:
+        """How many are augmented in one call. A GPU would spend longer launching kernels than in them."""
+        if self.hardware.device.type == "cpu" or not (self.data.train.resident and self.augmenter.takes_many):
+            return 1
+        fitting = PIXELS_AT_ONCE // (self.batch_size * self.data.shape[1] * self.data.shape[2])
+        return min(max(fitting, 1), BATCHES_AT_ONCE)
+
+    def _order(self, epoch: int) -> Tensor:
+        """Steps × images: this rank's positions. All ranks' together are the batches of a single device."""
+        generator = torch.Generator().manual_seed(stream_seed("shuffle", self.seed, epoch))
+        shape = (self.steps_per_epoch, self.train.devices, self.batch_size)
+        order = torch.randperm(len(self.data.train), generator=generator)[: math.prod(shape)]
+        return order.view(shape)[:, self.ranks.rank]
+
+    def _served(self, order: Tensor, together: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        return self.data.train.training_batches(
+            order.flatten(),
+            self.batch_size * together,
             self.hardware.device,
             crop=self.train.crop,
-            seed=augment,
+            seed=stream_seed("augment", self.seed, len(self.history)),
             workers=self.hardware.loaders,
         )
-        for step, (images, labels, positions) in enumerate(served, self.steps_done):
-            if step < self._augment_step:
-                yield self._plain_augmenter.labelled(images, labels, self.generator)
-            else:
-                balanced = self.balanced_copy()
-                yield self.augmenter.labelled(
-                    images, labels, self.generator, None if balanced is None else balanced[positions]
-                )
 
     def _generators(self) -> dict[str, torch.Generator]:
-        """Named by device, since a state from one kind of device means nothing to another."""
-        device = self.hardware.device
+        """Named by device, since a state from one kind of device means nothing to another, and by rank."""
+        device, rank = self.hardware.device, self.ranks.rank
         found = {f"augment-{device.type}": self.generator, "layers-cpu": torch.default_generator}
         if device.type == "cuda" and torch.cuda.default_generators:
             found["layers-cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]
-        return found
+        return {f"{name}-{rank}" if rank else name: generator for name, generator in found.items()}
 
     def balanced_copy(self) -> Tensor | None:
         """When BaSS comes first its result is fixed, so resident images are balanced only once."""
@@ -176,19 +214,14 @@ class Trainer:
 
     def step(self, views: list[Tensor], labels: Tensor, lr: float) -> Tensor:
         """One optimiser step. Returns the mean loss, still on the device."""
-        network: nn.Module = self.model
-        if self.train.balance and self.train.balance.threat_model == "after_balancing":
-            network, views = self.model.body, [self.model.balance(view) for view in views]
         total = torch.zeros((), device=labels.device)
-        passes = min(self.train.accumulate, max(len(labels) // 2, 1))
-        for targets, *inputs in zip(*(part.tensor_split(passes) for part in (labels, *views)), strict=True):
-            with torch.autocast(labels.device.type, self.dtype, enabled=self.dtype != torch.float32):
-                weight = self.augmenter.jsd_weight
-                loss = batch_loss(
-                    network, inputs, targets, self.train, jsd_weight=weight, generator=self.generator
-                )
-            loss = loss * (len(targets) / len(labels))
-            self.scaler.scale(loss).backward()
+        count = min(self.train.accumulate, max(len(labels) // 2, 1))
+        passes = zip(*(part.tensor_split(count) for part in (labels, *views)), strict=True)
+        for number, (targets, *inputs) in enumerate(passes, 1):
+            with self._pass(is_last=number == count) as objective:
+                with torch.autocast(labels.device.type, self.dtype, enabled=self.dtype != torch.float32):
+                    loss = objective(inputs, targets) * (len(targets) / len(labels))
+                self.scaler.scale(loss).backward()
             total += loss.detach()
         for group in self.optimizer.param_groups:
             group["lr"] = lr * group.get("lr_share", 1)
@@ -197,8 +230,39 @@ class Trainer:
         self.optimizer.zero_grad()
         return total
 
+    @contextmanager
+    def _pass(self, *, is_last: bool) -> Iterator[nn.Module]:
+        """The objective for one pass. Ranks average their gradients after a step's last."""
+        if self.ranks.group is None:
+            yield self._objective
+        else:
+            with nullcontext() if is_last else self._parallel.no_sync():
+                yield self._parallel
+
+    @cached_property
+    def _parallel(self) -> DistributedDataParallel:
+        """Made at the first step, since it gives every rank the weights that rank 0 then has."""
+        return DistributedDataParallel(
+            self._objective, process_group=self.ranks.group, find_unused_parameters=not self._is_built_in
+        )
+
     def has_diverged(self) -> bool:
         if self.history and self.history[-1].loss is None:
             return True
         weights = self.model.state_dict()
         return not torch.stack([weights[name].isfinite().all() for name in self._finite]).all()
+
+
+def trainer_for(spec: Spec, trial: Trial, data: Dataset, hardware: Hardware) -> Trainer:
+    trainer = Trainer(spec.model, trial.configuration, trial.seed, data, hardware)
+    if spec.resources.compile:
+        _forget_graphs_unless_same(spec.model, trial.configuration.train.dropblock)
+        # Only the network, so that W, σ, τ and γ never cause a new graph or a miss in the disk cache.
+        trainer.model.body.compile()
+    return trainer
+
+
+@lru_cache(maxsize=1)
+def _forget_graphs_unless_same(model: Model, dropblock: float) -> None:
+    """Dynamo does not notice that a network has other hooks than the last, and DropBlock is hooks."""
+    torch.compiler.reset()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +25,8 @@ from raysearch.store.records import (
 )
 from raysearch.training.checkpoint import restore, snapshot, to_bytes
 from raysearch.training.hardware import Hardware
-from raysearch.training.trainer import Trainer
+from raysearch.training.parallel import Launcher, leading
+from raysearch.training.trainer import Trainer, trainer_for
 
 VALIDATION_BATCH = 250
 WATCHED_IMAGES, WATCHED_SHARE = 500, 0.05
@@ -43,6 +45,8 @@ class TrialRunner:
     hardware: Hardware
     on_damage: Callable[[str], None]
     """Told the name of a checkpoint that is damaged. Training then starts over."""
+    launcher: Launcher | None = None
+    """Starts the other ranks of a trial with `train.devices`."""
 
     def train(
         self, trial: Trial, rungs: Collection[int], on_epoch: OnEpoch, after: Start | None = None
@@ -54,7 +58,9 @@ class TrialRunner:
         """
         checkpoint = trial_file(trial.trial_id, CHECKPOINT)
         trainer = self._resume(trial, checkpoint, after)
-        if not self._run_epochs(trainer, trainer.train.epochs, checkpoint, rungs, on_epoch):
+        with self._with_other_ranks(trial, trainer, trainer.train.epochs * trainer.steps_per_epoch):
+            is_finite = self._run_epochs(trainer, trainer.train.epochs, checkpoint, rungs, on_epoch)
+        if not is_finite:
             return self._divergence(trial, trainer)
         weights = to_bytes(trainer.model.state_dict())
         self.folder.write(trial_file(trial.trial_id, WEIGHTS), weights)
@@ -66,10 +72,11 @@ class TrialRunner:
         """Leave a checkpoint at the start's last step. None if training diverges before it."""
         checkpoint = start_file(start.start_id, CHECKPOINT)
         trainer = self._resume(start.plain, checkpoint, after)
-        if not self._run_epochs(trainer, start.step // trainer.steps_per_epoch, checkpoint, (), on_epoch):
-            return None
-        if trainer.steps_done < start.step:
-            trainer.run_steps(start.step - trainer.steps_done)
+        with self._with_other_ranks(start.plain, trainer, start.step):
+            if not self._run_epochs(trainer, start.step // trainer.steps_per_epoch, checkpoint, (), on_epoch):
+                return None
+            if trainer.steps_done < start.step:
+                trainer.run_steps(start.step - trainer.steps_done)
         self.folder.write(checkpoint, content := snapshot(trainer))
         seconds = sum(epoch.seconds for epoch in trainer.history) + trainer.partial.seconds
         return StartRecord(
@@ -80,16 +87,19 @@ class TrialRunner:
             size=len(content),
         )
 
+    def _with_other_ranks(self, trial: Trial, trainer: Trainer, stop: int) -> AbstractContextManager[None]:
+        if trainer.train.devices == 1 or trainer.steps_done >= stop:
+            return nullcontext()
+        assert self.launcher
+        return leading(trainer, trial, stop, self.launcher)
+
     def _resume(self, trial: Trial, checkpoint: str, after: Start | None) -> Trainer:
-        trainer = Trainer(self.spec.model, trial.configuration, trial.seed, self.data, self.hardware)
+        trainer = trainer_for(self.spec, trial, self.data, self.hardware)
         resumed = self._restore(trainer, checkpoint)
         if not resumed and after and self._restore(trainer, start_file(after.start_id, CHECKPOINT)):
             # Those seconds are in the start's own record.
             trainer.history = [epoch.model_copy(update={"seconds": 0.0}) for epoch in trainer.history]
             trainer.partial.seconds = 0.0
-        if self.spec.resources.compile:
-            # Only the network, so that W, σ, τ and γ never cause a new graph or a miss in the disk cache.
-            trainer.model.body.compile()
         return trainer
 
     def _restore(self, trainer: Trainer, checkpoint: str) -> bool:

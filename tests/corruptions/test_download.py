@@ -111,3 +111,10 @@ def test_the_published_address(monkeypatch):
     monkeypatch.delenv("RAYSEARCH_MIRROR", raising=False)
     official = SETS["cifar10"]
     assert url(official, official.archives[0]) == "https://zenodo.org/records/2535967/files/CIFAR-10-C.tar"
+
+
+def test_unpacking_needs_no_filter_argument(sets, archive, monkeypatch):
+    """As under Python 3.11.2."""
+    monkeypatch.setattr("tarfile.TarFile.extractall", lambda self, path: pytest.fail("unsafe without a filter"))
+    sets.open("official")
+    assert files(sets.root) == ["fog.npy", "gaussian_noise.npy", "labels.npy"]

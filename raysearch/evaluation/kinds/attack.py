@@ -121,12 +121,12 @@ class AttackEvaluation(Evaluation):
         from raysearch.models import Classifier
 
         assert self.start is not None and self.stop is not None
-        model = evaluator.model(subject)
+        model = evaluator.loaded(subject)
         images, labels = evaluator.images(self.split, self.start, self.stop)
         if subject.threat_model == "after_balancing" and isinstance(model, Classifier):
             images = model.balance(images)
             model = model.body
-        shared = (model, images, labels, self.norm, self.eps, self.start)
+        shared = (evaluator.in_passes(model), images, labels, self.norm, self.eps, self.start)
         if self.steps is None:
             result = autoattack(*shared, screen=bool(self.screen))
         else:

@@ -110,7 +110,8 @@ class CorruptionEvaluation(Evaluation):
         context, device = evaluator.context, evaluator.hardware.device
         if context.official is None or self.source == "generated":
             return corrupted(evaluator.batches("test", stop=self.images), self.name, self.severity)
-        batches = context.official.batches(self.name, self.severity, chunk_size(context.data.shape))
+        size, threads = chunk_size(context.data.shape), evaluator.hardware.threads
+        batches = context.official.batches(self.name, self.severity, size, threads)
         return ((images.to(device), labels.to(device)) for images, labels in batches)
 
     def cost(self, prices: Prices, models: int) -> float:

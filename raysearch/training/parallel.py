@@ -1,0 +1,114 @@
+"""One trial on several devices. Rank 0 starts the other ranks, which only take steps, and ends them."""
+
+import contextlib
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Protocol
+
+from torch.distributed import TCPStore
+
+from raysearch.data import Dataset
+from raysearch.spec import Spec
+from raysearch.spec.trial import Trial
+from raysearch.training.checkpoint import restore, snapshot
+from raysearch.training.hardware import Hardware, describe_error
+from raysearch.training.ranks import RankError, RankLost, is_link_error, joined
+from raysearch.training.trainer import Trainer, trainer_for
+
+PATIENCE = timedelta(minutes=30)
+"""How long a rank waits for the others to start, or for rank 0 to end it."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What every rank after the first is told."""
+
+    trial: Trial
+    checkpoint: bytes | None
+    """Rank 0's state, so that no rank can resume from another."""
+    stop: int
+    """The step to train up to."""
+    address: tuple[str, int]
+    """Rank 0's store of keys, where the ranks meet."""
+
+
+class Launcher(Protocol):
+    host: str
+    """This machine's address, as the other ranks reach it."""
+
+    def launch(self, assignment: Assignment) -> contextlib.AbstractContextManager[Sequence[Future[Any]]]:
+        """Have ranks 1, 2, … call `follow`. Yields their ends, and kills them on leaving."""
+
+
+@contextlib.contextmanager
+def leading(trainer: Trainer, trial: Trial, stop: int, launcher: Launcher) -> Iterator[None]:
+    """Inside, the trainer's steps are taken together with the other ranks. Raises if one fails or is lost."""
+    size, host = trainer.train.devices, launcher.host
+    listener = socket.create_server((host, 0))  # torch's own would listen on every interface.
+    address = (host, listener.getsockname()[1])
+    store = TCPStore(*address, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
+    assignment = Assignment(trial, snapshot(trainer) if trainer.steps_done else None, stop, address)
+    with launcher.launch(assignment) as ends:
+        while store.add("ready", 0) < size - 1:
+            if any(end.done() for end in ends):
+                raise _cause(store)
+            time.sleep(0.05)
+        store.set("begin", "")
+        try:
+            with joined(store, 0, size, trainer.hardware.device, host) as trainer.ranks, _watching(trainer, ends):
+                yield
+        except Exception as error:
+            if is_link_error(error):
+                raise _cause(store) from error
+            raise
+
+
+def follow(spec: Spec, data: Dataset, hardware: Hardware, assignment: Assignment, rank: int, host: str) -> None:
+    """Take the same steps as rank 0, and wait to be killed. So any return means that something failed."""
+    store = TCPStore(*assignment.address, timeout=PATIENCE)
+    with contextlib.ExitStack() as stack:
+        try:
+            trainer = trainer_for(spec, assignment.trial, data, hardware)
+            if assignment.checkpoint:
+                restore(trainer, assignment.checkpoint)
+            store.add("ready", 1)
+            store.wait(["begin"])
+            trainer.ranks = stack.enter_context(joined(store, rank, trainer.train.devices, hardware.device, host))
+            while len(trainer.history) < assignment.stop // trainer.steps_per_epoch:
+                trainer.history.append(trainer.run_epoch())
+            if trainer.steps_done < assignment.stop:
+                trainer.run_steps(assignment.stop - trainer.steps_done)
+            time.sleep(PATIENCE.total_seconds())
+        except Exception as error:
+            if not is_link_error(error):  # Before the links close, which is how rank 0 learns of it.
+                store.set("error", describe_error(error))
+                store.check(["error"])  # Waits until the store has it.
+            stack.pop_all()  # Leaving a group in order would wait for the others.
+            raise
+
+
+def _cause(store: TCPStore) -> Exception:
+    if store.check(["error"]):
+        return RankError(store.get("error").decode())
+    return RankLost("One of the trial's processes is gone: out of memory, or a crash.")
+
+
+@contextlib.contextmanager
+def _watching(trainer: Trainer, ends: Sequence[Future[Any]]) -> Iterator[None]:
+    """NCCL would wait ten minutes for a rank that is gone. gloo notices by itself."""
+    groups = [trainer.ranks.group] if trainer.hardware.device.type == "cuda" and trainer.ranks.group else []
+
+    def abort(_: Future[Any]) -> None:
+        with contextlib.suppress(IndexError):
+            groups.pop().abort()
+
+    for end in ends:
+        end.add_done_callback(abort)
+    try:
+        yield
+    finally:
+        groups.clear()

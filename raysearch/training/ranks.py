@@ -1,0 +1,76 @@
+"""The processes that train one trial together. Each has a rank; rank 0 also validates, saves and reports."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import psutil
+import torch
+from torch import Tensor, distributed
+
+T = TypeVar("T")
+
+
+class RankError(Exception):
+    """Another rank met an error, which the message describes."""
+
+
+class RankLost(Exception):
+    """Another rank's process or node is gone."""
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """This process's place among the others."""
+
+    rank: int = 0
+    group: "distributed.ProcessGroup | None" = None
+    """None if there are no others."""
+
+    def mean(self, value: Tensor) -> Tensor:
+        if self.group is None:
+            return value
+        distributed.all_reduce(value, group=self.group)
+        return value / self.group.size()
+
+    def gather(self, own: T) -> list[T]:
+        """Each rank's value, in order."""
+        if self.group is None:
+            return [own]
+        values = [own] * self.group.size()
+        distributed.all_gather_object(values, own, self.group)
+        return values
+
+
+ALONE = Ranks()
+
+
+@contextlib.contextmanager
+def joined(store: "distributed.Store", rank: int, size: int, device: torch.device, host: str) -> Iterator[Ranks]:
+    """Meet the other ranks through `store`. `host` is this machine's address, as they reach it."""
+    unset = [name for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if name not in os.environ]
+    # Left alone, gloo would look the machine's name up, which gives loopback on many clusters.
+    os.environ.update({name: interface for name in unset for interface in _interfaces(host)})
+    try:
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        distributed.init_process_group(backend, store=store, rank=rank, world_size=size)
+        yield Ranks(rank, distributed.group.WORLD)
+    finally:
+        if distributed.is_initialized():
+            distributed.destroy_process_group()
+        for name in unset:
+            os.environ.pop(name, None)
+
+
+def is_link_error(error: Exception) -> bool:
+    """Whether this only says that another rank has gone. gloo raises a plain RuntimeError."""
+    return isinstance(error, distributed.DistError) or (type(error) is RuntimeError and "gloo" in str(error))
+
+
+def _interfaces(host: str) -> list[str]:
+    found = psutil.net_if_addrs().items()
+    families = (socket.AF_INET, socket.AF_INET6)
+    return [name for name, own in found if any(a.family in families and a.address == host for a in own)]
