@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test test-all lint benchmarks
+.PHONY: demo test test-all lint benchmarks wheel
 
 demo: .venv/installed
 	$(BIN)/raysearch demo
@@ -21,6 +21,10 @@ lint: .venv/installed-dev
 
 benchmarks: .venv/installed-dev
 	$(BIN)/python -m benchmarks
+
+wheel:
+	rm -f dist/raysearch-*.whl
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist .
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

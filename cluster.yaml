@@ -1,5 +1,5 @@
 # A Ray cluster on AWS for `raysearch submit --cluster cluster.yaml`. See docs/clusters.md.
-# Set the region and the instance profile below, and launch from the root of your raysearch checkout.
+# Set the region and the instance profile below, run `make wheel`, and launch from the root of your checkout.
 cluster_name: raysearch
 auth_mode: token            # `ray up` sends ~/.ray/auth_token to the nodes, and makes one if there is none
 max_workers: 8
@@ -27,6 +27,9 @@ available_node_types:
     resources: {CPU: 0}     # it runs the driver and no trial
     node_config:
       InstanceType: m6i.xlarge
+      # The torch below needs NVIDIA driver 580 or later, and Ray's default image is far older.
+      # EC2 looks this name up at each launch: it is AWS's newest Deep Learning Base image for the region.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
       # Its role needs the results bucket, and the rights to launch workers and pass them their role.
       IamInstanceProfile: {Name: raysearch-head}
       BlockDeviceMappings: &disk
@@ -35,23 +38,30 @@ available_node_types:
     min_workers: 0
     max_workers: 8
     resources: {CPU: 8, GPU: 1}
-    node_config:
+    node_config: &worker
       InstanceType: g5.2xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
       # Its role needs the results bucket. Without a profile, Ray gives workers no access to S3.
       IamInstanceProfile: {Name: raysearch-worker}
       BlockDeviceMappings: *disk
+  gpu8:                     # for `train.devices: 8`; with `resources.cpu: 24`, only these fit
+    min_workers: 0
+    max_workers: 2
+    resources: {CPU: 192, GPU: 8}
+    node_config:
+      <<: *worker
+      InstanceType: g5.48xlarge
 
 file_mounts:
-  ~/raysearch-source: .
-rsync_exclude: ["**/.git", "**/.git/**"]
-rsync_filter: [.gitignore]
+  ~/raysearch-wheel: dist   # `ray up` reads all that is mounted, so not the checkout with its .venv
 
 # These replace Ray's defaults, which would install a nightly Ray.
 setup_commands:
   - >-
     pip install "ray[tune,default]==2.61.0" torch==2.14.1 torchvision==0.29.1 optuna==5.1.0
-    pyarrow==27.0.0 ~/raysearch-source
+    pyarrow==27.0.0 ~/raysearch-wheel/*.whl
+  - pip install --force-reinstall --no-deps ~/raysearch-wheel/*.whl   # an edit keeps the version number
 head_setup_commands:
   - pip install boto3
 worker_setup_commands: []

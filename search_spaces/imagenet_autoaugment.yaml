@@ -7,7 +7,7 @@ data:
   root: imagenet   # your copy: train/<wnid>/ and val/<wnid>/
   validation: 0
 model: resnet50
-train: {epochs: 180, batch_size: 512, accumulate: 4, lr: 0.2, weight_decay: 1e-4, schedule: step, milestones: [60, 120, 160]}
+train: {epochs: 180, batch_size: 512, devices: 8, lr: 0.2, weight_decay: 1e-4, schedule: step, milestones: [60, 120, 160]}
 families:
   # The contrast operations are left out, since they overlap the corruption benchmark.
   autoaugment:

@@ -7,7 +7,7 @@ data:
   root: imagenet   # your copy: train/<wnid>/ and val/<wnid>/
   validation: 0
 model: resnet50
-train: {epochs: 90, batch_size: 512, accumulate: 4, lr: 0.2, weight_decay: 1e-4, schedule: step, milestones: [30, 60, 80]}
+train: {epochs: 90, batch_size: 512, devices: 8, lr: 0.2, weight_decay: 1e-4, schedule: step, milestones: [30, 60, 80]}
 families:
   label_smoothing:
     train: {label_smoothing: 0.1}

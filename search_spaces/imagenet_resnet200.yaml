@@ -10,7 +10,8 @@ model: resnet200
 train:
   epochs: 90
   batch_size: 512
-  accumulate: 8   # passes per batch; raise it if the GPU runs out of memory
+  devices: 8      # GPUs for each trial; with one, set devices: 1 and accumulate: 8
+  accumulate: 1   # passes per batch; raise it if a GPU runs out of memory
   lr: 0.2
   weight_decay: 1e-4
   schedule: step

@@ -4,7 +4,7 @@ import shlex
 import sys
 
 from raysearch.cli.commands import app
-from raysearch.errors import InputError, FatalError
+from raysearch.errors import FatalError, InputError
 
 
 def main() -> None:

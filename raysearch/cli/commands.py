@@ -325,6 +325,21 @@ def clean(
     print("Nothing was removed." if dry_run else "Done.")
 
 
+@app.command(epilog=example("doctor --address auto"))
+def doctor(
+    address: Annotated[
+        str | None, Option(help="A running Ray: host:port, or auto. By default, this machine alone.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Try each node's devices, and say what to change. Takes about a minute."""
+    from raysearch.cli.doctor import show_diagnoses
+    from raysearch.pipeline.doctor import diagnose
+
+    show_diagnoses(diagnoses := diagnose(address), as_json)
+    raise typer.Exit(1 if any(each.advice for each in diagnoses) else 0)
+
+
 @app.command(epilog=example("schema"))
 def schema() -> None:
     """Print the JSON Schema of a search-space file, for an editor."""

@@ -1,17 +1,22 @@
-"""The executor on Ray: Tune runs the trials, and Ray tasks the final stage."""
+"""The executor on Ray: Tune runs the trials, and actors the final stage."""
 
 import contextlib
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Generator, Sequence
+from functools import partial
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from raysearch.cluster.probe import launchable_nodes, live_nodes, probe_storage
-from raysearch.cluster.tuning import LOST_WORKER_RETRIES, TuneExperiment
-from raysearch.cluster.worker import WorkerSetup, measure_memory, run_job, try_own_code
-from raysearch.errors import InputError
+from raysearch.cluster.pool import run_jobs
+from raysearch.cluster.probe import launchable_nodes, live_nodes, probe_machines, probe_storage
+from raysearch.cluster.tuning import TuneExperiment
+from raysearch.cluster.worker import WorkerSetup, measure_memory, try_own_code
+from raysearch.doctor.advice import little_shared_memory, other_versions
+from raysearch.doctor.machine import Machine, this_machine
+from raysearch.errors import FatalError, InputError
 from raysearch.evaluation.context import RunContext
 from raysearch.evaluation.jobs import Job
 from raysearch.execution import own_code
@@ -19,6 +24,7 @@ from raysearch.execution.resources import Capacity, awaited, packed_fraction, re
 from raysearch.models.external import FILES_STAY
 from raysearch.search.coordinator import Coordinator
 from raysearch.search.tasks import TaskResult
+from raysearch.spec import Spec
 from raysearch.state import Watcher
 
 AUTOSCALING_QUEUE = 200
@@ -31,29 +37,65 @@ class RayExecutor:
     libraries: tuple[str, ...] = ("ray", "optuna")
 
     def __init__(
-        self, context: RunContext, watcher: Watcher, *, private: bool, callbacks: Sequence[Any] = ()
+        self,
+        context: RunContext,
+        watcher: Watcher,
+        *,
+        private: bool,
+        devices: int = 1,
+        callbacks: Sequence[Any] = (),
     ) -> None:
-        """Raises InputError if no node fits a trial, or one that does cannot use the run's storage."""
+        """Raises InputError if no node fits a trial, or one that does cannot use the run's storage.
+
+        `devices` is the most that a trial takes.
+        """
         self._watcher, self._callbacks, spec = watcher, callbacks, context.spec
         nodes = live_nodes()
         self.capacity = Capacity(
             nodes, [] if private else launchable_nodes() or awaited(spec.resources, nodes)
         )
-        self.request = request_for(spec.resources, self.capacity, spec.trial_count)
+        self._devices = devices
+        self.request = request_for(spec.resources, self.capacity, spec.trial_count, devices)
         self._context = ray.put(context)
+        workers = [node for node, share in self.capacity.nodes.items() if share.fits(self.request)]
+        self._check_machines({"this machine": this_machine()} if private else probe_machines(workers))
         if not private:
-            workers = [node for node, share in self.capacity.nodes.items() if share.fits(self.request)]
             probe_storage(context.folder, workers, context.streamed)
             if own_code.may_read_files(spec):
                 self._probe_own_code(workers, own_code.starting_weights(context))
         self._next_note = 0.0
-        if spec.resources.pack and spec.resources.gpu == "auto" and self.request.gpu:
-            distinct = list({(each.train, *map(type, each.augment)): each for each in spec.examples}.values())
-            probe = ray.remote(num_cpus=self.request.cpu, num_gpus=1)(measure_memory)
-            fraction = packed_fraction(ray.get(probe.remote(self._setup, distinct)))
-            self.request = request_for(
-                spec.resources.model_copy(update={"gpu": fraction}), self.capacity, spec.trial_count
+        if spec.resources.pack and self.request.gpu:
+            self._pack(spec)
+
+    def _check_machines(self, machines: dict[str, Machine]) -> None:
+        """The quick part of `doctor`. Each worker also tries its GPU before its first task."""
+        here, nodes = this_machine(), defaultdict[str, list[str]](list)
+        for name, machine in machines.items():
+            for sentence in other_versions(machine, here):
+                nodes[sentence].append(name)
+            for sentence in little_shared_memory(machine) if self.request.gpu else ():
+                nodes[sentence].append(name)
+        for sentence, names in nodes.items():
+            self._watcher.warn(f"On {names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {sentence}")
+
+    def _pack(self, spec: Spec) -> None:
+        if self.request.gpu < 1 or self._devices > 1:
+            cause = (
+                "`resources.gpu` is already a fraction"
+                if self._devices == 1
+                else "`train.devices` needs whole GPUs"
             )
+            self._watcher.warn(f"`resources.pack` has no effect, since {cause}.")
+            return
+        distinct = list({(each.train, *map(type, each.augment)): each for each in spec.examples}.values())
+        probe = ray.remote(num_cpus=self.request.cpu, num_gpus=1)(measure_memory)
+        try:
+            fraction = packed_fraction(ray.get(probe.remote(self._setup, distinct)))
+        except ray.exceptions.RayTaskError as error:
+            raise (error.cause if isinstance(error.cause, FatalError) else error) from None
+        self.request = request_for(
+            spec.resources.model_copy(update={"gpu": fraction}), self.capacity, spec.trial_count
+        )
 
     def _probe_own_code(self, workers: list[str], starting_weights: str | None) -> None:
         """Only modules travel, so another node may lack a file that they read, or hold another."""
@@ -75,66 +117,32 @@ class RayExecutor:
 
     @property
     def hardware(self) -> str:
-        return f"{self.capacity}; {self.request} for each trial"
+        return f"{self.capacity}; {self.request.times(self._devices)} for each trial"
 
     @property
     def _setup(self) -> WorkerSetup:
-        return WorkerSetup(self._context, threads=max(int(self.request.cpu), 1))
+        return WorkerSetup(self._context, self.request)
 
     @property
     def slots(self) -> int:
+        return max(self._workers // self._devices, 1)
+
+    @property
+    def _workers(self) -> int:
         return AUTOSCALING_QUEUE if self.capacity.launchable else self.capacity.slots(self.request)
 
     def search(self, coordinator: Coordinator) -> None:
-        TuneExperiment(coordinator, self._watcher, self._explain_wait, self._callbacks).run(
-            self._setup, self.request, self.slots
-        )
+        on_idle = partial(self._explain_wait, self._devices)
+        TuneExperiment(coordinator, self._watcher, on_idle, self._callbacks).run(self._setup, self.slots)
 
     def evaluate(self, jobs: list[Job]) -> Generator[tuple[Job, TaskResult], None, None]:
-        """One Ray task per job."""
-        options: dict[str, Any] = {
-            "num_cpus": self.request.cpu,
-            "num_gpus": self.request.gpu,
-            "max_retries": LOST_WORKER_RETRIES,
-        }
-        # Ray would start a new process, and load torch again, for each task that uses a GPU.
-        task = ray.remote(max_calls=0, **options)(run_job)
-        waiting = list(reversed(jobs))
-        with _cancelling() as flying:
-            while waiting or flying:
-                while waiting and len(flying) < 2 * max(self.slots, 1):
-                    job = waiting.pop()
-                    flying[task.remote(self._setup, job)] = job
-                ready, _ = ray.wait(list(flying), timeout=1)
-                for ticket in ready:
-                    yield flying.pop(ticket), _result(ticket)
-                if not ready:
-                    self._explain_wait()
+        return run_jobs(jobs, self._setup, lambda: self._workers, self._explain_wait)
 
-    def _explain_wait(self) -> None:
+    def _explain_wait(self, devices: int = 1) -> None:
         if time.monotonic() >= self._next_note:
             self.capacity = Capacity(live_nodes(), self.capacity.launchable)
-            has_room = self.capacity.slots(self.request) > 0
+            has_room = self.capacity.slots(self.request) >= devices
             self._next_note = time.monotonic() + (NODE_CHECK_SECONDS if has_room else WAITING_NOTE_SECONDS)
             if not has_room:
-                self._watcher.note(
-                    f"Waiting for a node with {self.request}. The cluster has {self.capacity}."
-                )
-
-
-def _result(ticket: "ray.ObjectRef[TaskResult]") -> TaskResult:
-    try:
-        return ray.get(ticket)
-    except ray.exceptions.RayError as error:
-        return TaskResult(error=f"its worker was lost ({type(error).__name__}); see ray.log")
-
-
-@contextlib.contextmanager
-def _cancelling() -> Iterator[dict[Any, Job]]:
-    """Tasks by ticket. Those still there at the end are stopped, since the cluster may outlive this run."""
-    flying: dict[Any, Job] = {}
-    try:
-        yield flying
-    finally:
-        for ticket in flying:
-            ray.cancel(ticket, force=True)
+                wanted = f"{'nodes' if devices > 1 else 'a node'} with {self.request.times(devices)}"
+                self._watcher.note(f"Waiting for {wanted}. The cluster has {self.capacity}.")

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from raysearch.doctor.machine import Machine, this_machine
 from raysearch.errors import InputError
 from raysearch.execution.resources import Share
 from raysearch.spec.document import parse
@@ -26,15 +27,30 @@ def live_nodes() -> dict[str, Share]:
     return {node["NodeID"]: _share(node["Resources"]) for node in ray.nodes() if node["Alive"]}
 
 
+def node_names() -> dict[str, str]:
+    return {node["NodeID"]: f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})" for node in ray.nodes()}
+
+
+def probe_machines(node_ids: Iterable[str]) -> dict[str, Machine]:
+    """By name. A node that gives no answer is left to `probe_storage`."""
+    names, task, machines = node_names(), ray.remote(num_cpus=0, max_retries=0)(this_machine), {}
+    places = {names[node]: NodeAffinitySchedulingStrategy(node, soft=False) for node in node_ids}
+    answers = {name: task.options(scheduling_strategy=place).remote() for name, place in places.items()}
+    for name, answer in answers.items():
+        with contextlib.suppress(ray.exceptions.RayError):
+            machines[name] = ray.get(answer, timeout=PROBE_SECONDS)
+    return machines
+
+
 def launchable_nodes() -> list[Share]:
-    """The kinds of node that the autoscaler of a `ray up` cluster may add. No Ray API tells them."""
+    """The nodes that the autoscaler of a `ray up` cluster may add. No Ray API tells them."""
     on_head = ray.remote(num_cpus=0, resources={HEAD: 0.001})(_launcher_config)
     try:
         config = ray.get(on_head.remote(), timeout=PROBE_SECONDS)
     except ray.exceptions.RayError as error:
         raise InputError(f"The head cannot run raysearch: {str(error).strip().splitlines()[-1]}") from None
     kinds = config.get("available_node_types", {}).values()
-    return [_share(kind.get("resources", {})) for kind in kinds if kind.get("max_workers")]
+    return [_share(kind.get("resources", {})) for kind in kinds for _ in range(kind.get("max_workers", 0))]
 
 
 def _launcher_config() -> Any:
@@ -49,7 +65,6 @@ def _share(resources: dict[str, float]) -> Share:
 def probe_storage(folder: Folder, node_ids: Iterable[str], streamed: Mapping[str, Streamed]) -> None:
     """Each node must read a file that the driver wrote, write one that it reads, and reach streamed data."""
     question = f"probes/{secrets.token_hex(8)}"
-    hosts = {node["NodeID"]: node["NodeManagerHostname"] for node in ray.nodes()}
     folder.write(question, b"")
     shipped, task = ray.put(streamed), ray.remote(num_cpus=0, max_retries=0)(_answer)
     answers = {
@@ -61,7 +76,7 @@ def probe_storage(folder: Folder, node_ids: Iterable[str], streamed: Mapping[str
     try:
         for node, answer in answers.items():
             if problem := _problem(folder, answer, f"{question}-{node}"):
-                raise InputError(f"Node {hosts[node]} ({node[:8]}) {problem}")
+                raise InputError(f"Node {node_names()[node]} {problem}")
     finally:
         with contextlib.suppress(OSError):
             for name in (question, *(f"{question}-{node}" for node in answers)):

@@ -13,12 +13,11 @@ from raysearch.cluster.callbacks import UserCallbacks
 from raysearch.cluster.session import environment
 from raysearch.cluster.worker import WorkerSetup, run_task
 from raysearch.errors import FatalError
-from raysearch.execution.resources import Share
+from raysearch.execution.worker import LOST, LOST_WORKER_RETRIES
 from raysearch.search.coordinator import Coordinator
 from raysearch.search.tasks import Task, TaskResult
 from raysearch.state import Watcher
 
-LOST_WORKER_RETRIES = 8
 TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -39,7 +38,7 @@ class TuneExperiment:
         on_idle: Callable[[], None],
         callbacks: Sequence[tune.Callback] = (),
     ) -> None:
-        self.coordinator, self.watcher, self.on_idle = coordinator, watcher, on_idle
+        self.coordinator, self.on_idle = coordinator, on_idle
         self.users = [UserCallbacks(callbacks, watcher)] if callbacks else []
         for tracker in self.users:
             coordinator.trackers.add(tracker)
@@ -47,23 +46,27 @@ class TuneExperiment:
         """By Tune's own id for the trial."""
         self.fatal_error: FatalError | None = None
 
-    def run(self, setup: WorkerSetup, request: Share, queue: int) -> None:
+    def run(self, setup: WorkerSetup, queue: int) -> None:
         """`queue` trials wait for resources at a time, which is what an autoscaler sees."""
         settings = TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(queue)}
         evaluations = self.coordinator.state.plan.selection_parts
+        bundle = {"CPU": setup.request.cpu, "GPU": setup.request.gpu}
+        trainable = tune.with_resources(
+            tune.with_parameters(run_task, setup=setup, evaluations=evaluations),
+            lambda config: tune.PlacementGroupFactory([bundle] * config["task"].devices, strategy="PACK"),
+        )
         with (
             environment(settings),
             tempfile.TemporaryDirectory(prefix="raysearch-tune") as scratch,
             _Scheduler(self) as scheduler,
         ):
             tune.run(
-                tune.with_parameters(run_task, setup=setup, evaluations=evaluations),
+                trainable,
                 name="search",
                 num_samples=-1,
                 search_alg=_Searcher(self),
                 scheduler=scheduler,
                 callbacks=[_Events(self), *self.users],
-                resources_per_trial={"cpu": request.cpu, "gpu": request.gpu},
                 reuse_actors=True,
                 max_failures=LOST_WORKER_RETRIES,
                 raise_on_failed_trial=False,
@@ -85,7 +88,7 @@ class TuneExperiment:
 class _Searcher(Searcher):
     def __init__(self, experiment: TuneExperiment) -> None:
         super().__init__()
-        self._experiment, self._warned_of_gpu = experiment, False
+        self._experiment = experiment
 
     def suggest(self, trial_id: str) -> Any:
         coordinator = self._experiment.coordinator
@@ -101,11 +104,7 @@ class _Searcher(Searcher):
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
         experiment, reported = self._experiment, result or {}
-        if reported.get("gpu_unused") and not self._warned_of_gpu:
-            self._warned_of_gpu = True
-            experiment.watcher.warn("Ray assigned a GPU that torch cannot use, so trials train on the CPU.")
-        lost = f"Its worker was lost {LOST_WORKER_RETRIES + 1} times: out of memory, or a crash. See ray.log."
-        ending = TaskResult(error=lost) if error else reported.get("result", TaskResult())
+        ending = TaskResult(error=f"{LOST} See ray.log.") if error else reported.get("result", TaskResult())
         with experiment.deferring_fatal_errors():
             experiment.coordinator.ended(experiment.tasks.pop(trial_id), ending)
 

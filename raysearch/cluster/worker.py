@@ -3,6 +3,7 @@
 import os
 import traceback
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,19 +11,24 @@ from typing import Any
 
 import ray
 import torch
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from raysearch.cluster.probe import unreachable
 from raysearch.cluster.session import REAL_HOME
-from raysearch.errors import StorageError
+from raysearch.errors import FatalError, StorageError
 from raysearch.evaluation.base import Evaluation
 from raysearch.evaluation.jobs import Job
 from raysearch.execution import own_code
+from raysearch.execution.resources import Share
 from raysearch.execution.worker import Worker, task_result
 from raysearch.search.tasks import TaskResult
 from raysearch.spec import Configuration, code
 from raysearch.store.run import MANIFEST
+from raysearch.training import gpus
 from raysearch.training.hardware import Hardware, describe_error
 from raysearch.training.memory import memory_share
+from raysearch.training.parallel import Assignment, follow
+from raysearch.training.ranks import RankLost
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,8 @@ class WorkerSetup:
     """Leads a worker to the run's context in the object store."""
 
     context: "ray.ObjectRef[Any]"
-    threads: int
+    request: Share
+    """What each worker gets."""
 
 
 @lru_cache(maxsize=1)
@@ -43,11 +50,12 @@ def _worker(setup: WorkerSetup) -> Worker:
         raise StorageError(f"Node {ray.util.get_node_ip_address()} {problem.removesuffix('.')}")
     if context.sources:
         code.install(context.sources, context.spec.code)
-    torch.set_num_threads(setup.threads)
+    torch.set_num_threads(threads := max(int(setup.request.cpu), 1))
     torch.backends.cudnn.benchmark = True
     # A worker that was given no GPU may still see them all.
-    device = "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
-    return Worker(context, Hardware(torch.device(device), setup.threads))
+    host = ray.util.get_node_ip_address()
+    device = gpus.assigned_gpu(host) if ray.get_gpu_ids() else torch.device("cpu")
+    return Worker(context, Hardware(device, threads), _ActorLauncher(setup, host))
 
 
 def _checked_worker(setup: WorkerSetup) -> Worker:
@@ -60,11 +68,11 @@ def _checked_worker(setup: WorkerSetup) -> Worker:
 
 
 @contextmanager
-def _exit_if_cuda_breaks() -> Iterator[None]:
+def _exit_if_broken() -> Iterator[None]:
     """Ray then counts the worker as lost, and tries its task in a new process."""
     try:
         yield
-    except torch.AcceleratorError as error:
+    except (torch.AcceleratorError, RankLost) as error:
         traceback.print_exception(error)
         os._exit(1)
 
@@ -73,16 +81,63 @@ def run_task(config: dict[str, Any], setup: WorkerSetup, evaluations: list[Evalu
     """A Tune trainable. Its task is no dict, since Tune would search that for axes of its own."""
     from ray import tune
 
-    with _exit_if_cuda_breaks(), task_result() as result:
+    with _exit_if_broken(), task_result() as result:
         worker = _checked_worker(setup)
         worker.run_task(config["task"], evaluations, lambda update: tune.report({"update": update}), result)
-    return {"result": result, "gpu_unused": bool(ray.get_gpu_ids()) and not torch.cuda.is_available()}
+    return {"result": result}
 
 
-def run_job(setup: WorkerSetup, job: Job) -> TaskResult:
-    with _exit_if_cuda_breaks(), task_result() as result:
-        _checked_worker(setup).run_job(job, result)
-    return result
+@dataclass
+class WorkerActor:
+    """An actor keeps its GPU. The process of a task could be given another, which CUDA would ignore."""
+
+    setup: WorkerSetup
+
+    @staticmethod
+    def start(setup: WorkerSetup, **options: Any) -> Any:
+        actor: Any = ray.remote(WorkerActor)
+        return actor.options(num_cpus=setup.request.cpu, num_gpus=setup.request.gpu, **options).remote(setup)
+
+    def ready(self) -> None:
+        """Returns once Ray has placed it."""
+
+    def run_job(self, job: Job) -> TaskResult:
+        with _exit_if_broken(), task_result() as result:
+            _checked_worker(self.setup).run_job(job, result)
+        return result
+
+    def follow(self, assignment: Assignment, rank: int) -> FatalError | None:
+        try:
+            worker = _worker(self.setup)
+        except FatalError as error:
+            return error
+        context, host = worker.context, ray.util.get_node_ip_address()
+        follow(context.spec, context.data, worker.hardware, assignment, rank, host)
+        return None
+
+
+@dataclass
+class _ActorLauncher:
+    """Tune reserves a bundle for each of a trial's devices, all at once, and runs rank 0 in the first."""
+
+    setup: WorkerSetup
+    host: str
+
+    @contextmanager
+    def launch(self, assignment: Assignment) -> Iterator[list[Future[Any]]]:
+        group = ray.util.get_current_placement_group()
+        assert group
+        actors = {
+            rank: WorkerActor.start(
+                self.setup, scheduling_strategy=PlacementGroupSchedulingStrategy(group, rank)
+            )
+            for rank in range(1, assignment.trial.configuration.train.devices)
+        }
+        try:
+            yield [actor.follow.remote(assignment, rank).future() for rank, actor in actors.items()]
+        finally:
+            for actor in actors.values():
+                ray.kill(actor)
 
 
 def try_own_code(setup: WorkerSetup) -> tuple[str | None, str | None]:

@@ -40,7 +40,9 @@ class Official:
         except OSError:
             return False
 
-    def batches(self, name: str, severity: int, batch_size: int, threads: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
+    def batches(
+        self, name: str, severity: int, batch_size: int, threads: int = 1
+    ) -> Iterator[tuple[Tensor, Tensor]]:
         """One cell, a batch in memory at a time: uint8 N×C×H×W and int64 labels, on the CPU."""
         check_cell(name, severity)
         (path,) = _paths(self.folder, [name])

@@ -1,6 +1,7 @@
 """The executor that needs no Ray: one task at a time, in the driver's own process."""
 
 import contextlib
+import os
 from collections.abc import Generator, Iterator
 
 import torch
@@ -8,13 +9,16 @@ import torch
 from raysearch.errors import InputError
 from raysearch.evaluation.context import RunContext
 from raysearch.evaluation.jobs import Job
-from raysearch.execution.resources import Share
-from raysearch.execution.worker import Worker, task_result
+from raysearch.execution.rank_processes import ProcessLauncher
+from raysearch.execution.resources import Share, check_devices
+from raysearch.execution.worker import LOST, LOST_WORKER_RETRIES, Worker, task_result
 from raysearch.search.coordinator import Coordinator
 from raysearch.search.tasks import Task, TaskResult, TrialUpdate
 from raysearch.spec.code import no_exit
 from raysearch.spec.search import Resources
+from raysearch.training.gpus import idle_gpu, usable_gpu_count
 from raysearch.training.hardware import Hardware
+from raysearch.training.ranks import RankLost
 
 
 class _Pruned(BaseException):
@@ -26,20 +30,31 @@ class InProcessExecutor:
     libraries: tuple[str, ...] = ()
     slots = 1
 
-    def __init__(self, context: RunContext) -> None:
-        self._worker = Worker(context, hardware_here(context.spec.resources))
+    def __init__(self, context: RunContext, devices: int = 1) -> None:
+        """`devices` is the most that a trial takes."""
+        hardware, self._devices = hardware_here(context.spec.resources, devices), devices
+        self._worker = Worker(context, hardware, ProcessLauncher(context, hardware))
 
     @property
     def hardware(self) -> str:
         hardware = self._worker.hardware
-        return f"{Share(hardware.threads, hardware.device.type == 'cuda')}, one trial at a time"
+        share = Share(hardware.threads, hardware.device.type == "cuda")
+        return f"{share.times(self._devices)}, one trial at a time"
 
     def search(self, coordinator: Coordinator) -> None:
         with _torch_settings(self._worker.hardware):
             while task := coordinator.next_task():
-                coordinator.started(task)
-                coordinator.show_progress()
-                coordinator.ended(task, self._run_task(task, coordinator))
+                coordinator.ended(task, self._run_with_retries(task, coordinator))
+
+    def _run_with_retries(self, task: Task, coordinator: Coordinator) -> TaskResult:
+        for attempt in range(LOST_WORKER_RETRIES + 1):
+            if attempt:
+                coordinator.lost(task)
+            coordinator.started(task)
+            coordinator.show_progress()
+            with contextlib.suppress(RankLost):
+                return self._run_task(task, coordinator)
+        return TaskResult(error=LOST)
 
     def _run_task(self, task: Task, coordinator: Coordinator) -> TaskResult:
         def report(update: TrialUpdate) -> None:
@@ -58,15 +73,17 @@ class InProcessExecutor:
             yield job, result
 
 
-def hardware_here(settings: Resources) -> Hardware:
-    """`auto` takes the GPU if there is one, and torch's own number of threads."""
+def hardware_here(settings: Resources, devices: int = 1) -> Hardware:
+    """That of each of a trial's devices. `auto` takes any GPU, and shares out torch's threads."""
     here = Hardware.here()
     if settings.gpu not in ("auto", 0) and here.device.type != "cuda":
-        raise InputError(
-            f"resources.gpu is {settings.gpu:g}, and torch finds no GPU here. Set it to 0 or auto."
-        )
-    threads = here.threads if settings.cpu == "auto" else max(int(settings.cpu), 1)
-    return Hardware(here.device if settings.gpu else torch.device("cpu"), threads)
+        cause = idle_gpu() or "torch finds no GPU here"
+        raise InputError(f"resources.gpu is {settings.gpu:g}, and {cause}. Set it to 0 or auto.")
+    device = here.device if settings.gpu else torch.device("cpu")
+    count, unit = (usable_gpu_count(), "GPU") if device.type == "cuda" else (os.cpu_count() or 1, "CPU")
+    check_devices(devices, count, f"this machine has {count} {unit}")
+    threads = here.threads // devices if settings.cpu == "auto" else int(settings.cpu)
+    return Hardware(device, max(threads, 1))
 
 
 @contextlib.contextmanager

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from raysearch.errors import InputError
 from raysearch.spec.search import Resources
 
-MAX_AUTO_CPUS = 8
+MAX_AUTO_THREADS = 8
+"""For a trial that trains on CPUs. A GPU's trial takes its whole share of the node, to decode images."""
 MAX_TRIALS_PER_GPU = 4
 USABLE_MEMORY = 0.8
 
 
 @dataclass(frozen=True)
 class Share:
-    """CPUs and GPUs: those of a node, or those of one trial."""
+    """CPUs and GPUs: those of a node, or those of one of a trial's devices."""
 
     cpu: float
     gpu: float
@@ -22,6 +23,9 @@ class Share:
         """How many such trials run here at once. A fraction never spans two GPUs."""
         on_cpus = math.floor(self.cpu / request.cpu + 1e-9)
         return min(on_cpus, int(self.gpu) * math.floor(1 / request.gpu + 1e-9)) if request.gpu else on_cpus
+
+    def times(self, devices: int) -> str:
+        return f"{devices} × ({self})" if devices > 1 else str(self)
 
     def __str__(self) -> str:
         return f"{self.cpu:g} CPU" + (f" and {self.gpu:g} GPU" if self.gpu else "")
@@ -32,7 +36,7 @@ class Capacity:
     nodes: dict[str, Share]
     """The nodes that are alive, by id."""
     launchable: list[Share]
-    """The kinds of node that an autoscaler may add."""
+    """The nodes that an autoscaler may add."""
 
     def slots(self, request: Share) -> int:
         return sum(node.fits(request) for node in self.nodes.values())
@@ -49,8 +53,11 @@ def awaited(settings: Resources, nodes: dict[str, Share]) -> list[Share]:
     return (fitting or [smallest]) if settings.wait_for_nodes else []
 
 
-def request_for(settings: Resources, capacity: Capacity, trials: int) -> Share:
-    """Resolve `auto`. `trials` counts the whole search, so that a resumed run keeps its thread count."""
+def request_for(settings: Resources, capacity: Capacity, trials: int, devices: int = 1) -> Share:
+    """What each of a trial's `devices` gets, with `auto` resolved.
+
+    `trials` counts the whole search, so that a resumed run keeps its thread count.
+    """
     kinds = [*capacity.nodes.values(), *capacity.launchable]
     if settings.gpu == "auto" and capacity.launchable:
         raise InputError(
@@ -63,17 +70,31 @@ def request_for(settings: Resources, capacity: Capacity, trials: int) -> Share:
         cpu = _whole(min((kind.cpu / kind.gpu * gpu for kind in kinds if kind.gpu and kind.cpu), default=1))
     else:
         smallest = min((kind.cpu for kind in kinds if kind.cpu), default=1)
-        cpu = _whole(
-            max(min(sum(node.cpu for node in capacity.nodes.values()) / max(trials, 1), smallest), 1)
-        )
+        even = sum(node.cpu for node in capacity.nodes.values()) / (max(trials, 1) * devices)
+        cpu = _whole(max(min(even, smallest, MAX_AUTO_THREADS), 1))
     request = Share(cpu, gpu)
+    more = "".join(f", and can add ({kind})" for kind in dict.fromkeys(capacity.launchable))
     if not any(kind.fits(request) for kind in kinds):
-        more = "".join(f", and can add ({kind})" for kind in capacity.launchable)
         raise InputError(
             f"Each trial asks for {request}, which no node can give: the cluster has {capacity}{more}. "
             "Change `resources.cpu` or `resources.gpu`, or set `resources.wait_for_nodes` if more will join."
         )
+    if devices > 1 and 0 < gpu < 1:
+        raise InputError("`train.devices` needs whole GPUs. Set `resources.gpu` to 1.")
+    if not settings.wait_for_nodes:
+        room = sum(kind.fits(request) for kind in kinds)
+        check_devices(
+            devices, room, f"there is room for {room} of {request}: the cluster has {capacity}{more}"
+        )
     return request
+
+
+def check_devices(devices: int, room: int, reason: str) -> None:
+    if devices > room:
+        raise InputError(
+            f"train.devices is {devices}, and {reason}. Lower it, and raise `train.accumulate` by the same "
+            "factor to keep each device's use of memory."
+        )
 
 
 def packed_fraction(memory_share: float) -> float:
@@ -83,4 +104,4 @@ def packed_fraction(memory_share: float) -> float:
 
 
 def _whole(cpus: float) -> float:
-    return min(math.floor(cpus + 1e-9), MAX_AUTO_CPUS) or math.floor(cpus * 100) / 100
+    return math.floor(cpus + 1e-9) or math.floor(cpus * 100) / 100

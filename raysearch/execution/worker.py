@@ -15,8 +15,12 @@ from raysearch.evaluation.jobs import Job, Subject
 from raysearch.search.tasks import StartTask, Task, TaskResult, TrialUpdate
 from raysearch.store.records import Epoch, Records
 from raysearch.training.hardware import Hardware, describe_error
+from raysearch.training.parallel import Launcher
+from raysearch.training.ranks import RankLost
 from raysearch.training.trial import OnEpoch, TrialRunner
 
+LOST_WORKER_RETRIES = 8
+LOST = f"Its worker was lost {LOST_WORKER_RETRIES + 1} times: out of memory, or a crash."
 UPDATE_SECONDS = 2.0
 """Each update waits for the driver, so short epochs are not all reported."""
 
@@ -25,8 +29,8 @@ Report = Callable[[TrialUpdate], None]
 
 
 class Worker:
-    def __init__(self, context: RunContext, hardware: Hardware) -> None:
-        self.context, self.hardware = context, hardware
+    def __init__(self, context: RunContext, hardware: Hardware, launcher: Launcher) -> None:
+        self.context, self.hardware, self._launcher = context, hardware, launcher
         self.evaluator = Evaluator(context, hardware)
 
     def run_task(
@@ -34,7 +38,9 @@ class Worker:
     ) -> None:
         """Train a start; or train and score a trial, as far as it has no record. Fills in `result`."""
         context = self.context
-        runner = TrialRunner(context.spec, context.data, context.folder, self.hardware, result.damaged.append)
+        runner = TrialRunner(
+            context.spec, context.data, context.folder, self.hardware, result.damaged.append, self._launcher
+        )
         if isinstance(task, StartTask):
             if start := runner.train_start(task.start, _reporting(report, ()), task.after):
                 report(TrialUpdate(0, 0.0, record=start))
@@ -80,6 +86,8 @@ def task_result() -> Iterator[TaskResult]:
         yield result
     except FatalError as error:
         result.fatal_error = error
+    except RankLost:
+        raise  # The executor starts the task again, as for a lost worker.
     except torch.AcceleratorError:
         raise  # CUDA stays broken in this process, which would fail every later task too.
     except Exception as error:

@@ -24,6 +24,7 @@ SEEN_ENOUGH = 0.98
 def checked(spec: Spec, data: Dataset, *, build: bool = True) -> Dataset:
     """The data with the warnings that the spec adds. `build` tries the model too, without its weights."""
     _check_corruptions(spec, data.shape)
+    _check_devices(spec, data)
     warnings = [*_wide_patches(spec, data.shape), *(_unseen_pixels(spec, data) if build else ())]
     return replace(data, warnings=(*data.warnings, *warnings))
 
@@ -39,6 +40,13 @@ def _check_corruptions(spec: Spec, shape: Shape) -> None:
                 f"{stage}.corruptions need images of at least {MIN_SIDE} px a side, and these are "
                 f"{shape[1]}×{shape[2]}. Set data.image_size: {MIN_SIDE}, or {remedy}."
             )
+
+
+def _check_devices(spec: Spec, data: Dataset) -> None:
+    if spec.most_devices > 1 and len(data.train) < 2 * spec.most_devices:
+        raise InputError(
+            f"train.devices is {spec.most_devices}, and {len(data.train)} training images are too few."
+        )
 
 
 def _wide_patches(spec: Spec, shape: Shape) -> Iterator[str]:

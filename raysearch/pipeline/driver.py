@@ -43,6 +43,8 @@ class Driver(contextlib.ExitStack):
         self._context, self._placement, self._watcher = context, placement, watcher
         self._running: Running = {}
         self._executor: Executor | None = None
+        self._devices = 1
+        """One, unless there is training to do. So any machine can evaluate a finished search."""
         self._ray = contextlib.ExitStack()
         with contextlib.ExitStack() as opening:
             opening.enter_context(_stop_on_sigterm())
@@ -69,6 +71,9 @@ class Driver(contextlib.ExitStack):
     def _train(self, trials: int) -> None:
         state = self.state
         if trials:
+            if self._devices < state.spec.most_devices:
+                self._ray.close()
+                self._executor, self._devices = None, state.spec.most_devices
             check_room(state.folder, disk_needed(trials, rehearse(self._context)))
         self._evaluate(original_jobs(state))
         if trials:
@@ -115,7 +120,8 @@ class Driver(contextlib.ExitStack):
         """Only once it has passed its checks does the new spec replace the folder's."""
         if self._executor is None:
             context = replace(self._context, spec=self._keep_files())
-            executor = InProcessExecutor(context) if self._placement.in_process else self._start_ray(context)
+            start = InProcessExecutor if self._placement.in_process else self._start_ray
+            executor = start(context, self._devices)
             self._executor, manifest = executor, self.state.manifest
             self._watcher.note(f"{executor.name}: {executor.hardware}.")
             if context.spec.resources.gpu and not self._placement.address and (problem := idle_gpu()):
@@ -129,7 +135,7 @@ class Driver(contextlib.ExitStack):
         """The spec for workers, which read the models' files from the run folder."""
         return keep_files(self.state.folder, self.state.spec, self.state.manifest.files)
 
-    def _start_ray(self, context: RunContext) -> Executor:
+    def _start_ray(self, context: RunContext, devices: int) -> Executor:
         from raysearch.cluster.session import ray_session
 
         log = self._ray.enter_context(_log_file(self.state.folder))
@@ -138,7 +144,7 @@ class Driver(contextlib.ExitStack):
         from raysearch.cluster.executor import RayExecutor
 
         check_callbacks(callbacks := self._placement.callbacks)
-        return RayExecutor(context, self._watcher, private=private, callbacks=callbacks)
+        return RayExecutor(context, self._watcher, private=private, devices=devices, callbacks=callbacks)
 
     def _save_spec(self) -> None:
         """With all that reading the run needs: the labels, the user's modules and the manifest."""

@@ -56,6 +56,7 @@ def estimate_cost(spec: Spec, folder: Folder) -> Cost:
     slots, threads = capacity.slots(request), max(int(request.cpu), 1)
     if request.gpu:  # Trials that share a GPU also share its speed.
         slots = min(slots, torch.cuda.device_count())
+    workers, slots = slots, max(slots // spec.most_devices, 1)
     torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
     hardware = Hardware(torch.device("cuda" if request.gpu else "cpu"), threads)
@@ -73,14 +74,15 @@ def estimate_cost(spec: Spec, folder: Folder) -> Cost:
         each.survivor_cost(prices, models) for each, models in work if isinstance(each, AttackEvaluation)
     )
     return Cost(
-        hardware=f"{slots} trials at a time on {hardware.name}",
+        hardware=f"{slots} trials at a time on {hardware.name}"
+        + f", each on {spec.most_devices} such devices that never wait" * (spec.most_devices > 1),
         search_seconds=_makespan(starts, slots) + _makespan(trials, slots) + START_SECONDS["search"]
         if trials
         else 0.0,
         final_jobs=len(jobs),
-        final_seconds=final / slots + START_SECONDS["final"] if jobs else 0.0,
-        analysis_seconds=analyses / slots,
-        survivor_seconds=survivors / slots,
+        final_seconds=final / workers + START_SECONDS["final"] if jobs else 0.0,
+        analysis_seconds=analyses / workers,
+        survivor_seconds=survivors / workers,
         disk_bytes=disk_needed(len(trials), weight_bytes),
     )
 
@@ -105,6 +107,7 @@ def _training_seconds(
         kind = (
             family,
             train.batch_size,
+            train.devices,
             train.adversarial,
             train.precision,
             not train.balance,

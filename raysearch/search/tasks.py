@@ -22,6 +22,10 @@ class TrialTask:
     def task_id(self) -> str:
         return self.trial.trial_id
 
+    @property
+    def devices(self) -> int:
+        return self.trial.configuration.train.devices
+
     def __repr__(self) -> str:
         return self.task_id
 
@@ -36,6 +40,10 @@ class StartTask:
     @property
     def task_id(self) -> str:
         return self.start.start_id
+
+    @property
+    def devices(self) -> int:
+        return self.start.plain.configuration.train.devices
 
     def __repr__(self) -> str:
         return self.task_id

@@ -5,6 +5,8 @@ import warnings
 
 import torch
 
+from raysearch.errors import GpuError
+
 DRIVERS = {"12": 525, "13": 580}
 """The oldest NVIDIA driver for each major version of CUDA, from the CUDA Toolkit's release notes."""
 
@@ -20,10 +22,17 @@ def idle_gpu() -> str | None:
     return gpu_problem() if torch.cuda.device_count() > usable_gpu_count() else None
 
 
+def assigned_gpu(node: str) -> torch.device:
+    """The one GPU that this process may see. Raises GpuError if torch cannot compute on it."""
+    if problem := gpu_problem():
+        raise GpuError(f"Node {node} cannot use the GPU that Ray assigned: {problem}")
+    return torch.device("cuda")
+
+
 def gpu_problem(index: int = 0) -> str | None:
     """Why this GPU cannot be used, and what to change. It is really tried."""
     if not torch.backends.cuda.is_built():
-        return f"torch {torch.__version__} was built without CUDA. Install a CUDA build, or set resources.gpu: 0"
+        return f"torch {torch.__version__} was built without CUDA. Install a build for CUDA"
     try:
         with warnings.catch_warnings(action="ignore"):  # They say what the error will.
             if problem := _too_old(index):
@@ -33,7 +42,7 @@ def gpu_problem(index: int = 0) -> str | None:
         driver = DRIVERS.get(str(torch.version.cuda).partition(".")[0])
         needs = f"NVIDIA driver {driver} or later" if driver else "a driver that supports it"
         reason = str(error).strip().splitlines()[0].split(". ")[0]
-        return f"torch {torch.__version__} is built for CUDA {torch.version.cuda} and needs {needs} ({reason})"
+        return f"torch {torch.__version__} for CUDA {torch.version.cuda} needs {needs} ({reason})"
     return None
 
 

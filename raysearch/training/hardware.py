@@ -48,7 +48,8 @@ def describe_error(error: BaseException) -> str:
     if isinstance(error, torch.OutOfMemoryError):
         return (
             "Out of GPU memory. Raise `train.accumulate`, which keeps the batch size and splits its passes; "
-            "raise `train.devices`; lower `train.batch_size`; or give each trial more of a GPU with `resources.gpu`."
+            "raise `train.devices`; lower `train.batch_size`; "
+            "or give each trial more of a GPU with `resources.gpu`."
         )
     if isinstance(error, MemoryError | RankError) and str(error):
         return str(error)

@@ -46,9 +46,7 @@ def _features(
     """What the head receives for each training image, N×D, and the labels."""
     features: list[Tensor] = []
     labels, dtype = [], hardware.dtype(train.precision)
-    batches = data.train.batches(
-        train.pass_size, hardware.device, stop=HEAD_IMAGES, workers=hardware.loaders
-    )
+    batches = data.train.batches(train.pass_size, hardware.device, stop=HEAD_IMAGES, workers=hardware.loaders)
     with (
         head.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0].float().flatten(1))),
         torch.autocast(hardware.device.type, dtype, enabled=dtype != torch.float32),

@@ -29,7 +29,9 @@ class Objective(nn.Module):
     DistributedDataParallel expects one call for each backward pass, and an attack calls the model many times.
     """
 
-    def __init__(self, model: Classifier, train: Train, jsd_weight: float, generator: torch.Generator) -> None:
+    def __init__(
+        self, model: Classifier, train: Train, jsd_weight: float, generator: torch.Generator
+    ) -> None:
         super().__init__()
         self.model, self._recipe, self._jsd_weight, self._generator = model, train, jsd_weight, generator
 
@@ -120,7 +122,9 @@ def perturb(
         for _ in range(settings.steps):
             logits = model(attacked.requires_grad_()).float()
             (at_logits,) = torch.autograd.grad(loss(logits).sum(), logits)
-            (gradient,) = torch.autograd.grad(logits, attacked, _rescaled(at_logits) if is_half else at_logits)
+            (gradient,) = torch.autograd.grad(
+                logits, attacked, _rescaled(at_logits) if is_half else at_logits
+            )
             attacked = ball.ascend(images, attacked.detach(), gradient, settings.step_size or ball.eps / 4)
 
     if settings.width is not None:

@@ -6,21 +6,18 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any, Protocol
 
-from torch.distributed import TCPStore
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from raysearch.data import Dataset
+from raysearch.errors import FatalError
 from raysearch.spec import Spec
 from raysearch.spec.trial import Trial
 from raysearch.training.checkpoint import restore, snapshot
 from raysearch.training.hardware import Hardware, describe_error
-from raysearch.training.ranks import RankError, RankLost, is_link_error, joined
+from raysearch.training.ranks import PATIENCE, RankError, RankLost, is_link_error, joined
 from raysearch.training.trainer import Trainer, trainer_for
-
-PATIENCE = timedelta(minutes=30)
-"""How long a rank waits for the others to start, or for rank 0 to end it."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,10 @@ class Launcher(Protocol):
     """This machine's address, as the other ranks reach it."""
 
     def launch(self, assignment: Assignment) -> contextlib.AbstractContextManager[Sequence[Future[Any]]]:
-        """Have ranks 1, 2, … call `follow`. Yields their ends, and kills them on leaving."""
+        """Have ranks 1, 2, … call `follow`. Yields their ends, and kills them on leaving.
+
+        A rank whose machine is unfit ends with a FatalError as its result.
+        """
 
 
 @contextlib.contextmanager
@@ -55,19 +55,24 @@ def leading(trainer: Trainer, trial: Trial, stop: int, launcher: Launcher) -> It
     with launcher.launch(assignment) as ends:
         while store.add("ready", 0) < size - 1:
             if any(end.done() for end in ends):
-                raise _cause(store)
+                raise _cause(store, ends)
             time.sleep(0.05)
         store.set("begin", "")
         try:
-            with joined(store, 0, size, trainer.hardware.device, host) as trainer.ranks, _watching(trainer, ends):
+            with (
+                joined(store, 0, size, trainer.hardware.device, host) as trainer.ranks,
+                _watching(trainer, ends),
+            ):
                 yield
         except Exception as error:
             if is_link_error(error):
-                raise _cause(store) from error
+                raise _cause(store, ends) from error
             raise
 
 
-def follow(spec: Spec, data: Dataset, hardware: Hardware, assignment: Assignment, rank: int, host: str) -> None:
+def follow(
+    spec: Spec, data: Dataset, hardware: Hardware, assignment: Assignment, rank: int, host: str
+) -> None:
     """Take the same steps as rank 0, and wait to be killed. So any return means that something failed."""
     store = TCPStore(*assignment.address, timeout=PATIENCE)
     with contextlib.ExitStack() as stack:
@@ -77,7 +82,9 @@ def follow(spec: Spec, data: Dataset, hardware: Hardware, assignment: Assignment
                 restore(trainer, assignment.checkpoint)
             store.add("ready", 1)
             store.wait(["begin"])
-            trainer.ranks = stack.enter_context(joined(store, rank, trainer.train.devices, hardware.device, host))
+            trainer.ranks = stack.enter_context(
+                joined(store, rank, trainer.train.devices, hardware.device, host)
+            )
             while len(trainer.history) < assignment.stop // trainer.steps_per_epoch:
                 trainer.history.append(trainer.run_epoch())
             if trainer.steps_done < assignment.stop:
@@ -91,7 +98,10 @@ def follow(spec: Spec, data: Dataset, hardware: Hardware, assignment: Assignment
             raise
 
 
-def _cause(store: TCPStore) -> Exception:
+def _cause(store: TCPStore, ends: Sequence[Future[Any]]) -> Exception:
+    for end in ends:
+        if end.done() and not end.exception() and isinstance(fatal := end.result(), FatalError):
+            return fatal
     if store.check(["error"]):
         return RankError(store.get("error").decode())
     return RankLost("One of the trial's processes is gone: out of memory, or a crash.")

@@ -5,13 +5,16 @@ import os
 import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from datetime import timedelta
+from typing import Any, TypeVar
 
 import psutil
 import torch
 from torch import Tensor, distributed
 
 T = TypeVar("T")
+PATIENCE = timedelta(minutes=30)
+"""How long a rank waits for the others: to start, or while rank 0 validates and saves."""
 
 
 class RankError(Exception):
@@ -49,17 +52,19 @@ ALONE = Ranks()
 
 
 @contextlib.contextmanager
-def joined(store: "distributed.Store", rank: int, size: int, device: torch.device, host: str) -> Iterator[Ranks]:
+def joined(store: Any, rank: int, size: int, device: torch.device, host: str) -> Iterator[Ranks]:
     """Meet the other ranks through `store`. `host` is this machine's address, as they reach it."""
     unset = [name for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if name not in os.environ]
     # Left alone, gloo would look the machine's name up, which gives loopback on many clusters.
     os.environ.update({name: interface for name in unset for interface in _interfaces(host)})
     try:
         backend = "nccl" if device.type == "cuda" else "gloo"
-        distributed.init_process_group(backend, store=store, rank=rank, world_size=size)
+        distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=PATIENCE)
         yield Ranks(rank, distributed.group.WORLD)
     finally:
-        if distributed.is_initialized():
+        if group := distributed.group.WORLD:
+            if device.type == "cuda":  # Otherwise NCCL waits for ranks that have begun another step.
+                group.abort()
             distributed.destroy_process_group()
         for name in unset:
             os.environ.pop(name, None)

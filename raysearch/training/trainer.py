@@ -93,7 +93,7 @@ class Trainer:
     ) -> None:
         self.train, self.seed, self.data, self.hardware = configuration.train, seed, data, hardware
         self.ranks = ALONE
-        """With `train.devices`, each rank trains on its part of every batch. Alone, it times rank 0's work."""
+        """With `train.devices`, each rank trains on its part of every batch."""
         self.history: list[Epoch] = []
         self.partial = PartialEpoch()
         torch.manual_seed(stream_seed("weights", seed))
@@ -109,7 +109,9 @@ class Trainer:
         self.steps_per_epoch = steps_per_epoch(self.train, len(data.train))
         self._augment_step = augment_step(self.train, len(data.train))
         self._balanced: Tensor | None = None
-        self._objective: nn.Module = Objective(self.model, self.train, self.augmenter.jsd_weight, self.generator)
+        self._objective: nn.Module = Objective(
+            self.model, self.train, self.augmenter.jsd_weight, self.generator
+        )
         self._is_built_in = bool(model.name)
         self._initialized, self._is_trained = False, bool(model.weights)
         # A network may hold infinities of its own, as in an attention mask.

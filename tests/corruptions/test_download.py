@@ -115,6 +115,8 @@ def test_the_published_address(monkeypatch):
 
 def test_unpacking_needs_no_filter_argument(sets, archive, monkeypatch):
     """As under Python 3.11.2."""
-    monkeypatch.setattr("tarfile.TarFile.extractall", lambda self, path: pytest.fail("unsafe without a filter"))
+    monkeypatch.setattr(
+        "tarfile.TarFile.extractall", lambda self, path: pytest.fail("unsafe without a filter")
+    )
     sets.open("official")
     assert files(sets.root) == ["fog.npy", "gaussian_noise.npy", "labels.npy"]

@@ -52,6 +52,7 @@ def test_every_shipped_space_runs_when_shrunk(name, images, tmp_path):
         else "model=small",
         "train.epochs=1",
         "train.batch_size=20",
+        "train.devices=1",
         "search={method: optuna, trials: 1}",
         "final.corruptions={source: generated, names: contrast}",
         "resources={cpu: 1, gpu: 0}",

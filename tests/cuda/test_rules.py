@@ -1,0 +1,158 @@
+"""Every registered step, corruption, recipe and evaluation under CUDA's rules."""
+
+import json
+
+import pytest
+import torch
+
+import raysearch
+from raysearch.corruptions import corrupt
+from raysearch.data import prepare
+from raysearch.doctor.examination import check
+from raysearch.doctor.exercises import RECIPES, REQUIRED, exercises
+from raysearch.evaluation.kinds import KINDS
+from raysearch.spec import load_spec
+from raysearch.spec.augment import AUGMENTATIONS
+from raysearch.spec.corruptions import BUILT_IN_CORRUPTIONS
+from raysearch.spec.final import ANALYSES
+from raysearch.training.checkpoint import restore, snapshot
+from raysearch.training.hardware import Hardware
+from raysearch.training.trainer import Trainer
+from tests.cuda.simulation import simulated_gpu
+from tests.support import TINY
+
+CUDA = torch.device("cuda")
+NOISE = {"gaussian": {"sigma": 0.1}}
+FAMILIES = {
+    **{kind: {"augment": [{kind: REQUIRED.get(kind, {})}]} for kind in AUGMENTATIONS},
+    **{name: {"augment": [NOISE], "train": recipe} for name, recipe in RECIPES.items()},
+    "late bass": {"augment": [NOISE, "bass"]},
+    "one_of": {"augment": [{"one_of": [NOISE, "bass"]}]},
+    "consistency": {"augment": [NOISE], "train": {"consistency": 12}},
+}
+
+
+def ones():
+    return torch.ones(2, device="cuda")
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: ones() + torch.ones(2),
+        lambda: torch.cat([torch.ones(2), ones()]),
+        lambda: torch.ones(2)[ones().long()],
+        lambda: torch.nn.Linear(2, 2)(ones()),
+        lambda: torch.rand(2, device="cuda", generator=torch.Generator()),
+        lambda: torch.rand(2, generator=torch.Generator("cuda")),
+        lambda: ones()[:1].numpy(),
+    ],
+)
+def test_the_simulation_refuses_what_cuda_does(mistake):
+    with simulated_gpu(), pytest.raises((RuntimeError, TypeError), match=r"GPU|another device"):
+        mistake()
+
+
+@pytest.mark.parametrize(
+    "waiting",
+    [
+        lambda: ones().sum().item(),
+        lambda: bool(ones().any()),
+        lambda: ones().tolist(),
+        lambda: ones().cpu(),
+        lambda: torch.ones(2).cuda(),
+        lambda: torch.tensor([1.0], device="cuda"),
+        lambda: ones()[ones() > 0],
+        lambda: ones()[[1, 0]],
+        lambda: torch.where(ones() > 0),
+        lambda: ones().repeat_interleave(ones().long()),
+    ],
+)
+def test_the_simulation_notes_a_wait(waiting):
+    with simulated_gpu() as gpu:
+        (ones() * torch.tensor(2.0)).cumsum(0)[1:]
+        assert not gpu.waits
+        waiting()
+        assert gpu.waits
+
+
+def assert_steps_never_wait(family, *overrides, bfloat16=True):
+    train = {"batch_size": 8, "lr": 0.01}
+    spec = load_spec(TINY | {"train": train, "families": {"own": family}}, overrides)
+    data = prepare(spec.data)
+    with simulated_gpu(bfloat16) as gpu:
+        trainer = Trainer(spec.model, spec.examples[1], 0, data, Hardware(CUDA, 1))
+        batches = trainer.batches()
+        trainer.step(*next(batches), lr=0.01)
+        for _ in range(trainer.batches_at_once - 1):
+            next(batches)
+        gpu.waits.clear()
+        loss = trainer.step(*next(batches), lr=0.01)
+        assert gpu.waits == []
+        assert loss.is_cuda and loss.isfinite()
+        assert restore(trainer, snapshot(trainer))
+        trainer.step(*next(batches), lr=0.01)
+        assert not trainer.has_diverged()
+    return trainer
+
+
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "transform"])
+def test_a_training_step_stays_on_the_device_and_never_waits(name):
+    assert_steps_never_wait(FAMILIES[name])
+
+
+@pytest.mark.parametrize(
+    "setting", ["data.stream=true", "model=fast", "model=shake-shake-112", "data.image_size=72"]
+)
+def test_nor_does_it_with_other_data_or_networks(setting):
+    assert_steps_never_wait({"augment": [NOISE]}, setting)
+
+
+@pytest.mark.parametrize("name", ["sgd", "adamw", "muon", "trades"])
+def test_nor_in_float16(name):
+    assert assert_steps_never_wait(FAMILIES[name], bfloat16=False).scaler.is_enabled()
+
+
+@pytest.mark.parametrize("name", BUILT_IN_CORRUPTIONS)
+def test_a_corruption_takes_draws_from_the_device(name):
+    with simulated_gpu():
+        images = torch.rand(2, 3, 16, 16, device="cuda")
+        result = corrupt(images, name, 3, torch.Generator("cuda"))
+        assert result.is_cuda and not torch.equal(result, images)
+
+
+@pytest.mark.parametrize(
+    "exercise",
+    [
+        pytest.param(each, id=each.name, marks=[pytest.mark.slow] * (each.name == "autoattack"))
+        for each in exercises()
+    ],
+)
+def test_the_device_gives_the_cpus_answer(exercise):
+    with simulated_gpu():
+        outcome = check(exercise, CUDA)
+    assert outcome.problem is None and outcome.difference is not None
+
+
+def test_a_whole_run_with_every_kind_of_evaluation_gives_the_cpus_tables(tmp_path):
+    space = TINY | {
+        "data": TINY["data"] | {"train_limit": 64, "validation": 20, "test_limit": 20},
+        "train": TINY["train"] | {"epochs": 1, "crop": False},
+        "families": {"balanced": {"train": {"balance": {}}}},
+        "selection": {
+            "min_clean_accuracy": 0,
+            "sigmas": 0.2,
+            "corruptions": {"names": "fog", "severities": 1},
+        },
+        "final": {
+            "corruptions": {"source": "generated", "names": "contrast"},
+            "attacks": [{"name": name, "eps": 0.5, "images": 4} for name in ("pgd", "cw", "autoattack")],
+            "analyses": {"names": list(ANALYSES), "images": 4, "max_frequency": 1, "grid": 3},
+        },
+    }
+    with simulated_gpu():
+        on_gpu = raysearch.run(space, out=tmp_path / "gpu", overrides=["resources.gpu=1"], in_process=True)
+    assert on_gpu.unfinished == []
+    scores = [json.loads(file.read_text()) for file in tmp_path.glob("gpu/scores/*/*.json")]
+    print(scores[0])
+    assert {score["record"]["kind"] for score in scores} >= set(KINDS)
