@@ -6,7 +6,7 @@ import sys
 from benchmarks.process import fresh_process
 
 NAMES = (
-    *("training", "augmentation", "streaming", "autoattack", "corruptions", "final_memory"),
+    *("training", "augmentation", "launches", "streaming", "autoattack", "corruptions", "final_memory"),
     *("heat_map", "report", "guided", "scale", "search"),
 )
 

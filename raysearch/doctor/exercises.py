@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from raysearch import attacks
 from raysearch.augment import Augmenter
+from raysearch.augment.primitives import recolour, refilter, warp
 from raysearch.corruptions import corrupt
 from raysearch.data import Dataset, ResidentSplit
 from raysearch.spec import Configuration
@@ -90,6 +91,9 @@ def _augmented(step: Augmentation, device: torch.device) -> Tensor:
     augmenter = Augmenter((step,), mean=data.mean, flip=True, crop=True, large=False, classes=CLASSES)
     images, labels = data.train.on(device)
     augmenter.labelled(images, labels, torch.Generator(device))  # As training draws.
+    if step.kind == "prime":  # A CPU draws only for the images that take a primitive, and a GPU for all.
+        strength = torch.ones(len(images), 1, 1, 1, device=device)
+        return torch.cat([each(images / 255, strength, _seeded()) for each in (warp, recolour, refilter)])
     return torch.cat(augmenter.labelled(images, labels, _seeded())[0])
 
 

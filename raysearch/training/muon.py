@@ -31,22 +31,31 @@ class Muon(torch.optim.AdamW):
 
     Each layer of filters is kept at a norm of √outputs in place of weight decay, which suits a convolution
     that BatchNorm follows. `dtype` is the precision of the orthogonalisation.
+
+    If `is_scaled`, a GradScaler hands over its scale and its verdict as tensors, and so never waits for the
+    device. In a step that overflowed, the filters follow their momentum alone.
     """
 
-    def __init__(self, weights: Sequence[nn.Parameter], train: Train, dtype: torch.dtype) -> None:
+    def __init__(
+        self, weights: Sequence[nn.Parameter], train: Train, dtype: torch.dtype, *, is_scaled: bool = False
+    ) -> None:
         filters: dict[str, Any] = {"params": [weight for weight in weights if weight.ndim == 4]}
         others = {"params": [weight for weight in weights if weight.ndim != 4], "lr_share": ADAM_SHARE}
         betas = (train.momentum, 0.999)
-        super().__init__([filters, others], train.lr, betas, weight_decay=train.weight_decay, foreach=True)
+        kernels: dict[str, Any] = {"fused": True} if is_scaled else {"foreach": True}
+        super().__init__([filters, others], train.lr, betas, weight_decay=train.weight_decay, **kernels)
         self._dtype = dtype
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         filters = self.param_groups[0]
         momentum = filters["betas"][0]
+        scale, overflowed = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         for weight in filters["params"]:
             if weight.grad is None:
                 continue
+            if scale is not None and overflowed is not None:
+                weight.grad.div_(scale).masked_fill_(overflowed > 0, 0)
             if not (state := self.state[weight]):  # AdamW expects a `step` in any state that it loads.
                 state.update(step=torch.zeros(()), momentum_buffer=torch.zeros_like(weight))
             velocity = state["momentum_buffer"].mul_(momentum).add_(weight.grad)

@@ -15,7 +15,8 @@ def make_optimizer(
     """SGD and AdamW are fused: one kernel updates every parameter. `dtype` is that of training."""
     weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if train.optimizer == "muon":
-        return Muon(weights, train, torch.bfloat16 if dtype == torch.bfloat16 else torch.float32)
+        is_scaled = dtype == torch.float16
+        return Muon(weights, train, torch.float32 if is_scaled else dtype, is_scaled=is_scaled)
     if train.optimizer == "adamw":
         betas = (train.momentum, 0.999)
         return torch.optim.AdamW(weights, train.lr, betas, weight_decay=train.weight_decay, fused=True)

@@ -117,3 +117,13 @@ def test_an_image_outside_the_ball_or_the_pixel_range_does_not_count(problem, ep
         state.run("cheat", lambda clean, _: cheat(clean))
     assert state.robust.all()
     assert "outside the budget" in state.warnings[0]
+
+
+def test_a_precision_that_the_user_has_set_is_no_obstacle_and_stays(problem):
+    convolutions = torch.backends.cudnn.conv
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        assert len(pgd(*problem).robust) == 6
+        assert convolutions.fp32_precision == "ieee"
+    finally:
+        convolutions.fp32_precision = before

@@ -17,6 +17,8 @@ def _pass(name):
     log, hold = CONTROL / f"steps-{name}", CONTROL / f"hold-{name}"
     with log.open("a") as file:
         print(os.getpid(), ray.get_runtime_context().get_node_id(), file=file)
+    with (CONTROL / "gpus").open("a") as file:
+        print(os.getpid(), ray.get_gpu_ids(), file=file)
     if (CONTROL / f"full-{name}").exists():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
     try:

@@ -1,6 +1,7 @@
 """What can be checked of a cloud launch without a cloud."""
 
 import json
+import re
 import sys
 import urllib.request
 from importlib.metadata import version
@@ -34,6 +35,21 @@ def test_cluster_yaml_fits_rays_schema_and_scales_spot_gpus_from_zero():
     pinned = config["docker"]["image"].partition(":")[2].partition("-")[0]
     assert f"]=={pinned}" in config["setup_commands"][0]
     assert tuple(map(int, pinned.split("."))) <= tuple(map(int, version("ray").split(".")[:3]))
+
+
+def test_cluster_yaml_names_an_image_sends_a_wheel_and_fits_the_imagenet_spaces():
+    config = YAML(typ="safe").load(ROOT / "cluster.yaml")
+    kinds = config["available_node_types"].values()
+    assert all(kind["node_config"]["ImageId"].startswith("resolve:ssm:/aws/service/") for kind in kinds)
+    ((remote, local),) = config["file_mounts"].items()
+    assert local == "dist" and f"{remote}/*.whl" in config["setup_commands"][0]
+    devices = {load_spec(file).most_devices for file in ROOT.glob("search_spaces/imagenet_*.yaml")}
+    assert devices == {max(kind["resources"].get("GPU", 0) for kind in kinds)} == {8}
+
+
+def test_the_kuberay_example_tells_the_operator_of_the_token():
+    (example,) = re.findall(r"```yaml\n(apiVersion.*?)```", (ROOT / "docs" / "clusters.md").read_text(), re.S)
+    assert YAML(typ="safe").load(example)["spec"]["rayClusterSpec"]["authOptions"] == {"mode": "token"}
 
 
 def test_a_launch_brings_the_cluster_up_and_closes_its_tunnel(tmp_path, monkeypatch):

@@ -12,12 +12,14 @@ import pytest
 import torch
 
 import raysearch
+from raysearch.cluster.session import environment
 from raysearch.store.folder import Folder
 from raysearch.store.lease import read_lease
-from tests.support import assert_same_tables, is_gone, loopback_cluster, stamps, wait_for
+from tests.support import ROOT, assert_same_tables, is_gone, loopback_cluster, stamps, wait_for
 
 pytestmark = pytest.mark.cluster
 LEVELS, EPOCH, TRIAL, CELLS = range(1, 7), 8, 24, 10
+DECLARED_GPUS = Path(__file__).with_name("declared_gpus")
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +71,15 @@ def test_a_killed_worker_and_a_removed_node_cost_only_the_unfinished_epoch(lab, 
     cluster.add_node(runtime_env_dir_name="third")
     assert "lost its worker" in output
     assert [len(lab.steps(level)) for level in LEVELS] == [TRIAL + 3, *[TRIAL] * 4, TRIAL + 5]
+
+
+def test_a_worker_killed_in_the_final_stage_costs_one_cell(lab, run):
+    lab.hold("final", after=3)
+    run()
+    os.kill(lab.held("final")[0][0], signal.SIGKILL)
+    lab.release("final")
+    lab.finish()
+    assert len(lab.steps("final")) == CELLS + 1
 
 
 def test_a_driver_stopped_in_any_way_resumes_where_it_was(lab, run, cli, tmp_path):
@@ -183,14 +194,31 @@ def test_an_autoscaling_cluster_is_waited_for_and_its_gpus_are_shared_out(lab, c
             launcher.write_text(json.dumps({"available_node_types": kinds}))
         run("--set", f"resources.gpu={gpu}", "--set", f"resources.wait_for_nodes={gpu != 1}")
         lab.wait(lambda: f"Waiting for a node with 1 CPU and {gpu} GPU" in lab.log.read_text())
-        added = [cluster.add_node(num_cpus=8, num_gpus=count) for count in (1, 2)]
+        with environment({"PYTHONPATH": os.pathsep.join([str(DECLARED_GPUS), str(ROOT)])}):
+            added = [cluster.add_node(num_cpus=8, num_gpus=count) for count in (1, 2)]
         lab.wait(lambda: sum(len(lab.steps(level)) for level in LEVELS) >= sum(expected))
         at_once = Counter(node for level in LEVELS for _, node in lab.steps(level))
         lab.release(*LEVELS)
-        assert "Ray assigned a GPU that torch cannot use" in lab.finish()
+        lab.finish()
     finally:
         launcher.write_text("{}")
         for node in added:
             cluster.remove_node(node, allow_graceful=False)
     assert at_once == {node.node_id: count for node, count in zip(added, expected, strict=True)}
     assert len({pid for level in LEVELS for pid, _ in lab.steps(level)}) == sum(expected)
+    given = set((lab.control / "gpus").read_text().splitlines())
+    assert len(given) == len({line.split()[0] for line in given}), "a process keeps its GPU"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="declares a GPU that is not there")
+@pytest.mark.parametrize("pack", [False, True])
+def test_a_gpu_that_cannot_be_used_stops_the_run_before_any_step(lab, cluster, tmp_path, pack):
+    node = cluster.add_node(num_cpus=1, num_gpus=1)
+    try:
+        settings = ["--set", "resources.gpu=1", "--set", f"resources.pack={pack}"]
+        lab.start("--out", tmp_path, "--address", cluster.address, *settings)
+        output = lab.finish(1)
+    finally:
+        cluster.remove_node(node, allow_graceful=False)
+    assert "cannot use the GPU that Ray assigned: torch" in output
+    assert not list(tmp_path.glob("trials/*/*"))

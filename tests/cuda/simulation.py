@@ -13,6 +13,7 @@ import pytest
 import torch
 import torch._dynamo  # Optimisers import it, and it must not find a GPU as it loads.
 from torch import Tensor
+from torch.optim import Optimizer
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -153,6 +154,12 @@ class _Operators(TorchDispatchMode):
         return marked(result) if any(map(is_on_gpu, tree_leaves(arguments))) and not writes_first else result
 
 
+def _grouped(lists, with_indices=False, group=Optimizer._group_tensors_by_device_and_dtype):
+    """An optimiser's tensors by device, which C++ would give as the CPU."""
+    device = GPU if any(map(is_on_gpu, lists[0])) else torch.device("cpu")
+    return {(device, dtype): own for (_, dtype), own in group(lists, with_indices).items()}
+
+
 @contextlib.contextmanager
 def simulated_gpu(bfloat16=True):
     answers = {
@@ -172,5 +179,8 @@ def simulated_gpu(bfloat16=True):
             patch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
         patch.setattr(torch.backends.cuda, "is_built", lambda: True)
         patch.setattr(torch, "Generator", Generator)
+        patch.setattr(torch.cuda, "default_generators", (Generator("cuda"),))
+        patch.setattr(torch.accelerator, "current_accelerator", lambda **_: None)
+        patch.setattr(Optimizer, "_group_tensors_by_device_and_dtype", staticmethod(_grouped))
         with SimulatedGpu() as gpu:
             yield gpu

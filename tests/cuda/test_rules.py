@@ -1,15 +1,16 @@
 """Every registered step, corruption, recipe and evaluation under CUDA's rules."""
 
-import json
-
 import pytest
 import torch
+from PIL import Image
 
 import raysearch
+from benchmarks.launches import for_a_batch, for_a_step
 from raysearch.corruptions import corrupt
 from raysearch.data import prepare
 from raysearch.doctor.examination import check
-from raysearch.doctor.exercises import RECIPES, REQUIRED, exercises
+from raysearch.doctor.exercises import RECIPES, REQUIRED, example_steps, exercises
+from raysearch.evaluation.evaluator import Evaluator
 from raysearch.evaluation.kinds import KINDS
 from raysearch.spec import load_spec
 from raysearch.spec.augment import AUGMENTATIONS
@@ -18,7 +19,7 @@ from raysearch.spec.final import ANALYSES
 from raysearch.training.checkpoint import restore, snapshot
 from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer
-from tests.cuda.simulation import simulated_gpu
+from tests.cuda.simulation import is_on_gpu, simulated_gpu
 from tests.support import TINY
 
 CUDA = torch.device("cuda")
@@ -98,6 +99,7 @@ def assert_steps_never_wait(family, *overrides, bfloat16=True):
 
 @pytest.mark.parametrize("name", [name for name in FAMILIES if name != "transform"])
 def test_a_training_step_stays_on_the_device_and_never_waits(name):
+    """Another library's transform may wait, and the manual says so."""
     assert_steps_never_wait(FAMILIES[name])
 
 
@@ -111,6 +113,12 @@ def test_nor_does_it_with_other_data_or_networks(setting):
 @pytest.mark.parametrize("name", ["sgd", "adamw", "muon", "trades"])
 def test_nor_in_float16(name):
     assert assert_steps_never_wait(FAMILIES[name], bfloat16=False).scaler.is_enabled()
+
+
+def test_no_augmentation_launches_more_than_resnet18s_step():
+    steps = [step for kind, step in example_steps().items() if kind != "transform"]
+    with simulated_gpu():
+        assert max(for_a_batch(step, batch=2) for step in steps) < for_a_step(batch=2)
 
 
 @pytest.mark.parametrize("name", BUILT_IN_CORRUPTIONS)
@@ -134,11 +142,15 @@ def test_the_device_gives_the_cpus_answer(exercise):
     assert outcome.problem is None and outcome.difference is not None
 
 
-def test_a_whole_run_with_every_kind_of_evaluation_gives_the_cpus_tables(tmp_path):
+def test_a_whole_run_measures_every_kind_of_evaluation_on_the_device(tmp_path, monkeypatch):
+    for number in range(4):
+        (folder := tmp_path / "night" / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8), 60 * number).save(folder / f"{number}.png")
+    sizes = {"train_limit": 64, "validation": 20, "test_limit": 20}
     space = TINY | {
-        "data": TINY["data"] | {"train_limit": 64, "validation": 20, "test_limit": 20},
-        "train": TINY["train"] | {"epochs": 1, "crop": False},
-        "families": {"balanced": {"train": {"balance": {}}}},
+        "data": TINY["data"] | sizes | {"shifted": {"night": str(tmp_path / "night")}},
+        "train": TINY["train"] | {"epochs": 2, "augment_from": "25%", "head": "fitted"},
+        "families": {"bass": {"augment": ["bass"]}},
         "selection": {
             "min_clean_accuracy": 0,
             "sigmas": 0.2,
@@ -146,13 +158,29 @@ def test_a_whole_run_with_every_kind_of_evaluation_gives_the_cpus_tables(tmp_pat
         },
         "final": {
             "corruptions": {"source": "generated", "names": "contrast"},
+            "balanced_images": True,
             "attacks": [{"name": name, "eps": 0.5, "images": 4} for name in ("pgd", "cw", "autoattack")],
             "analyses": {"names": list(ANALYSES), "images": 4, "max_frequency": 1, "grid": 3},
         },
+        "resources": {"cpu": 1, "gpu": 1},
     }
+    measured, run = set(), Evaluator.run
+
+    def noting(evaluator, job):
+        measured.add((job.evaluation.kind, evaluator.hardware.device.type))
+        return run(evaluator, job)
+
+    monkeypatch.setattr(Evaluator, "run", noting)
     with simulated_gpu():
-        on_gpu = raysearch.run(space, out=tmp_path / "gpu", overrides=["resources.gpu=1"], in_process=True)
-    assert on_gpu.unfinished == []
-    scores = [json.loads(file.read_text()) for file in tmp_path.glob("gpu/scores/*/*.json")]
-    print(scores[0])
-    assert {score["record"]["kind"] for score in scores} >= set(KINDS)
+        trained = raysearch.run(space, out=tmp_path / "run", in_process=True)
+        model = trained.model("bass")
+        audit = {key: space[key] for key in ("data", "resources")} | {"final": TINY["final"]}
+        audit["references"] = {"own": "tests.cuda.test_rules:linear"}
+        audited = raysearch.run(audit, out=tmp_path / "audit", in_process=True)
+    assert trained.unfinished == audited.unfinished == []
+    assert measured >= {(kind, "cuda") for kind in KINDS}
+    assert not any(map(is_on_gpu, model.parameters()))
+
+
+def linear(num_classes):
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, num_classes))

@@ -39,3 +39,9 @@ def test_resources_set_the_threads_and_the_caller_keeps_its_own_state(tmp_path):
 def test_a_gpu_that_is_not_there_is_refused(tmp_path):
     with pytest.raises(raysearch.InputError, match="torch finds no GPU"):
         raysearch.run(TINY, out=tmp_path, in_process=True, overrides=["resources.gpu=1"])
+
+
+def test_more_devices_than_this_machine_has_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    with pytest.raises(raysearch.InputError, match=r"train\.devices is 4, and this machine has 2 CPU"):
+        raysearch.run(TINY, out=tmp_path, in_process=True, overrides=["train.devices=4"])

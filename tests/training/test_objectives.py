@@ -119,3 +119,14 @@ def test_adversarial_training_on_digits_resists_pgd_better_than_standard_trainin
     for objective in ("pgd_at", "trades", "mart"):
         adversarial = Adversarial(objective=objective, eps=0.15, steps=3, step_size=0.08)
         assert pgd_accuracy(Train(adversarial=adversarial)) > standard + 0.2, objective
+
+
+def test_trades_moves_every_image_in_float16():
+    """The model is so sure that the divergence's gradient is below float16's smallest number."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(144, 10))
+    model[3].bias.data[0] = 12
+    images, settings = torch.rand(16, 3, 8, 8), Adversarial(objective="trades", steps=4)
+    with torch.autocast("cpu", torch.float16):
+        attacked = perturb(model, images, torch.zeros(16).long(), settings, torch.Generator())
+    assert (attacked - images).abs().mean((1, 2, 3)).min() > settings.eps / 2

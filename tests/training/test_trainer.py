@@ -8,10 +8,11 @@ from raysearch.spec import load_spec
 from raysearch.spec.recipe import Train
 from raysearch.spec.trial import Trial
 from raysearch.store.folder import Folder
+from raysearch.training import trainer as training
 from raysearch.training.checkpoint import restore, snapshot, to_bytes
 from raysearch.training.hardware import Hardware, describe_error
 from raysearch.training.memory import memory_share
-from raysearch.training.schedule import learning_rate
+from raysearch.training.schedule import learning_rate, make_optimizer
 from raysearch.training.trainer import Trainer
 from raysearch.training.trial import TrialRunner
 from tests.support import TINY
@@ -119,3 +120,31 @@ def test_a_trial_on_a_gpu(digits, tmp_path, compiled):
     assert (record.status, record.device) == ("completed", torch.cuda.get_device_name())
     assert record.epochs[-1].loss < record.epochs[0].loss / 2
     assert 0 < memory_share(spec.model, spec.examples[1], digits, CUDA) < 0.5
+
+
+def test_a_compiled_network_keeps_its_dropblock_after_one_without(digits, monkeypatch):
+    compile_in_place = torch.nn.Module.compile
+    monkeypatch.setattr(torch.nn.Module, "compile", lambda module: compile_in_place(module, backend="eager"))
+
+    def trained(*overrides):
+        spec = load_spec(TINY, ["train.batch_size=128", *overrides])
+        return weights_after(training.trainer_for(spec, Trial(spec.examples[0], "", 0), digits, CPU), 1)
+
+    without = trained("resources.compile=true")
+    assert (
+        trained("resources.compile=true", "train.dropblock=0.7") == trained("train.dropblock=0.7") != without
+    )
+
+
+def test_muon_takes_the_same_step_under_a_loss_scale_and_survives_an_overflow():
+    def stepped(scale):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Conv2d(2, 4, 3), torch.nn.Flatten(), torch.nn.Linear(4, 2))
+        optimizer = make_optimizer(model, Train(optimizer="muon"), torch.float16 if scale else torch.float32)
+        scaler = torch.amp.GradScaler("cpu", scale or 1, enabled=bool(scale))
+        scaler.scale(model(torch.rand(5, 2, 3, 3)).square().sum()).backward()
+        scaler.step(optimizer)
+        return model.state_dict()
+
+    torch.testing.assert_close(stepped(1024.0), stepped(None))
+    assert all(weight.isfinite().all() for weight in stepped(3e38).values())
