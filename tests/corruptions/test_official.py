@@ -1,6 +1,7 @@
 import pickle
 import shutil
 import sys
+import threading
 
 import numpy as np
 import psutil
@@ -9,6 +10,7 @@ import torch
 from PIL import Image
 
 from benchmarks.process import fresh_process
+from raysearch.corruptions.folders import FolderLayout
 from raysearch.errors import InputError
 
 
@@ -65,6 +67,15 @@ def test_category_folders_and_stray_files(sets, tmp_path):
     for stray in ("n01/._00.png", "n01/0.txt", ".DS_Store"):
         (tmp_path / "c/weather/fog/3" / stray).touch()
     assert sorted(numbers(cell(sets.open(tmp_path / "c"))[0])) == list(range(12))
+
+
+def test_threads_decode_a_folder_together_and_keep_its_order(sets, tmp_path, monkeypatch):
+    official = sets.open(sets.folders(tmp_path / "c"))
+    ((expected, _),) = official.batches("fog", 3, 12)
+    together, decode = threading.Barrier(3, timeout=60), FolderLayout._decode
+    monkeypatch.setattr(FolderLayout, "_decode", lambda *given: (together.wait(), decode(*given))[1])
+    ((images, _),) = official.batches("fog", 3, 12, threads=3)
+    assert images.equal(expected)
 
 
 def test_name_is_the_official_one_or_the_folders(sets, stored):
