@@ -1,14 +1,13 @@
 """One trial on several devices. Rank 0 starts the other ranks, which only take steps, and ends them."""
 
 import contextlib
-import socket
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from torch.distributed import TCPStore  # type: ignore[attr-defined]
+from torch.distributed import Store  # type: ignore[attr-defined]
 
 from raysearch.data import Dataset
 from raysearch.errors import FatalError
@@ -17,6 +16,7 @@ from raysearch.spec.trial import Trial
 from raysearch.training.checkpoint import restore, snapshot
 from raysearch.training.hardware import Hardware, describe_error
 from raysearch.training.ranks import PATIENCE, RankError, RankLost, is_link_error, joined
+from raysearch.training.rendezvous import Address, new_store, open_store
 from raysearch.training.trainer import Trainer, trainer_for
 
 
@@ -29,7 +29,7 @@ class Assignment:
     """Rank 0's state, so that no rank can resume from another."""
     stop: int
     """The step to train up to."""
-    address: tuple[str, int]
+    address: Address
     """Rank 0's store of keys, where the ranks meet."""
 
 
@@ -48,11 +48,11 @@ class Launcher(Protocol):
 def leading(trainer: Trainer, trial: Trial, stop: int, launcher: Launcher) -> Iterator[None]:
     """Inside, the trainer's steps are taken together with the other ranks. Raises if one fails or is lost."""
     size, host = trainer.train.devices, launcher.host
-    listener = socket.create_server((host, 0))  # torch's own would listen on every interface.
-    address = (host, listener.getsockname()[1])
-    store = TCPStore(*address, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
-    assignment = Assignment(trial, snapshot(trainer) if trainer.steps_done else None, stop, address)
-    with launcher.launch(assignment) as ends:
+    checkpoint = snapshot(trainer) if trainer.steps_done else None
+    with (
+        new_store(host) as (store, address),
+        launcher.launch(Assignment(trial, checkpoint, stop, address)) as ends,
+    ):
         while store.add("ready", 0) < size - 1:
             if any(end.done() for end in ends):
                 raise _cause(store, ends)
@@ -74,7 +74,7 @@ def follow(
     spec: Spec, data: Dataset, hardware: Hardware, assignment: Assignment, rank: int, host: str
 ) -> None:
     """Take the same steps as rank 0, and wait to be killed. So any return means that something failed."""
-    store = TCPStore(*assignment.address, timeout=PATIENCE)
+    store = open_store(assignment.address)
     with contextlib.ExitStack() as stack:
         try:
             trainer = trainer_for(spec, assignment.trial, data, hardware)
@@ -98,7 +98,7 @@ def follow(
             raise
 
 
-def _cause(store: TCPStore, ends: Sequence[Future[Any]]) -> Exception:
+def _cause(store: Store, ends: Sequence[Future[Any]]) -> Exception:
     for end in ends:
         if end.done() and not end.exception() and isinstance(fatal := end.result(), FatalError):
             return fatal

@@ -14,6 +14,8 @@ BATCH, CELL_IMAGES = 32, 17
 
 def _pass(name):
     """Log a step. A file `hold-NAME` holds every step past the count in it."""
+    if not ray.is_initialized():  # Asking Ray anything would start one, with its own defaults.
+        return
     log, hold = CONTROL / f"steps-{name}", CONTROL / f"hold-{name}"
     with log.open("a") as file:
         print(os.getpid(), ray.get_runtime_context().get_node_id(), file=file)

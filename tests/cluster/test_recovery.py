@@ -192,14 +192,19 @@ def test_an_autoscaling_cluster_is_waited_for_and_its_gpus_are_shared_out(lab, c
     try:
         if gpu == 1:
             launcher.write_text(json.dumps({"available_node_types": kinds}))
-        run("--set", f"resources.gpu={gpu}", "--set", f"resources.wait_for_nodes={gpu != 1}")
+        settings = [
+            f"resources.gpu={gpu}",
+            f"resources.wait_for_nodes={gpu != 1}",
+            f"resources.pack={gpu != 1}",
+        ]
+        run(*(word for setting in settings for word in ("--set", setting)))
         lab.wait(lambda: f"Waiting for a node with 1 CPU and {gpu} GPU" in lab.log.read_text())
         with environment({"PYTHONPATH": os.pathsep.join([str(DECLARED_GPUS), str(ROOT)])}):
             added = [cluster.add_node(num_cpus=8, num_gpus=count) for count in (1, 2)]
         lab.wait(lambda: sum(len(lab.steps(level)) for level in LEVELS) >= sum(expected))
         at_once = Counter(node for level in LEVELS for _, node in lab.steps(level))
         lab.release(*LEVELS)
-        lab.finish()
+        assert ("`resources.pack` has no effect" in lab.finish()) == (gpu != 1)
     finally:
         launcher.write_text("{}")
         for node in added:
