@@ -109,7 +109,7 @@ def test_streaming_adversarial_training_and_early_stopping_work_together(lab, se
         "selection": {"min_clean_accuracy": "60%", "sigmas": 0.2},
         "search": {"early_stopping": {"grace_epochs": 2}},
     }
-    trials = raysearch.load(search(changes)[0]).trials.query("family == 'noisy'").set_index("lr")
+    trials = raysearch.load(search(changes)[0]).trials.query("family == 'noisy'").set_index("train_lr")
     assert trials.loc[0.1, "clean_accuracy"] > 0.6
     assert trials.loc[1e-6, "status"] == "pruned"
     wait_for(lambda: all(is_gone(pid) for pid, _ in lab.steps("rank1")))
