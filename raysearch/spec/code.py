@@ -128,7 +128,9 @@ class _MemoryImporter(importlib.abc.MetaPathFinder, importlib.abc.InspectLoader)
 
 
 def _files(module: str, folder: Path) -> Iterator[Path]:
-    """The files under `folder` that importing `module` runs."""
+    """The user's files under `folder` that importing `module` runs."""
+    if module.partition(".")[0] == "raysearch":  # It lies beside a spec that is kept in its clone.
+        return
     for part in module.split("."):
         folder = folder / part
         yield from filter(os.path.isfile, (folder / "__init__.py", folder.with_name(f"{part}.py")))

@@ -23,6 +23,12 @@ from tests.cuda.simulation import is_on_gpu, simulated_gpu
 from tests.support import TINY
 
 CUDA = torch.device("cuda")
+LINEAR = """
+from torch import nn
+
+def make(num_classes):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, num_classes))
+"""
 NOISE = {"gaussian": {"sigma": 0.1}}
 FAMILIES = {
     **{kind: {"augment": [{kind: REQUIRED.get(kind, {})}]} for kind in AUGMENTATIONS},
@@ -175,12 +181,9 @@ def test_a_whole_run_measures_every_kind_of_evaluation_on_the_device(tmp_path, m
         trained = raysearch.run(space, out=tmp_path / "run", in_process=True)
         model = trained.model("bass")
         audit = {key: space[key] for key in ("data", "resources")} | {"final": TINY["final"]}
-        audit["references"] = {"own": "tests.cuda.test_rules:linear"}
+        (tmp_path / "linear_net.py").write_text(LINEAR)
+        audit |= {"references": {"own": "linear_net:make"}, "code": str(tmp_path)}
         audited = raysearch.run(audit, out=tmp_path / "audit", in_process=True)
     assert trained.unfinished == audited.unfinished == []
     assert measured >= {(kind, "cuda") for kind in KINDS}
     assert not any(map(is_on_gpu, model.parameters()))
-
-
-def linear(num_classes):
-    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, num_classes))
