@@ -173,11 +173,13 @@ def resident_at_each_batch(official):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files, and counts resident pages")
-def test_memory_stays_flat_from_1000_to_10000_images(sets, tmp_path):
+def test_memory_stays_flat_from_1000_to_10000_images(sets, tmp_path, monkeypatch):
     np.save(tmp_path / "labels.npy", np.zeros(50_000, np.uint8))
     np.lib.format.open_memmap(tmp_path / "fog.npy", "w+", np.uint8, (50_000, 32, 32, 3))
     official = sets.open(tmp_path, names=["fog"], labels=np.zeros(10_000, int), origin=np.arange(10_000))
     # In a new process: earlier tests leave holes in this one's heap, which count once a batch lands in them.
+    # glibc then gives each freed batch back at once. By default it keeps one or two, of 3 MB, as it sees fit.
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "65536")
     with fresh_process() as pool:
         resident = pool.submit(resident_at_each_batch, official).result()
     assert max(resident) - max(resident[:4]) < 5e6  # The other 9,000 images are 28 MB.
