@@ -129,10 +129,14 @@ def test_a_name_stays_text(page):
 def test_no_text_is_clipped_or_overlaps(page, width, media):
     # A printer gets the screen's charts, scaled down to the 690 px between the margins of A4.
     page.add_style_tag(content="@media print { body { width: 690px } }")
+    page.mouse.move(0, 0)  # off the charts, whose hover labels lie over other text
     page.emulate_media(media=media)
     page.set_viewport_size({"width": width, "height": 800})
     if media == "screen":
-        drawn = "plot => Math.abs(plot._fullLayout.width - plot.clientWidth) < 2"
+        # The page sets the viewBox when Plotly has finished drawing at the new width.
+        drawn = (
+            "plot => Math.abs(plot.querySelector('.main-svg').viewBox.baseVal.width - plot.clientWidth) < 2"
+        )
         page.wait_for_function(f"[...document.querySelectorAll('.plot')].every({drawn})")
     assert page.evaluate(MISPLACED_TEXT) == []
     assert page.evaluate("document.body.scrollWidth") <= (690 if media == "print" else width)
