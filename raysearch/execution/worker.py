@@ -47,7 +47,7 @@ class Worker:
             return
         records, trial = Records(context.folder), task.trial
         record = records.trial(trial.trial_id)
-        if record is None or not records.has_weights(record):
+        if record is None or not records.has_intact_weights(record):
             record = runner.train(trial, task.rungs, _reporting(report, task.rungs), task.after)
             report(TrialUpdate(len(record.epochs), record.epochs[-1].seconds, record=record))
         if record.weights:

@@ -67,6 +67,11 @@ class Driver(contextlib.ExitStack):
         ):
             self._watcher.note(CLEANED.format(unscored, "need new scores"))
         self._train(to_do)
+        # Only the weights that the final stage will load are worth reading whole.
+        needed = {each.trial_id for job in pending_jobs(state) for each in job.subjects if each.trial_id}
+        if damaged := state.records.verify_weights(needed):
+            self._name_damage()
+            self._train(damaged)
 
     def _train(self, trials: int) -> None:
         state = self.state

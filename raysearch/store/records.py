@@ -131,7 +131,9 @@ def read_weights(folder: Folder, trial_id: str, sha256: str) -> bytes:
     name = trial_file(trial_id, WEIGHTS)
     content = folder.read(name)
     if content is None or checksum(content) != sha256:
-        raise StorageError(f"{folder}/{name} is missing or damaged. Without it, the next run trains it again")
+        raise StorageError(
+            f"{folder}/{name} is missing or damaged. Once it is deleted, `raysearch run` trains it again"
+        )
     return content
 
 
@@ -144,7 +146,7 @@ class Records:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.damaged: set[str] = set()
-        """Records that cannot be read, and weights that are missing or cut short, until they are redone."""
+        """Records that cannot be read, and weights that are missing or damaged, until they are redone."""
         self.cleaned: set[str] = set()
         """The trials whose weights `raysearch clean` removed."""
         self._known: dict[str, Any] = {}
@@ -208,6 +210,19 @@ class Records:
     def has_weights(self, record: TrialRecord) -> bool:
         sizes = self.folder.sizes(f"trials/{record.trial_id}")
         return sizes.get(trial_file(record.trial_id, WEIGHTS)) == record.weights_bytes
+
+    def has_intact_weights(self, record: TrialRecord) -> bool:
+        """Reads the whole file, where `has_weights` looks only at its size."""
+        content = self.folder.read(trial_file(record.trial_id, WEIGHTS))
+        return content is not None and checksum(content) == record.weights
+
+    def verify_weights(self, trial_ids: Iterable[str]) -> int:
+        """Add to `damaged` those of these trials' weights that have changed. Returns how many are new."""
+        known = len(self.damaged)
+        for record in filter(None, map(self.trial, set(trial_ids) - self.cleaned)):
+            if not self.has_intact_weights(record):
+                self.damaged.add(trial_file(record.trial_id, WEIGHTS))
+        return len(self.damaged) - known
 
     def has_checkpoint(self, record: StartRecord) -> bool:
         sizes = self.folder.sizes(f"starts/{record.start_id}")

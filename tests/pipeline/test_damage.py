@@ -13,6 +13,7 @@ from raysearch.errors import StorageError
 from raysearch.pipeline import publish
 from raysearch.store.folder import Folder
 from raysearch.store.lease import hold_lease
+from raysearch.store.records import checksum
 from tests.support import FORMAT_1, TINY, assert_same_tables, stamps
 
 SPACE = TINY | {
@@ -56,6 +57,20 @@ def test_scores_outlive_their_weights(calm, out, cli):
     assert "weights.safetensors" in raysearch.load(out).unfinished[0]
     assert run(out).unfinished == []
     assert len(list(out.glob("trials/*/weights.safetensors"))) == 3
+
+
+@pytest.mark.parametrize("lost", ["a final score", "every score"])
+def test_weights_with_a_flipped_bit_are_trained_again_when_a_score_needs_them(calm, out, lost):
+    picked = raysearch.load(out).summary.query("family == 'noise'")["trial_id"].item()
+    weights = out / "trials" / picked / "weights.safetensors"
+    intact = weights.read_bytes()
+    flip(weights, -1)
+    for score in (out / "scores" / checksum(intact)[:16]).iterdir():
+        if lost == "every score" or "fog" in score.read_text():
+            score.unlink()
+    results = run(out)
+    assert (weights.read_bytes() == intact, results.unfinished) == (True, [])
+    assert_same_tables(results, raysearch.load(calm))
 
 
 def test_a_cut_record_is_named_by_every_command_and_changes_no_pick(calm, out, cli, tmp_path):
