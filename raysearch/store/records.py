@@ -127,10 +127,14 @@ CLEANED = "cleaned"
 R = TypeVar("R", bound=Record)
 
 
+def _intact_weights(folder: Folder, trial_id: str, sha256: str | None) -> bytes | None:
+    content = folder.read(trial_file(trial_id, WEIGHTS))
+    return content if content is not None and checksum(content) == sha256 else None
+
+
 def read_weights(folder: Folder, trial_id: str, sha256: str) -> bytes:
-    name = trial_file(trial_id, WEIGHTS)
-    content = folder.read(name)
-    if content is None or checksum(content) != sha256:
+    if (content := _intact_weights(folder, trial_id, sha256)) is None:
+        name = trial_file(trial_id, WEIGHTS)
         raise StorageError(
             f"{folder}/{name} is missing or damaged. Once it is deleted, `raysearch run` trains it again"
         )
@@ -213,8 +217,7 @@ class Records:
 
     def has_intact_weights(self, record: TrialRecord) -> bool:
         """Reads the whole file, where `has_weights` looks only at its size."""
-        content = self.folder.read(trial_file(record.trial_id, WEIGHTS))
-        return content is not None and checksum(content) == record.weights
+        return _intact_weights(self.folder, record.trial_id, record.weights) is not None
 
     def verify_weights(self, trial_ids: Iterable[str]) -> int:
         """Add to `damaged` those of these trials' weights that have changed. Returns how many are new."""
