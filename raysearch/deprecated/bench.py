@@ -32,7 +32,7 @@ class Bench:
         """Train and score a trial, as far as it has no record. Returns the damaged files that were redone."""
         context, records, damaged = self.materials, Records(self.materials.folder), list[str]()
         record = records.trial(trial.trial_id)
-        if record is None or not records.has_weights(record):
+        if record is None or not records.has_intact_weights(record):
             runner = TrialRunner(context.spec, context.data, context.folder, self.hardware, damaged.append)
             records.save_trial(record := runner.train(trial, rungs, on_epoch))
             context.folder.delete(trial_file(trial.trial_id, CHECKPOINT))

@@ -7,6 +7,7 @@ import pytest
 from raysearch.pipeline.prepare import gather
 from raysearch.spec import load_spec
 from raysearch.store.folder import Folder
+from raysearch.store.records import checksum
 from raysearch.training.hardware import Hardware
 from tests.support import FORMAT_1, TINY
 
@@ -34,9 +35,16 @@ def test_a_bench_still_trains_scores_and_records(tmp_path):
     context, manifest = gather(spec := load_spec(TINY), Folder(tmp_path))
     ledger = Ledger(spec, manifest, context.folder)
     trial = ledger.first_round()[0].trial
-    Bench(Materials(**vars(context)), Hardware.here()).complete(trial, ledger.wanted.for_selection)
+    bench = Bench(Materials(**vars(context)), Hardware.here())
+    bench.complete(trial, ledger.wanted.for_selection)
     ledger.refresh(trial)
     assert ledger.selection_scores(trial)["clean_accuracy"] > 0.5
+
+    weights = tmp_path / "trials" / trial.trial_id / "weights.safetensors"
+    intact = weights.read_bytes()
+    weights.write_bytes(bytes(len(intact)))
+    bench.complete(trial, ledger.wanted.for_selection)
+    assert checksum(weights.read_bytes()) == checksum(intact)
 
 
 def test_the_bootstrap_is_still_in_selection():
