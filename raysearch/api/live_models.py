@@ -9,6 +9,7 @@ from pathlib import Path
 from torch import nn
 
 from raysearch.data import Dataset, prepare
+from raysearch.errors import InputError
 from raysearch.models import Classifier, export_model
 from raysearch.models.classifier import UNCHANGED
 from raysearch.pipeline.audit import Named, audit_spec
@@ -24,6 +25,8 @@ def as_files(models: Sequence[Named | nn.Module], data: Named, overrides: list[s
         return prepare(audit_spec(["model.pt2"], data, overrides=own).data, audit=True)
 
     def saved(module: nn.Module, folder: Path) -> Path:
+        if any(type(each).__name__ == "GeneralizedRCNNTransform" for each in module.modules()):
+            raise InputError("A detector in memory cannot be audited. Name it, and give its `weights`.")
         folder.mkdir()
         path, facts = folder / f"{type(module).__name__}.pt2", dataset()
         export_model(

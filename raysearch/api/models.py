@@ -7,8 +7,8 @@ from typing import Any
 from raysearch.augment.standalone import StandaloneAugmentation
 from raysearch.errors import InputError, MissedZ
 from raysearch.evaluation.loading import trained_model
-from raysearch.models import Classifier, export_model
-from raysearch.models.export import export_ending
+from raysearch.models import export_model
+from raysearch.models.export import STATE_DICTS, export_ending
 from raysearch.spec import code
 from raysearch.spec.trial import Trial
 from raysearch.state import RunState
@@ -16,23 +16,28 @@ from raysearch.state.lookup import find_model, overall_family
 from raysearch.store.inputs import kept_modules
 from raysearch.store.manifest import DataFacts
 from raysearch.store.records import read_weights
+from raysearch.training.task import TaskModel
 
 
-def load_model(state: RunState, name: str | None) -> Classifier:
+def load_model(state: RunState, name: str | None) -> TaskModel:
     """`name` is a family or a trial's id. None stands for the overall pick."""
     return _load(state, _find(state, name))
 
 
 def export(state: RunState, name: str | None, to: str | os.PathLike[str]) -> None:
-    export_ending(to)
+    is_detector = state.spec.task == "detection"
+    if export_ending(to) not in STATE_DICTS and is_detector:
+        raise InputError("A detector is exported as a state dict. End the name in .safetensors or .pth.")
     trial, data = _find(state, name), state.manifest.data
+    model = _load(state, trial)
     metadata = {
         "trial_id": trial.trial_id,
         "model": str(state.spec.model),
         "settings": trial.configuration.settings,
         "preprocessing": _resizing(data),
     }
-    export_model(_load(state, trial), to, shape=data.shape, classes=data.classes, metadata=metadata)
+    metadata |= _of_detector(model, data) if is_detector else {}
+    export_model(model, to, shape=data.shape, classes=data.classes, metadata=metadata)
 
 
 def picked_augmentation(state: RunState, name: str | None) -> StandaloneAugmentation:
@@ -52,6 +57,19 @@ def _resizing(data: DataFacts) -> dict[str, Any]:
     return numbers | {"other_sizes": f"resize the shorter side to {side} px (bilinear), keep the centre"}
 
 
+def _of_detector(model: TaskModel, data: DataFacts) -> dict[str, Any]:
+    """What it takes to build the network again, and to feed it."""
+    side, network = max(data.shape[1:]), model.network
+    about = {"num_classes": len(data.classes) + 1, "labels": "0 is the background, and 1 the first class"}
+    if transform := getattr(network, "transform", None):
+        names = ("min_size", "max_size", "image_mean", "image_std", "size_divisible")
+        about |= {name: getattr(transform, name, None) for name in names}
+    if sizes := getattr(getattr(network, "anchor_generator", None), "sizes", None):
+        about["anchor_sizes"] = sizes
+    resize = {"longer_side": side, "interpolation": "bilinear", "layout": "a list of CHW images"}
+    return {"network": about, "preprocessing": resize}
+
+
 def _find(state: RunState, name: str | None) -> Trial:
     name = overall_family(state) if name is None else name
     trial, picks = find_model(state, name), state.picks()
@@ -61,7 +79,7 @@ def _find(state: RunState, name: str | None) -> Trial:
     return trial
 
 
-def _load(state: RunState, trial: Trial) -> Classifier:
+def _load(state: RunState, trial: Trial) -> TaskModel:
     spec, record = state.spec, state.record(trial)
     assert record and record.weights
     if trial.trial_id in state.records.cleaned:

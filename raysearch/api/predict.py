@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from raysearch.training.layout import place
 
 NOT_PICTURES = {".pdf", ".eps", ".ps", ".h5", ".hdf", ".mpg", ".mpeg"}
 """Pillow lists these among its formats."""
+T = TypeVar("T")
 
 
 class Prediction(NamedTuple):
@@ -57,24 +58,30 @@ def predict(
     model = place(load_model(state, name), state.spec.model, data.shape, device)
     framing = Framing(*data.shape, data.crop_fraction)
 
-    def read(file: Path) -> NDArray[np.uint8] | None:
+    def label(batch: list[tuple[Path, NDArray[np.uint8]]]) -> list[Prediction]:
+        with torch.no_grad(), exact_convolutions():
+            logits = model(pixels(torch.from_numpy(np.stack([own for _, own in batch])).to(device)))
+        answers = zip(batch, logits.argmax(1).tolist(), logits.softmax(1).amax(1).tolist(), strict=True)
+        return [Prediction(str(file), data.classes[answer], share) for (file, _), answer, share in answers]
+
+    batches = readable(files, chunk_size(data.shape), framing.render, on_unreadable)
+    return itertools.chain.from_iterable(map(label, batches))
+
+
+def readable(
+    files: list[Path], size: int, render: Callable[[bytes], T], on_unreadable: Callable[[str], None]
+) -> Iterator[list[tuple[Path, T]]]:
+    """Batches of up to `size` files, each with its rendered image."""
+
+    def read(file: Path) -> tuple[Path, T] | None:
         try:
-            return framing.render(file.read_bytes())
+            return file, render(file.read_bytes())
         except Exception as error:
             on_unreadable(f"{file} cannot be read as an image ({first_line(error)}).")
             return None
 
-    def label(batch: list[Path]) -> list[Prediction]:
+    for start in range(0, len(files), size):
         with ThreadPoolExecutor() as pool:
-            readable = [
-                (file, own) for file, own in zip(batch, pool.map(read, batch), strict=True) if own is not None
-            ]
-        if not readable:
-            return []
-        with torch.no_grad(), exact_convolutions():
-            logits = model(pixels(torch.from_numpy(np.stack([own for _, own in readable])).to(device)))
-        answers = zip(readable, logits.argmax(1).tolist(), logits.softmax(1).amax(1).tolist(), strict=True)
-        return [Prediction(str(file), data.classes[answer], share) for (file, _), answer, share in answers]
-
-    size = chunk_size(data.shape)
-    return itertools.chain.from_iterable(label(files[at : at + size]) for at in range(0, len(files), size))
+            batch = list(filter(None, pool.map(read, files[start : start + size])))
+        if batch:
+            yield batch

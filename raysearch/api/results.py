@@ -83,7 +83,8 @@ class Results:
         """A family's pick at its lowest seed, a trial by id, or the overall pick. On the CPU, for eval."""
         from raysearch.api.models import load_model
 
-        return load_model(self._one(run).state, name)
+        model: nn.Module = load_model(self._one(run).state, name)
+        return model
 
     def export(self, name: str | None = None, to: Location | None = None, run: str | None = None) -> None:
         """Write that model for use without raysearch, as `.pt2`, `.onnx`, `.safetensors` or `.pth`."""
@@ -126,6 +127,9 @@ class Results:
         tested += [
             column for column in optional if column in self.summary and self.summary[column].notna().any()
         ]
+        if not any(run.spec.terms.counts_errors for run in self.runs.values()):
+            tested.remove("mce")
+            tested += ["map50", "mpc", "rpc"]
         if all(run.spec.is_audit for run in self.runs.values()):
             return self.summary[[*key[:-1], "label", *tested]].dropna(axis="columns", how="all")
         means = self.summary.groupby(key, as_index=False)[tested].mean()

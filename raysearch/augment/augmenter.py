@@ -75,8 +75,8 @@ class Augmenter:
         return self.labelled(images, stand_ins, generator, balanced)[0]
 
     def labelled(
-        self, images: Tensor, labels: Tensor, generator: Generator, balanced: Tensor | None = None
-    ) -> tuple[list[Tensor], Tensor]:
+        self, images: Tensor, labels: Any, generator: Generator, balanced: Tensor | None = None
+    ) -> tuple[list[Tensor], Any]:
         """The same views, and their labels: the int64 N given or, if `mixes_labels`, float32 N×K."""
         # All on the first batch, or a fault inside a `one_of` could wait until it is picked.
         for step in self._untried:

@@ -306,7 +306,7 @@ def predict(
     family: Family = None,
     trial: TrialId = None,
 ) -> None:
-    """Label image files, as CSV: by default, with the overall pick."""
+    """Label image files as CSV, or find their boxes as COCO JSON: by default, with the overall pick."""
     from raysearch.cli.own_use import print_predictions
 
     raise typer.Exit(0 if print_predictions(run, family, trial, images) else 1)

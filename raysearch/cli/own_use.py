@@ -2,9 +2,10 @@
 
 import contextlib
 import csv
+import json
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from raysearch.api.results import Run
@@ -34,15 +35,34 @@ def print_predictions(run: str, family: str | None, trial: str | None, paths: li
     """Returns whether every image could be read."""
     unreadable: list[str] = []
     with _chosen(run, family, trial) as (state, name):
-        from raysearch.api.predict import Prediction, image_files, predict
+        from raysearch.api.predict import image_files
 
-        predictions = predict(state, name, image_files(paths), unreadable.append)
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(Prediction._fields)
-    writer.writerows((path, label, f"{probability:.6f}") for path, label, probability in predictions)
+        write = _print_boxes if state.spec.task == "detection" else _print_labels
+        write(state, name, image_files(paths), unreadable.append)
     for sentence in sorted(unreadable):
         print(f"Warning: {sentence}", file=sys.stderr)
     return not unreadable
+
+
+def _print_labels(
+    state: RunState, name: str, files: list[Path], on_unreadable: Callable[[str], None]
+) -> None:
+    from raysearch.api.predict import Prediction, predict
+
+    predictions, writer = (
+        predict(state, name, files, on_unreadable),
+        csv.writer(sys.stdout, lineterminator="\n"),
+    )
+    writer.writerow(Prediction._fields)
+    writer.writerows((path, label, f"{probability:.6f}") for path, label, probability in predictions)
+
+
+def _print_boxes(state: RunState, name: str, files: list[Path], on_unreadable: Callable[[str], None]) -> None:
+    from raysearch.api.predict_boxes import predict_boxes
+
+    with contextlib.redirect_stdout(sys.stderr):  # What the user's code prints must not spoil the JSON.
+        document = predict_boxes(state, name, files, on_unreadable)
+    print(json.dumps(document))
 
 
 @contextlib.contextmanager

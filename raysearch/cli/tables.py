@@ -19,6 +19,8 @@ TEST_HEADINGS = {
     "corruption_accuracy_subset": "Test corrupted",
     "shifted_accuracy": "Test shifted",
     "mce": "mCE",
+    "map50": "Test AP50",
+    "rpc": "rPC",
 }
 
 

@@ -70,7 +70,7 @@ def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_js
         print(json.dumps(about | vars(plan) | records, indent=2))
         return
     if plan.data:
-        _show_data(plan.data)
+        _show_data(plan.data, spec)
     rows = ([t["family"], t["label"], t["seed"], t["status"]] for t in plan.trials[:ROWS_SHOWN])
     if not spec.is_audit:
         _draw(table(["Family", "Configuration", "Seed", "Status"], rows))
@@ -97,7 +97,7 @@ def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_js
         print(f"Warning: {warning}")
 
 
-def _show_data(data: DataSummary) -> None:
+def _show_data(data: DataSummary, spec: Spec) -> None:
     classes = len(data.classes)
     rows = [
         [name, *(f"{own[number]:,}" for own in data.counts.values())]
@@ -106,10 +106,14 @@ def _show_data(data: DataSummary) -> None:
     rows[ROWS_SHOWN:] = [[f"… and {classes - ROWS_SHOWN:,} more; --json lists them all"]] * (
         classes > ROWS_SHOWN
     )
-    rows.append([f"All {classes:,} classes", *(f"{size:,}" for size in data.sizes.values())])
-    _draw(table(["Class", *data.counts], rows, numbers_from=1))
+    rows.append([f"All {classes:,} classes", *(f"{sum(own):,}" for own in data.counts.values())])
     channels, height, width = data.shape
-    print(f"\nImages are {'grey' if channels == 1 else 'in colour'}, at {height}×{width}.")
+    about = f"Images are {'grey' if channels == 1 else 'in colour'}, at {height}×{width}."
+    if spec.task == "detection":
+        rows.append(["Images", *(f"{size:,}" for size in data.sizes.values())])
+        about = f"The classes count boxes. Images are brought to {max(height, width)} px on the longer side."
+    _draw(table(["Class", *data.counts], rows, numbers_from=1))
+    print(f"\n{about}")
     if data.unopened:
         print(f"That is from a sample. `--estimate` and `run` also check the other {data.unopened:,} images.")
     print()

@@ -20,6 +20,7 @@ from raysearch.data.split import ResidentSplit, Split, StreamedSplit
 from raysearch.data.warnings import data_warnings, shifted_warnings
 from raysearch.errors import InputError
 from raysearch.spec.data import SMALL_SIDE, Data, is_large
+from raysearch.spec.tasks import TaskName
 
 IMAGENET_SIDE = 224
 IMAGENET_CROP = 224 / 256
@@ -49,6 +50,9 @@ class Dataset:
     """The name of each test image's file, if the images are files."""
     paths: dict[str, tuple[str | None, ...]] = field(default_factory=dict, repr=False)
     """Each image's path, for every split but `train`."""
+    task: TaskName = "classification"
+    category_ids: tuple[int, ...] = ()
+    """A COCO file's own number for each class."""
 
     @property
     def large(self) -> bool:
@@ -174,6 +178,13 @@ def _all_pixels(reader: Reader) -> Pixels:
     return cache.remembered(cache.key_of("pixels", _content_key(reader)), decode)
 
 
+def moments(histogram: NDArray[np.int64]) -> NDArray[np.float64]:
+    """From C×256 counts of grey levels to the mean and deviation, 2×C, from 0 to 1."""
+    mean, square = (histogram @ np.arange(256) ** power / histogram.sum(1) for power in (1, 2))
+    # A constant channel must not make normalisation divide by zero.
+    return np.stack([mean / 255, np.sqrt(np.maximum(square - mean**2, 1)) / 255])
+
+
 def _statistics(train: Split, reader: Reader) -> NDArray[np.float64]:
     """Mean and deviation, 2×C. They come from whole-number sums, so every machine gets the same."""
     channels, height, width = reader.framing.shape
@@ -184,9 +195,7 @@ def _statistics(train: Split, reader: Reader) -> NDArray[np.float64]:
         for images, _ in train.batches(64, "cpu", stop=count, workers=threads_for(height * width)):
             for channel in range(channels):
                 histogram[channel] += images[:, channel].flatten().bincount(minlength=256).numpy()
-        mean, square = (histogram @ np.arange(256) ** power / (count * height * width) for power in (1, 2))
-        # A constant channel must not make normalisation divide by zero.
-        return np.stack([mean / 255, np.sqrt(np.maximum(square - mean**2, 1)) / 255])
+        return moments(histogram)
 
     if train.resident or count < WORTH_CACHING:
         return measure()

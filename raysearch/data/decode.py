@@ -3,6 +3,7 @@
 import io
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -60,6 +61,10 @@ def _orientation(image: Image.Image) -> int:
     except Exception:  # Pillow's parser raises all kinds
         return 1
     return int(found) if found in TO_UPRIGHT else 1
+
+
+def orientation_of(path: str) -> int:
+    return _orientation(open_image(Path(path).read_bytes()))
 
 
 def upright_size(image: Image.Image) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,13 +71,18 @@ class ImageIndex:
                     f"{source}: the {name} split has classes that train lacks: {some(unknown)}. "
                     "Give each class the same name in every split."
                 )
-        spellings: dict[str, str] = {}
-        for name in self.classes:
-            if (other := spellings.setdefault(_plain(name), name)) != name:
-                self.warnings.append(f"{other!r} and {name!r} are counted as two classes.")
+        self.warnings += near_twins(self.classes)
 
     def class_names(self, labels: Iterable[Any]) -> list[str]:
         return [self.classes[label] for label in labels]
+
+
+def near_twins(classes: Iterable[str]) -> Iterator[str]:
+    """A warning for each class whose name looks like another's."""
+    spellings: dict[str, str] = {}
+    for name in classes:
+        if (other := spellings.setdefault(_plain(name), name)) != name:
+            yield f"{other!r} and {name!r} are counted as two classes."
 
 
 def some(names: Sequence[str], limit: int = 5) -> str:

@@ -27,14 +27,17 @@ class Preview:
     stand_in: Dataset
     """Has the data's name, classes, shape and warnings, and some of its images to try things on."""
     counts: dict[str, list[int]]
-    """For each split, and each `shifted/NAME`, the images of each class."""
+    """For each split, and each `shifted/NAME`, the images or the objects of each class."""
+    sizes: dict[str, int]
+    """The images in each of those."""
     unopened: int = 0
     """How many images were not opened. Damage to those is unknown, and so are copies."""
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Preview":
         names = [*SPLITS, *(f"shifted/{name}" for name in dataset.shifted)]
-        return cls(dataset, _counts({name: dataset.split(name).labels for name in names}, dataset.classes))
+        counts = {name: dataset.split(name).class_counts(len(dataset.classes)) for name in names}
+        return cls(dataset, counts, {name: len(dataset.split(name)) for name in names})
 
 
 @dataclass(frozen=True)
@@ -89,9 +92,6 @@ def preview(settings: Data, *, audit: bool = False) -> Preview:
         test=split,
         warnings=tuple(map(printable, warnings)),
     )
-    unopened = max(sum(map(len, labels.values())) - opened, 0)
-    return Preview(stand_in, _counts(labels, index.classes), unopened)
-
-
-def _counts(labels: dict[str, NDArray[np.int64]], classes: tuple[str, ...]) -> dict[str, list[int]]:
-    return {name: np.bincount(own, minlength=len(classes)).tolist() for name, own in labels.items()}
+    counts = {name: np.bincount(own, minlength=len(index.classes)).tolist() for name, own in labels.items()}
+    sizes = {name: len(own) for name, own in labels.items()}
+    return Preview(stand_in, counts, sizes, max(sum(sizes.values()) - opened, 0))

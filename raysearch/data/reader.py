@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raysearch.data.decode import Framing
-from raysearch.data.images import Images, Rows, digest_of
+from raysearch.data.images import Content, Images, Rows, digest_of
 from raysearch.errors import InputError
 
 Pixels = NDArray[np.uint8]
@@ -66,11 +66,14 @@ class Reader:
         finally:
             pool.shutdown(cancel_futures=True)
 
+    def content(self, position: int) -> Content:
+        row = int(self.rows[position])
+        content = self.images.read(row)
+        if isinstance(content, bytes) and digest_of(content) != int(self.digests[position]):
+            raise InputError(f"{self.images.name(row)} changed during the run. Run the command again.")
+        return content
+
     def _fill(self, pixels: Pixels, positions: Rows, seed: int | None) -> None:
         for slot, position in enumerate(positions.tolist()):
-            row = int(self.rows[position])
-            content = self.images.read(row)
-            if isinstance(content, bytes) and digest_of(content) != int(self.digests[position]):
-                raise InputError(f"{self.images.name(row)} changed during the run. Run the command again.")
             random = None if seed is None else Random(f"{seed} {position}")
-            pixels[slot] = self.framing.render(content, random)
+            pixels[slot] = self.framing.render(self.content(position), random)

@@ -16,6 +16,8 @@ from raysearch.data.cache import key_of
 from raysearch.data.reader import Pixels, Reader
 
 Device = torch.device | str
+Labels = Any
+"""A batch's: int64 N for classification, and a list of N `Target`s for detection. Both can be sliced."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,9 @@ class Split(ABC):
         """Whether this machine can read the images."""
         return True
 
+    def class_counts(self, classes: int) -> list[int]:
+        return list(np.bincount(self.labels, minlength=classes).tolist())
+
     def on(self, device: Device) -> tuple[Tensor, Tensor]:
         """All images and labels of a resident split, copied to a device once per process."""
         raise TypeError("a streamed split is read with batches() or training_batches()")
@@ -52,13 +57,13 @@ class Split(ABC):
     @abstractmethod
     def batches(
         self, batch_size: int, device: Device, start: int = 0, stop: int | None = None, workers: int = 0
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    ) -> Iterator[tuple[Tensor, Labels]]:
         """Images and labels from `start` to `stop`, in order, preprocessed for evaluation."""
 
     @abstractmethod
     def training_batches(
         self, order: Tensor, batch_size: int, device: Device, *, crop: bool, seed: int, workers: int
-    ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    ) -> Iterator[tuple[Tensor, Labels, Tensor]]:
         """Images, labels and positions, following the positions in `order`, a CPU tensor.
 
         With `crop`, large images come as random resized crops that depend on `seed` and the position
@@ -91,7 +96,7 @@ class ResidentSplit(Split):
         self, order: Tensor, batch_size: int, device: Device, *, crop: bool, seed: int, workers: int
     ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         images, labels = self.on(device)
-        order = _send(order, device)
+        order = send(order, device)
         for first in range(0, len(order), batch_size):
             positions = order[first : first + batch_size]
             yield images.index_select(0, positions), labels.index_select(0, positions), positions
@@ -119,11 +124,11 @@ class StreamedSplit(Split):
     ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         chosen = order.numpy()
         parts = [slice(first, first + batch_size) for first in range(0, len(order), batch_size)]
-        labels, positions = _send(torch.from_numpy(self.labels[chosen]), device), _send(order, device)
+        labels, positions = send(torch.from_numpy(self.labels[chosen]), device), send(order, device)
         crop_seed = seed if crop and self.large else None
         decoded = self.reader.decode((chosen[part] for part in parts), workers, crop_seed)
         for part, pixels in zip(parts, decoded, strict=True):
-            yield _send(torch.from_numpy(pixels), device), labels[part], positions[part]
+            yield send(torch.from_numpy(pixels), device), labels[part], positions[part]
 
 
 @lru_cache(maxsize=6)
@@ -138,7 +143,7 @@ def _shared(array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array)
 
 
-def _send(tensor: Tensor, device: Device) -> Tensor:
+def send(tensor: Tensor, device: Device) -> Tensor:
     """Copy without making the host wait for the GPU."""
     if torch.device(device).type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)

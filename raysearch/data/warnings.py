@@ -20,6 +20,10 @@ def data_warnings(index: ImageIndex, splits: dict[str, Reader], settings: Data) 
     if settings.source in BUILT_IN_DATA:
         return
     yield from _copies_across_classes(index, list(splits.values()))
+    yield from leak_warnings(index, splits, settings)
+
+
+def leak_warnings(index: ImageIndex, splits: dict[str, Reader], settings: Data) -> Iterator[str]:
     for (name, split), (other_name, other) in combinations(splits.items(), 2):
         both = f"in both {name} and {other_name}, which flatters the {other_name} accuracy"
         _, here, there = np.intersect1d(split.digests, other.digests, return_indices=True)

@@ -6,13 +6,12 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NotRequired, TypedDict
 
-import numpy as np
-from numpy.typing import NDArray
-
 from raysearch.evaluation.jobs import ScoredModel, Subject
 from raysearch.spec import Spec
 from raysearch.spec.identity import digest
 from raysearch.spec.revisions import Revision
+from raysearch.spec.tasks import TERMS, TaskName
+from raysearch.statistics.per_image import PerImage
 from raysearch.store.manifest import DataFacts, Manifest
 from raysearch.store.records import Score
 from raysearch.store.schemas import Columns, TableSchema
@@ -23,21 +22,25 @@ if TYPE_CHECKING:
     from raysearch.state import RunState
 
 
+EVERY_TASK = tuple(TERMS)
+
+
 class Result(TypedDict):
     """The part of a `Score` that measuring gives."""
 
     total: NotRequired[int]
     bits: NotRequired[dict[str, str]]
+    matches: NotRequired[dict[str, str]]
     details: NotRequired[dict[str, Any]]
 
 
 class Outcome(NamedTuple):
-    """Which images a model got right under one condition: a row of the `outcomes` table."""
+    """How a model did on each image under one condition: a row of the `outcomes` table."""
 
     split: str
     measure: str
     cell: str
-    correct: NDArray[np.bool_]
+    correct: PerImage
 
 
 class Measured(NamedTuple):
@@ -67,6 +70,8 @@ class Evaluation(ABC):
     """
 
     kind: ClassVar[str]
+    tasks: ClassVar[tuple[TaskName, ...]] = ("classification",)
+    """Those whose models it can measure. One that scores through `evaluator.task` suits `EVERY_TASK`."""
     tables: ClassVar[dict[str, TableSchema]] = {}
     summary_columns: ClassVar[Columns] = {}
     shares_images: ClassVar[bool] = False

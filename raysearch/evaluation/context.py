@@ -6,11 +6,12 @@ from torch import nn
 
 from raysearch.corruptions import Official
 from raysearch.data import Dataset, Split
-from raysearch.models import load_reference
 from raysearch.spec import Spec
 from raysearch.spec.code import Sources
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import DataFacts
+from raysearch.training.task import VisionTask
+from raysearch.training.tasks import task_named
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class RunContext:
     """The crop fraction and interpolation of each reference that has others than the data's."""
 
     @property
+    def task(self) -> VisionTask:
+        return task_named(self.data.task)
+
+    @property
     def streamed(self) -> dict[str, Split | Official]:
         """The files that each node must reach for itself, by their description."""
         splits = {"training": self.data.train, "test": self.data.test}
@@ -41,8 +46,4 @@ class RunContext:
         return files | ({f"the files of {self.official.name}": self.official} if self.official else {})
 
     def reference(self, name: str) -> nn.Module:
-        data, model = self.data, self.spec.finished_models[name]
-        statistics = {"mean": data.mean, "std": data.std}
-        return load_reference(
-            model, shape=data.shape, classes=len(data.classes), exported=self.exported.get(name), **statistics
-        )
+        return self.task.load_reference(self.spec.finished_models[name], self.data, self.exported.get(name))

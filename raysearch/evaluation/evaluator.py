@@ -15,15 +15,14 @@ from raysearch.evaluation.context import RunContext
 from raysearch.evaluation.jobs import MODELS_PER_JOB, Job, Subject
 from raysearch.evaluation.loading import trained_model
 from raysearch.evaluation.passes import InPasses, Limits
-from raysearch.evaluation.scoring import Batches, chunk_size
+from raysearch.evaluation.scoring import Batches
 from raysearch.store.records import Score, read_weights
 from raysearch.training.hardware import Hardware
-from raysearch.training.layout import place, place_reference
 
 
 class Evaluator:
     def __init__(self, context: RunContext, hardware: Hardware) -> None:
-        self.context, self.hardware = context, hardware
+        self.context, self.hardware, self.task = context, hardware, context.task
         self.loaded = lru_cache(MODELS_PER_JOB)(self._load)
         """A subject's model as it was trained: on the device, in eval mode, and taking pixels in [0, 1]."""
         self._limits: dict[str, Limits] = defaultdict(Limits)
@@ -71,7 +70,7 @@ class Evaluator:
     def batches(self, split: str, start: int = 0, stop: int | None = None) -> Batches:
         data, hardware = self.context.data, self.hardware
         return data.split(split).batches(
-            chunk_size(data.shape), hardware.device, start, stop, hardware.loaders
+            self.task.chunk_size(data.shape), hardware.device, start, stop, hardware.loaders
         )
 
     def images(self, split: str, start: int, stop: int) -> tuple[Tensor, Tensor]:
@@ -83,8 +82,10 @@ class Evaluator:
         context, device = self.context, self.hardware.device
         if subject.reference:
             source = context.spec.finished_models[subject.reference]
-            return place_reference(context.reference(subject.reference), source, device).requires_grad_(False)
+            reference = self.task.place_reference(context.reference(subject.reference), source, device)
+            return reference.requires_grad_(False)
         assert subject.trial_id and subject.configuration
         weights = read_weights(context.folder, subject.trial_id, subject.weights)
         model = trained_model(context.spec.model, subject.configuration.train, context.facts, weights)
-        return place(model, context.spec.model, context.facts.shape, device).requires_grad_(False)
+        placed: nn.Module = self.task.place(model, context.spec.model, context.facts.shape, device)
+        return placed.requires_grad_(False)

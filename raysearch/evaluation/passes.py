@@ -1,6 +1,8 @@
 """Evaluating in less memory, with the same batches, the same random draws and so the same verdicts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -41,7 +43,10 @@ class InPasses(nn.Module):
         super().__init__()
         self.model, self.size, self.training = model, size, False
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, sizes: Sequence[tuple[int, int]] | None = None) -> Any:
+        if sizes is not None:  # A detector, which returns a list.
+            passes = (slice(start, start + self.size) for start in range(0, len(images), self.size))
+            return [found for part in passes for found in self.model(images[part], sizes[part])]
         parts = images.tensor_split(-(-len(images) // self.size))
         if len(parts) > 1 and images.requires_grad and torch.is_grad_enabled():
             return torch.cat([checkpoint(self.model, part, use_reentrant=False) for part in parts])

@@ -12,6 +12,7 @@ from torch.nn import functional
 from raysearch.data import Dataset
 from raysearch.evaluation.scoring import Batches, pixels
 from raysearch.spec import Configuration
+from raysearch.training.tasks import task_named
 from raysearch.training.trainer import make_augmenter
 
 SAMPLES = 8
@@ -23,9 +24,14 @@ def sample_strip(configuration: Configuration, data: Dataset) -> str:
     still = configuration.train.model_copy(update={"flip": False, "crop": False})
     augmenter = make_augmenter(configuration.model_copy(update={"train": still}), data)
     augmenter.reseed(0)
-    images, _ = next(data.train.batches(SAMPLES, "cpu", stop=min(SAMPLES, len(data.train))))
-    views = augmenter(images, torch.Generator().manual_seed(0))
-    return _png(_picture(torch.cat(list(views[-1]), dim=2).mul(255).round().byte()))
+    images, labels = next(data.train.batches(SAMPLES, "cpu", stop=min(SAMPLES, len(data.train))))
+    shown = augmenter(images, torch.Generator().manual_seed(0))[-1].mul(255).round().byte()
+    return as_png(torch.cat(list(task_named(data.task).with_labels_drawn(shown, labels)), dim=2))
+
+
+def as_png(image: Tensor) -> str:
+    """From uint8 C×H×W to base64."""
+    return _png(_picture(image))
 
 
 @torch.no_grad()

@@ -26,7 +26,7 @@ def starting_weights(context: RunContext) -> str | None:
     for seed in (0, 1):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            built.append(make_model(context.spec.model, Configuration(), context.data).body[1].state_dict())
+            built.append(make_model(context.spec.model, Configuration(), context.data).network.state_dict())
     first, second = ({name: tensors_digest({name: own}) for name, own in state.items()} for state in built)
     return tensors_digest({name: own for name, own in built[0].items() if first[name] == second.get(name)})[
         :16
@@ -43,4 +43,4 @@ def try_functions(context: RunContext) -> None:
     for example in {tuple(each.functions): each for each in spec.examples if each.functions}.values():
         make_augmenter(example, data)(batches[0][0], torch.Generator())
     for name in set(spec.corruption_names) & set(spec.functions):
-        next(corrupted(batches, name, 1))
+        next(corrupted(batches, name, 1, context.task))

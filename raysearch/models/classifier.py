@@ -76,6 +76,10 @@ class Classifier(nn.Module):
         layers = OrderedDict(normalize=Normalize(mean, std), network=network, logits=Logits())
         self.body = nn.Sequential(layers)
 
+    @property
+    def network(self) -> nn.Module:
+        return self.body[1]
+
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.body(self.balance(images))
         return logits

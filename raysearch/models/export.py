@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from raysearch.errors import InputError
 from raysearch.models.classifier import BalanceLayer, Classifier, Shape, first_line
+from raysearch.models.detector import Detector
 from raysearch.models.to_onnx import onnx_bytes
 from raysearch.store.atomic import written_whole
 
@@ -85,14 +86,14 @@ def trace(module: nn.Module, shape: Shape) -> torch.export.ExportedProgram:
 
 def _bare_network(module: nn.Module) -> tuple[nn.Module, dict[str, list[float]]]:
     """The network as its author defined it, and the normalisation that must then come before it."""
-    if not isinstance(module, Classifier):
+    if not isinstance(module, Classifier | Detector):
         return module, {}
-    if isinstance(module.balance, BalanceLayer):
+    if isinstance(module, Classifier) and isinstance(module.balance, BalanceLayer):
         raise InputError("A state dict cannot hold this model's BaSS layer. Export it to .pt2 or .onnx.")
-    buffers = module.body[0].state_dict().items()
+    buffers = (module.normalize if isinstance(module, Detector) else module.body[0]).state_dict().items()
     # Through text, so that 0.485 is not written as its float32 value, 0.48500001430511475.
     statistics = {name: [float(str(value)) for value in own.flatten().numpy()] for name, own in buffers}
-    return module.body[1], statistics
+    return module.network, statistics
 
 
 def _state_dict_bytes(network: nn.Module, ending: str) -> bytes:

@@ -16,6 +16,7 @@ FILES_STAY = (
     "Only Python modules and `weights` travel with a run. Give a checkpoint as `weights`, "
     "or put the file at the same path on every machine."
 )
+USUAL_SHAPE = (3, 224, 224)
 AUXILIARY_HEADS = {"googlenet": "aux1.", "inception_v3": "AuxLogits."}
 """The torchvision models that have them, and how their keys start."""
 
@@ -35,16 +36,16 @@ def from_library(
     `saved` are the keys of the weights that will be loaded into it.
     """
     download = download and not model.weights
-    with _blaming(str(model)):
+    with blaming(str(model)):
         if model.timm:
             return _from_timm(model, shape, classes, download)
-        return _from_torchvision(model, shape or (3, 224, 224), classes, download, saved)
+        return _from_torchvision(model, shape or USUAL_SHAPE, classes, download, saved)
 
 
 def from_function(reference: str, classes: int) -> nn.Module:
     """Call the user's `module:function` with the number of classes."""
     function = resolve(reference)
-    with _blaming(reference):
+    with blaming(reference):
         network = function(classes)
     if not isinstance(network, nn.Module):
         raise InputError(f"{reference} returned a {type(network).__name__}; it should return an nn.Module")
@@ -55,7 +56,7 @@ def timm_config(name: str) -> dict[str, Any]:
     """timm's facts on a model's pretrained weights: their input size, crop, interpolation, mean and so on."""
     import timm
 
-    with _blaming(name):
+    with blaming(name):
         if name.startswith(HUB):
             return dict(timm.models.load_model_config_from_hf(name.removeprefix(HUB))[0])
         if name.startswith(LOCAL_DIR):
@@ -63,17 +64,39 @@ def timm_config(name: str) -> dict[str, Any]:
 
             return dict(load_model_config_from_path(name.removeprefix(LOCAL_DIR))[0])
         if not timm.is_model(name):
-            raise _unknown("timm", name, timm.list_models())
+            raise unknown_model("timm", name, timm.list_models())
         config = timm.get_pretrained_cfg(name)
         return config.to_dict() | {"has_weights": config.has_weights} if config else {"has_weights": False}
+
+
+def check_library_name(model: Model) -> None:
+    """Building a model that its library does not list says what is wrong, and suggests other names."""
+    if model.timm and not model.is_on_hub:
+        import timm
+
+        is_listed = timm.is_model_pretrained(model.timm) if model.pretrained else timm.is_model(model.timm)
+    elif model.torchvision:
+        from torchvision import models
+
+        is_listed = model.torchvision in models.list_models(models)
+    else:
+        return
+    if not is_listed:
+        from_library(model, USUAL_SHAPE, 2, download=False)
+
+
+def check_has_weights(model: Model) -> None:
+    """Refuse a name that timm lacks, or lacks the pretrained weights of."""
+    has_weights = model.is_on_hub or timm_config(str(model)).get("has_weights", True)
+    if model.pretrained and not model.weights and not has_weights:
+        raise InputError(f"timm has no pretrained weights for {model}")
 
 
 def _from_timm(model: Model, shape: Shape | None, classes: int | None, download: bool) -> LibraryNetwork:
     import timm
 
     name, config = str(model), timm_config(str(model))
-    if model.pretrained and not model.weights and not config.get("has_weights", True):
-        raise InputError(f"timm has no pretrained weights for {name}")
+    check_has_weights(model)
     size = {"img_size": shape[1:]} if shape and config.get("fixed_input_size") else {}
     network = timm.create_model(name, pretrained=model.pretrained and download, num_classes=classes, **size)
     statistics = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
@@ -87,7 +110,7 @@ def _from_torchvision(
 
     name = str(model)
     if name not in (names := models.list_models(models)):
-        raise _unknown("torchvision", name, names)
+        raise unknown_model("torchvision", name, names)
     options: dict[str, Any] = {} if classes is None else {"num_classes": classes}
     if is_transformer := name.startswith("vit_"):
         options["image_size"] = shape[1]
@@ -112,14 +135,14 @@ def _from_torchvision(
     return LibraryNetwork(network, (preprocessing.mean, preprocessing.std))
 
 
-def _unknown(library: str, name: str, names: list[str]) -> InputError:
+def unknown_model(library: str, name: str, names: list[str], what: str = "model") -> InputError:
     close = difflib.get_close_matches(name, names)
     advice = f"did you mean {' or '.join(close)}?" if close else f"see {library}'s list_models()"
-    return InputError(f"{library} has no model `{name}`; {advice}")
+    return InputError(f"{library} has no {what} `{name}`; {advice}")
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def blaming(name: str) -> Iterator[None]:
     """Turn whatever external code raises, a failed download too, into a message that names the model."""
     try:
         yield

@@ -11,7 +11,7 @@ from torch import nn
 from raysearch.corruptions.generate import MIN_SIDE
 from raysearch.data import Dataset
 from raysearch.errors import InputError
-from raysearch.models.classifier import Shape
+from raysearch.models.classifier import Classifier, Shape
 from raysearch.spec import Spec
 from raysearch.spec.augment import Patch, leaves
 from raysearch.spec.widths import pixels
@@ -52,8 +52,7 @@ def _check_devices(spec: Spec, data: Dataset) -> None:
 def _wide_patches(spec: Spec, shape: Shape) -> Iterator[str]:
     """A patch's centre lies in the image, so one of twice its side covers it wherever it falls."""
     for family, space in spec.spaces.items():
-        examples = [space.at(next(space.points()))]
-        examples += [space.varied(axis, value) for axis in space.axes for value in axis.examples[1:]]
+        examples = space.examples()
         widths = [
             step.values["width"]
             for each in examples
@@ -74,8 +73,10 @@ def _unseen_pixels(spec: Spec, data: Dataset) -> Iterator[str]:
     if spec.model.name or spec.is_audit:
         return
     with torch.random.fork_rng(devices=[]):
-        network = make_model(spec.model, spec.examples[0], data, download=False).body.eval()
-        height, width = data.shape[1:]
+        model = make_model(spec.model, spec.examples[0], data, download=False)
+        if not isinstance(model, Classifier):
+            return
+        network, (height, width) = model.body.eval(), data.shape[1:]
         rows, columns = (_seen(network, data.shape, axis) for axis in (1, 2))
     if rows * columns < SEEN_ENOUGH * height * width:
         yield (

@@ -21,7 +21,7 @@ UNMATCHED = (
 def find_official(spec: Spec, dataset: data.Dataset, download: bool) -> Official | None:
     settings = spec.final.corruptions
     published = [name for name in settings.names if name in CORRUPTIONS] if settings else []
-    if settings is None or settings.source == "generated" or not published:
+    if settings is None or settings.source == "generated" or not published or spec.task == "detection":
         return None
     return open_official(
         "auto" if settings.source == "official" and not download else settings.source,

@@ -15,7 +15,7 @@ from raysearch.evaluation.base import Prices
 from raysearch.evaluation.context import RunContext
 from raysearch.evaluation.kinds.analysis import AnalysisEvaluation
 from raysearch.evaluation.kinds.attack import AttackEvaluation
-from raysearch.evaluation.scoring import chunk_size, corrupted, pixels
+from raysearch.evaluation.scoring import corrupted, pixels
 from raysearch.execution.resources import Capacity, Share, request_for
 from raysearch.pipeline.prepare import disk_needed, gather
 from raysearch.pipeline.rehearse import rehearse
@@ -27,7 +27,6 @@ from raysearch.state.run_state import FamilyTrial
 from raysearch.store.folder import Folder
 from raysearch.training.gpus import usable_gpu_count
 from raysearch.training.hardware import Hardware
-from raysearch.training.layout import place, place_reference
 from raysearch.training.trainer import Trainer, make_model
 
 START_SECONDS = {"search": 20.0, "final": 8.0}
@@ -135,16 +134,16 @@ def _training_seconds(
 
 
 def _prices(context: RunContext, hardware: Hardware) -> Prices:
-    spec, data = context.spec, context.data
+    spec, data, task = context.spec, context.data, context.task
     model: nn.Module
     if spec.is_audit:
         name, source = next(iter(spec.references.items()))
-        model = place_reference(context.reference(name), source, hardware.device)
+        model = task.place_reference(context.reference(name), source, hardware.device)
     else:
         untrained = make_model(spec.model, spec.examples[-1], data)
-        model = place(untrained, spec.model, data.shape, hardware.device)
+        model = task.place(untrained, spec.model, data.shape, hardware.device)
     model.eval().requires_grad_(False)
-    stored, labels = next(data.test.batches(chunk_size(data.shape), hardware.device))
+    stored, labels = next(data.test.batches(task.chunk_size(data.shape), hardware.device))
     images, few = pixels(stored), slice(0, 64)
 
     def gradient(batch: Tensor) -> None:
@@ -153,14 +152,17 @@ def _prices(context: RunContext, hardware: Hardware) -> Prices:
 
     @cache
     def generating(name: str) -> float:
-        return _time(lambda: next(corrupted([(stored[few], labels[few])], name, 3)), hardware, 0) / len(
+        return _time(lambda: next(corrupted([(stored[few], labels[few])], name, 3, task)), hardware, 0) / len(
             images[few]
         )
 
+    is_attacked = spec.task in AttackEvaluation.tasks
     return Prices(
         data=context.facts,
-        forward=_time(partial(model, images), hardware, 0.7) / len(images),
-        gradient=_time(partial(gradient, images[few]), hardware, 0.5) / len(images[few]),
+        forward=_time(lambda: task.tally().add(model, images, labels), hardware, 0.7) / len(images),
+        gradient=_time(partial(gradient, images[few]), hardware, 0.5) / len(images[few])
+        if is_attacked
+        else 0.0,
         corrupt=generating,
     )
 

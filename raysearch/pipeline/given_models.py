@@ -41,7 +41,8 @@ def reference_key(context: RunContext, manifest: Manifest, name: str) -> str:
 
 
 def model_warnings(spec: Spec, data: Dataset) -> Iterator[str]:
-    for name, model in spec.finished_models.items():
+    """None for detectors, which by custom normalise for themselves."""
+    for name, model in spec.finished_models.items() if spec.task == "classification" else ():
         if model.weights and not model.mean and not (model.timm or model.torchvision):
             given = "pixels from 0 to 1, unchanged" if model.function else "images normalised by this data's"
             yield f"`{name}` has no `mean` and `std`, so it gets {given}. Set them if that is wrong."

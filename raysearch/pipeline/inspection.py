@@ -6,14 +6,11 @@ from dataclasses import replace
 from raysearch.corruptions.catalog import SETS
 from raysearch.data.preview import Preview
 from raysearch.errors import InputError
-from raysearch.models.external import from_library
 from raysearch.pipeline.checks import checked
 from raysearch.pipeline.given_models import check_weights_files
 from raysearch.pipeline.rehearse import try_augmentations, try_own_corruptions
 from raysearch.spec import Spec, code
-from raysearch.spec.recipe import HUB, Model
-
-USUAL_SHAPE = (3, 224, 224)
+from raysearch.training.tasks import task_named
 
 
 def check_named_things(spec: Spec) -> None:
@@ -27,7 +24,7 @@ def check_named_things(spec: Spec) -> None:
     for name, model in spec.references.items():
         if model.file and not os.path.isfile(model.file):
             raise InputError(f"references.{name}: {model.file} does not exist.")
-        check_library_name(model)
+        task_named(spec.task).check_name(model)
     source = spec.final.corruptions.source if spec.final.corruptions else "auto"
     if source == "official" and spec.data.source not in SETS:
         raise InputError(
@@ -38,31 +35,10 @@ def check_named_things(spec: Spec) -> None:
         raise InputError(f"final.corruptions.source: {source} is not a folder.")
 
 
-def check_library_name(model: Model) -> None:
-    """Building a model that its library does not list says what is wrong, and suggests other names."""
-    if model.timm and not _is_on_hub(model):
-        import timm
-
-        is_listed = timm.is_model_pretrained(model.timm) if model.pretrained else timm.is_model(model.timm)
-    elif model.torchvision:
-        from torchvision import models
-
-        is_listed = model.torchvision in models.list_models(models)
-    else:
-        return
-    if not is_listed:
-        from_library(model, USUAL_SHAPE, 2, download=False)
-
-
 @code.no_exit()
 def tried_on(spec: Spec, preview: Preview) -> Preview:
     """Put some of the images through the model and the user's functions, and add the warnings."""
-    images = checked(spec, preview.stand_in, build=not _is_on_hub(spec.model))
+    images = checked(spec, preview.stand_in, build=not spec.model.is_on_hub)
     try_augmentations(spec, images)
     try_own_corruptions(spec, images)
     return replace(preview, stand_in=images)
-
-
-def _is_on_hub(model: Model) -> bool:
-    """Even its architecture is then a download."""
-    return str(model.timm).startswith(HUB)

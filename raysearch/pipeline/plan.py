@@ -16,7 +16,7 @@ class DataSummary:
     sizes: dict[str, int]
     """The images in each split, and in each `shifted/NAME`."""
     counts: dict[str, list[int]]
-    """The same, for each class."""
+    """The same for each class or, for detection, its objects."""
     unopened: int
     """How many images were left for the run to check."""
 
@@ -38,30 +38,31 @@ def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
 
     They are opened too if there are records to compare with, since ids need the data's fingerprint.
     """
-    from raysearch import data
     from raysearch.data.index import DataAbsent
-    from raysearch.data.preview import Preview, preview
-    from raysearch.pipeline.inspection import check_library_name, check_named_things, tried_on
+    from raysearch.data.preview import Preview
+    from raysearch.pipeline.inspection import check_named_things, tried_on
     from raysearch.pipeline.prepare import describe
+    from raysearch.training.tasks import task_named
 
-    data.check(spec.data)
+    task = task_named(spec.task)
+    task.check_source(spec.data)
     check_named_things(spec)
     has_records = earlier_manifest(folder) is not None and not spec.is_audit
     if has_records or thorough:
-        dataset = data.prepare(spec.data, download=thorough, audit=spec.is_audit)
+        dataset = task.prepare(spec.data, download=thorough, audit=spec.is_audit)
         seen = tried_on(spec, Preview.of(dataset))
     else:
         try:
-            seen = tried_on(spec, preview(spec.data, audit=spec.is_audit))
+            seen = tried_on(spec, task.preview(spec.data, audit=spec.is_audit))
         except DataAbsent as absence:
-            check_library_name(spec.model)
+            task.check_name(spec.model)
             return replace(_fresh_plan(spec), warnings=(f"The data is not checked: {absence}",))
     plan = (
         _resumed_plan(RunState(spec, describe(spec, dataset), folder)) if has_records else _fresh_plan(spec)
     )
     unused = ("train", "validation") if spec.is_audit else ()
     counts = {split: own for split, own in seen.counts.items() if split not in unused}
-    sizes = {split: sum(own) for split, own in counts.items()}
+    sizes = {split: seen.sizes[split] for split in counts}
     summary = DataSummary(seen.stand_in.classes, seen.stand_in.shape, sizes, counts, seen.unopened)
     return replace(plan, data=summary, warnings=seen.stand_in.warnings)
 

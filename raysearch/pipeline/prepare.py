@@ -17,9 +17,11 @@ from raysearch.spec.revisions import current_revisions
 from raysearch.store.folder import Folder, read_file
 from raysearch.store.inputs import file_digests
 from raysearch.store.manifest import DataFacts, Manifest, ShiftedFacts
+from raysearch.training.tasks import task_named
 from raysearch.version import __version__
 
 LIBRARIES = ("torch", "torchvision", "numpy", "pillow", "pyarrow", "pyautoattack", "timm")
+TASK_LIBRARIES = {"detection": ("pycocotools",)}
 CHECKPOINTS_AT_ONCE = 16
 SCORE_BYTES = 32 * 1024
 
@@ -43,11 +45,13 @@ def describe(spec: Spec, dataset: data.Dataset) -> Manifest:
             for name, own in dataset.shifted.items()
         },
         warnings=list(dataset.warnings),
+        task=dataset.task,
+        category_ids=list(dataset.category_ids),
     )
     return Manifest(
         updated=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         versions={"python": platform.python_version(), "raysearch": __version__}
-        | {name: version(name) for name in LIBRARIES},
+        | {name: version(name) for name in (*LIBRARIES, *TASK_LIBRARIES.get(spec.task, ()))},
         data=facts,
         revisions=current_revisions(),
         code={function: code.code_digest(function, spec.code) for function in spec.functions},
@@ -61,7 +65,7 @@ def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> 
     if spec.code:
         code.activate(sources, spec.code)
     given_models.check_weights_files(spec)
-    dataset = checked(spec, data.prepare(spec.data, audit=spec.is_audit))
+    dataset = checked(spec, task_named(spec.task).prepare(spec.data, audit=spec.is_audit))
     manifest = describe(spec, dataset)
     official = find_official(spec, dataset, download_corruptions)
     exported = {name: read_file(model.file) for name, model in spec.references.items() if model.file}

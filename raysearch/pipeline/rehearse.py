@@ -21,6 +21,7 @@ from raysearch.training.checkpoint import to_bytes
 from raysearch.training.hardware import Hardware, describe_error
 from raysearch.training.initialize import HEAD_IMAGES
 from raysearch.training.layout import place, place_reference
+from raysearch.training.tasks import task_named
 from raysearch.training.trainer import Trainer, make_augmenter
 from raysearch.training.trial import VALIDATION_BATCH
 
@@ -32,34 +33,53 @@ STEP_PIXELS = 2**20
 @code.no_exit()
 def rehearse(context: RunContext) -> int:
     """Raises `InputError` on what fails. Returns the bytes of one set of weights."""
+    with torch.random.fork_rng(devices=[]):
+        return (_rehearse_detector if context.spec.task == "detection" else _rehearse_classifier)(context)
+
+
+def _rehearse_detector(context: RunContext) -> int:
+    """References were tried as they were loaded."""
+    spec, data = context.spec, context.data
+    if spec.is_audit:
+        return 0
+    try_augmentations(spec, data)
+    with _failing(f"model {spec.model} fails in a training step on 2 images"):
+        trainer = Trainer(spec.model, spec.examples[0], 0, data, Hardware(CPU, torch.get_num_threads()))
+        images, targets = next(data.train.batches(2, CPU, stop=2))
+        trainer.step([pixels(images)], targets, lr=0.0)
+    with _failing(f"The weights of model {spec.model} cannot be saved and loaded again"):
+        trained_model(spec.model, spec.train, context.facts, weights := to_bytes(trainer.model.state_dict()))
+    return len(weights)
+
+
+def _rehearse_classifier(context: RunContext) -> int:
     spec, data = context.spec, context.data
     images, labels = next(data.train.batches(2, CPU, stop=2))
     two = replace(data, train=ResidentSplit.of(images.numpy(), labels.numpy()))
     sizes, weight_bytes = scoring_sizes(spec, data), 0
     is_attacked = bool(spec.final.attacks)
-    with torch.random.fork_rng(devices=[]):
-        try_augmentations(spec, two)
-        for number, (configuration, batch) in enumerate(_kinds_of_training(spec, data)):
-            model = _try_training(spec.model, configuration, two, batch)
-            with _failing(f"The weights of model {spec.model} cannot be saved and loaded again"):
-                weight_bytes = max(weight_bytes, sum(each.nbytes for each in model.state_dict().values()))
-                if spec.model.name or number:
-                    continue
-                model = trained_model(
-                    spec.model, configuration.train, context.facts, to_bytes(model.state_dict())
-                )
-            # Only the user's own code can depend on the size of a batch.
-            own_sizes = sizes if spec.model.function else [min(sizes[0], 2)]
-            model = place(model, spec.model, data.shape, CPU)
-            _try_scoring(model, f"model {spec.model}", images, len(data.classes), own_sizes)
-            if _needs_gradients(spec):
-                _try_gradient(model, f"model {spec.model}", images)
-        for name, source in spec.references.items():
-            if source.function or source.file:
-                reference = place_reference(context.reference(name), source, CPU)
-                _try_scoring(reference, f"reference {name}", images, len(data.classes), [sizes[0], sizes[-1]])
-                if is_attacked:
-                    _try_gradient(reference, f"reference {name}", images)
+    try_augmentations(spec, two)
+    for number, (configuration, batch) in enumerate(_kinds_of_training(spec, data)):
+        model = _try_training(spec.model, configuration, two, batch)
+        with _failing(f"The weights of model {spec.model} cannot be saved and loaded again"):
+            weight_bytes = max(weight_bytes, sum(each.nbytes for each in model.state_dict().values()))
+            if spec.model.name or number:
+                continue
+            model = trained_model(
+                spec.model, configuration.train, context.facts, to_bytes(model.state_dict())
+            )
+        # Only the user's own code can depend on the size of a batch.
+        own_sizes = sizes if spec.model.function else [min(sizes[0], 2)]
+        model = place(model, spec.model, data.shape, CPU)
+        _try_scoring(model, f"model {spec.model}", images, len(data.classes), own_sizes)
+        if _needs_gradients(spec):
+            _try_gradient(model, f"model {spec.model}", images)
+    for name, source in spec.references.items():
+        if source.function or source.file:
+            reference = place_reference(context.reference(name), source, CPU)
+            _try_scoring(reference, f"reference {name}", images, len(data.classes), [sizes[0], sizes[-1]])
+            if is_attacked:
+                _try_gradient(reference, f"reference {name}", images)
     return weight_bytes
 
 
@@ -76,7 +96,7 @@ def try_own_corruptions(spec: Spec, data: Dataset) -> None:
     advice = "It is called as function(images, severity=..., generator=...)."
     for name in set(spec.corruption_names) & set(spec.functions):
         with _failing(f"`{name}` fails on two images", advice):
-            next(corrupted(data.train.batches(2, CPU, stop=2), name, 1))
+            next(corrupted(data.train.batches(2, CPU, stop=2), name, 1, task_named(spec.task)))
 
 
 def scoring_sizes(spec: Spec, data: Dataset) -> list[int]:
@@ -140,7 +160,8 @@ def _try_training(source: Model, configuration: Configuration, two: Dataset, bat
             trainer.model(views[0]).sum().backward()
         else:
             trainer.step(views, _copies(labels, batch), lr=0.0)
-    return trainer.model
+    model: nn.Module = trainer.model
+    return model
 
 
 @torch.no_grad()

@@ -53,10 +53,12 @@ def _out_of_reach(run: ReportData) -> Iterator[Item]:
     closest = max(short, key=lambda pick: pick.clean_accuracy)
     z = z_up_to(closest.clean_accuracy)
     text = f"Nothing in {wording.listing(pick.family for pick in short)} reached Z."
-    text += f" If {z} clean accuracy is enough, {wording.name(closest)} qualifies."
+    text += f" If {z} clean {run.noun} is enough, {wording.name(closest)} qualifies."
     yield Item(text, run_with(run, "selection.min_clean_accuracy", z))
     if longer := train_longer(run):
-        text = "Or train for longer: augmentation tends to cost less accuracy then. Every model trains again."
+        text = (
+            f"Or train for longer: augmentation tends to cost less {run.noun} then. Every model trains again."
+        )
         yield Item(text, longer)
 
 

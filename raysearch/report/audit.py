@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from raysearch.report import wording
+from raysearch.report.boxes import finds_nothing
 from raysearch.report.document import (
     Block,
     Bullets,
@@ -38,7 +39,7 @@ def verdict(run: ReportData, measures: Measures) -> Section:
         for position, model in enumerate(run.models)
         if model.evaluated
     ]
-    if items := [*_near_chance(run, measures), *unfinished]:
+    if items := [*_near_chance(run, measures), *finds_nothing(run), *unfinished]:
         blocks.append(Bullets(items))
     columns = [*measures.accuracy.values(), *measures.attacks[:HEADLINE_ATTACKS]]
     key = Paragraph(" ".join(measure_key(run, measures, columns)), minor=True)
@@ -52,6 +53,7 @@ def _headline(run: ReportData, measures: Measures) -> str:
     scored = [at for at in range(len(run.models)) if robust.known(at)]
     best = max(scored, key=lambda at: robust.estimates[at].own.value)
     first, second = (wording.percent(each.estimates[best].own.value) for each in (clean, robust))
+    first += f" {run.noun}" * (not run.spec.terms.counts_errors)
     title = f"{run.models[best].family} scores {first} on clean images, and {second} under {under}"
     return title + f": none of the {len(scored)} models scores higher there" * (len(scored) > 1)
 
@@ -79,6 +81,8 @@ def _named(accuracies: pd.Series) -> str:
 
 
 def _near_chance(run: ReportData, measures: Measures) -> Iterator[Item]:
+    if not run.spec.terms.counts_errors:
+        return
     chance = 1 / len(run.manifest.data.classes)
     for model, clean in zip(run.models, measures.accuracy["test_accuracy"].estimates, strict=True):
         if clean.own.value < chance + NEAR_CHANCE * (1 - chance):
@@ -103,7 +107,7 @@ def _class_accuracies(run: ReportData, model: ComparedModel) -> pd.DataFrame:
     hits = read_hits(outcomes[outcomes["measure"] == "corruption"], [model.evaluated])
     labels = read_classes(run.tables["labels"], "test")
     # Official files may not line up with the test images.
-    if hits and len(table) and facts and facts.source == "generated":
+    if hits and len(table) and facts and facts.source == "generated" and run.spec.terms.counts_errors:
         shares = pd.Series(hits[0].counts[0] / hits[0].cells)
         names = np.array(run.manifest.data.classes)[labels[: len(shares)]]
         table["corrupted"] = shares.groupby(names).mean()
@@ -126,7 +130,7 @@ def _corruption_table(run: ReportData, model: ComparedModel) -> Iterator[Table]:
     )
     rows = [_row(name, mean, *cells.loc[name]) for name, mean in means.items()]
     header = ["Corruption", "Mean", *(f"Severity {severity}" for severity in cells.columns)]
-    yield Table(header, rows, f"{model.family}: accuracy under each corruption")
+    yield Table(header, rows, f"{model.family}: {run.noun} under each corruption")
 
 
 def _class_table(run: ReportData, model: ComparedModel) -> Iterator[Table]:
@@ -136,11 +140,11 @@ def _class_table(run: ReportData, model: ComparedModel) -> Iterator[Table]:
     columns = [column for column in titles if column in table]
     worst = table.sort_values("corrupted" if "corrupted" in table else "clean", kind="stable")[:CLASSES_SHOWN]
     rows = [
-        _row(f"{name} ({wording.count(own['total'], 'image')})", *own[columns])
+        _row(f"{name} ({wording.count(own['total'], run.spec.terms.counted)})", *own[columns])
         for name, own in worst.iterrows()
     ]
     which = f"its {len(worst)} weakest classes" if len(worst) < len(table) else "each class"
-    yield Table(["Class", *map(titles.__getitem__, columns)], rows, f"{model.family}: accuracy on {which}")
+    yield Table(["Class", *map(titles.__getitem__, columns)], rows, f"{model.family}: {run.noun} on {which}")
 
 
 def _row(name: str, *accuracies: float) -> Row:

@@ -74,7 +74,7 @@ def _corruptions(run: ReportData) -> Iterator[str]:
         )
         yield (
             f"{which} generated from this test set. Do not set such figures beside published ones from the "
-            "official files."
+            + ("official files." if run.spec.terms.counts_errors else "same images at another size.")
         )
     if seen := [name for name in tested if name in run.selected_on]:
         yield (
@@ -87,6 +87,11 @@ def _corruptions(run: ReportData) -> Iterator[str]:
         and run.spec.selection.metric in ("relative", "absolute")
     ):
         yield "The rule ranked by Gaussian noise, so the corruption gaussian_noise is not an unseen one."
+    if run.spec.terms.counts_errors:
+        yield from _missing_mce(run)
+
+
+def _missing_mce(run: ReportData) -> Iterator[str]:
     errors = run.tables["corruption_errors"]
     normalizer = errors[errors["family"] == run.normalizer]
     flawless = normalizer.groupby("corruption")["error"].max().loc[lambda error: error == 0].index
@@ -134,7 +139,7 @@ def provenance(run: ReportData) -> Section:
         "Search": ", ".join([spec.search.method, *statuses]),
         "Seeds": ", ".join(map(str, sorted({*spec.seeds, *trials["seed"]}))),
         "Selection": f"{run.metric} on the {selection.split} split, Z = {selection.min_clean_accuracy}, "
-        f"{selection.accuracy} accuracy, σ = {sigmas}",
+        f"{selection.accuracy} {run.noun}, σ = {sigmas}",
         "Uncertainty": f"paired bootstrap over images, {DRAWS:,} draws; seed noise from a t distribution, "
         "paired by seed",
         "Corruptions": _corruption_facts(run),

@@ -50,8 +50,10 @@ def _with_no_attack(run: ReportData, attacks: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([attacks, rows.assign(eps=0.0, accuracy=accuracies)]) if len(rows) else attacks
 
 
-def _accuracy_figure(lines: list[go.Scatter], x: str, **layout: Any) -> go.Figure:
-    return figure(lines, x, "Accuracy (%)", yaxis_hoverformat=".1f", hovermode="x unified", **layout)
+def _accuracy_figure(run: ReportData, lines: list[go.Scatter], x: str, **layout: Any) -> go.Figure:
+    return figure(
+        lines, x, f"{wording.capital(run.noun)} (%)", yaxis_hoverformat=".1f", hovermode="x unified", **layout
+    )
 
 
 def noise_charts(run: ReportData) -> Iterator[Chart]:
@@ -59,7 +61,7 @@ def noise_charts(run: ReportData) -> Iterator[Chart]:
     split = "test" if any(model.evaluated for model in run.models) else run.spec.selection.split
     if lines := _accuracy_lines(run, gaussian[gaussian["split"] == split], "sigma"):
         caption = f"Gaussian noise of deviation σ on the whole of each {split} image. Pixels run from 0 to 1."
-        yield Chart("Accuracy against σ", caption, _accuracy_figure(lines, "σ"))
+        yield Chart(f"{wording.capital(run.noun)} against σ", caption, _accuracy_figure(run, lines, "σ"))
 
 
 def severity_charts(run: ReportData) -> Iterator[Chart]:
@@ -74,8 +76,8 @@ def severity_charts(run: ReportData) -> Iterator[Chart]:
         corruptions = wording.count(cells["corruption"].nunique(), f"{sources} corruption")
         mark = run.selection_mark(cells["corruption"])
         caption = f"The mean over {corruptions}." + f" It {mark}." * bool(mark)
-        drawing = _accuracy_figure(lines, "Severity", xaxis_dtick=1)
-        yield Chart("Accuracy against severity", caption, drawing)
+        drawing = _accuracy_figure(run, lines, "Severity", xaxis_dtick=1)
+        yield Chart(f"{wording.capital(run.noun)} against severity", caption, drawing)
 
 
 def corruption_charts(run: ReportData) -> Iterator[Chart]:
@@ -132,7 +134,7 @@ def attack_charts(run: ReportData) -> Iterator[Chart]:
                 f"Accuracy against ε: {wording.attack(next(rows.itertuples()))}",
                 f"The share of the first {images} test images that stay correct under the attack. "
                 "ε is the largest change that it may make.",
-                _accuracy_figure(lines, "ε", xaxis=ticks, yaxis_rangemode="tozero"),
+                _accuracy_figure(run, lines, "ε", xaxis=ticks, yaxis_rangemode="tozero"),
             )
 
 

@@ -18,7 +18,8 @@ def undertrained(run: ReportData) -> Iterator[Item]:
     trials, epochs, train = run.tables["trials"], run.tables["epochs"], run.spec.train
     baseline = trials.loc[(trials["family"] == BASELINE) & (trials["status"] == "completed"), "trial_id"]
     own = epochs[epochs["trial_id"].isin(baseline)]
-    if own.empty or train.adversarial:  # An adversarial loss stays high however long it is trained.
+    # Only a plain cross-entropy has a known range. An adversarial loss stays high however long it is trained.
+    if own.empty or train.adversarial or not run.spec.terms.counts_errors:
         return
     loss = own.loc[own["epoch"] == own["epoch"].max(), "loss"].mean()
     classes = len(run.manifest.data.classes)
@@ -64,6 +65,6 @@ def misled_by_relative(run: ReportData) -> Iterator[Item]:
         text = (
             f"On the {run.spec.selection.split} images, {wording.name(other)} is more accurate than the pick "
             f"({clean}) and no less so under noise ({noisy}). In preferring the pick, relative robustness "
-            "only rewards low clean accuracy. This ranks by Gaussian accuracy itself:"
+            f"only rewards low clean {run.noun}. This ranks by Gaussian {run.noun} itself:"
         )
         yield Item(text, command(run, "select", "--metric", "absolute"))

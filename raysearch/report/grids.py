@@ -43,7 +43,7 @@ def grid_charts(run: ReportData) -> Iterator[Chart]:
         if all(axis.choices and len(axis.choices) <= SIDE for axis in axes):
             drawing = _heat_map(run, table, columns, ticks)
             if _is_roomy(ticks):
-                caption += " The second figure is clean accuracy."
+                caption += f" The second figure is clean {run.noun}."
             if table.duplicated(columns).any():
                 caption += " Each cell shows the rule's choice over the other settings."
         else:

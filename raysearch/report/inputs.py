@@ -58,7 +58,12 @@ class ReportData:
     @property
     def metric(self) -> str:
         """What the rule maximises, in words."""
-        return METRICS[self.spec.selection.metric].title
+        return self.spec.terms.named(METRICS[self.spec.selection.metric].title)
+
+    @property
+    def noun(self) -> str:
+        """What the `accuracy` columns hold: `accuracy`, or `mAP`."""
+        return self.spec.terms.score
 
     @property
     def metric_meaning(self) -> str:
@@ -66,8 +71,8 @@ class ReportData:
         selection = self.spec.selection
         scored = selection.scored_corruptions
         meanings = {
-            "relative": "accuracy under Gaussian noise minus clean accuracy",
-            "absolute": "the mean accuracy under Gaussian noise",
+            "relative": f"{self.noun} under Gaussian noise minus clean {self.noun}",
+            "absolute": f"the mean {self.noun} under Gaussian noise",
             "pgd": f"accuracy under an attack that moves each pixel by up to {show(selection.pgd.eps)}",
             "corruptions": scored and f"the mean over {wording.corruptions(scored.names, scored.severities)}",
             "shifted": f"measured on one half of {wording.listing(self.spec.data.shifted or ['each set'])}",

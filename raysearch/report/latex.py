@@ -36,7 +36,7 @@ def to_latex(run: ReportData, measures: Measures) -> str:
     selection = run.spec.selection
     lines = [
         r"% Needs \usepackage{booktabs}. Test-set figures with 95% intervals; the overall pick is bold.",
-        *[f"% Selected on the {selection.split} split, by {selection.accuracy} accuracy."]
+        *[f"% Selected on the {selection.split} split, by {selection.accuracy} {run.noun}."]
         * (not run.spec.is_audit),
         rf"\begin{{tabular}}{{l{'r' * len(columns)}}}",
         r"\toprule",

@@ -66,8 +66,8 @@ def _table(run: ReportData, family: str, table: pd.DataFrame, errors: dict[str, 
         )
         for row in ranked
     ]
-    titles = [run.metric, *(metric.title for metric in also)]
-    scores = ["Clean accuracy", *map(wording.capital, titles), "Reaches Z in", "Picked in"]
+    titles = [run.metric, *(run.spec.terms.named(metric.title) for metric in also)]
+    scores = [f"Clean {run.noun}", *map(wording.capital, titles), "Reaches Z in", "Picked in"]
     shown = f"the best {ROWS:,} of " if len(table) > ROWS else ""
     title = f"{family}: {shown}{wording.count(len(table), 'configuration')}"
     return Table(["Configuration", "Outcome", *scores], rows, title)

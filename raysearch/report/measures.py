@@ -14,8 +14,6 @@ from raysearch.spec.corruptions import BENCHMARK, SEVERITIES
 from raysearch.statistics.estimates import Estimate, Interval, estimate_accuracies, estimate_mce
 from raysearch.statistics.outcomes import read_classes
 
-GAUSSIAN = "the mean accuracy under Gaussian noise"
-
 
 @dataclass(frozen=True)
 class Measure:
@@ -78,9 +76,10 @@ def measure(run: ReportData) -> Measures:
     if test.empty or not any(model.evaluated for model in run.models):
         return Measures({}, [])
     clean, noisy, corrupted = (test[test["measure"] == name] for name in ("clean", "gaussian", "corruption"))
+    under_noise = f"the mean {run.noun} under Gaussian noise"
     accuracy = {
-        "test_accuracy": _accuracy(run, "clean accuracy", "", clean, "test"),
-        "test_gaussian_accuracy": _accuracy(run, "Gaussian accuracy", GAUSSIAN, noisy, "test"),
+        "test_accuracy": _accuracy(run, f"clean {run.noun}", "", clean, "test"),
+        "test_gaussian_accuracy": _accuracy(run, f"Gaussian {run.noun}", under_noise, noisy, "test"),
         **_corruptions(run, corrupted),
         **_shifted(run, outcomes[outcomes["split"] == "shifted_test"]),
     }
@@ -104,8 +103,8 @@ def _shifted(run: ReportData, outcomes: pd.DataFrame) -> dict[str, Measure]:
     if outcomes.empty:
         return {}
     part = "the half that did not select" if run.spec.selection.metric == "shifted" else "all images"
-    meaning = f"the accuracy on {part} of {wording.listing(run.spec.data.shifted or ['the shifted sets'])}"
-    return {"shifted_accuracy": _accuracy(run, "shifted accuracy", meaning, outcomes, "shifted_test")}
+    meaning = f"the {run.noun} on {part} of {wording.listing(run.spec.data.shifted or ['the shifted sets'])}"
+    return {"shifted_accuracy": _accuracy(run, f"shifted {run.noun}", meaning, outcomes, "shifted_test")}
 
 
 def _corruptions(run: ReportData, outcomes: pd.DataFrame) -> dict[str, Measure]:
@@ -117,11 +116,12 @@ def _corruptions(run: ReportData, outcomes: pd.DataFrame) -> dict[str, Measure]:
     wanted = [f"{name}/{severity}" for name in names for severity in settings.severities]
     cells = outcomes[outcomes["cell"].isin(wanted)]
     cells = cells[cells.groupby("trial_id")["cell"].transform("size") == len(wanted)]
-    subject = "corruption accuracy" if whole else f"accuracy on {wording.count(len(names), 'corruption')}"
-    meaning = f"the mean accuracy under {wording.corruptions(names, settings.severities)}"
+    terms = run.spec.terms
+    subject = terms.corruption_score if whole else f"{run.noun} on {wording.count(len(names), 'corruption')}"
+    meaning = f"the mean {run.noun} under {wording.corruptions(names, settings.severities)}"
     mark = run.selection_mark(names)
     measures = {"corruption_accuracy": replace(_accuracy(run, subject, meaning, cells), mark=mark)}
-    normalizer = run.position(run.normalizer)
+    normalizer = run.position(run.normalizer) if terms.counts_errors else None
     if whole and len(cells) and normalizer is not None and run.models[normalizer].evaluated:
         whose = "the baseline's" if run.normalizer == BASELINE else f"{run.normalizer}'s"
         meaning = f"the mean over those corruptions of a model's error divided by {whose}"

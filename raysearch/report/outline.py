@@ -3,6 +3,7 @@
 from raysearch.report import audit, curves, wording
 from raysearch.report.advice import advice
 from raysearch.report.analyses import analysis_charts
+from raysearch.report.boxes import boxes
 from raysearch.report.caveats import caveats, provenance
 from raysearch.report.chart import Chart
 from raysearch.report.document import Block, Bullets, Charts, Item, Picture, Report, Section
@@ -23,6 +24,7 @@ def outline(run: ReportData, measures: Measures) -> Report:
 def _audit(run: ReportData, measures: Measures) -> Report:
     sections = [
         audit.weaknesses(run),
+        boxes(run),
         audit.worst_images(run),
         Section("Noise, corruptions and attacks", _robustness(run, measures)),
         _why(run),
@@ -41,6 +43,7 @@ def _search(run: ReportData, measures: Measures) -> Report:
         advice(run),
         _tradeoff(run),
         Section("The picks compared", [*_robustness(run, measures), *evaluated_table(run)]),
+        boxes(run),
         _why(run),
         _training(run),
         leaderboard(run),
@@ -61,7 +64,8 @@ def _charts(*charts: Chart) -> list[Block]:
 
 def _tradeoff(run: ReportData) -> Section:
     control = slider(run)
-    return Section("Accuracy against robustness", [control, *_charts(*grid_charts(run))] if control else [])
+    title = f"{wording.capital(run.noun)} against robustness"
+    return Section(title, [control, *_charts(*grid_charts(run))] if control else [])
 
 
 def _robustness(run: ReportData, measures: Measures) -> list[Block]:

@@ -73,7 +73,7 @@ def rival_item(run: ReportData, rival: Rival) -> Item:
     if arguments := next(_selecting(run, rival.model), None):
         return Item(f"{text} {bias} This shows the rule picking it:", command(run, "select", *arguments))
     trial_id = min(rival.model.evaluated, key=lambda trial_id: run.seeds.get(trial_id, 0))
-    export = command(run, "export", "--trial", trial_id, "--to", f"{trial_id}.pt2")
+    export = command(run, "export", "--trial", trial_id, "--to", trial_id + run.spec.terms.export_ending)
     return Item(f"{text} {bias} No metric and Z make it the overall pick, but this exports it:", export)
 
 

@@ -19,6 +19,7 @@ SUMMARY_COLUMNS: dict[str, tuple[str, tuple[str, ...]]] = {
     "corruption_accuracy": ("Corruptions", BENCHMARK),
     "corruption_accuracy_19": ("All 19 corruptions", CORRUPTIONS),
     "corruption_accuracy_subset": ("Chosen corruptions", ()),
+    "rpc": ("rPC", BENCHMARK),
     "mce": ("mCE", BENCHMARK),
     "mce_without_noise": ("mCE without noise", WITHOUT_NOISE),
     "mce_alexnet": ("mCE against AlexNet", BENCHMARK),
@@ -27,6 +28,7 @@ SUMMARY_COLUMNS: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 """Each column's title, and the corruptions that it covers."""
 MEANINGS = {
+    "rpc": "rPC is mPC, the column Corruptions, over clean mAP. It also rises when clean mAP falls.",
     "corruption_accuracy_subset": "The chosen corruptions are those of final.corruptions.",
     "mce_without_noise": "mCE without noise leaves out the three noise corruptions.",
     "mce_alexnet": "mCE against AlexNet divides by AlexNet's published errors.",
@@ -79,4 +81,5 @@ def shifted_tables(run: ReportData) -> Iterator[Table]:
         for model in run.models:
             figures = [TableCell(wording.percent(model.rows(own)["accuracy"].mean())) for _, own in part]
             rows.append(Row([model_cell(run, model), *figures], model is run.recommended))
-        yield Table(["Model", *header], rows, "Accuracy on each shifted set, over all its test images")
+        title = f"{wording.capital(run.noun)} on each shifted set, over all its test images"
+        yield Table(["Model", *header], rows, title)

@@ -106,7 +106,7 @@ def _scatter(
     band = {"yref": "paper", "y0": 0, "y1": 1, "x1": z}
     drawing = figure(
         traces,
-        "Clean accuracy (%)",
+        f"Clean {run.noun} (%)",
         wrapped(f"{wording.capital(run.metric)} ({unit})", 48),
         height=420,
         xaxis_range=[100 * end for end in view],
@@ -124,4 +124,4 @@ def _scatter(
         caption += " Faint marks are not eligible."
     if hidden:
         caption += f" Not shown: {wording.count(hidden, 'less accurate configuration')}."
-    return Chart(f"Clean accuracy against {run.metric}", caption + run.metric_warning, drawing)
+    return Chart(f"Clean {run.noun} against {run.metric}", caption + run.metric_warning, drawing)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from raysearch.report import wording
+from raysearch.report.boxes import finds_nothing
 from raysearch.report.document import Block, Bullets, Item, Paragraph, Section
 from raysearch.report.doubts import misled_by_relative, undertrained
 from raysearch.report.inputs import ComparedModel, ReportData
@@ -39,7 +40,7 @@ def verdict(run: ReportData, measures: Measures) -> Section:
     else:
         title = "No model can be recommended yet"
         blocks.append(Paragraph(_why_none(run)))
-    items += [*misled_by_relative(run), *undertrained(run)]
+    items += [*misled_by_relative(run), *undertrained(run), *finds_nothing(run)]
     items += [Item(f"Unfinished: {sentence}") for sentence in run.unfinished]
     if items:
         blocks.append(Bullets(items))
@@ -68,7 +69,7 @@ def _reason(run: ReportData, winner: ComparedModel) -> Iterator[str]:
     z = wording.percent(run.minimum, 2)
     z += f" ({selection.min_clean_accuracy.replace('-', '−')})" if relative else ""
     eligible = run.configurations.loc[run.configurations["eligible"], "config_id"].nunique()
-    yield f"Z, the lowest clean accuracy to accept, is {z} on the {selection.split} images."
+    yield f"Z, the lowest clean {run.noun} to accept, is {z} on the {selection.split} images."
     if run.spec.has_original:
         yield "The original is the model as it came. Every other model starts from it."
     yield "The baseline is the shared recipe, without any family's augmentation."

@@ -76,7 +76,8 @@ def listing(words: Iterable[str]) -> str:
 
 
 def capital(words: str) -> str:
-    return words[:1].upper() + words[1:]
+    """`mAP` stays as it is."""
+    return words if words[1:2].isupper() and words[:1] == "m" else words[:1].upper() + words[1:]
 
 
 def label(row: Any) -> str:

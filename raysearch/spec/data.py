@@ -79,7 +79,7 @@ class Splits(Settings):
 
 class Data(Settings):
     source: str = Field(min_length=1)
-    """A built-in name; or a folder, file or URI of class folders, Parquet, `.npz` or CSV."""
+    """A built-in name; class folders, Parquet, `.npz` or CSV; for detection, COCO, Pascal VOC or YOLO."""
     root: str | None = None
     """Where a built-in data set and its official corruptions lie, or are downloaded to."""
     validation: Amount = 0.1
@@ -91,7 +91,7 @@ class Data(Settings):
     test_limit: Count | None = None
     """Test on a stratified subset of this size."""
     image_size: Annotated[Count, Field(ge=8, le=2048)] | None = None
-    """The side of the square that images are brought to."""
+    """The side of the square that images are brought to. For detection, their longer side."""
     group_by: str | None = None
     """A column whose groups stay in one split."""
     stream: Literal["auto"] | bool = "auto"

@@ -8,13 +8,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from raysearch.errors import InputError
-from raysearch.spec.data import BUILT_IN_DATA
 from raysearch.spec.document import Document, to_yaml
 from raysearch.spec.paths import check_path
 from raysearch.spec.problems import KeyPath, SpecError, explain
 from raysearch.spec.quoting import for_saving, is_saved
 from raysearch.spec.recipe import LOCAL_DIR
 from raysearch.spec.spec import Spec
+from raysearch.spec.tasks import TERMS
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -62,7 +62,7 @@ def _validate(document: Document) -> Spec:
 
 
 def _file_settings(values: dict[str, Any]) -> Iterator[KeyPath]:
-    if values["data"]["source"] not in BUILT_IN_DATA:
+    if values["data"]["source"] not in TERMS[values.get("task", "classification")].built_in_data:
         yield "data", "source"
     yield from (("data", key) for key in ("root", "images") if values["data"].get(key))
     for name in values["data"].get("shifted", {}):

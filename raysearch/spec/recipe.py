@@ -49,6 +49,19 @@ def _per_channel(values: tuple[float, ...]) -> tuple[float, ...]:
 Channels = Annotated[tuple[Number, ...], BeforeValidator(as_list), AfterValidator(_per_channel)]
 
 
+class RetinaNet(Settings):
+    """The detector that is built on a `timm` backbone. Defaults from Lin et al., Focal Loss."""
+
+    channels: Annotated[Count, Field(ge=16, le=1024, multiple_of=8)] = 256
+    """The width of the feature pyramid and of both heads. 64 is several times faster on a CPU."""
+    focal_alpha: Probability = 0.25
+    """The weight of objects in the focal loss. The background has the rest."""
+    focal_gamma: Annotated[NonNegative, Field(le=10)] = 2.0
+    """How strongly easy anchors are discounted. The Patch Gaussian paper has 1.5."""
+    smallest_anchor: Annotated[Positive, Field(ge=4, le=256)] | None = None
+    """In pixels after the resize. By default a sixteenth of the longer side, from 16 to 32."""
+
+
 class Model(Settings):
     """One architecture. A string is a built-in name, `module:function`, a `.pt2` or a prefixed timm name."""
 
@@ -65,6 +78,8 @@ class Model(Settings):
     mean: Channels | None = None
     """With `std`: the network takes (pixels − mean) / std, for pixels from 0 to 1."""
     std: Channels | None = None
+    retinanet: RetinaNet = RetinaNet()
+    """With `task: detection` and `timm`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -113,6 +128,11 @@ class Model(Settings):
     def reads_own_files(self) -> bool:
         """Whether building it may read files that the run does not keep."""
         return bool(self.function) or str(self.timm).startswith(LOCAL_DIR)
+
+    @property
+    def is_on_hub(self) -> bool:
+        """Even its architecture is then a download."""
+        return str(self.timm).startswith(HUB)
 
     @property
     def label(self) -> str:

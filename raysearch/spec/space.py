@@ -136,6 +136,11 @@ class Space:
             [value if a.path == axis.path else x for a, x in zip(self.axes, self._first, strict=True)]
         )
 
+    def examples(self) -> list[Configuration]:
+        """A few configurations that between them hold every value of every axis."""
+        varied = [self.varied(axis, value) for axis in self.axes for value in axis.examples[1:]]
+        return [self.at(self._first), *varied]
+
     def accepts(self, axis: Axis, value: Any) -> bool:
         try:
             self.varied(axis, value)

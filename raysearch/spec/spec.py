@@ -4,21 +4,24 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from raysearch.spec.configuration import Configuration
 from raysearch.spec.data import Data
+from raysearch.spec.detection import check_classification, check_detection
 from raysearch.spec.final import Final
 from raysearch.spec.problems import SpecError
 from raysearch.spec.recipe import HUB, LOCAL_DIR, Model, Train
 from raysearch.spec.search import Resources, Search, Selection, Tracking
 from raysearch.spec.space import Space
+from raysearch.spec.tasks import TERMS, TaskName, TaskTerms
 from raysearch.spec.values import Settings, Threshold, Whole, as_list
 
 BASELINE = "baseline"
 ORIGINAL = "original"
 """The model as it came in `model.weights`, before any training."""
 MAX_TRIALS = 100_000
+TASK_CHECKS = {"classification": check_classification, "detection": check_detection}
 
 
 def _printable(name: str) -> str:
@@ -37,6 +40,8 @@ class Spec(Settings):
     version: Literal[1] = 1
     name: Name = "search"
     """By default the file's name."""
+    task: TaskName = "classification"
+    """With `detection` the data has boxes, and mAP stands wherever an accuracy does."""
     data: Data
     model: Model = Model(name="small")
     train: Train = Train()
@@ -53,6 +58,15 @@ class Spec(Settings):
     code: str | None = None
     """The folder that holds the user's modules; by default the file's own."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults_of_task(cls, values: Any) -> Any:
+        task = values.get("task") if isinstance(values, dict) else None
+        for group, defaults in (TERMS[task].defaults if task in list(TERMS) else {}).items():
+            if isinstance(given := values.get(group, {}), dict):
+                values = values | {group: defaults | given}
+        return values
+
     @field_validator("families", mode="before")
     @classmethod
     def _without_removed(cls, families: Any) -> Any:
@@ -66,6 +80,10 @@ class Spec(Settings):
         if not isinstance(references, dict):
             return references
         return {name: _reference(model) for name, model in references.items()}
+
+    @property
+    def terms(self) -> TaskTerms:
+        return TERMS[self.task]
 
     @property
     def is_audit(self) -> bool:
@@ -98,11 +116,7 @@ class Spec(Settings):
     @cached_property
     def examples(self) -> list[Configuration]:
         """A few configurations that between them hold every value of every axis."""
-        found = []
-        for space in self.spaces.values():
-            found.append(space.at(next(space.points())))
-            found += [space.varied(axis, value) for axis in space.axes for value in axis.examples[1:]]
-        return found
+        return [example for space in self.spaces.values() for example in space.examples()]
 
     @property
     def most_devices(self) -> int:
@@ -151,6 +165,7 @@ class Spec(Settings):
         elif self.model != Model(name="small"):
             advice = "is not trained without `families`; to score it, list it under `references`"
             raise SpecError(("model",), advice)
+        TASK_CHECKS[self.task](self)
 
     def _check_search(self) -> None:
         if len(set(self.seeds)) < len(self.seeds):

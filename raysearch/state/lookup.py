@@ -3,6 +3,8 @@
 from pydantic import ValidationError
 
 from raysearch.errors import InputError
+from raysearch.evaluation.kinds.analysis import AnalysisEvaluation
+from raysearch.spec.detection import refusal_of_analyses
 from raysearch.spec.final import ANALYSES, Analyses
 from raysearch.spec.problems import explain
 from raysearch.spec.trial import Trial
@@ -53,6 +55,8 @@ def choose_analyses(state: RunState, names: list[str] | None, images: int | None
     earlier = state.manifest.analyses or state.spec.final.analyses or Analyses(names=())
     values = earlier.model_dump(mode="json") | ({} if images is None else {"images": images})
     values["names"] = list(dict.fromkeys([*earlier.names, *(names or ANALYSES)]))
+    if state.spec.task not in AnalysisEvaluation.tasks:
+        raise InputError(f"{refusal_of_analyses(tuple(names or ANALYSES))}.")
     try:
         return Analyses.model_validate(values)
     except ValidationError as error:

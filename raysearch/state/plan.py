@@ -18,6 +18,7 @@ from raysearch.store.manifest import Manifest
 class EvaluationPlan:
     def __init__(self, spec: Spec, manifest: Manifest) -> None:
         self._spec, self._manifest = spec, manifest
+        self._kinds = [kind for kind in KINDS.values() if spec.task in kind.tasks]
         for name, metric in METRICS.items():
             if metric.evaluation not in KINDS:
                 raise InputError(
@@ -31,19 +32,24 @@ class EvaluationPlan:
         if self._spec.is_audit:
             return []
         return self._planned(
-            each for kind in KINDS.values() for each in kind.for_selection(self._spec, self._manifest)
+            each for kind in self._kinds for each in kind.for_selection(self._spec, self._manifest)
         )
 
     @cached_property
     def for_final_stage(self) -> list[Evaluation]:
         return self._planned(
-            each for kind in KINDS.values() for each in kind.for_final_stage(self._spec, self._manifest)
+            each for kind in self._kinds for each in kind.for_final_stage(self._spec, self._manifest)
         )
 
     @cached_property
     def clean_and_gaussian(self) -> Evaluation:
         """The one of `for_selection` that gives clean accuracy."""
         return next(each for each in self.for_selection if isinstance(each, GaussianEvaluation))
+
+    @cached_property
+    def clean_test(self) -> Evaluation:
+        """The same of `for_final_stage`."""
+        return next(each for each in self.for_final_stage if isinstance(each, GaussianEvaluation))
 
     @property
     def selection_parts(self) -> list[Evaluation]:

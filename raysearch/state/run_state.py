@@ -18,6 +18,7 @@ from raysearch.spec.metrics import trial_scores
 from raysearch.spec.trial import Trial, config_id
 from raysearch.state.plan import EvaluationPlan
 from raysearch.state.starts import SharedStarts
+from raysearch.statistics.per_image import PerImage, outcome_of
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import WEIGHTS, Proposal, Records, Score, TrialRecord, trial_file
@@ -178,7 +179,7 @@ class RunState:
     def original_accuracy(self) -> float:
         """On the selection split. NaN if there is no original, or until it is scored."""
         score = self.original and self.score(self.original.subject, self.plan.clean_and_gaussian)
-        return self.accuracy(score.correct(), self.spec.selection.split) if score else np.nan
+        return self.accuracy(outcome_of(score), self.spec.selection.split) if score else np.nan
 
     def score(self, subject: Subject, evaluation: Evaluation) -> Score | None:
         return self.records.score(subject.key, evaluation.evaluation_id)
@@ -201,9 +202,9 @@ class RunState:
     def unlabelled_splits(self) -> list[str]:
         return [split for split in self.plan.labelled_splits if self.labels(split) is None]
 
-    def accuracy(self, correct: NDArray[np.bool_], split: str) -> float:
+    def accuracy(self, correct: PerImage, split: str) -> float:
         """Of a split's first images: overall, or the mean over classes, as `selection.accuracy` says."""
-        if self.spec.selection.accuracy == "overall":
+        if self.spec.selection.accuracy == "overall" or not isinstance(correct, np.ndarray):
             return float(correct.mean())
         if (labels := self.labels(split)) is None:
             return float("nan")

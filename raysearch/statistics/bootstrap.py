@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from raysearch.statistics.match_draws import MatchedCells
 from raysearch.statistics.outcomes import Hits
 from raysearch.statistics.seed_noise import seed_noise
 from raysearch.statistics.strata import Strata
@@ -28,6 +30,8 @@ class Resamples:
     """DRAWS × configurations. In one row, all configurations saw the same images and seeds."""
     weights: Floats
     """Each image's share of a score."""
+    counts_images: bool = True
+    """False for mAP. The allowances for rare outcomes hold only where each image is right or wrong."""
 
     @property
     def images(self) -> int:
@@ -40,7 +44,7 @@ class Resamples:
         n = round(1 / float(self.weights @ self.weights), 6) if self.images else 1
         p, z = self.estimate, 1.96
         middle, reach = p + z**2 / (2 * n), z * np.sqrt(np.abs(p * (1 - p)) / n + (z / (2 * n)) ** 2)
-        extreme = np.minimum(p, 1 - p) * n < FEW
+        extreme = (np.minimum(p, 1 - p) * n < FEW) & self.counts_images
         low = np.where(extreme, np.minimum(low, (middle - reach) / (1 + z**2 / n)), low)
         high = np.where(extreme, np.maximum(high, (middle + reach) / (1 + z**2 / n)), high)
         return np.stack([low, high]).clip(0, 1)
@@ -57,7 +61,7 @@ class Resamples:
         Resampling cannot draw an outcome that the images never showed, so two models that happen to agree
         on all of them would seem certainly equal. This gives their difference the rule of three, ±3/n.
         """
-        for position in positions:
+        for position in positions if self.counts_images else ():
             # A product of two normals is the difference of two gamma variables of shape ½.
             halves = np.random.default_rng([3, position]).standard_normal((2, DRAWS)).prod(0)
             self.values[:, position] += halves * self.weights.max(initial=0)
@@ -82,14 +86,14 @@ def draw(
 
 
 def resample(
-    measures: Mapping[str, Mapping[int, Hits]],
+    measures: Mapping[str, Mapping[int, Any]],
     configurations: int,
     classes: NDArray[np.int64] | None = None,
     *,
     stream: int = 0,
     as_parts: bool = False,
 ) -> dict[str, Resamples]:
-    """Resample each measure's hits, which are keyed by the configuration's position.
+    """Resample each measure's `Hits` or `MatchedCells`, which are keyed by the configuration's position.
 
     Measures of as many images share their random numbers, also between calls, so their draws can be combined
     row by row. Other images need another `stream`. With `classes`, an accuracy is the mean over classes.
@@ -101,14 +105,26 @@ def resample(
     for name, hits in measures.items():
         estimate = np.full(configurations, np.nan)
         values = np.full((DRAWS, configurations), np.nan, order="F")
-        images = max((own.counts.shape[1] for own in hits.values()), default=0)
+        images = max((own.images for own in hits.values()), default=0)
         if images and images not in by_size:
             labels = np.zeros(images, np.int64) if classes is None else classes[:images]
             by_size[images] = Strata(labels, DRAWS, stream)
-        draws[name] = Resamples(estimate, values, by_size[images].weights if images else np.zeros(0))
-        if images:
+        are_matches = any(isinstance(own, MatchedCells) for own in hits.values())
+        weights = by_size[images].weights if images else np.zeros(0)
+        draws[name] = Resamples(estimate, values, weights, counts_images=not are_matches)
+        if are_matches:
+            _fill_from_matches(draws[name], hits, stream)
+        elif images:
             _fill(draws[name], hits, by_size[images], as_parts)
     return draws
+
+
+def _fill_from_matches(draws: Resamples, cells: Mapping[int, MatchedCells], stream: int) -> None:
+    """No part of the seeds' spread can be put down to single images, so their noise is left whole."""
+    for position, own in cells.items():
+        scores, values = own.resampled(DRAWS, stream)
+        noise = seed_noise(scores[:, None], np.ones(1), own.seeds or range(len(scores)), DRAWS, whole=True)
+        draws.estimate[position], draws.values[:, position] = round(float(scores.mean()), 12), values + noise
 
 
 def _fill(draws: Resamples, hits: Mapping[int, Hits], strata: Strata, as_parts: bool) -> None:

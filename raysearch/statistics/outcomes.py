@@ -3,10 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from raysearch.statistics.match_draws import MatchedCells
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,16 @@ class Hits:
     seeds: tuple[int, ...] = ()
     """The seed of each row. By default they count from 0."""
 
+    @classmethod
+    def unpacked(cls, cells: list[list[bytes]], images: int, seeds: tuple[int, ...]) -> "Hits":
+        """From seeds × cells of packed bits."""
+        packed = np.array([[np.frombuffer(bits, np.uint8) for bits in own] for own in cells])
+        return cls(np.unpackbits(packed, axis=2, count=images).sum(1, dtype=np.int16), len(cells[0]), seeds)
+
+    @property
+    def images(self) -> int:
+        return int(self.counts.shape[1])
+
     def minus(self, other: "Hits") -> "Hits":
         """The difference of two measures of the same trials and images."""
         counts = self.counts * other.cells - other.counts * self.cells
@@ -28,24 +41,29 @@ class Hits:
 
 def read_hits(
     outcomes: pd.DataFrame, groups: list[list[str]], seeds: Mapping[str, int] | None = None
-) -> dict[int, Hits]:
+) -> dict[int, Any]:
     """Add up the rows of `outcomes` for each group of trial ids, by the group's position.
 
     A group is left out unless all its trials have as many cells and images as the most complete trial.
     `seeds` has each trial's seed. Without it, the trials of two groups are paired in their order.
+    The values are `Hits` or, for rows that hold a detector's matches, `MatchedCells`.
     """
     images = int(outcomes["total"].max()) if len(outcomes) else 0
     rows = outcomes[outcomes["total"] == images]
+    are_matches = "matches" in rows and rows["matches"].notna().any()
     packed = defaultdict(list)
-    for trial_id, bits in zip(rows["trial_id"].tolist(), rows["bits"].tolist(), strict=True):
-        packed[trial_id].append(np.frombuffer(bits, np.uint8))
+    for trial_id, cell in zip(
+        rows["trial_id"].tolist(), rows["matches" if are_matches else "bits"].tolist(), strict=True
+    ):
+        packed[trial_id].append(cell)
     cells = max(map(len, packed.values()), default=0)
     hits = {}
     for position, group in enumerate(groups):
         if group and all(len(packed[trial_id]) == cells > 0 for trial_id in group):
-            bits = np.unpackbits(np.array([packed[trial_id] for trial_id in group]), axis=2, count=images)
             own = tuple(seeds.get(trial_id, 0) for trial_id in group) if seeds else ()
-            hits[position] = Hits(bits.sum(1, dtype=np.int16), cells, own)
+            hits[position] = (MatchedCells if are_matches else Hits.unpacked)(
+                [packed[each] for each in group], images, own
+            )
     return hits
 
 

@@ -25,6 +25,11 @@ class Strata:
         random = np.random.default_rng(stream)
         self._times = [_times_taken(len(members), draws, random) for members in self._members]
 
+    def times(self) -> NDArray[np.uint8]:
+        """Draws × images, for images that form one group."""
+        (times,) = self._times
+        return times
+
     def means(self, totals: NDArray[np.float32]) -> NDArray[np.float64]:
         """From whole numbers, rows × images, to each row's score in each draw: rows × draws."""
         means = np.zeros((len(totals), len(self._times[0])))

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from raysearch.spec.final import Analyses
+from raysearch.spec.tasks import TaskName
 
 FORMAT = 2
 
@@ -20,7 +21,7 @@ class DataFacts(BaseModel):
     name: str
     classes: list[str]
     shape: tuple[int, int, int]
-    """Channels, height, width."""
+    """Channels, height, width. For detection, of the usual image: the others share its longer side."""
     mean: list[float]
     std: list[float]
     crop_fraction: float = 1.0
@@ -31,6 +32,9 @@ class DataFacts(BaseModel):
     """A digest of each split's images, labels and order."""
     shifted: dict[str, ShiftedFacts] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
+    task: TaskName = "classification"
+    category_ids: list[int] = Field(default_factory=list)
+    """A COCO file's own number for each class."""
 
 
 class CorruptionFacts(BaseModel):

@@ -89,6 +89,8 @@ class Score(Record):
     total: int = 0
     bits: dict[str, str] = Field(default_factory=dict)
     """Which of the `total` images were classified correctly, packed, for each condition."""
+    matches: dict[str, str] = Field(default_factory=dict)
+    """In their place, a detector's `Matches` in base64."""
     details: dict[str, Any] = Field(default_factory=dict)
     seconds: float = 0.0
 

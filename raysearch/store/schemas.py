@@ -4,13 +4,15 @@ Accuracies are fractions from 0 to 1.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from raysearch.spec.metrics import trial_scores
+
+if TYPE_CHECKING:
+    from raysearch.statistics.per_image import PerImage
 
 TEXT, INT, FLOAT, BOOL, BYTES = pa.string(), pa.int64(), pa.float64(), pa.bool_(), pa.binary()
 Columns = dict[str, pa.DataType]
@@ -43,9 +45,10 @@ EVALUATED = {
 MODEL_KEY = ("family", "trial_id")
 
 
-def counts(correct: NDArray[np.bool_]) -> dict[str, Any]:
-    """The values of `COUNTS`."""
-    return {"correct": int(correct.sum()), "total": len(correct), "accuracy": float(correct.mean())}
+def counts(correct: "PerImage") -> dict[str, Any]:
+    """The values of `COUNTS`. A detector's images are not right or wrong, so it has no `correct`."""
+    right = int(correct.sum()) if isinstance(correct, np.ndarray) else None
+    return {"correct": right, "total": len(correct), "accuracy": float(correct.mean())}
 
 
 def search_schemas() -> dict[str, TableSchema]:
@@ -81,9 +84,11 @@ def search_schemas() -> dict[str, TableSchema]:
             has_settings=True,
         ),
         # Which images each model got right: `numpy.packbits` of `total` booleans, in the order of `labels`.
+        # A detector has `matches` in place of `bits`.
         "outcomes": TableSchema(
             ("trial_id", "split", "measure", "cell"),
-            {"trial_id": TEXT, "split": TEXT, "measure": TEXT, "cell": TEXT, "total": INT, "bits": BYTES},
+            {"trial_id": TEXT, "split": TEXT, "measure": TEXT, "cell": TEXT, "total": INT, "bits": BYTES}
+            | {"matches": BYTES},
         ),
         "labels": TableSchema(("split", "image"), {"split": TEXT, "image": INT, "label": INT, "path": TEXT}),
     }

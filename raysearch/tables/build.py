@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -13,6 +12,7 @@ from raysearch.selection import select
 from raysearch.selection.averages import KEY, in_table_order
 from raysearch.selection.chances import chances
 from raysearch.state import RunState
+from raysearch.statistics.per_image import outcome_columns
 from raysearch.store.table_builder import TableBuilder
 from raysearch.tables.schemas import setting_columns, table_schemas
 
@@ -78,7 +78,7 @@ def _add_evaluations(tables: TableBuilder, state: RunState) -> None:
     for evaluation, model, scores in results:
         for split, measure, cell, correct in evaluation.outcomes(scores):
             key = {"trial_id": model.columns["trial_id"], "split": split, "measure": measure, "cell": cell}
-            tables.add("outcomes", key, total=len(correct), bits=np.packbits(correct).tobytes())
+            tables.add("outcomes", key, outcome_columns(correct))
     for kind in KINDS.values():
         kind.add_rows(tables, [result for result in results if type(result.evaluation) is kind], state)
 

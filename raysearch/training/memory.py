@@ -5,6 +5,7 @@ import itertools
 import torch
 
 from raysearch.data import Dataset
+from raysearch.models import Classifier
 from raysearch.spec import Configuration
 from raysearch.spec.recipe import Model
 from raysearch.training.hardware import Hardware
@@ -25,9 +26,10 @@ def memory_share(model: Model, configuration: Configuration, data: Dataset, hard
         trainer = Trainer(model, configuration.throughout(), 0, data, hardware)
         for views, labels in itertools.islice(trainer.batches(), 3):
             trainer.step(views, labels, lr=0.0)
-        # Attacks and analyses run in the same share, on larger batches and in float32.
-        images = torch.rand(ATTACK_BATCH, *data.shape, device=hardware.device, requires_grad=True)
-        torch.autograd.grad(trainer.model.eval()(images).sum(), images)
+        if isinstance(trainer.model, Classifier):
+            # Attacks and analyses run in the same share, on larger batches and in float32.
+            images = torch.rand(ATTACK_BATCH, *data.shape, device=hardware.device, requires_grad=True)
+            torch.autograd.grad(trainer.model.eval()(images).sum(), images)
     except torch.OutOfMemoryError:
         return 1.0
     total: int = torch.cuda.get_device_properties(hardware.device).total_memory

@@ -14,28 +14,26 @@ from torch.nn.parallel import DistributedDataParallel
 
 from raysearch.augment import Augmenter, balance_uint8
 from raysearch.data import Dataset, ResidentSplit
-from raysearch.errors import InputError
-from raysearch.models import Classifier, build_model
+from raysearch.data.split import Labels
 from raysearch.spec import Configuration, Spec
-from raysearch.spec.configuration import WHOLE_LABELS
 from raysearch.spec.identity import stream_seed
 from raysearch.spec.recipe import Model
 from raysearch.spec.trial import Trial, augment_step, steps_per_epoch
 from raysearch.store.records import Epoch
 from raysearch.training.hardware import Hardware
 from raysearch.training.initialize import initialize
-from raysearch.training.layout import place
-from raysearch.training.objectives import Objective
 from raysearch.training.ranks import ALONE
 from raysearch.training.schedule import learning_rate, make_optimizer
+from raysearch.training.task import TaskModel
+from raysearch.training.tasks import task_named
 
 BATCHES_AT_ONCE, PIXELS_AT_ONCE = 16, 2**22
 
 
 def make_model(
     model: Model, configuration: Configuration, data: Dataset, *, download: bool = True
-) -> Classifier:
-    return build_model(
+) -> TaskModel:
+    return task_named(data.task).build(
         model,
         shape=data.shape,
         classes=len(data.classes),
@@ -47,20 +45,7 @@ def make_model(
 
 
 def make_augmenter(configuration: Configuration, data: Dataset) -> Augmenter:
-    train = configuration.train
-    augmenter = Augmenter(
-        configuration.in_pixels(min(data.shape[1:])).augment,
-        mean=data.mean,
-        flip=train.flip,
-        crop=train.crop,
-        large=data.large,
-        consistency=train.consistency,
-        classes=len(data.classes),
-    )
-    # The spec cannot tell whether a user's own function mixes labels.
-    if augmenter.mixes_labels and configuration.needs_whole_labels:
-        raise InputError(WHOLE_LABELS)
-    return augmenter
+    return task_named(data.task).augmenter(configuration, data)
 
 
 @dataclass
@@ -92,12 +77,14 @@ class Trainer:
         hardware: Hardware,
     ) -> None:
         self.train, self.seed, self.data, self.hardware = configuration.train, seed, data, hardware
-        self.ranks = ALONE
+        self.task, self.ranks = task_named(data.task), ALONE
         """With `train.devices`, each rank trains on its part of every batch."""
         self.history: list[Epoch] = []
         self.partial = PartialEpoch()
         torch.manual_seed(stream_seed("weights", seed))
-        self.model = place(make_model(model, configuration, data), model, data.shape, hardware.device)
+        self.model = self.task.place(
+            make_model(model, configuration, data), model, data.shape, hardware.device
+        )
         self.dtype = hardware.dtype(self.train.precision)
         self.optimizer = make_optimizer(self.model, self.train, self.dtype)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=self.dtype == torch.float16)
@@ -109,7 +96,7 @@ class Trainer:
         self.steps_per_epoch = steps_per_epoch(self.train, len(data.train))
         self._augment_step = augment_step(self.train, len(data.train))
         self._balanced: Tensor | None = None
-        self._objective: nn.Module = Objective(
+        self._objective: nn.Module = self.task.objective(
             self.model, self.train, self.augmenter.jsd_weight, self.generator
         )
         self._is_built_in = bool(model.name)
@@ -145,8 +132,8 @@ class Trainer:
         seconds = before.seconds + time.perf_counter() - started
         self.partial = PartialEpoch(before.steps + count, loss, seconds, random)
 
-    def batches(self) -> Iterator[tuple[list[Tensor], Tensor]]:
-        """The rest of the epoch's augmented batches, on the device. Labels are N or, if mixed, N×K."""
+    def batches(self) -> Iterator[tuple[list[Tensor], Labels]]:
+        """The rest of the epoch's augmented batches, on the device. Mixed labels are N×K."""
         if not self.steps_done and not self._initialized:  # Not before, since a checkpoint spares this.
             initialize(self.model, self.train, self.data, self.hardware, is_trained=self._is_trained)
             self._initialized = True
@@ -171,8 +158,9 @@ class Trainer:
             views, labels = self.augmenter.labelled(
                 images, labels, self.generator, None if balanced is None else balanced[positions]
             )
-            for own, *parts in zip(*(each.split(self.batch_size) for each in (labels, *views)), strict=True):
-                yield parts, own
+            for start in range(0, len(labels), self.batch_size):
+                batch = slice(start, start + self.batch_size)
+                yield [view[batch] for view in views], labels[batch]
 
     @property
     def batches_at_once(self) -> int:
@@ -189,7 +177,7 @@ class Trainer:
         order = torch.randperm(len(self.data.train), generator=generator)[: math.prod(shape)]
         return order.view(shape)[:, self.ranks.rank]
 
-    def _served(self, order: Tensor, together: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    def _served(self, order: Tensor, together: int) -> Iterator[tuple[Tensor, Labels, Tensor]]:
         return self.data.train.training_batches(
             order.flatten(),
             self.batch_size * together,
@@ -214,14 +202,15 @@ class Trainer:
             self._balanced = balance_uint8(split.on(self.hardware.device)[0], tau)
         return self._balanced
 
-    def step(self, views: list[Tensor], labels: Tensor, lr: float) -> Tensor:
+    def step(self, views: list[Tensor], labels: Labels, lr: float) -> Tensor:
         """One optimiser step. Returns the mean loss, still on the device."""
-        total = torch.zeros((), device=labels.device)
+        device, done = views[0].device, 0
+        total = torch.zeros((), device=device)
         count = min(self.train.accumulate, max(len(labels) // 2, 1))
-        passes = zip(*(part.tensor_split(count) for part in (labels, *views)), strict=True)
-        for number, (targets, *inputs) in enumerate(passes, 1):
+        for number, inputs in enumerate(zip(*(view.tensor_split(count) for view in views), strict=True), 1):
+            targets, done = labels[done : done + len(inputs[0])], done + len(inputs[0])
             with self._pass(is_last=number == count) as objective:
-                with torch.autocast(labels.device.type, self.dtype, enabled=self.dtype != torch.float32):
+                with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
                     loss = objective(inputs, targets) * (len(targets) / len(labels))
                 self.scaler.scale(loss).backward()
             total += loss.detach()

@@ -12,6 +12,7 @@ from torch import Tensor
 from raysearch.data import Dataset
 from raysearch.spec import Spec
 from raysearch.spec.trial import Start, Trial
+from raysearch.statistics.per_image import PerImage
 from raysearch.store.folder import Folder
 from raysearch.store.records import (
     CHECKPOINT,
@@ -131,7 +132,10 @@ class TrialRunner:
         """The last epoch's batches are drawn again, to see whether the fault lay in them."""
         last = trainer.history.pop()
         is_finite = all(
-            part.isfinite().all() for views, labels in trainer.batches() for part in (*views, labels)
+            part.isfinite().all()
+            for views, labels in trainer.batches()
+            for part in (*views, labels)
+            if isinstance(part, Tensor)
         )
         trainer.history.append(last)
         if is_finite:
@@ -152,18 +156,18 @@ def _validated(epoch: Epoch, trainer: Trainer, rungs: Collection[int]) -> Epoch:
     if not watched:
         return epoch
     # A rung decides something, so it is in float32 like every other score.
-    correct = _correct(trainer, None, torch.float32) if is_rung else _correct(trainer, watched, trainer.dtype)
-    figures = {"validation_accuracy": int(correct[:watched].sum()) / watched, "validation_images": watched}
-    return epoch.model_copy(
-        update=figures | ({"accuracy": int(correct.sum()) / len(correct)} if is_rung else {})
-    )
+    outcome = _outcome(trainer, None, torch.float32) if is_rung else _outcome(trainer, watched, trainer.dtype)
+    figures = {"validation_accuracy": float(outcome[:watched].mean()), "validation_images": watched}
+    return epoch.model_copy(update=figures | ({"accuracy": float(outcome.mean())} if is_rung else {}))
 
 
 @torch.no_grad()
-def _correct(trainer: Trainer, stop: int | None, dtype: torch.dtype) -> Tensor:
-    model, hardware = trainer.model.eval(), trainer.hardware
+def _outcome(trainer: Trainer, stop: int | None, dtype: torch.dtype) -> PerImage:
+    model, hardware, tally = trainer.model.eval(), trainer.hardware, trainer.task.tally()
     known_to_fit = max(trainer.batch_size // trainer.train.accumulate, 1)
     size = min(VALIDATION_BATCH, known_to_fit)
     batches = trainer.data.validation.batches(size, hardware.device, stop=stop, workers=hardware.loaders)
     with torch.autocast(hardware.device.type, dtype, enabled=dtype != torch.float32):
-        return torch.cat([model(images / 255).argmax(1) == labels for images, labels in batches]).cpu()
+        for images, labels in batches:
+            tally.add(model, images / 255, labels)
+    return tally.outcome()

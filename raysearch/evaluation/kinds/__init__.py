@@ -4,6 +4,7 @@ from raysearch.evaluation.base import Evaluation
 from raysearch.evaluation.kinds.analysis import AnalysisEvaluation
 from raysearch.evaluation.kinds.attack import AttackEvaluation
 from raysearch.evaluation.kinds.balanced import BalancedEvaluation
+from raysearch.evaluation.kinds.boxes import BoxesEvaluation
 from raysearch.evaluation.kinds.corruption import CorruptionEvaluation
 from raysearch.evaluation.kinds.gaussian import GaussianEvaluation
 from raysearch.evaluation.kinds.mistakes import MistakesEvaluation
@@ -15,6 +16,7 @@ KINDS: dict[str, type[Evaluation]] = {
     evaluation.kind: evaluation
     for evaluation in (
         GaussianEvaluation,
+        BoxesEvaluation,
         SamplesEvaluation,
         MistakesEvaluation,
         ShiftedEvaluation,

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING, ClassVar, Self
 
-from raysearch.evaluation.base import Evaluation, Measured, Outcome, Prices, Result, add_summary
+from raysearch.evaluation.base import EVERY_TASK, Evaluation, Measured, Outcome, Prices, Result, add_summary
 from raysearch.evaluation.jobs import Subject
 from raysearch.spec import BASELINE, Spec
 from raysearch.spec.corruptions import BENCHMARK, CORRUPTION_GROUPS, CORRUPTIONS, EXTRA, SEVERITIES
 from raysearch.spec.final import Corruptions
 from raysearch.statistics.corruption_error import ALEXNET, corruption_errors, mean_errors, mean_over
+from raysearch.statistics.per_image import outcome_of
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import Score
 from raysearch.store.schemas import (
@@ -40,6 +41,7 @@ GROUP_OF = {name: group for group, names in (CORRUPTION_GROUPS | {"extra": EXTRA
 @dataclass(frozen=True, kw_only=True)
 class CorruptionEvaluation(Evaluation):
     kind = "corruption"
+    tasks = EVERY_TASK
     tables: ClassVar = {
         "corruptions": TableSchema(
             (*MODEL_KEY, "corruption", "severity"),
@@ -57,6 +59,7 @@ class CorruptionEvaluation(Evaluation):
         | floats("corruption_accuracy", "corruption_accuracy_19", "corruption_accuracy_subset")
         | floats("mce", "mce_without_noise", "mce_alexnet")
         | floats(*(f"mce_{group}" for group in CORRUPTION_GROUPS))
+        | floats("mpc", "rpc")
     )
     shares_images = True
 
@@ -102,14 +105,16 @@ class CorruptionEvaluation(Evaluation):
 
         models = [evaluator.model(subject) for subject in subjects]
         conditions = {"": False, "balanced": True} if self.balanced_images else {"": False}
-        return on_shared_images(models, self._batches(evaluator), conditions)
+        return on_shared_images(models, self._batches(evaluator), conditions, evaluator.task)
 
     def _batches(self, evaluator: "Evaluator") -> "Batches":
         from raysearch.evaluation.scoring import chunk_size, corrupted
 
         context, device = evaluator.context, evaluator.hardware.device
         if context.official is None or self.source == "generated":
-            return corrupted(evaluator.batches("test", stop=self.images), self.name, self.severity)
+            return corrupted(
+                evaluator.batches("test", stop=self.images), self.name, self.severity, evaluator.task
+            )
         size, threads = chunk_size(context.data.shape), evaluator.hardware.threads
         batches = context.official.batches(self.name, self.severity, size, threads)
         return ((images.to(device), labels.to(device)) for images, labels in batches)
@@ -119,7 +124,7 @@ class CorruptionEvaluation(Evaluation):
         return self.images * (generating + models * (1 + self.balanced_images) * prices.forward)
 
     def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
-        yield Outcome("test", "corruption", f"{self.name}/{self.severity}", scores[0].correct())
+        yield Outcome("test", "corruption", f"{self.name}/{self.severity}", outcome_of(scores[0]))
 
     @classmethod
     def add_rows(cls, tables: TableBuilder, results: list[Measured], state: "RunState") -> None:
@@ -130,23 +135,38 @@ class CorruptionEvaluation(Evaluation):
             row = {"corruption": cell.name, "severity": cell.severity, "benchmark": cell.name in BENCHMARK}
             row |= {"evaluation_id": cell.evaluation_id, "source": cell.source}
             if cell.balanced_images:
-                row["balanced_images_accuracy"] = score.correct("balanced").mean()
-            tables.add("corruptions", model.columns, row, counts(score.correct()))
+                row["balanced_images_accuracy"] = outcome_of(score, "balanced").mean()
+            tables.add("corruptions", model.columns, row, counts(outcome_of(score)))
         if (settings := state.spec.final.corruptions) is None:
             return
         normalizer = settings.normalize_by or BASELINE
         seeds = [model for model in state.finalists() if model.columns["family"] == normalizer]
+        seeds = (
+            seeds if state.spec.terms.counts_errors else []
+        )  # 1 − mAP is no error rate, so it gives no CE.
         divisors = _divisors([by_model[normalizer, seed.columns["trial_id"]] for seed in seeds], settings)
         for cells in by_model.values():
-            _add_errors(tables, cells, divisors, settings, state.manifest)
+            _add_errors(tables, cells, divisors, settings, state)
+            if not state.spec.terms.counts_errors:
+                _add_mpc(tables, cells, settings, state)
+
+
+def _add_mpc(tables: TableBuilder, cells: list[Measured], settings: Corruptions, state: "RunState") -> None:
+    """Michaelis et al.'s mean over the 75 cells, and its share of the clean score on the same images."""
+    (cell, model, _), *_ = cells
+    mpc = mean_over(_accuracies(cells, settings), BENCHMARK) if settings.severities == SEVERITIES else None
+    score = state.score(model.subject, state.plan.clean_test)
+    clean = float(outcome_of(score)[: cell.images].mean()) if score else 0.0
+    if mpc is not None:
+        add_summary(tables, model, mpc=mpc, rpc=mpc / clean if clean > 0 else None)
 
 
 def _accuracies(cells: list[Measured], settings: Corruptions, condition: str = "") -> dict[str, float]:
     """One model's mean over the severities, for each corruption that has all that were asked for."""
     found = defaultdict(list)
     for cell, _, (score,) in cells:
-        if condition in score.bits:
-            found[cell.name].append(score.correct(condition).mean())
+        if condition in score.bits | score.matches:
+            found[cell.name].append(outcome_of(score, condition).mean())
     return {name: fmean(values) for name, values in found.items() if len(values) == len(settings.severities)}
 
 
@@ -162,9 +182,9 @@ def _add_errors(
     cells: list[Measured],
     divisors: dict[str, float],
     settings: Corruptions,
-    manifest: Manifest,
+    state: "RunState",
 ) -> None:
-    accuracies, facts = _accuracies(cells, settings), manifest.corruptions
+    accuracies, facts = _accuracies(cells, settings), state.manifest.corruptions
     if not accuracies or facts is None:
         return
     model, sources = cells[0].model, {cell.name: cell.source for cell, _, _ in cells}
@@ -180,7 +200,7 @@ def _add_errors(
         tables,
         model,
         corruption_source=facts.source,
-        normalized_by=settings.normalize_by or BASELINE,
+        normalized_by=(settings.normalize_by or BASELINE) if state.spec.terms.counts_errors else None,
         corruption_accuracy_subset=mean_over(accuracies, settings.names),
     )
     if has_all_severities:  # Over fewer, these would be other quantities than the benchmark's.

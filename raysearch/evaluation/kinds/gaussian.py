@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from raysearch.evaluation.base import Evaluation, Measured, Outcome, Prices, Result, add_summary
+from raysearch.evaluation.base import EVERY_TASK, Evaluation, Measured, Outcome, Prices, Result, add_summary
 from raysearch.evaluation.jobs import ScoredModel, Subject
 from raysearch.spec import Spec
+from raysearch.statistics.per_image import PerImage, class_scores, outcome_of
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import Score
 from raysearch.store.schemas import (
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, kw_only=True)
 class GaussianEvaluation(Evaluation):
     kind = "gaussian"
+    tasks = EVERY_TASK
     tables: ClassVar = {
         "gaussian": TableSchema(
             ("trial_id", "split", "sigma"),
@@ -62,34 +63,36 @@ class GaussianEvaluation(Evaluation):
         from raysearch.evaluation.scoring import under_noise
 
         models = map(evaluator.model, subjects)
-        return [under_noise(model, evaluator.batches(self.split), self.sigmas) for model in models]
+        return [
+            under_noise(model, evaluator.batches(self.split), self.sigmas, evaluator.task) for model in models
+        ]
 
     def cost(self, prices: Prices, models: int) -> float:
         return models * (1 + len(self.sigmas)) * prices.data.sizes[self.split] * prices.forward
 
     def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
         (score,) = scores
-        yield Outcome(self.split, "clean", "", score.correct())
+        yield Outcome(self.split, "clean", "", outcome_of(score))
         for sigma in map(str, self.sigmas):
-            yield Outcome(self.split, "gaussian", sigma, score.correct(sigma))
+            yield Outcome(self.split, "gaussian", sigma, outcome_of(score, sigma))
 
     @classmethod
     def add_rows(cls, tables: TableBuilder, results: list[Measured], state: "RunState") -> None:
         for evaluation, model, (score,) in results:
-            noisy = {sigma: score.correct(str(sigma)) for sigma in evaluation.sigmas}
+            noisy = {sigma: outcome_of(score, str(sigma)) for sigma in evaluation.sigmas}
             for sigma, correct in noisy.items():
                 key = {"trial_id": model.columns["trial_id"], "split": evaluation.split, "sigma": sigma}
                 share = score.details["top_class_share"][str(sigma)]
                 tables.add("gaussian", key, counts(correct), top_class_share=share)
             if model.is_finalist:
-                _add_test_figures(tables, model, score.correct(), list(noisy.values()), state)
+                _add_test_figures(tables, model, outcome_of(score), list(noisy.values()), state)
 
 
 def _add_test_figures(
     tables: TableBuilder,
     model: ScoredModel,
-    clean: NDArray[np.bool_],
-    noisy: list[NDArray[np.bool_]],
+    clean: PerImage,
+    noisy: list[PerImage],
     state: "RunState",
 ) -> None:
     gaussian = float(np.mean([state.accuracy(correct, "test") for correct in noisy]))
@@ -97,8 +100,8 @@ def _add_test_figures(
     if (labels := state.labels("test")) is None:
         return
     names = state.manifest.data.classes
-    sums = (np.bincount(labels, weights, len(names)) for weights in (None, clean, np.mean(noisy, axis=0)))
-    for name, total, right, right_under_noise in zip(names, *sums, strict=True):
-        shares = {"test_accuracy": right, "test_gaussian_accuracy": right_under_noise}
-        shares = {column: value / total for column, value in shares.items() if total}
-        tables.add("classes", model.columns, shares, class_name=name, total=total)
+    totals, scores = class_scores(clean, labels, len(names))
+    under_noise = np.mean([class_scores(each, labels, len(names))[1] for each in noisy], axis=0)
+    for name, total, own, own_under_noise in zip(names, totals, scores, under_noise, strict=True):
+        figures = {"test_accuracy": own, "test_gaussian_accuracy": own_under_noise}
+        tables.add("classes", model.columns, figures, class_name=name, total=total)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
-from raysearch.evaluation.base import Evaluation, Measured, Prices, Result
+from raysearch.evaluation.base import EVERY_TASK, Evaluation, Measured, Prices, Result
 from raysearch.evaluation.jobs import ScoredModel, Subject
 from raysearch.spec import Spec
 from raysearch.store.manifest import Manifest
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, kw_only=True)
 class SamplesEvaluation(Evaluation):
     kind = "samples"
+    tasks = EVERY_TASK
     tables: ClassVar = {"samples": TableSchema(("family",), {**CONFIGURATION, "png": BYTES})}
     shares_images = True
 

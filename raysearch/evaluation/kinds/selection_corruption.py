@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from raysearch.evaluation.base import Evaluation, Outcome, Prices, Result
+from raysearch.evaluation.base import EVERY_TASK, Evaluation, Outcome, Prices, Result
 from raysearch.evaluation.jobs import Subject
 from raysearch.spec import Spec
+from raysearch.statistics.per_image import PerImage, outcome_of
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import Score
 
@@ -19,6 +20,7 @@ class SelectionCorruptionEvaluation(Evaluation):
     """One corruption at several severities. It is always generated: the official files hold test images."""
 
     kind = "selection_corruption"
+    tasks = EVERY_TASK
 
     split: str
     images: int
@@ -49,20 +51,21 @@ class SelectionCorruptionEvaluation(Evaluation):
         return [*super().methods, f"corruption {self.name}"]
 
     def measure(self, evaluator: "Evaluator", subjects: Sequence[Subject]) -> list[Result]:
-        from raysearch.evaluation.scoring import corrupted, on_shared_images
+        from raysearch.evaluation.scoring import corrupted, result_of, shared_outcomes
 
         models = [evaluator.model(subject) for subject in subjects]
         clean = list(evaluator.batches(self.split, stop=self.images))
-        bits: list[dict[str, str]] = [{} for _ in models]
+        outcomes: list[dict[str, PerImage]] = [{} for _ in models]
         for severity in self.severities:
-            cell = on_shared_images(models, corrupted(clean, self.name, severity), {str(severity): False})
-            for own, result in zip(bits, cell, strict=True):
-                own |= result["bits"]
-        return [{"total": self.images, "bits": own} for own in bits]
+            batches = corrupted(clean, self.name, severity, evaluator.task)
+            cell = shared_outcomes(models, batches, {str(severity): False}, evaluator.task)
+            for own, outcome in zip(outcomes, cell, strict=True):
+                own |= outcome
+        return list(map(result_of, outcomes))
 
     def cost(self, prices: Prices, models: int) -> float:
         return len(self.severities) * self.images * (prices.corrupt(self.name) + models * prices.forward)
 
     def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
         for severity in map(str, self.severities):
-            yield Outcome(self.split, self.kind, f"{self.name}/{severity}", scores[0].correct(severity))
+            yield Outcome(self.split, self.kind, f"{self.name}/{severity}", outcome_of(scores[0], severity))

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
-import numpy as np
-
-from raysearch.evaluation.base import Evaluation, Measured, Outcome, Prices, Result, add_summary
+from raysearch.evaluation.base import EVERY_TASK, Evaluation, Measured, Outcome, Prices, Result, add_summary
 from raysearch.evaluation.jobs import Subject
 from raysearch.evaluation.kinds.labels import LabelsEvaluation
 from raysearch.spec import Spec
 from raysearch.spec.identity import digest
+from raysearch.statistics.per_image import outcome_of
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import Score
 from raysearch.store.schemas import (
@@ -33,6 +32,7 @@ class ShiftedEvaluation(Evaluation):
     """Every trial meets each set's first half. The final stage has the rest, or all if no half selected."""
 
     kind = "shifted"
+    tasks = EVERY_TASK
     tables: ClassVar = {
         "shifted": TableSchema(
             (*MODEL_KEY, "set", "split"),
@@ -81,22 +81,23 @@ class ShiftedEvaluation(Evaluation):
             for name, start, stop in self.ranges
             for batch in evaluator.batches(f"shifted/{name}", start, stop)
         )
-        return on_shared_images([evaluator.model(subject) for subject in subjects], batches, {"": False})
+        return on_shared_images(
+            [evaluator.model(subject) for subject in subjects], batches, {"": False}, evaluator.task
+        )
 
     def cost(self, prices: Prices, models: int) -> float:
         return models * sum(stop - start for _, start, stop in self.ranges) * prices.forward
 
     def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
-        yield Outcome(f"shifted_{self.split}", "shifted", "", scores[0].correct())
+        yield Outcome(f"shifted_{self.split}", "shifted", "", outcome_of(scores[0]))
 
     @classmethod
     def add_rows(cls, tables: TableBuilder, results: list[Measured], state: "RunState") -> None:
         for evaluation, model, (score,) in results:
             key = {column: model.columns[column] for column in MODEL_KEY} | {"split": evaluation.split}
-            ends = np.cumsum([stop - start for _, start, stop in evaluation.ranges])
-            for (name, *_), correct in zip(
-                evaluation.ranges, np.split(score.correct(), ends[:-1]), strict=True
-            ):
-                tables.add("shifted", key, counts(correct), set=name)
+            outcome, first = outcome_of(score), 0
+            for name, start, stop in evaluation.ranges:
+                tables.add("shifted", key, counts(outcome[first : first + stop - start]), set=name)
+                first += stop - start
             if model.is_finalist:
-                add_summary(tables, model, shifted_accuracy=state.accuracy(score.correct(), "shifted_test"))
+                add_summary(tables, model, shifted_accuracy=state.accuracy(outcome, "shifted_test"))
