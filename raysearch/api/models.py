@@ -60,14 +60,14 @@ def _resizing(data: DataFacts) -> dict[str, Any]:
 def _of_detector(model: TaskModel, data: DataFacts) -> dict[str, Any]:
     """What it takes to build the network again, and to feed it."""
     side, network = max(data.shape[1:]), model.network
-    about = {"num_classes": len(data.classes) + 1, "labels": "0 is the background, and 1 the first class"}
+    about: dict[str, Any] = {"num_classes": len(data.classes) + 1}
     if transform := getattr(network, "transform", None):
         names = ("min_size", "max_size", "image_mean", "image_std", "size_divisible")
         about |= {name: getattr(transform, name, None) for name in names}
     if sizes := getattr(getattr(network, "anchor_generator", None), "sizes", None):
         about["anchor_sizes"] = sizes
     resize = {"longer_side": side, "interpolation": "bilinear", "layout": "a list of CHW images"}
-    return {"network": about, "preprocessing": resize}
+    return {"labels": "0 is the background, and 1 the first class", "network": about, "preprocessing": resize}
 
 
 def _find(state: RunState, name: str | None) -> Trial:

@@ -1,7 +1,7 @@
 """A paired bootstrap over images, with seed noise and an allowance for outcomes too rare to be seen."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,9 @@ CHUNK = 500
 """Configurations that are resampled at once, which bounds the memory."""
 FEW = 10
 """With fewer right or wrong images than this, percentile intervals are too narrow."""
+EXCESS_PER_LIFT = 2
+"""AP takes the best precision to the right of each point, so noise raises it: few images flatter it, and a
+resample lifts it again. In simulations of 20 to 300 images, the first was about twice the second."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Resamples:
     """Each image's share of a score."""
     counts_images: bool = True
     """False for mAP. The allowances for rare outcomes hold only where each image is right or wrong."""
+    excess: Floats | float = 0.0
+    """For mAP: how far each estimate may lie above the score that many more images would give."""
 
     @property
     def images(self) -> int:
@@ -47,7 +52,7 @@ class Resamples:
         extreme = (np.minimum(p, 1 - p) * n < FEW) & self.counts_images
         low = np.where(extreme, np.minimum(low, (middle - reach) / (1 + z**2 / n)), low)
         high = np.where(extreme, np.maximum(high, (middle + reach) / (1 + z**2 / n)), high)
-        return np.stack([low, high]).clip(0, 1)
+        return np.stack([low - self.excess, high]).clip(0, 1)
 
     def resting_on_few(self) -> list[int]:
         """The configurations whose draws vary less than FEW of the weightiest images would make them."""
@@ -109,22 +114,24 @@ def resample(
         if images and images not in by_size:
             labels = np.zeros(images, np.int64) if classes is None else classes[:images]
             by_size[images] = Strata(labels, DRAWS, stream)
-        are_matches = any(isinstance(own, MatchedCells) for own in hits.values())
-        weights = by_size[images].weights if images else np.zeros(0)
-        draws[name] = Resamples(estimate, values, weights, counts_images=not are_matches)
-        if are_matches:
-            _fill_from_matches(draws[name], hits, stream)
+        draws[name] = Resamples(estimate, values, by_size[images].weights if images else np.zeros(0))
+        if any(isinstance(own, MatchedCells) for own in hits.values()):
+            draws[name] = _from_matches(draws[name], hits, stream)
         elif images:
             _fill(draws[name], hits, by_size[images], as_parts)
     return draws
 
 
-def _fill_from_matches(draws: Resamples, cells: Mapping[int, MatchedCells], stream: int) -> None:
-    """No part of the seeds' spread can be put down to single images, so their noise is left whole."""
+def _from_matches(draws: Resamples, cells: Mapping[int, MatchedCells], stream: int) -> Resamples:
+    """Centred on the estimates. The seeds' spread is left whole: none of it can be put down to images."""
+    lifts = np.zeros(len(draws.estimate))
     for position, own in cells.items():
         scores, values = own.resampled(DRAWS, stream)
         noise = seed_noise(scores[:, None], np.ones(1), own.seeds or range(len(scores)), DRAWS, whole=True)
-        draws.estimate[position], draws.values[:, position] = round(float(scores.mean()), 12), values + noise
+        lifts[position] = values.mean() - scores.mean()
+        draws.estimate[position] = round(float(scores.mean()), 12)
+        draws.values[:, position] = values - lifts[position] + noise
+    return replace(draws, counts_images=False, excess=EXCESS_PER_LIFT * lifts.clip(0))
 
 
 def _fill(draws: Resamples, hits: Mapping[int, Hits], strata: Strata, as_parts: bool) -> None:

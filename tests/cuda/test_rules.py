@@ -185,5 +185,5 @@ def test_a_whole_run_measures_every_kind_of_evaluation_on_the_device(tmp_path, m
         audit |= {"references": {"own": "linear_net:make"}, "code": str(tmp_path)}
         audited = raysearch.run(audit, out=tmp_path / "audit", in_process=True)
     assert trained.unfinished == audited.unfinished == []
-    assert measured >= {(kind, "cuda") for kind in KINDS}
+    assert measured >= {(kind, "cuda") for kind, own in KINDS.items() if "classification" in own.tasks}
     assert not any(map(is_on_gpu, model.parameters()))

@@ -9,6 +9,7 @@ from raysearch.models import build_model
 from raysearch.spec import load_spec
 from raysearch.spec.recipe import Model
 from raysearch.spec.shipped import shipped_spaces
+from tests.detection.made_up import scenes, write_voc
 
 SPACES = shipped_spaces()
 
@@ -30,7 +31,7 @@ def save_small(file):
 @pytest.mark.parametrize("name", SPACES)
 def test_every_shipped_space_is_copied_and_planned(name, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for folder in ("imagenet/train", "imagenet/val", "photos"):
+    for folder in ("imagenet/train", "imagenet/val", "photos", "boxes"):
         (tmp_path / folder).mkdir(parents=True)
     save_small("prod.pth")
     assert name in cli("init").stdout
@@ -57,6 +58,13 @@ def test_every_shipped_space_runs_when_shrunk(name, images, tmp_path):
         "final.corruptions={source: generated, names: contrast}",
         "resources={cpu: 1, gpu: 0}",
     ]
+    if spec.task == "detection":
+        source = write_voc(tmp_path / "boxes", {"": scenes(12)})
+        overrides[:2] = [
+            f"data={{source: {source}, test: 2, validation: 2, image_size: 64}}",
+            "model.timm=test_resnet",
+        ]
+        overrides += ["model.pretrained=false", "model.retinanet.channels=16"]
     for index in range(len(spec.final.attacks)):
         overrides += [f"final.attacks.{index}.images=1", f"final.attacks.{index}.eps=0.5"]
     results = raysearch.run(SPACES[name], out=tmp_path / "run", overrides=overrides, in_process=True)

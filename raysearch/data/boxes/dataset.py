@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -93,7 +93,12 @@ def _dataset(
     )
     longer = np.median(np.maximum(facts["train"]["height"], facts["train"]["width"]))
     side = settings.image_size or int(np.clip(longer, MIN_IMAGE_SIZE, USUAL_SIDE))
-    splits = {name: source.split(rows[name], facts[name], side, classes) for name in rows}
+    # An audit's `train` is a sample of its test images, whose faults must not be counted twice.
+    sample = replace(source, cleaner=Cleaner(classes, source.found.in_fractions)) if audit else source
+    splits = {
+        name: (sample if name == "train" else source).split(rows[name], facts[name], side, classes)
+        for name in rows
+    }
     used = {"test": splits["test"]} if audit else splits
     readers = {name: split.reader for name, split in used.items()}
     warnings = [*source.found.warnings, *near_twins(classes), *source.cleaner.warnings()]
