@@ -7,6 +7,7 @@ from raysearch.errors import InputError
 from raysearch.evaluation.context import RunContext
 from raysearch.execution import own_code
 from raysearch.models import weights_digest
+from raysearch.models.detector import Detector
 from raysearch.models.reference import own_preprocessing
 from raysearch.models.weights import read_weights_file
 from raysearch.spec import ORIGINAL, Spec
@@ -37,7 +38,10 @@ def reference_key(context: RunContext, manifest: Manifest, name: str) -> str:
     origin = str(model.without_paths(None))
     origin = checksum(context.exported[name]) if model.file else manifest.code.get(origin, origin)
     framing = [context.framings[name]] if name in context.framings else []
-    return digest([weights_digest(context.reference(name)), origin, *framing])
+    module = context.reference(name)
+    # No state dict holds a detector's anchors, or the class that each of its labels stands for.
+    boxes = [model.retinanet.smallest_anchor, module.classes.tolist()] if isinstance(module, Detector) else []
+    return digest([weights_digest(module), origin, *framing, *boxes])
 
 
 def model_warnings(spec: Spec, data: Dataset) -> Iterator[str]:

@@ -73,8 +73,8 @@ def _corruptions(run: ReportData) -> Iterator[str]:
             else f"Of the corruptions, {wording.listing(generated)} had to be"
         )
         yield (
-            f"{which} generated from this test set. Do not set such figures beside published ones from the "
-            + ("official files." if run.spec.terms.counts_errors else "same images at another size.")
+            f"{which} generated from this test set. Do not set such figures beside published ones from "
+            f"{run.spec.terms.published_corruptions}."
         )
     if seen := [name for name in tested if name in run.selected_on]:
         yield (

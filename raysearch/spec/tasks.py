@@ -21,6 +21,8 @@ class TaskTerms:
     counts_errors: bool
     """Whether each image is right or wrong, so that error rates, mCE and guessing mean something."""
     built_in_data: tuple[str, ...]
+    published_corruptions: str
+    """What published figures under corruptions were measured on."""
     export_ending: str
     """For a suggested command."""
     defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -38,6 +40,7 @@ TERMS: dict[TaskName, TaskTerms] = {
         counted="image",
         counts_errors=True,
         built_in_data=BUILT_IN_DATA,
+        published_corruptions="the official files",
         export_ending=".pt2",
     ),
     "detection": TaskTerms(
@@ -46,6 +49,7 @@ TERMS: dict[TaskName, TaskTerms] = {
         counted="object",
         counts_errors=False,
         built_in_data=("coco",),
+        published_corruptions="images that were corrupted at another size",
         export_ending=".safetensors",
         defaults={"train": {"crop": False}, "final": {"attacks": []}},
     ),

@@ -1,1 +1,1 @@
-"""Intervals, chances and corruption errors, from which images each model got right."""
+"""Intervals, chances, corruption errors and mAP, from how each model did on each image."""

@@ -219,6 +219,7 @@ def test_a_file_as_the_source_and_other_names_for_folders(tmp_path):
     expected = fingerprints(write_voc(tmp_path / "voc", {"": scenes(30)}))
     coco = write_coco(tmp_path / "coco", {"": scenes(30)})
     assert fingerprints(coco / "annotations/instances_all.json") == expected
+    (coco / "my_boxes.yaml").write_text("selection:\n  corruptions:\n    names: blur")
     assert fingerprints(write_yolo(tmp_path / "yolo", {"": scenes(30)}) / "data.yaml") == expected
     elsewhere = str((coco / "images").rename(tmp_path / "elsewhere"))
     assert (
@@ -227,8 +228,10 @@ def test_a_file_as_the_source_and_other_names_for_folders(tmp_path):
         == expected
     )
     for name, write in WRITERS.items():
-        own = write(tmp_path / f"{name}2", {"monday": scenes(20), "friday": scenes(5, 1)})
-        assert len(read(own, splits={"train": "monday", "test": "friday"}).test) == 5
+        own = write(tmp_path / f"{name}2", {"monday": scenes(20), "friday": scenes(3, 1)})
+        assert len(read(own, splits={"train": "monday/", "test": "friday"}).test) == 3
+        with pytest.raises(InputError, match="no folder or list called sunday"):
+            read(own, splits={"train": ["monday", "friday"], "test": "sunday"})
 
 
 def test_the_coco_preset_tests_on_val2017(tmp_path):

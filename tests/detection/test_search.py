@@ -164,10 +164,12 @@ def test_an_export_is_rebuilt_as_the_manual_says_and_audited(out, results, space
         "none.safetensors",
     )
     models = [MODEL | {"weights": file} for file in ("detector.safetensors", "none.safetensors")]
+    models.append(models[0] | {"retinanet": {"channels": 16, "smallest_anchor": 40}})
     overrides = ["task=detection", "final.corruptions={names: fog, severities: 1}", "selection.sigmas=0.3"]
     audit = raysearch.audit(models, space["data"], out="audit", overrides=overrides, in_process=True)
     columns = ["test_accuracy", "test_gaussian_accuracy", "map50"]
     assert list(audit.summary[columns].iloc[0]) == pytest.approx(list(results.summary[columns].iloc[0]))
+    assert audit.summary["map50"][2] < audit.summary["map50"][0]
     text = (tmp_path / "audit/report.md").read_text()
     assert "none finds hardly any object" in text and "objects)" in text and "accuracy" not in text
 

@@ -92,7 +92,7 @@ def split_in(path: str, named: Mapping[str, str]) -> str | None:
 
     `named` is `data.splits`, which goes first. The innermost name counts.
     """
-    parts = PurePath(path).parts[::-1]
+    parts = [part.removeprefix("instances_") for part in PurePath(path).parts[::-1]]
     if found := [named[part] for part in parts if part in named]:
         return found[0]
     words = (word for part in parts for word in re.findall("[a-z]+", part.lower()))

@@ -35,6 +35,11 @@ def divide_images(found: Annotations, settings: Data, audit: bool) -> tuple[Imag
     if len({image.split is None for image in found.images}) > 1:
         stray = next(image.path for image in found.images if image.split is None)
         raise InputError(f"{stray} is in no split, and other images are. Name the splits in data.splits.")
+    for split, names in settings.splits:
+        if names and split not in {image.split for image in found.images}:
+            raise InputError(
+                f"data.splits.{split}: {settings.source} has no folder or list called {names[0]}."
+            )
     if audit:
         index = for_audit(index, settings)
     else:

@@ -30,7 +30,8 @@ def read_source(settings: Data) -> Annotations:
     check_source(settings)
     if settings.source == "coco":
         return coco.read_preset(settings.root)
-    return read_annotations(settings.source, settings.images, settings.splits.by_name)
+    named = {Path(name).name.removeprefix("instances_"): own for name, own in settings.splits.by_name.items()}
+    return read_annotations(settings.source, settings.images, named)
 
 
 def read_annotations(source: str, images: str | None, named: Mapping[str, str]) -> Annotations:

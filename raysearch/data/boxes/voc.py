@@ -63,7 +63,7 @@ def _listed_splits(files: list[str], named: Mapping[str, str]) -> dict[str, str]
         and "ImageSets" in path.parts[-3:]
         and path.parent.name in ("Main", "ImageSets")
     ]
-    known = named or SPLIT_NAMES
+    known = {**SPLIT_NAMES, **named}
     splits: dict[str, str] = {}
     for path in (path for path in lists if path.stem in known):
         for key in _keys(path):

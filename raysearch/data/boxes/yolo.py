@@ -1,6 +1,7 @@
 """YOLO: a text file for each image, and the classes in `data.yaml` or in a list."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import Any
@@ -31,7 +32,7 @@ def descriptions_in(root: Path) -> list[Path]:
     files = (
         path for path in sorted(root.iterdir()) if path.suffix.lower() in ENDINGS and path.name[0] != "."
     )
-    return [path for path in files if any(line.startswith("names") for line in read_lines(str(path)))]
+    return [path for path in files if re.search(r"^names *:", read_text(str(path)), re.MULTILINE)]
 
 
 def read_description(file: Path, named: Mapping[str, str]) -> Annotations:
@@ -40,7 +41,7 @@ def read_description(file: Path, named: Mapping[str, str]) -> Annotations:
         document = YAML(typ="base").load(read_text(str(file)))  # As text, so that a class may be called `no`.
     except (YAMLError, RecursionError) as error:
         raise InputError(f"{file} cannot be read as YAML: {' '.join(str(error).split())[:200]}") from None
-    classes, known = _classes(document, file), named or SPLIT_NAMES
+    classes, known = _classes(document, file), {**SPLIT_NAMES, **named}
     splits = [
         (image, known[key])
         for key, value in document.items()
