@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,6 +24,7 @@ from raysearch.errors import InputError
 JSON_BYTES = 4 * 2**30
 OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 """How the files start that come with COCO and hold no object boxes."""
+USUAL_NAME = re.compile(r"instances_|_annotations|(train|val|valid|test)\.json")
 SHAPE = "It should hold lists of `images`, `annotations` and `categories`."
 
 
@@ -44,12 +46,13 @@ def read_file(file: Path, images: str | None) -> Annotations:
 
 
 def found_among(files: list[str]) -> list[str]:
-    candidates = (file for file in files if file.lower().endswith(".json"))
+    """One that is empty or cut short counts if its name says so, or its split would vanish unnoticed."""
+    names = {file: os.path.basename(file).lower() for file in files}
     return [
         file
-        for file in candidates
-        if not os.path.basename(file).startswith(OTHER_TASKS)
-        and b'"annotations"' in read_bytes(file, JSON_BYTES)
+        for file, name in names.items()
+        if name.endswith(".json") and not name.startswith(OTHER_TASKS)
+        if USUAL_NAME.match(name) or b'"annotations"' in read_bytes(file, JSON_BYTES)
     ]
 
 
@@ -66,6 +69,8 @@ def _read(splits: dict[str, str | None], root: Path, images: str | None) -> Anno
             document = json.loads(read_bytes(file, JSON_BYTES))
             names = _categories(document, file)
             found += _images(document, names, file, split, _image_folder(document, Path(file), root, images))
+        except InputError:
+            raise
         except (KeyError, TypeError, AttributeError) as error:
             what = f"an entry has no {error}" if isinstance(error, KeyError) else str(error)
             raise InputError(f"{file} is not COCO JSON ({what}). {SHAPE}") from None
@@ -79,7 +84,10 @@ def _read(splits: dict[str, str | None], root: Path, images: str | None) -> Anno
 
 def _categories(document: Any, file: str) -> dict[Any, str]:
     """A name that repeats gets its id: Roboflow adds a parent category, which may have a class's name."""
-    names = {each["id"]: class_name(each["name"]) for each in document["categories"]}
+    names = {
+        each["id"]: class_name("" if each["name"] is None else each["name"])
+        for each in document["categories"]
+    }
     if len(names) < len(document["categories"]):
         raise InputError(f"{file} gives two of its `categories` the same id.")
     times = Counter(names.values())

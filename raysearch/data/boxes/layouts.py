@@ -40,6 +40,8 @@ def read_annotations(source: str, images: str | None, named: Mapping[str, str]) 
         found = _read(Path(source), images, named)
     except OSError as error:
         raise InputError(f"{source} cannot be read: {error}") from error
+    if "" in found.classes:
+        raise InputError(f"{source} has a class without a name.")
     if twice := [name for name, times in Counter(found.classes).items() if times > 1]:
         raise InputError(f"{source} lists these classes twice: {some(twice)}.")
     if not any(image.boxes for image in found.images):

@@ -32,7 +32,11 @@ def descriptions_in(root: Path) -> list[Path]:
     files = (
         path for path in sorted(root.iterdir()) if path.suffix.lower() in ENDINGS and path.name[0] != "."
     )
-    return [path for path in files if re.search(r"^names *:", read_text(str(path)), re.MULTILINE)]
+    return [
+        path
+        for path in files
+        if re.search(r"^names *:", "\n".join(read_text(str(path)).splitlines()), re.MULTILINE)
+    ]
 
 
 def read_description(file: Path, named: Mapping[str, str]) -> Annotations:
