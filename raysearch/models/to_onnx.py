@@ -3,6 +3,7 @@
 import logging
 import os
 import warnings
+from typing import Any
 
 import torch
 from torch import nn
@@ -32,7 +33,8 @@ def onnx_bytes(program: torch.export.ExportedProgram, module: nn.Module, shape: 
             names = {"input_names": [INPUT], "output_names": [OUTPUT], "dynamic_shapes": ({0: "batch"},)}
             converted = torch.onnx.export(program, verbose=False, **names)  # type: ignore[arg-type]
         assert converted
-        content: bytes = converted.model_proto.SerializeToString()
+        _drop_notes(model := converted.model_proto)
+        content: bytes = model.SerializeToString()
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
         logits = torch.from_numpy(session.run([OUTPUT], {INPUT: images.numpy()})[0])
     except Exception as error:
@@ -41,3 +43,13 @@ def onnx_bytes(program: torch.export.ExportedProgram, module: nn.Module, shape: 
     if not (logits - expected).abs().max() <= TOLERANCE * expected.abs().max():
         raise InputError("Under onnxruntime this model gives other logits than in torch. Export it to .pt2.")
     return content
+
+
+def _drop_notes(message: Any) -> None:
+    """The exporter's notes hold stack traces, and so this machine's paths, at any depth."""
+    for field, value in message.ListFields():
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+        elif field.message_type:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                _drop_notes(part)
