@@ -6,7 +6,7 @@ image itself, `pair` takes another of the batch with `probability`, and `both` d
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Generator, Tensor
@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from raysearch.augment.draws import chance, partners
 from raysearch.augment.inputs import takes_any_images
+from raysearch.augment.padding import mirrored
 from raysearch.augment.policies import augmix_operation
 from raysearch.errors import InputError
 
@@ -64,6 +65,22 @@ def apr(
         paired = recombine(images, images[partners(images, generator)])
         images = _blend(images, paired, strength * chance(probability, images, generator))
     return images
+
+
+def padded_apr(
+    images: Tensor,
+    sizes: Sequence[tuple[int, int]],
+    strength: float,
+    probability: float,
+    generator: Generator | None,
+) -> Tensor:
+    """`apr` in pairs, on so many rows and columns of each image. Its partner may be of any shape."""
+    own = [images[at, None, :, :height, :width] for at, (height, width) in enumerate(sizes)]
+    paired = images.clone()
+    for at, other in enumerate(partners(images, generator).tolist()):
+        height, width = sizes[at]
+        paired[at, :, :height, :width] = recombine(own[at], mirrored(own[other], height, width))[0]
+    return _blend(images, paired, strength * chance(probability, images, generator))
 
 
 @takes_any_images

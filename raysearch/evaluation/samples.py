@@ -25,7 +25,8 @@ def sample_strip(configuration: Configuration, data: Dataset) -> str:
     augmenter = make_augmenter(configuration.model_copy(update={"train": still}), data)
     augmenter.reseed(0)
     images, labels = next(data.train.batches(SAMPLES, "cpu", stop=min(SAMPLES, len(data.train))))
-    shown = augmenter(images, torch.Generator().manual_seed(0))[-1].mul(255).round().byte()
+    views, _ = augmenter.labelled(images, labels, torch.Generator().manual_seed(0))
+    shown = views[-1].mul(255).round().byte()
     return as_png(torch.cat(list(task_named(data.task).with_labels_drawn(shown, labels)), dim=2))
 
 

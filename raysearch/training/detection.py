@@ -12,7 +12,10 @@ from torchvision.transforms.v2 import functional
 from torchvision.tv_tensors import BoundingBoxFormat
 
 from raysearch.augment import Augmenter
+from raysearch.augment.augmenter import BoundStep
 from raysearch.augment.draws import chance
+from raysearch.augment.padding import mirrored
+from raysearch.augment.recombination import padded_apr
 from raysearch.data import Dataset
 from raysearch.data.boxes import Target, check_source, prepare_boxes, preview_boxes
 from raysearch.data.boxes.drawing import with_boxes_drawn
@@ -21,6 +24,7 @@ from raysearch.data.split import Labels
 from raysearch.errors import InputError
 from raysearch.models.detector import Detector, build_detector, check_detector_name, load_detector
 from raysearch.spec import Configuration
+from raysearch.spec.augment import Apr, Augmentation, OneOf, Transform
 from raysearch.spec.recipe import Model
 from raysearch.statistics.matches import Matches
 from raysearch.statistics.matching import Detections, match
@@ -31,7 +35,10 @@ NO_LIBRARY = "`task: detection` needs pycocotools. In raysearch's folder, run: p
 
 
 class BoxAugmenter(Augmenter):
-    """Flips each image with its boxes, and then applies steps that leave those in place."""
+    """Flips each image with its boxes, and then applies steps that leave those in place.
+
+    No step sees any padding: in a batch of several shapes, it is called once for each shape.
+    """
 
     def __init__(self, configuration: Configuration, data: Dataset) -> None:
         steps = configuration.in_pixels(min(data.shape[1:])).augment
@@ -54,8 +61,37 @@ class BoxAugmenter(Augmenter):
     def __call__(
         self, images: Tensor, generator: torch.Generator, balanced: Tensor | None = None
     ) -> list[Tensor]:
-        """The steps alone, since a flip needs the boxes."""
-        return super().labelled(images, None, generator)[0]
+        """The steps alone, since a flip needs the boxes. Each image is taken to fill the batch."""
+        return super().labelled(images, [], generator)[0]
+
+    def _bind(self, step: Augmentation) -> BoundStep:
+        whole = super()._bind(step)
+        if isinstance(step, OneOf):  # It chooses once a batch, among steps that are bound here.
+            return whole
+
+        def call(images: Tensor, targets: Labels, generator: torch.Generator) -> tuple[Tensor, Labels]:
+            sizes = [target.size for target in targets]
+            if all(size == images.shape[2:] for size in sizes):
+                return whole(images, targets, generator)
+            if isinstance(step, Apr):  # An image that is alone in its shape needs a partner too.
+                return padded_apr(images, sizes, step.strength, step.probability, generator), targets
+
+            def on_one_shape(alike: Tensor) -> Tensor:
+                (height, width), least = alike.shape[2:], _least_side(step)
+                if min(height, width) < least:
+                    alike = mirrored(alike, max(height, least), max(width, least))
+                return whole(alike, targets, generator)[0][..., :height, :width]
+
+            return _on_each_image(on_one_shape, images, targets), targets
+
+        return call
+
+
+def _least_side(step: Augmentation) -> int:
+    """torchvision's blur refuses an image that is thinner than half its kernel."""
+    if isinstance(step, Transform) and step.name == "torchvision.GaussianBlur":
+        return int(np.max(step.parameters["kernel_size"])) // 2 + 1
+    return 1
 
 
 def _flip(image: Tensor, target: Target) -> Target:
