@@ -27,7 +27,10 @@ class Detector(nn.Module):
     classes: Tensor
 
     def __init__(self, network: nn.Module, classes: Sequence[int], mean: PerChannel, std: PerChannel) -> None:
+        from raysearch.models.geometry import keep_boxes_in_float32
+
         super().__init__()
+        keep_boxes_in_float32(network)
         self.normalize, self.network = Normalize(mean, std), network
         self.register_buffer("classes", torch.tensor(classes), persistent=False)
 

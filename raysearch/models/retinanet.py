@@ -74,14 +74,11 @@ class Pyramid(nn.Module):
 
 
 class FocalHead(library.RetinaNetHead):  # type: ignore[misc]
-    """torchvision's own fixes α and γ. This one also keeps boxes and losses in float32."""
+    """torchvision's own fixes α and γ."""
 
     def __init__(self, settings: RetinaNet, labels: int) -> None:
         super().__init__(settings.channels, len(ASPECTS) * len(OCTAVE), labels, partial(nn.GroupNorm, GROUPS))
         self.alpha, self.gamma = settings.focal_alpha, settings.focal_gamma
-
-    def forward(self, maps: list[Tensor]) -> dict[str, Tensor]:
-        return {name: output.float() for name, output in super().forward(maps).items()}
 
     def compute_loss(
         self,
