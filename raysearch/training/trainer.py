@@ -20,6 +20,7 @@ from raysearch.spec.identity import stream_seed
 from raysearch.spec.recipe import Model
 from raysearch.spec.trial import Trial, augment_step, steps_per_epoch
 from raysearch.store.records import Epoch
+from raysearch.training.convolutions import guard_small_maps
 from raysearch.training.hardware import Hardware
 from raysearch.training.initialize import initialize
 from raysearch.training.ranks import ALONE
@@ -86,6 +87,8 @@ class Trainer:
             make_model(model, configuration, data), model, data.shape, hardware.device
         )
         self.dtype = hardware.dtype(self.train.precision)
+        if hardware.device.type == "cpu" and self.dtype == torch.bfloat16:
+            guard_small_maps()
         self.optimizer = make_optimizer(self.model, self.train, self.dtype)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=self.dtype == torch.float16)
         self.augmenter = make_augmenter(configuration, data)
