@@ -19,11 +19,17 @@ class ArrayLayout:
     positions: tuple[int, ...] = field(repr=False)
     """The chosen images' rows within a block."""
     labels: tuple[int, ...] = field(repr=False)
-    is_matched = True
+    is_matched: bool
+    """Whether each row is known to show the test image in whose place it stands. Labels cannot tell."""
 
     @classmethod
     def checked(
-        cls, paths: Sequence[Path], shape: tuple[int, int, int], labels: np.ndarray, origin: np.ndarray
+        cls,
+        paths: Sequence[Path],
+        shape: tuple[int, int, int],
+        labels: np.ndarray,
+        origin: np.ndarray,
+        is_matched: bool,
     ) -> Self:
         """For the test images with these labels and positions in their source."""
         file = paths[0].with_name("labels.npy")
@@ -39,7 +45,7 @@ class ArrayLayout:
                 f"{file} does not match the test set's labels on {wrong} of {len(labels)} images. It needs "
                 "the same test set in the same order; otherwise use `source: generated`."
             )
-        arrays = cls(shape, block, tuple(origin.tolist()), tuple(labels.tolist()))
+        arrays = cls(shape, block, tuple(origin.tolist()), tuple(labels.tolist()), is_matched)
         for path in paths:
             arrays._pixels(path)
         return arrays

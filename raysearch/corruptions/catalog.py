@@ -23,6 +23,8 @@ class OfficialSet:
     record: int
     """Its record on Zenodo."""
     archives: tuple[Archive, ...]
+    is_in_test_order: bool = False
+    """Whether its rows are known to be the test images, in their order."""
 
 
 # By the name of the built-in data set. The checksums are those that torch-uncertainty records.
@@ -32,14 +34,17 @@ SETS = {
         (3, 32, 32),
         2535967,
         (Archive("CIFAR-10-C.tar", "56bf5dcef84df0e2308c6dcbcbbd8499", CORRUPTIONS),),
+        is_in_test_order=True,
     ),
     "cifar100": OfficialSet(
         "CIFAR-100-C",
         (3, 32, 32),
         3555552,
         (Archive("CIFAR-100-C.tar", "11f0ed0f1191edbf9fa23466ae6021d3", CORRUPTIONS),),
+        is_in_test_order=True,
     ),
     # A repaired copy: the original's frost folder holds the 1,000 classes of ImageNet.
+    # It shows crops of ImageNet's validation images, which are not Tiny ImageNet's test images.
     "tiny_imagenet": OfficialSet(
         "Tiny-ImageNet-C",
         (3, 64, 64),

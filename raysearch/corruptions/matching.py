@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
 import numpy as np
@@ -14,13 +14,18 @@ def match_files(
     """For each test image, a position among its class's file names; and whether that is known to be its own.
 
     `origin` is each image's position in its source, and `files` has the test images' own names, if any.
+    Only names make it known: two sets of other images often have as many of each class.
     """
     stems = [{_stem(name): position for position, name in enumerate(names)} for names in by_class]
-    are_distinct = len(set().union(*stems)) == sum(map(len, by_class))
+    if named := _look_up(stems, labels, map(_stem, files)):
+        return named, True
     # Numbers that start again in each class are not positions in the source.
-    for keys in filter(None, [list(map(_stem, files)), list(map(str, origin)) if are_distinct else []]):
-        if all(key in stems[label] for key, label in zip(keys, labels, strict=True)):
-            return [stems[label][key] for key, label in zip(keys, labels, strict=True)], True
+    are_distinct = len(set().union(*stems)) == sum(map(len, by_class))
+    if are_distinct and (numbered := _look_up(stems, labels, map(str, origin))):
+        # A position is the name of an image that has no other. But numbers that run through one class
+        # after another fit any set with the same counts.
+        changes = int(np.count_nonzero(np.diff(labels[np.argsort(origin)])))
+        return numbered, not files and changes >= len(np.unique(labels))
 
     is_whole = np.bincount(labels, minlength=len(by_class)).tolist() == list(map(len, by_class))
     in_order = [np.argsort(list(map(_natural, names))).tolist() for names in by_class]
@@ -29,7 +34,15 @@ def match_files(
         label, own = labels[image], in_order[labels[image]]
         positions[image] = own[taken[label]] if taken[label] < len(own) else taken[label]
         taken[label] += 1
-    return positions, is_whole
+    return positions, False
+
+
+def _look_up(stems: list[dict[str, int]], labels: np.ndarray, keys: Iterable[str]) -> list[int]:
+    """Each key's position in its class; none at all unless every image has a file of its own."""
+    wanted = list(zip(labels.tolist(), keys, strict=False))
+    if len(set(wanted)) < len(labels) or any(key not in stems[label] for label, key in wanted):
+        return []
+    return [stems[label][key] for label, key in wanted]
 
 
 def _stem(name: str) -> str:

@@ -20,7 +20,10 @@ from raysearch.spec.final import SEVERITIES
 
 @dataclass(frozen=True)
 class Official:
-    """The same test images under each corruption. It holds no pixels and no open file, so it travels."""
+    """The same images under each corruption. It holds no pixels and no open file, so it travels.
+
+    They are the test images only if `layout.is_matched`; otherwise others of the same classes stand in.
+    """
 
     name: str
     """Such as `CIFAR-10-C`; the folder's name for any other data set."""
@@ -98,7 +101,8 @@ def open_official(
     paths = _paths(folder, names)
     layout: ArrayLayout | FolderLayout
     if paths[0].suffix == ".npy":
-        layout = ArrayLayout.checked(paths, shape, labels[:images], origin[:images])
+        is_matched = known is not None and known.is_in_test_order
+        layout = ArrayLayout.checked(paths, shape, labels[:images], origin[:images], is_matched)
     else:
         layout = FolderLayout.checked(paths, shape, classes, (labels, origin, files), images)
 

@@ -11,6 +11,7 @@ from PIL import Image
 
 from benchmarks.process import fresh_process
 from raysearch.corruptions.folders import FolderLayout
+from raysearch.corruptions.matching import match_files
 from raysearch.errors import InputError
 
 
@@ -51,6 +52,43 @@ def test_arrays_follow_the_order_of_the_test_split(sets, tmp_path):
     origin = np.array([7, 2, 11, 0])
     official = sets.open(sets.arrays(tmp_path / "c"), origin=origin, labels=origin % 3, images=3)
     assert numbers(cell(official)[0]) == [7, 2, 11]
+
+
+@pytest.mark.parametrize(
+    ("data_name", "is_matched"), [("cifar10", True), ("cifar100", True), ("birds", False)]
+)
+def test_arrays_are_paired_only_if_known_to_be_in_the_test_order(sets, tmp_path, data_name, is_matched):
+    official = sets.open(sets.arrays(tmp_path / "c"), data_name=data_name)
+    assert official.layout.is_matched is is_matched
+    assert official.fingerprint == sets.open(tmp_path / "c").fingerprint
+
+
+def test_tiny_imagenet_c_is_unpaired_and_scored_with_its_own_labels(sets):
+    for file in list(sets.folders(sets.root / "Tiny-ImageNet-C", size=64).rglob("*.png")):
+        file.rename(file.with_stem(f"ILSVRC2012_val_{file.stem}"))
+    origin = np.array([5, 0, 10, 1, 11, 6, 2, 7, 8, 3, 4, 9])
+    test = {"labels": origin // 4, "origin": origin, "files": [f"val_{place}.JPEG" for place in origin]}
+    official = sets.open("auto", data_name="tiny_imagenet", shape=(3, 64, 64), images=6, **test)
+    images, labels = cell(official)
+    assert official.layout.is_matched is False
+    assert numbers(images) == [4, 0, 8, 3, 11, 7]
+    assert labels.tolist() == [number % 3 for number in numbers(images)] == [1, 0, 2, 0, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("by_class", "labels", "files", "expected"),
+    [
+        ([["a.png", "b.png"], ["c.png"]], [0, 0, 1], ["b.jpg", "a.jpg", "c.jpg"], ([1, 0, 0], True)),
+        ([["0.png", "2.png"], ["1.png"]], [0, 1, 0], [], ([0, 0, 1], True)),
+        ([["0.png", "2.png"], ["1.png"]], [0, 1, 0], ["a.png", "b.png", "c.png"], ([0, 0, 1], False)),
+        ([["0.png", "1.png"], ["2.png"]], [0, 0, 1], [], ([0, 1, 0], False)),
+        ([["p.png", "q.png"], ["r.png"]], [0, 1, 0], [], ([0, 0, 1], False)),
+        ([["a.png", "b.png"], ["c.png"]], [0, 0, 1], ["a.jpg", "a.png", "c.jpg"], ([0, 1, 0], False)),
+    ],
+    ids=["names", "positions", "numbers for names", "numbers by class", "counts", "one name twice"],
+)
+def test_only_names_pair_a_folder(by_class, labels, files, expected):
+    assert match_files(by_class, np.array(labels), np.arange(3), files) == expected
 
 
 def test_grey_sets(sets, tmp_path):
