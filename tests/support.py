@@ -32,6 +32,7 @@ TINY = {
     "data": {"source": "digits", "validation": 100, "train_limit": 256, "test_limit": 60},
     "train": {"epochs": 3, "batch_size": 32, "lr": 0.05, "flip": False, "precision": "float32"},
     "families": {"noise": {"augment": [{"patch_gaussian": {"width": [3, 6], "sigma": 0.5}}]}},
+    "search": {"confirm": False},
     "selection": {"min_clean_accuracy": "baseline - 20%", "sigmas": [0.2, 0.5]},
     "final": {"corruptions": None, "attacks": []},
     "resources": {"cpu": 1, "gpu": 0},

@@ -49,6 +49,7 @@ def audit(
     weights: Location | list[Location] | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
+    trust: bool = False,
     out: Location | None = None,
     address: str | None = None,
     overrides: Iterable[str] = (),
@@ -57,15 +58,16 @@ def audit(
     """The final stage for a finished model, or a list of them, with no training.
 
     A model is named as on the command line, or is a dict as under `references`, or a module in memory.
-    `data` is a source, or a dict as under `data`. Without `mean` and `std`, a module gets pixels from 0 to 1.
+    `data` is a source, or a dict as under `data`. A module needs `mean` and `std`, unless it is timm's
+    or came from `Results.model`. `trust` loads a `.pt2` even if that runs code in it.
     """
     from raysearch.api.live_models import as_files
     from raysearch.pipeline import stages
 
     files = [] if weights is None else weights if isinstance(weights, list) else [weights]
     placement, overrides = Placement(address, in_process), list(overrides)
-    with as_files(model if isinstance(model, list) else [model], data, overrides) as models:
-        spec = audit_spec(models, data, weights=files, mean=mean, std=std, overrides=overrides)
+    with as_files(model if isinstance(model, list) else [model], data, overrides, mean is not None) as models:
+        spec = audit_spec(models, data, weights=files, mean=mean, std=std, trust=trust, overrides=overrides)
         folder = run_folder(spec, out)
         stages.run(spec, folder, placement, Watcher())
     return load(folder.location)

@@ -1,41 +1,72 @@
 """Modules in memory as `.pt2` files, which workers can load and a run can keep."""
 
 import contextlib
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from functools import cache
 from pathlib import Path
 
 from torch import nn
 
-from raysearch.data import Dataset, prepare
 from raysearch.errors import InputError
-from raysearch.models import Classifier, export_model
-from raysearch.models.classifier import UNCHANGED
-from raysearch.pipeline.audit import Named, audit_spec
+from raysearch.models import Classifier
+from raysearch.models.classifier import UNCHANGED, Shape
+from raysearch.models.export import Origin, export_model, for_export, trace
+from raysearch.models.pt2 import program_bytes
+from raysearch.pipeline.audit import IN_MEMORY, Named, audit_spec
+from raysearch.pipeline.prepare import read_data
 
 
 @contextlib.contextmanager
-def as_files(models: Sequence[Named | nn.Module], data: Named, overrides: list[str]) -> Iterator[list[Named]]:
-    """The models, with a temporary file in place of each module."""
-
-    @cache
-    def dataset() -> Dataset:
-        own = [each for each in overrides if each.startswith("data")]
-        return prepare(audit_spec(["model.pt2"], data, overrides=own).data, audit=True)
-
-    def saved(module: nn.Module, folder: Path) -> Path:
-        if any(type(each).__name__ == "GeneralizedRCNNTransform" for each in module.modules()):
-            raise InputError("A detector in memory cannot be audited. Name it, and give its `weights`.")
-        folder.mkdir()
-        path, facts = folder / f"{type(module).__name__}.pt2", dataset()
-        export_model(
-            Classifier(module, *UNCHANGED), path, shape=facts.shape, classes=facts.classes, metadata={}
-        )
-        return path
-
-    with tempfile.TemporaryDirectory(prefix="raysearch-audit") as folder:
+def as_files(
+    models: Sequence[Named | nn.Module], data: Named, overrides: list[str], has_mean: bool
+) -> Iterator[list[Named]]:
+    """The models, with a temporary file in place of each module. `has_mean` says whether one was given."""
+    with tempfile.TemporaryDirectory(prefix=IN_MEMORY) as folder:
+        named: list[Named] = []
+        unsized: dict[Path, Classifier] = {}
+        for number, model in enumerate(models):
+            if not isinstance(model, nn.Module):
+                named.append(model)
+                continue
+            if any(type(each).__name__ == "GeneralizedRCNNTransform" for each in model.modules()):
+                raise InputError("A detector in memory cannot be audited. Name it, and give its `weights`.")
+            named.append(path := Path(folder, str(number), f"{type(model).__name__}.pt2"))
+            if isinstance(origin := getattr(model, "origin", None), Origin):
+                export_model(
+                    model, path, shape=origin.shape, classes=origin.classes, metadata=origin.metadata
+                )
+            else:
+                unsized[path] = _taking_pixels(model, has_mean)
+        if unsized:
+            _trace_all(unsized, _shape_of(named, data, overrides))
+        # Their code is the caller's own, and is running already.
         yield [
-            saved(model, Path(folder, str(index))) if isinstance(model, nn.Module) else model
-            for index, model in enumerate(models)
+            {"file": os.fspath(file), "trusted": True}
+            if isinstance(file, Path) and file is not model
+            else file
+            for file, model in zip(named, models, strict=True)
         ]
+
+
+def _taking_pixels(module: nn.Module, has_mean: bool) -> Classifier:
+    if has_mean or isinstance(module, Classifier):
+        return Classifier(module, *UNCHANGED)
+    config = getattr(module, "pretrained_cfg", None) or {}  # timm's
+    if not {"mean", "std"} <= config.keys():
+        raise InputError(
+            f"How the {type(module).__name__} wants its pixels normalised is unknown. Give the `mean` and "
+            "`std` that it was trained with: mean=[0], std=[1] if it takes pixels from 0 to 1."
+        )
+    return Classifier(module, config["mean"], config["std"])
+
+
+def _shape_of(models: list[Named], data: Named, overrides: list[str]) -> Shape:
+    own = [each for each in overrides if each.startswith("data")]
+    return read_data(audit_spec(models, data, overrides=own)).shape
+
+
+def _trace_all(modules: dict[Path, Classifier], shape: Shape) -> None:
+    for path, module in modules.items():
+        path.parent.mkdir()
+        path.write_bytes(program_bytes(trace(for_export(module), shape), {}))

@@ -1,43 +1,75 @@
 """A run's trained models and picked augmentations, for use outside it."""
 
+import contextlib
 import os
+import re
 import warnings
 from typing import Any
 
 from raysearch.augment.standalone import StandaloneAugmentation
+from raysearch.data.decode import Framing
 from raysearch.errors import InputError, MissedZ
 from raysearch.evaluation.loading import trained_model
 from raysearch.models import export_model
-from raysearch.models.export import STATE_DICTS, export_ending
+from raysearch.models.export import STATE_DICTS, Origin, check_targets, export_ending
 from raysearch.spec import code
 from raysearch.spec.trial import Trial
 from raysearch.state import RunState
 from raysearch.state.lookup import find_model, overall_family
+from raysearch.store.description import pack_identities
 from raysearch.store.inputs import kept_modules
 from raysearch.store.manifest import DataFacts
 from raysearch.store.records import read_weights
 from raysearch.training.task import TaskModel
+from raysearch.training.tasks import task_named
+
+FOLDERS = re.compile(r"(?<![\w.])/(?:[^/,()]+/)+")
+"""The folders of an absolute path, which may be among the parameters of a user's own function."""
 
 
 def load_model(state: RunState, name: str | None) -> TaskModel:
     """`name` is a family or a trial's id. None stands for the overall pick."""
-    return _load(state, _find(state, name))
-
-
-def export(state: RunState, name: str | None, to: str | os.PathLike[str]) -> None:
-    is_detector = state.spec.task == "detection"
-    if export_ending(to) not in STATE_DICTS and is_detector:
-        raise InputError("A detector is exported as a state dict. End the name in .safetensors or .pth.")
-    trial, data = _find(state, name), state.manifest.data
+    trial = _find(state, name)
     model = _load(state, trial)
-    metadata = {
-        "trial_id": trial.trial_id,
-        "model": str(state.spec.model),
-        "settings": trial.configuration.settings,
-        "preprocessing": _resizing(data),
+    model.origin = _origin(state, trial, model, state.training_images())
+    return model
+
+
+def export(state: RunState, name: str | None, to: str | os.PathLike[str], *, force: bool = False) -> None:
+    if export_ending(to) not in STATE_DICTS and state.spec.task == "detection":
+        raise InputError("A detector is exported as a state dict. End the name in .safetensors or .pth.")
+    check_targets(to, force=force)
+    trial = _find(state, name)
+    model = _load(state, trial)
+    shape, classes, metadata = _origin(
+        state, trial, model, state.training_images() or _read_training_images(state)
+    )
+    export_model(model, to, shape=shape, classes=classes, metadata=metadata, force=force)
+
+
+def _origin(state: RunState, trial: Trial, model: TaskModel, training_images: str | None) -> Origin:
+    data, source = state.manifest.data, state.spec.model
+    settings = {
+        key: FOLDERS.sub("", value) if isinstance(value, str) else value
+        for key, value in trial.configuration.settings.items()
     }
-    metadata |= _of_detector(model, data) if is_detector else {}
-    export_model(model, to, shape=data.shape, classes=data.classes, metadata=metadata)
+    metadata = {"trial_id": trial.trial_id, "model": str(source.without_paths(None)), "settings": settings}
+    if state.spec.task == "detection":
+        metadata |= _of_detector(model, data) | (
+            {"retinanet": source.retinanet.model_dump()} if source.timm else {}
+        )
+    else:
+        metadata["preprocessing"] = _decoding(data) | _resizing(data)
+    return Origin(data.shape, data.classes, metadata | {"training_images": training_images})
+
+
+def _read_training_images(state: RunState) -> str | None:
+    """Formats 1 and 2 have no record of them, but their data may still be at hand."""
+    with contextlib.suppress(InputError):
+        dataset = task_named(state.spec.task).prepare(state.spec.data, download=False)
+        if dataset.train.fingerprint == state.manifest.data.fingerprints["train"]:
+            return pack_identities(dataset.trained_on)
+    return None
 
 
 def picked_augmentation(state: RunState, name: str | None) -> StandaloneAugmentation:
@@ -50,11 +82,23 @@ def picked_augmentation(state: RunState, name: str | None) -> StandaloneAugmenta
     return StandaloneAugmentation(configuration, tuple(data.mean), len(data.classes))
 
 
+def _decoding(data: DataFacts) -> dict[str, Any]:
+    steps = [
+        "decode the file at its full size, and turn it upright by its EXIF orientation",
+        "of a 16-bit image, keep the top 8 of its bit_depth bits; brighter pixels become 255",
+        "lay transparent pixels over white, and convert to the channels with Pillow",
+    ]
+    return {"decoding": steps, "bit_depth": data.bit_depth, "interpolation": "bilinear", "antialias": True}
+
+
 def _resizing(data: DataFacts) -> dict[str, Any]:
-    _, height, width = data.shape
-    side = round(min(height, width) / data.crop_fraction)
-    numbers = {"resize": side, "crop": [height, width], "interpolation": "bilinear"}
-    return numbers | {"other_sizes": f"resize the shorter side to {side} px (bilinear), keep the centre"}
+    side = Framing(*data.shape, data.crop_fraction).shorter_side
+    steps = (
+        f"resize the shorter side to {side} px and the longer in proportion, rounded down, with Pillow's "
+        "bilinear filter, which antialiases and rounds to 8 bits; keep the centre, black where the image "
+        "falls short. torchvision's Resize and CenterCrop do exactly this to a PIL image"
+    )
+    return {"resize": side, "crop": list(data.shape[1:]), "other_sizes": steps}
 
 
 def _of_detector(model: TaskModel, data: DataFacts) -> dict[str, Any]:
@@ -66,7 +110,8 @@ def _of_detector(model: TaskModel, data: DataFacts) -> dict[str, Any]:
         about |= {name: getattr(transform, name, None) for name in names}
     if sizes := getattr(getattr(network, "anchor_generator", None), "sizes", None):
         about["anchor_sizes"] = sizes
-    resize = {"longer_side": side, "interpolation": "bilinear", "layout": "a list of CHW images"}
+    steps = "resize the longer side with Pillow's bilinear filter, and the shorter in proportion, rounded"
+    resize = _decoding(data) | {"longer_side": side, "other_sizes": steps, "layout": "a list of CHW images"}
     return {"labels": "0 is the background, and 1 the first class", "network": about, "preprocessing": resize}
 
 

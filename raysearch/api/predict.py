@@ -56,7 +56,7 @@ def predict(
     """Images are resized and cropped as the run's test images were. The model is loaded at once."""
     data, device = state.manifest.data, Hardware.here().device
     model = place(load_model(state, name), state.spec.model, data.shape, device)
-    framing = Framing(*data.shape, data.crop_fraction)
+    framing = Framing(*data.shape, data.crop_fraction, bit_depth=data.bit_depth)
 
     def label(batch: list[tuple[Path, NDArray[np.uint8]]]) -> list[Prediction]:
         with torch.no_grad(), exact_convolutions():

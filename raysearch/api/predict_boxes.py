@@ -24,7 +24,7 @@ def predict_boxes(
     ids, side = data.category_ids or range(1, len(data.classes) + 1), max(data.shape[1:])
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
-    for batch in readable(files, CHUNK, lambda content: render(content, side), on_unreadable):
+    for batch in readable(files, CHUNK, lambda content: render(content, side, data.bit_depth), on_unreadable):
         shown, originals = zip(*(own for _, own in batch), strict=True)
         with exact_convolutions():
             found = detect(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from raysearch.errors import InputError
+from raysearch.passwords import without_passwords
 from raysearch.selection import select
 from raysearch.spec import ORIGINAL
 from raysearch.spec.values import Threshold
@@ -80,19 +81,29 @@ class Results:
         return [sentence for run in self.runs.values() for sentence in run.unfinished]
 
     def model(self, name: str | None = None, run: str | None = None) -> "nn.Module":
-        """A family's pick at its lowest seed, a trial by id, or the overall pick. On the CPU, for eval."""
+        """A family's pick at its first seed, a trial by id, or the overall pick. On the CPU, for eval."""
         from raysearch.api.models import load_model
 
         model: nn.Module = load_model(self._one(run).state, name)
         return model
 
-    def export(self, name: str | None = None, to: Location | None = None, run: str | None = None) -> None:
-        """Write that model for use without raysearch, as `.pt2`, `.onnx`, `.safetensors` or `.pth`."""
+    def export(
+        self,
+        name: str | None = None,
+        to: Location | None = None,
+        run: str | None = None,
+        *,
+        force: bool = False,
+    ) -> None:
+        """Write that model for use without raysearch, as `.pt2`, `.onnx`, `.safetensors` or `.pth`.
+
+        A file that is there is replaced only with `force`.
+        """
         from raysearch.api.models import export
 
         if to is None:
             raise InputError('Say where to write the model, as in export(to="model.onnx").')
-        export(self._one(run).state, name, to)
+        export(self._one(run).state, name, to, force=force)
 
     def transform(self, family: str | None = None, run: str | None = None) -> "StandaloneAugmentation":
         """The augmentation of a family's pick, or of the overall pick, for a training loop of your own."""
@@ -165,7 +176,7 @@ def load(run: Location | Iterable[Location], *more: Location) -> Results:
     if not locations:
         raise InputError("load needs at least one run folder.")
     runs = [Run(location) for location in locations]
-    names = [PurePosixPath(each.folder.location).name for each in runs]
+    names = [PurePosixPath(without_passwords(each.folder.location)).name for each in runs]
     if len(set(names)) < len(names):
         names = [str(each.folder) for each in runs]
     return Results(dict(zip(names, runs, strict=True)), with_run_column=bool(more) or not single)

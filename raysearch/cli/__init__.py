@@ -5,12 +5,13 @@ import sys
 
 from raysearch.cli.commands import app
 from raysearch.errors import FatalError, InputError
+from raysearch.passwords import without_passwords
 
 
 def main() -> None:
     """Exit 0: all done. 1: some work failed and the rest is saved. 2: bad input. 130: interrupted."""
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # Not every locale has σ.
-    again = shlex.join(["raysearch", *sys.argv[1:]])
+    again = shlex.join(["raysearch", *map(without_passwords, sys.argv[1:])])
     try:
         app(prog_name="raysearch")
     except InputError as error:

@@ -40,7 +40,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 InProcess = Annotated[
     bool, Option("--in-process", help="Work in this process, one piece at a time. Needs no Ray.")
 ]
-Family = Annotated[str | None, Option(metavar="NAME", help="This family's pick, at its lowest seed.")]
+Family = Annotated[str | None, Option(metavar="NAME", help="This family's pick.")]
 TrialId = Annotated[str | None, Option(metavar="ID", help="This trial.")]
 
 
@@ -157,6 +157,7 @@ def audit(
         str | None, Option(metavar="R,G,B", help="Subtracted from pixels that run from 0 to 1.")
     ] = None,
     std: Annotated[str | None, Option(metavar="R,G,B", help="What they are then divided by.")] = None,
+    trust: Annotated[bool, Option("--trust", help="Load a .pt2 even if that runs code in it.")] = False,
     out: Out = None,
     overrides: Set = None,
     address: Address = None,
@@ -168,7 +169,13 @@ def audit(
 
     means, deviations = (None if text is None else re.findall(r"[^\s,\[\]()]+", text) for text in (mean, std))
     spec = audit_spec(
-        models, data, weights=weights or (), mean=means, std=deviations, overrides=overrides or ()
+        models,
+        data,
+        weights=weights or (),
+        mean=means,
+        std=deviations,
+        trust=trust,
+        overrides=overrides or (),
     )
     _run(spec, run_folder(spec, out), Placement(address, in_process))
 
@@ -185,12 +192,11 @@ def submit(
     detach: Annotated[bool, Option("--detach", help="Return once the job is submitted.")] = False,
 ) -> None:
     """Run a search as a Ray Job, which outlives the terminal."""
-    from raysearch.api import run_folder
+    from raysearch.pipeline.arguments import spec_and_folder
     from raysearch.pipeline.submit import submit_job
-    from raysearch.spec import load_spec
 
-    checked = load_spec(spec, overrides or ())
-    location = out if out and "://" in out else run_folder(checked, out).location
+    checked, folder = spec_and_folder(spec, out, overrides or ())
+    location = out if out and "://" in out else folder.location
     raise typer.Exit(submit_job(checked, location, cluster, address, detach=detach))
 
 
@@ -292,11 +298,12 @@ def export(
     to: Annotated[Path, Option(metavar="FILE", help="Ends in .pt2, .onnx, .safetensors or .pth.")],
     family: Family = None,
     trial: TrialId = None,
+    force: Annotated[bool, Option("--force", help="Replace a file that is there.")] = False,
 ) -> None:
     """Write a model for use without raysearch: by default, the overall pick."""
     from raysearch.cli.own_use import export_pick
 
-    export_pick(run, family, trial, to)
+    export_pick(run, family, trial, to, force=force)
 
 
 @app.command(epilog=example("predict runs/my_images new_photos/"))
@@ -316,7 +323,7 @@ def predict(
 def clean(
     run: RunFolder, dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False
 ) -> None:
-    """Remove the weights of trials that were not picked. Tables and the report stay."""
+    """Remove the weights of trials that no search here picked. Tables and the report stay."""
     from raysearch.cli.views import show_cleaning
     from raysearch.pipeline.clean import clean
     from raysearch.store.folder import Folder

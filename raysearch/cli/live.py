@@ -32,7 +32,7 @@ class LiveWatcher(Watcher):
     def __exit__(self, *error: object) -> None:
         self._live.stop()
 
-    def note(self, text: str) -> None:
+    def show_note(self, text: str) -> None:
         self._console.print(text, soft_wrap=True)
 
     def show_warning(self, text: str) -> None:

@@ -13,14 +13,14 @@ from raysearch.cli.views import warn_of
 from raysearch.errors import InputError, MissedZ
 from raysearch.state import RunState
 from raysearch.state.lookup import find_model, overall_family
+from raysearch.store.description import description_file
 
 
-def export_pick(run: str, family: str | None, trial: str | None, to: Path) -> None:
+def export_pick(run: str, family: str | None, trial: str | None, to: Path, *, force: bool) -> None:
     with _chosen(run, family, trial) as (state, name):
         from raysearch.api.models import export
-        from raysearch.models.export import description_file
 
-        export(state, name, to)
+        export(state, name, to, force=force)
     label = find_model(state, name).configuration.label(state.spec.train)
     print(
         f"Wrote {to}."
@@ -28,7 +28,7 @@ def export_pick(run: str, family: str | None, trial: str | None, to: Path) -> No
         else f"Wrote {to}: the pick of {name}{f' ({label})' * (label not in ('', name))}."
     )
     if to.suffix.lower() != ".pt2":
-        print(f"Its classes and preprocessing are in {description_file(to)}.")
+        print(f"Its classes and preprocessing are in {description_file(str(to))}.")
 
 
 def print_predictions(run: str, family: str | None, trial: str | None, paths: list[Path]) -> bool:
@@ -49,12 +49,17 @@ def _print_labels(
 ) -> None:
     from raysearch.api.predict import Prediction, predict
 
-    predictions, writer = (
-        predict(state, name, files, on_unreadable),
-        csv.writer(sys.stdout, lineterminator="\n"),
-    )
-    writer.writerow(Prediction._fields)
-    writer.writerows((path, label, f"{probability:.6f}") for path, label, probability in predictions)
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    with contextlib.redirect_stdout(sys.stderr):  # What the user's code prints must not spoil the CSV.
+        predictions = predict(state, name, files, on_unreadable)
+        writer.writerow(Prediction._fields)
+        for path, label, probability in predictions:
+            writer.writerow([_as_text(path, "./"), _as_text(label, "'"), f"{probability:.6f}"])
+
+
+def _as_text(cell: str, prefix: str) -> str:
+    """With the prefix if a spreadsheet would take the cell for a formula."""
+    return prefix + cell if cell.lstrip().startswith(("=", "+", "-", "@")) or cell[:1].isspace() else cell
 
 
 def _print_boxes(state: RunState, name: str, files: list[Path], on_unreadable: Callable[[str], None]) -> None:

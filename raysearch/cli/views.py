@@ -18,9 +18,11 @@ from raysearch.cli.tables import (
     progress_view,
     table,
 )
+from raysearch.passwords import without_passwords
 from raysearch.pipeline.plan import DataSummary, Plan
 from raysearch.spec import BASELINE, Spec
 from raysearch.spec.configuration import show
+from raysearch.spec.search import Confirm
 from raysearch.state import Progress, RunState, unfinished
 from raysearch.state.progress import failures
 from raysearch.store.folder import Folder
@@ -64,8 +66,17 @@ def show_cleaning(cleaning: "Cleaning") -> None:
 def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_json: bool) -> None:
     total = len(plan.trials) + sum(plan.guided.values()) * len(spec.seeds)
     done = sum(trial["done"] for trial in plan.trials)
+    is_listed = any(trial["seed"] not in spec.seeds for trial in plan.trials)
+    may_repeat = spec.search.confirm == "pick" and done < total and not is_listed
+    repeats = 2 * len(spec.further_seeds) if may_repeat else 0
     if as_json:
-        about = {"name": spec.name, "out": folder.location, "total": total, "done": done}
+        about = {
+            "name": spec.name,
+            "out": without_passwords(folder.location),
+            "total": total,
+            "done": done,
+            "repeats": repeats,
+        }
         records = {"data": plan.data and asdict(plan.data), "estimate": cost and asdict(cost)}
         print(json.dumps(about | vars(plan) | records, indent=2))
         return
@@ -79,11 +90,19 @@ def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_js
     _lines([f"{family}: Optuna will choose {count} configurations." for family, count in plan.guided.items()])
     _lines([f"{name} is damaged or missing." for name in plan.damaged])
     if spec.is_audit:
-        print(f"{spec.name}: an audit of {', '.join(spec.references)} on {spec.data.source}, in {folder}.")
+        print(
+            f"{spec.name}: an audit of {', '.join(spec.references)} on "
+            f"{without_passwords(spec.data.source)}, in {folder}."
+        )
     else:
-        trials = f"{total:,} trials of {spec.model} on {spec.data.source}"
+        trials = f"{total:,} trials of {spec.model} on {without_passwords(spec.data.source)}"
         print(f"\n{spec.name}: {trials}, {done:,} done, in {folder}.")
-    if spec.search.confirm:
+    if repeats:
+        print(
+            f"To test its gain, the overall pick and the baseline then get {spec.seed_count} seeds each: "
+            f"up to {repeats} more trials."
+        )
+    elif isinstance(spec.search.confirm, Confirm):
         print(f"The leaders are then confirmed with {spec.search.confirm.seeds} seeds each.")
     if cost:
         print(f"\nEstimate for this machine, {cost.hardware}:")
@@ -116,6 +135,7 @@ def _show_data(data: DataSummary, spec: Spec) -> None:
     print(f"\n{about}")
     if data.unopened:
         print(f"That is from a sample. `--estimate` and `run` also check the other {data.unopened:,} images.")
+        print("The images themselves decide what is held out, so a run's counts may differ a little.")
     print()
 
 

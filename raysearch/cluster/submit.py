@@ -17,7 +17,8 @@ from typing import Any
 from raysearch.cluster.session import ALWAYS, environment
 from raysearch.errors import InputError
 from raysearch.spec import Spec, code, dump_spec
-from raysearch.store.folder import Folder, read_file
+from raysearch.store.description import description_file
+from raysearch.store.folder import Folder, read_file, read_if_there
 from raysearch.store.inputs import file_digests, keep_files
 from raysearch.store.run import earlier_manifest
 
@@ -37,8 +38,10 @@ def pack_job(spec: Spec, folder: Path, kept: Container[str | None] = ()) -> None
         if model.path and model.path not in kept:
             paths[name] = f"{index}-{Path(model.path).name}"
             (folder / paths[name]).write_bytes(read_file(model.path))
+            if model.weights and (description := read_if_there(description_file(model.weights))):
+                (folder / description_file(paths[name])).write_bytes(description)
     portable = spec.with_paths(paths).model_copy(update={"code": None})
-    (folder / "spec.yaml").write_text(dump_spec(portable), encoding="utf-8")
+    (folder / "spec.yaml").write_text(dump_spec(portable, with_passwords=True), encoding="utf-8")
 
 
 def send_large_files(spec: Spec, out: str) -> tuple[Spec, list[str | None]]:

@@ -9,15 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raysearch.data import cache, sources
+from raysearch.data.bit_depth import choose_bit_depth
 from raysearch.data.decode import Framing
+from raysearch.data.given import NOTHING_GIVEN, Given
 from raysearch.data.holdout import divide
-from raysearch.data.images import Arrays, Files, Rows
+from raysearch.data.images import Arrays, Files, Keys, Rows
 from raysearch.data.index import ImageIndex, printable
 from raysearch.data.reader import Pixels, Reader
-from raysearch.data.scan import WORTH_CACHING, scan, threads_for
-from raysearch.data.shifted import ShiftedSet, read_shifted
+from raysearch.data.scan import WORTH_CACHING, Survey, threads_for
+from raysearch.data.shifted import ShiftedSet, halve, index_shifted
 from raysearch.data.split import ResidentSplit, Split, StreamedSplit
-from raysearch.data.warnings import data_warnings, shifted_warnings
+from raysearch.data.warnings import data_warnings
 from raysearch.errors import InputError
 from raysearch.spec.data import SMALL_SIDE, Data, is_large
 from raysearch.spec.tasks import TaskName
@@ -53,6 +55,12 @@ class Dataset:
     task: TaskName = "classification"
     category_ids: tuple[int, ...] = ()
     """A COCO file's own number for each class."""
+    bit_depth: int | None = None
+    """How many bits its 16-bit images use, if it has any."""
+    subjects: dict[str, Keys] = field(default_factory=dict, repr=False, compare=False)
+    """For every split but `train`, the key of each image's subject."""
+    trained_on: Keys = field(default_factory=lambda: np.zeros(0, np.uint64), repr=False, compare=False)
+    """The identities of the training images, and of those that trained the original."""
 
     @property
     def large(self) -> bool:
@@ -69,7 +77,7 @@ class Dataset:
 
         def again(split: Split) -> Split:
             assert isinstance(split, StreamedSplit)  # Images that are cropped are large, and those stream.
-            framing = Framing(*self.shape, crop_fraction, interpolation)
+            framing = replace(split.reader.framing, crop_fraction=crop_fraction, interpolation=interpolation)
             return replace(split, reader=replace(split.reader, framing=framing))
 
         if self.crop_fraction == 1:  # They came at this size.
@@ -78,21 +86,26 @@ class Dataset:
         return replace(self, validation=again(self.validation), test=again(self.test), shifted=shifted)
 
 
-def prepare(settings: Data, *, download: bool = True, audit: bool = False) -> Dataset:
-    """Read, check and split the data. Only the images that are used are opened.
+def prepare(
+    settings: Data, *, download: bool = True, audit: bool = False, given: Given = NOTHING_GIVEN
+) -> Dataset:
+    """Read, check and split the data.
 
     An `audit` needs only test images. Its `train` is a small sample, for the mean and deviation.
     """
     index = sources.read(settings, download, audit)
-    rows = divide(index, settings, audit)
-    facts = scan(index.images, np.concatenate(list(rows.values())), settings.root or settings.source)
-    ends = np.cumsum([len(part) for part in rows.values()])
-    digests = dict(zip(rows, np.split(facts["digest"].copy(), ends[:-1]), strict=True))
-    framing = choose_framing(facts, settings.image_size or index.image_size)
+    survey = Survey(index, settings.root or settings.source)
+    division = divide(index, settings, survey.identities, audit, given)
+    rows = division.rows
+    facts = survey.facts(np.concatenate(list(rows.values())))
+    framing = choose_framing(facts, index, settings, given)
     large = is_large(framing.height, framing.width)
     stream = streams(settings, large, len(facts) * math.prod(framing.shape))
 
-    readers = {name: Reader(index.images, rows[name], digests[name], framing) for name in rows}
+    readers = {
+        name: Reader(index.images, own, survey.facts(own)["digest"].copy(), framing)
+        for name, own in rows.items()
+    }
 
     def serve(reader: Reader, labels: NDArray[np.int64], origin: Rows) -> Split:
         fingerprint = cache.key_of(_content_key(reader), labels, len(index.classes))
@@ -104,13 +117,21 @@ def prepare(settings: Data, *, download: bool = True, audit: bool = False) -> Da
         name: serve(reader, index.labels[reader.rows], _origin(index, name, reader.rows))
         for name, reader in readers.items()
     }
-    warnings, shifted = [*index.warnings, *([] if audit else data_warnings(index, readers, settings))], {}
+    warnings = [*index.warnings, *division.notes, *([] if audit else data_warnings(index, readers, settings))]
     scored = {name: readers[name] for name in ("validation", "test")}
-    for name in settings.shifted:
-        reader, labels, first_half = read_shifted(name, settings, index.classes, framing)
-        shifted[name] = ShiftedSet(serve(reader, labels, reader.rows), first_half)
-        scored[f"shifted/{name}"] = reader
-        warnings += shifted_warnings(name, reader, {"test": readers["test"]} if audit else readers)
+    subjects, shifted = {name: division.subjects.keys[rows[name]] for name in scored}, {}
+    for name, source in settings.shifted.items():
+        own = index_shifted(name, settings, index.classes)
+        own_survey = Survey(own, source)
+        half = halve(name, own, own_survey.identities, settings, division, facts["identity"], given)
+        own_facts = own_survey.facts(half.rows)
+        own_framing = replace(
+            framing, bit_depth=choose_bit_depth(own_facts["bits"], settings, framing.bit_depth)
+        )
+        reader = Reader(own.images, half.rows, own_facts["digest"].copy(), own_framing)
+        shifted[name] = ShiftedSet(serve(reader, own.labels[half.rows], half.rows), half.first)
+        scored[f"shifted/{name}"], subjects[f"shifted/{name}"] = reader, half.keys
+        warnings += half.notes
     mean, std = _statistics(splits["train"], readers["train"])
     return Dataset(
         sources.name_of(settings.source),
@@ -130,10 +151,22 @@ def prepare(settings: Data, *, download: bool = True, audit: bool = False) -> Da
             if isinstance(index.images, Files)
         ),
         {name: tuple(map(reader.images.path, reader.rows.tolist())) for name, reader in scored.items()},
+        bit_depth=framing.bit_depth,
+        subjects=subjects,
+        trained_on=np.union1d(survey.identities(rows["train"]), given.started_from),
     )
 
 
-def choose_framing(facts: NDArray[Any], side: int | None) -> Framing:
+def choose_framing(facts: NDArray[Any], index: ImageIndex, settings: Data, given: Given) -> Framing:
+    """That of the model which the run was given, unless `data.image_size` asks for another size."""
+    own = given.framing
+    depth = index.bit_depth or choose_bit_depth(facts["bits"], settings, own.bit_depth if own else None)
+    if own is None or settings.image_size not in (None, *{own.height} & {own.width}):
+        own = _fitting_framing(facts, settings.image_size or index.image_size)
+    return replace(own, bit_depth=depth)
+
+
+def _fitting_framing(facts: NDArray[Any], side: int | None) -> Framing:
     channels = 1 if facts["grey"].all() else 3
     heights, widths = facts["height"], facts["width"]
     height, width = int(heights[0]), int(widths[0])
@@ -161,7 +194,10 @@ def _origin(index: ImageIndex, name: str, rows: Rows) -> Rows:
 
 
 def _content_key(reader: Reader) -> str:
-    return cache.key_of(reader.digests, (*reader.framing.shape, reader.framing.crop_fraction))
+    framing = reader.framing
+    return cache.key_of(
+        reader.digests, (*framing.shape, framing.crop_fraction, *filter(None, [framing.bit_depth]))
+    )
 
 
 def _all_pixels(reader: Reader) -> Pixels:
@@ -175,7 +211,7 @@ def _all_pixels(reader: Reader) -> Pixels:
             return np.ascontiguousarray(pixels[reader.rows])
     if len(reader.rows) < WORTH_CACHING:
         return decode()
-    return cache.remembered(cache.key_of("pixels", _content_key(reader)), decode)
+    return cache.remembered(cache.key_of("centre crops", _content_key(reader)), decode)
 
 
 def moments(histogram: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -199,4 +235,4 @@ def _statistics(train: Split, reader: Reader) -> NDArray[np.float64]:
 
     if train.resident or count < WORTH_CACHING:
         return measure()
-    return cache.remembered(cache.key_of("statistics", _content_key(reader)), measure)
+    return cache.remembered(cache.key_of("moments", _content_key(reader)), measure)

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,10 @@ GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16L", "I;16B", "F")
 # The random resized crop of Szegedy et al., Going Deeper with Convolutions.
 CROP_AREA = (0.08, 1.0)
 CROP_ASPECT = 4 / 3
+
+SLIVER = 100
+"""Of an image this many times longer than wide, only the centre is resized: the whole might fill memory."""
+
 JPEG_START, EXIF_START = b"\xff\xd8", b"Exif\0\0"
 PNG_PROFILE_BYTES = 64 * 2**20
 """How large a PNG's colour profile or text may be. Pillow's own 1 MB is too little for slide scanners."""
@@ -72,8 +77,23 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
     return (image.height, image.width) if _orientation(image) in (5, 6, 7, 8) else image.size
 
 
-def as_seen(image: Image.Image, mode: str) -> Image.Image:
-    """Decode to 8-bit `L` or `RGB` as a viewer shows it: upright, and white where it is transparent."""
+def bits_used(values: NDArray[Any]) -> int:
+    """8, 10, 12, 14 or 16: the fewest bits that hold these whole numbers."""
+    bits = max(int(values.max()).bit_length(), 8)
+    return bits + bits % 2
+
+
+def top_8_bits(values: NDArray[Any], bit_depth: int) -> NDArray[np.uint8]:
+    """Of whole numbers from 0. Those that need more than `bit_depth` bits become white."""
+    pixels: NDArray[np.uint8] = np.minimum(values >> (bit_depth - 8), 255).astype(np.uint8)
+    return pixels
+
+
+def as_seen(image: Image.Image, mode: str, bit_depth: int | None = None) -> Image.Image:
+    """Decode to 8-bit `L` or `RGB` as a viewer shows it: upright, and white where it is transparent.
+
+    A 16-bit image uses `bit_depth` of its bits, by default all.
+    """
     image.load()
     if (turn := TO_UPRIGHT.get(_orientation(image))) is not None:
         image = image.transpose(turn)
@@ -83,7 +103,10 @@ def as_seen(image: Image.Image, mode: str) -> Image.Image:
         values = np.asarray(image)
         if not 0 <= values.min() <= values.max() <= white:
             raise ValueError(f"pixel values should be from 0 to {white}")
-        image = Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+        is_float = image.mode == "F"
+        image = Image.fromarray(
+            np.rint(values * 255.0).astype(np.uint8) if is_float else top_8_bits(values, bit_depth or 16)
+        )
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == mode else image.convert(mode)
@@ -100,35 +123,57 @@ class Framing:
     """The share of the shorter side that the centre crop keeps."""
     interpolation: str = "bilinear"
     """One of Pillow's filters. Only a reference model asks for another."""
+    bit_depth: int | None = None
+    """How many bits 16-bit images use. None if there are no such images."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.channels, self.height, self.width
 
+    @property
+    def shorter_side(self) -> int:
+        """After the resize that precedes the centre crop."""
+        return round(min(self.height, self.width) / self.crop_fraction)
+
     def render(self, content: Content, random: Random | None = None) -> NDArray[np.uint8]:
         """C×H×W: the centre crop or, given `random`, a random resized crop."""
         image = open_image(content)
-        width, height = upright_size(image)
-        box = _random_box(width, height, random) if random else self._centre_box(width, height)
+        image = self._random_crop(image, random) if random else self._centre_crop(image)
+        return np.asarray(image).reshape(self.height, self.width, self.channels).transpose(2, 0, 1)
+
+    def _centre_crop(self, image: Image.Image) -> Image.Image:
+        """Exactly the pixels of torchvision's Resize and CenterCrop, which is what a shipped model gets."""
+        image = self._decoded(image)
+        if image.size == (self.width, self.height) and self.crop_fraction == 1:
+            return image
+        across, down = (self.shorter_side * length // min(image.size) for length in image.size)
+        left, top = _centred(across, self.width), _centred(down, self.height)
+        box = left, top, left + self.width, top + self.height
+        if max(across, down) > SLIVER * self.shorter_side and min(left, top) >= 0:
+            kept = np.multiply(box, image.size * 2) / ((across, down) * 2)
+            return image.resize((self.width, self.height), self._filter, tuple(kept))
+        return image.resize((across, down), self._filter).crop(box)
+
+    def _random_crop(self, image: Image.Image, random: Random) -> Image.Image:
+        box = _random_box(*upright_size(image), random)
         # JPEG decodes several times faster at 1/2, 1/4 or 1/8 scale. Staying at twice the size that
         # is needed leaves the antialiasing to the resize.
         spare = int(min((box[2] - box[0]) / self.width, (box[3] - box[1]) / self.height) / 2)
         if spare >= 2:
             box = _reduce(image, box, spare)
-        image = as_seen(image, "L" if self.channels == 1 else "RGB")
-        if image.size != (self.width, self.height) or box != (0, 0, *image.size):
-            image = image.resize((self.width, self.height), Image.Resampling[self.interpolation.upper()], box)
-        return np.asarray(image).reshape(self.height, self.width, self.channels).transpose(2, 0, 1)
+        return self._decoded(image).resize((self.width, self.height), self._filter, box)
 
-    def _centre_box(self, width: int, height: int) -> Box:
-        """What torchvision's Resize and CenterCrop keep, with the same rounding."""
-        if (width, height) == (self.width, self.height) and self.crop_fraction == 1:
-            return 0, 0, width, height
-        side = round(self.width / self.crop_fraction)
-        across, down = (side * length // min(width, height) for length in (width, height))
-        left, top = round((across - self.width) / 2), round((down - self.height) / 2)
-        right, bottom = left + self.width, top + self.height
-        return left * width / across, top * height / down, right * width / across, bottom * height / down
+    def _decoded(self, image: Image.Image) -> Image.Image:
+        return as_seen(image, "L" if self.channels == 1 else "RGB", self.bit_depth)
+
+    @property
+    def _filter(self) -> Image.Resampling:
+        return Image.Resampling[self.interpolation.upper()]
+
+
+def _centred(length: int, kept: int) -> int:
+    """Where the crop starts. If the image is too short, that lies before it, and the rest is black."""
+    return round((length - kept) / 2) if length >= kept else -((kept - length) // 2)
 
 
 def _reduce(image: Image.Image, box: Box, factor: int) -> Box:

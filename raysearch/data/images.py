@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 Rows = NDArray[np.int64]
 """Numbers of images within a source, counted through all its splits."""
 
+Keys = NDArray[np.uint64]
+"""A digest for each image, such as that of its pixels or of its patient's name. 0 stands for none."""
+
 Content = bytes | NDArray[np.uint8]
 """One image as its source holds it: an encoded file, or pixels, H×W×C."""
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +39,14 @@ class ImageIndex:
     """Whether benchmarks rely on the order of the test images."""
     classes_assumed: bool = False
     """Whether folders were taken for classes without a setting that says so."""
+    has_one_class_each: bool = True
+    """False for images with boxes, whose `labels` are only their rarest class."""
+    group_names: tuple[str, ...] = ()
+    """By the numbers in `groups`. The empty name is that of the images in no group."""
+    bit_depth: int | None = None
+    """Of 16-bit arrays, which are brought to 8 bits as they are read."""
+    learnt_from: Rows | None = None
+    """In an audit: the source's other splits, which the model is taken to have learnt from."""
 
     @classmethod
     def of(
@@ -53,10 +61,13 @@ class ImageIndex:
         classes, numbers = _numbered(labels, classes)
         names, split_numbers = _numbered(splits)
         rows = {name: np.flatnonzero(split_numbers == number) for number, name in enumerate(names)}
-        return cls(images, numbers, classes, rows, None if groups is None else _numbered(groups)[1])
+        index = cls(images, numbers, classes, rows)
+        if groups is not None:
+            index.group_names, index.groups = _numbered(groups)
+        return index
 
     def check(self, source: str) -> None:
-        """Refuse what cannot be learnt from, and note what looks like a mistake."""
+        """Refuse what cannot be learnt from."""
         if "train" not in self.splits:
             raise InputError(f"{source} has no training images. It needs a `train` split, or no splits.")
         trained = self.labels[self.splits["train"]]
@@ -71,18 +82,9 @@ class ImageIndex:
                     f"{source}: the {name} split has classes that train lacks: {some(unknown)}. "
                     "Give each class the same name in every split."
                 )
-        self.warnings += near_twins(self.classes)
 
     def class_names(self, labels: Iterable[Any]) -> list[str]:
         return [self.classes[label] for label in labels]
-
-
-def near_twins(classes: Iterable[str]) -> Iterator[str]:
-    """A warning for each class whose name looks like another's."""
-    spellings: dict[str, str] = {}
-    for name in classes:
-        if (other := spellings.setdefault(_plain(name), name)) != name:
-            yield f"{other!r} and {name!r} are counted as two classes."
 
 
 def some(names: Sequence[str], limit: int = 5) -> str:
@@ -100,13 +102,6 @@ def distinct(classes: Sequence[str]) -> tuple[str, ...]:
     names = [unicodedata.normalize("NFC", printable(str(name))) for name in classes]
     counts = Counter(names)
     return tuple(name if counts[name] == 1 else f"{name} ({number})" for number, name in enumerate(names))
-
-
-def _plain(name: str) -> str:
-    """Without what a slip of the hand or a spreadsheet changes."""
-    spaced = " ".join(unicodedata.normalize("NFKC", name).split())
-    visible = "".join(filter(str.isprintable, spaced)).casefold().rstrip(".")
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", visible)
 
 
 def _numbered(

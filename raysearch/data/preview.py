@@ -8,14 +8,15 @@ from numpy.typing import NDArray
 
 from raysearch.data import sources
 from raysearch.data.dataset import Dataset, choose_framing, streams
+from raysearch.data.given import NOTHING_GIVEN, Given
 from raysearch.data.holdout import divide
-from raysearch.data.images import Encoded, Images, Rows
-from raysearch.data.index import printable
+from raysearch.data.images import Encoded, Images, Keys, Rows, digest_of
+from raysearch.data.index import ImageIndex, printable
 from raysearch.data.reader import Reader
-from raysearch.data.scan import scan
-from raysearch.data.shifted import index_shifted
+from raysearch.data.scan import Survey, scan
+from raysearch.data.shifted import halve, index_shifted
 from raysearch.data.split import ResidentSplit
-from raysearch.data.warnings import data_warnings, shifted_warnings
+from raysearch.data.warnings import data_warnings
 from raysearch.spec.data import Data, is_large
 
 SPLITS = ("train", "validation", "test")
@@ -40,46 +41,57 @@ class Preview:
         return cls(dataset, counts, {name: len(dataset.split(name)) for name in names})
 
 
-@dataclass(frozen=True)
-class _Look:
-    """The images that were opened for some rows: all of those, or a sample."""
+class QuickSurvey(Survey):
+    """Opens every image of a small source, and of a large one only a sample."""
 
-    images: Images
-    rows: Rows
-    facts: NDArray[Any]
-    digests: NDArray[np.uint64]
-    """Of all the rows that were asked for, or else empty."""
+    def __init__(self, index: ImageIndex, source: str) -> None:
+        super().__init__(index, source)
+        images, every = index.images, np.concatenate(list(index.splits.values()))
+        self.sample = images.sample(every) if isinstance(images, Encoded) else None
 
-    @classmethod
-    def at(cls, images: Images, rows: Rows, source: str) -> "_Look":
-        sample = images.sample(rows) if isinstance(images, Encoded) else None
-        images, rows = sample or (images, rows)
-        facts = scan(images, rows, source)
-        return cls(images, rows, facts, facts["digest"][: 0 if sample else None])
+    def identities(self, rows: Rows) -> Keys:
+        """Where they are not opened, stand-ins that split the images in the same proportions."""
+        if self.sample is None:
+            return super().identities(rows)
+        return np.array(
+            [digest_of(self._images.name(row).encode(errors="replace")) for row in rows.tolist()], np.uint64
+        )
+
+    def look(self, rows: Rows) -> tuple[Images, Rows, NDArray[Any]]:
+        """The images that stand for `rows`, which of them, and their facts."""
+        if self.sample is None:
+            return self._images, rows, self.facts(rows)
+        images, some = (self._images.sample(rows) if isinstance(self._images, Encoded) else None) or (
+            self._images,
+            rows,
+        )
+        return images, some, scan(images, some, self._source)
 
 
-def preview(settings: Data, *, audit: bool = False) -> Preview:
+def preview(settings: Data, *, audit: bool = False, given: Given = NOTHING_GIVEN) -> Preview:
     """Makes the checks of `prepare`. Raises `DataAbsent` if the data is not on this machine yet."""
     index = sources.read(settings, download=False, audit=audit)
-    rows = divide(index, settings, audit)
-    look = _Look.at(index.images, np.concatenate(list(rows.values())), settings.root or settings.source)
-    framing = choose_framing(look.facts, settings.image_size or index.image_size)
+    survey = QuickSurvey(index, settings.root or settings.source)
+    division = divide(index, settings, survey.identities, audit, given)
+    rows = division.rows
+    images, seen, facts = survey.look(np.concatenate(list(rows.values())))
+    framing = choose_framing(facts, index, settings, given)
     streams(settings, is_large(framing.height, framing.width), 0)
-    digests = np.split(look.digests, np.cumsum([len(part) for part in rows.values()])[:-1])
-    readers = {
-        name: Reader(index.images, rows[name], own, framing) for name, own in zip(rows, digests, strict=True)
-    }
-    warnings = [*index.warnings, *([] if audit else data_warnings(index, readers, settings))]
-    labels, opened = {name: index.labels[own] for name, own in rows.items()}, len(look.rows)
-    for name, source in settings.shifted.items():
-        shifted, own_rows, labels[f"shifted/{name}"], _ = index_shifted(name, settings, index.classes)
-        own = _Look.at(shifted.images, own_rows, source)
-        reader = Reader(shifted.images, own_rows, own.digests, framing)
-        warnings += shifted_warnings(name, reader, {"test": readers["test"]} if audit else readers)
-        opened += len(own.rows)
 
-    few = np.resize(look.rows, STAND_IN_IMAGES)
-    pixels = np.stack([framing.render(look.images.read(row)) for row in few.tolist()])
+    digests = {name: survey.facts(own[:0] if survey.sample else own)["digest"] for name, own in rows.items()}
+    readers = {name: Reader(index.images, own, digests[name], framing) for name, own in rows.items()}
+    warnings = [*index.warnings, *division.notes, *([] if audit else data_warnings(index, readers, settings))]
+    labels, opened = {name: index.labels[own] for name, own in rows.items()}, len(seen)
+    for name, source in settings.shifted.items():
+        own = index_shifted(name, settings, index.classes)
+        own_survey = QuickSurvey(own, source)
+        half = halve(name, own, own_survey.identities, settings, division, facts["identity"], given)
+        labels[f"shifted/{name}"] = own.labels[half.rows]
+        warnings += half.notes
+        opened += len(own_survey.look(half.rows)[1])
+
+    few = np.resize(seen, STAND_IN_IMAGES)
+    pixels = np.stack([framing.render(images.read(row)) for row in few.tolist()])
     split = ResidentSplit.of(pixels, index.labels[few])
     stand_in = Dataset(
         sources.name_of(settings.source),

@@ -1,20 +1,23 @@
 """Decoding a split batch by batch, in threads that run ahead of the consumer."""
 
+import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from random import Random
 
 import numpy as np
 from numpy.typing import NDArray
 
+from raysearch.data import cache
 from raysearch.data.decode import Framing
 from raysearch.data.images import Content, Images, Rows, digest_of
 from raysearch.errors import InputError
 
 Pixels = NDArray[np.uint8]
 BATCHES_AHEAD = 2
+LARGE_FILE = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +76,19 @@ class Reader:
             raise InputError(f"{self.images.name(row)} changed during the run. Run the command again.")
         return content
 
+    def resized(self, position: int, render: Callable[[Content], Pixels]) -> Pixels:
+        """An image is scored many times, so a large photograph's result is kept in the cache."""
+        content = self.content(position)
+        if not isinstance(content, bytes) or len(content) < max(
+            LARGE_FILE, 2 * math.prod(self.framing.shape)
+        ):
+            return render(content)
+        key = cache.key_of("resized", render.__qualname__, int(self.digests[position]), astuple(self.framing))
+        return cache.remembered(key, lambda: render(content))
+
     def _fill(self, pixels: Pixels, positions: Rows, seed: int | None) -> None:
         for slot, position in enumerate(positions.tolist()):
-            random = None if seed is None else Random(f"{seed} {position}")
-            pixels[slot] = self.framing.render(self.content(position), random)
+            if seed is None:
+                pixels[slot] = self.resized(position, self.framing.render)
+            else:
+                pixels[slot] = self.framing.render(self.content(position), Random(f"{seed} {position}"))

@@ -1,5 +1,6 @@
-"""One look at every image before training: can it be read, how big is it, and what is its digest."""
+"""One look at every image before training: can it be read, how big is it, and which image is it."""
 
+import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,15 +10,29 @@ from numpy.typing import NDArray
 from PIL import UnidentifiedImageError
 
 from raysearch.data import cache
-from raysearch.data.decode import GREY_MODES, as_seen, open_image, upright_size
-from raysearch.data.images import Encoded, Images, Rows, digest_of
-from raysearch.data.index import some
+from raysearch.data.decode import GREY_MODES, as_seen, bits_used, open_image
+from raysearch.data.images import Content, Encoded, Images, Keys, Rows, digest_of
+from raysearch.data.index import ImageIndex, some
 from raysearch.errors import InputError
 from raysearch.spec.data import SMALL_SIDE
 
-FACTS = np.dtype([("stamp", "<u8"), ("digest", "<u8"), ("width", "<i4"), ("height", "<i4"), ("grey", "?")])
-WORTH_CACHING = 1000
-"""Fewer images than this are decoded again by every command."""
+FACTS = np.dtype(
+    [
+        ("stamp", "<u8"),
+        ("digest", "<u8"),  # Of the file.
+        (
+            "identity",
+            "<u8",
+        ),  # Of its pixels, so that a copy in another format or with other tags has the same.
+        ("width", "<i4"),
+        ("height", "<i4"),
+        ("grey", "?"),
+        ("bits", "u1"),  # How many a 16-bit image uses. 0 for any other.
+    ]
+)
+
+WORTH_CACHING, PIXELS_WORTH_CACHING = 1000, 10**8
+"""Fewer images than this, with fewer pixels in all, are decoded again by every command."""
 
 
 def threads_for(pixels: float) -> int:
@@ -25,25 +40,40 @@ def threads_for(pixels: float) -> int:
     return (os.cpu_count() or 1) if pixels > SMALL_SIDE**2 else 1
 
 
+class Survey:
+    """The facts of a source's images. Each is scanned when it is first asked for."""
+
+    def __init__(self, index: ImageIndex, source: str) -> None:
+        self._images, self._source = index.images, source
+        self._facts = np.zeros(len(index.labels), FACTS)
+
+    def facts(self, rows: Rows) -> NDArray[Any]:
+        if len(new := np.unique(rows[self._facts["width"][rows] == 0])):
+            self._facts[new] = scan(self._images, new, self._source)
+        return self._facts[rows]
+
+    def identities(self, rows: Rows) -> Keys:
+        return self.facts(rows)["identity"].copy()
+
+
 def scan(images: Images, rows: Rows, source: str) -> NDArray[Any]:
     """The `FACTS` of each row. An image is decoded only if it is new or has changed since last time."""
     facts = np.zeros(len(rows), FACTS)
     if not isinstance(images, Encoded):
-        facts["height"], facts["width"], channels = np.shape(images.read(0))
-        facts["grey"] = channels <= 2
-        facts["digest"] = [digest_of(images.read(row)) for row in rows.tolist()]
+        facts[:] = [(0, *_facts_of(images.read(row))) for row in rows.tolist()]
         return facts
 
     facts["stamp"] = [digest_of(images.stamp(row).encode()) for row in rows.tolist()]
-    key = cache.key_of("survey", source)
+    key = cache.key_of("survey", str(FACTS), source)
     known = cache.recall(key)
     if known is None:
         known = facts[:0]
     seen = np.isin(facts["stamp"], known["stamp"])
     facts[seen] = known[np.searchsorted(known["stamp"], facts["stamp"][seen])]
+
     problems = _examine(images, rows, facts, np.flatnonzero(~seen))
-    learnt = facts[~seen & (facts["width"] > 0)]
-    if len(learnt) and len(rows) >= WORTH_CACHING:
+    learnt, pixels = facts[~seen & (facts["width"] > 0)], facts["width"].astype(float) @ facts["height"]
+    if len(learnt) and (len(rows) >= WORTH_CACHING or pixels >= PIXELS_WORTH_CACHING):
         known = np.concatenate([known, learnt])
         cache.keep(key, known[np.argsort(known["stamp"])])
     if problems:
@@ -51,6 +81,15 @@ def scan(images: Images, rows: Rows, source: str) -> NDArray[Any]:
             f"{len(problems):,} of the images cannot be read. Mend or remove {some(sorted(problems), 20)}."
         )
     return facts
+
+
+def _facts_of(content: Content) -> tuple[int, int, int, int, bool, int]:
+    """Those of `FACTS` that follow the stamp."""
+    image = open_image(content)
+    bits = bits_used(np.asarray(image)) if image.mode[0] == "I" else 0
+    seen = as_seen(image, "RGB", bits)
+    identity = hashlib.sha256(f"{seen.width} {seen.height}".encode() + seen.tobytes()).digest()[:8]
+    return digest_of(content), int.from_bytes(identity), *seen.size, image.mode in GREY_MODES, bits
 
 
 def _examine(images: Images, rows: Rows, facts: NDArray[Any], positions: Rows) -> list[str]:
@@ -61,12 +100,7 @@ def _examine(images: Images, rows: Rows, facts: NDArray[Any], positions: Rows) -
         for position in chunk:
             row = int(rows[position])
             try:
-                content = images.read(row)
-                image = open_image(content)
-                found = (digest_of(content), *upright_size(image), image.mode in GREY_MODES)
-                image.draft(None, (1, 1))  # reads a JPEG to its end, at a fraction of the cost
-                as_seen(image, "RGB")
-                facts[position] = (facts["stamp"][position], *found)
+                facts[position] = (facts["stamp"][position], *_facts_of(images.read(row)))
             except InputError:
                 raise
             except UnidentifiedImageError:
@@ -74,7 +108,7 @@ def _examine(images: Images, rows: Rows, facts: NDArray[Any], positions: Rows) -
             except Exception as error:  # Pillow's decoders raise all kinds
                 problems.append(f"{images.name(row)} ({getattr(error, 'strerror', None) or error})")
 
-    first, *chunks = np.split(positions, range(64, len(positions), 64))
+    first, *chunks = np.split(positions, range(8, len(positions), 64))
     examine(first)
     with ThreadPoolExecutor(threads_for(np.max(facts["width"] * facts["height"]))) as pool:
         list(pool.map(examine, chunks))

@@ -1,17 +1,20 @@
 """Labelled images from another camera or site, with the data's own classes and shape."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from raysearch.data import sources
-from raysearch.data.decode import Framing
-from raysearch.data.holdout import halves
-from raysearch.data.images import Rows
+from raysearch.data.classes import matched
+from raysearch.data.given import Given
+from raysearch.data.holdout import Division, left_out
+from raysearch.data.images import Keys, Rows
 from raysearch.data.index import ImageIndex, some
-from raysearch.data.reader import Reader
-from raysearch.data.scan import scan
 from raysearch.data.split import Split
+from raysearch.data.stratified import halves
+from raysearch.data.subjects import Subjects
 from raysearch.errors import InputError
 from raysearch.spec.data import Data
 
@@ -23,33 +26,60 @@ class ShiftedSet:
     """The first this many may take part in selection. The rest never do."""
 
 
-def read_shifted(
-    name: str, settings: Data, classes: tuple[str, ...], framing: Framing
-) -> tuple[Reader, np.ndarray, int]:
-    """Every image of the set, whatever its own splits; their labels; and the size of the first half."""
-    index, rows, labels, first_half = index_shifted(name, settings, classes)
-    digests = scan(index.images, rows, settings.shifted[name])["digest"].copy()
-    return Reader(index.images, rows, digests, framing), labels, first_half
+class Halves(NamedTuple):
+    rows: Rows
+    first: int
+    """How many of them are the first half."""
+    keys: Keys
+    """Their subjects'."""
+    notes: list[str]
 
 
-def index_shifted(
-    name: str, settings: Data, classes: tuple[str, ...]
-) -> tuple[ImageIndex, Rows, np.ndarray, int]:
-    """The part of `read_shifted` that opens no image."""
+def index_shifted(name: str, settings: Data, classes: tuple[str, ...]) -> ImageIndex:
+    """With the data's classes. It opens no image."""
     index = sources.read_shifted(name, settings)
-    rows = np.concatenate(list(index.splits.values()))
-    present = index.class_names(np.unique(index.labels[rows]))
-    if unknown := [each for each in present if each not in classes]:
+    present = index.class_names(np.unique(index.labels))
+    of_label = matched(present, classes)
+    if unknown := [each for each in present if each not in of_label]:
         raise InputError(
             f"data.shifted.{name} has classes that the data lacks: {some(unknown)}. "
             f"Name them as the data does ({some(classes)}), or leave their images out."
         )
+    numbers = {each: number for number, each in enumerate(classes)}
+    index.labels = np.array([numbers.get(of_label.get(each, ""), -1) for each in index.classes])[index.labels]
+    index.classes = classes
+    return index
+
+
+def halve(
+    name: str,
+    index: ImageIndex,
+    identify: Callable[[Rows], Keys],
+    settings: Data,
+    data: Division,
+    data_identities: Keys,
+    given: Given,
+) -> Halves:
+    """Every image of the set that the models have not met, whatever the set's own splits.
+
+    `data_identities` are those of the images that the run uses of its data.
+    """
+    rows, where, notes = np.concatenate(list(index.splits.values())), f"the shifted set `{name}`", []
+    subjects = Subjects.of(index, rows, identify(rows), settings)
+    groups = None if index.groups is None else index.groups[rows]
+    if settings.rules > 1:
+        copies = np.isin(subjects.identities, np.concatenate([data_identities, given.trained_on]))
+        shared = subjects.also_in(Subjects.joined(data.subjects[data.learnt_from], subjects[copies]))
+        notes = left_out(index, rows, shared, where, "are in the data")
+        rows, subjects = rows[~shared], subjects[~shared]
+        distinct, numbers = np.unique(subjects.keys, return_inverse=True)
+        groups = numbers if len(distinct) < len(rows) else None
     if len(rows) < 2:
         raise InputError(f"data.shifted.{name} has one image, and needs two or more.")
-    numbers = {each: number for number, each in enumerate(classes)}
-    labels = np.array([numbers.get(each, -1) for each in index.classes])[index.labels]
-    first, second = halves(rows, labels[rows], None if index.groups is None else index.groups[rows])
+    first, second = halves(np.arange(len(rows)), index.labels[rows], groups)
     if not len(second):
-        raise InputError(f"data.shifted.{name} has one {settings.group_by} group, and needs two or more.")
-    rows = np.concatenate([first, second])
-    return index, rows, labels[rows], len(first)
+        raise InputError(
+            f"data.shifted.{name} has one {settings.group_by or 'subject'} group, and needs two or more."
+        )
+    order = np.concatenate([first, second])
+    return Halves(rows[order], len(first), subjects.keys[order], notes)

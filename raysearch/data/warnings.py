@@ -17,23 +17,20 @@ def data_warnings(index: ImageIndex, splits: dict[str, Reader], settings: Data) 
         absent = np.setdiff1d(np.arange(len(index.classes)), index.labels[split.rows])
         if len(split.rows) and len(absent):
             yield f"The {name} split has no images of {some(index.class_names(absent))}."
-    if settings.source in BUILT_IN_DATA:
-        return
-    yield from _copies_across_classes(index, list(splits.values()))
-    yield from leak_warnings(index, splits, settings)
+    if settings.source not in BUILT_IN_DATA:
+        yield from _copies_across_classes(index, list(splits.values()))
+        yield from kept_leaks(index, splits, settings)
 
 
-def leak_warnings(index: ImageIndex, splits: dict[str, Reader], settings: Data) -> Iterator[str]:
-    for (name, split), (other_name, other) in combinations(splits.items(), 2):
-        both = f"in both {name} and {other_name}, which flatters the {other_name} accuracy"
-        _, here, there = np.intersect1d(split.digests, other.digests, return_indices=True)
-        if len(here):
-            first, second = (index.images.name(row) for row in (split.rows[here[0]], other.rows[there[0]]))
-            yield f"{_count(len(here), 'image')} {both}: {first} is the same as {second}."
-        if index.groups is not None:
-            shared = np.intersect1d(index.groups[split.rows], index.groups[other.rows])
-            if len(shared):
-                yield f"{_count(len(shared), f'{settings.group_by} group')} {both}."
+def kept_leaks(index: ImageIndex, splits: dict[str, Reader], settings: Data) -> Iterator[str]:
+    """A run that was saved under the first `data.rules` keeps its splits, and so any copies across them."""
+    for (name, split), (other_name, other) in combinations(splits.items(), 2) if settings.rules == 1 else ():
+        if shared := len(np.intersect1d(split.digests, other.digests)):
+            yield (
+                f"{_count(shared, 'image')} in both {name} and {other_name}, which flatters the {other_name} "
+                "accuracy. This run keeps the splits that it began with. One in a new folder leaves copies "
+                "out."
+            )
 
 
 def _copies_across_classes(index: ImageIndex, splits: list[Reader]) -> Iterator[str]:
@@ -61,13 +58,6 @@ def _copies_across_classes(index: ImageIndex, splits: list[Reader]) -> Iterator[
             f"Remove the copies. {THEY_ARE_CLASSES}"
         )
     yield f"{_count(len(np.unique(digests[clashes])), 'image')} in more than one class: {example}."
-
-
-def shifted_warnings(name: str, shifted: Reader, splits: dict[str, Reader]) -> Iterator[str]:
-    for split_name, split in splits.items():
-        if shared := len(np.intersect1d(shifted.digests, split.digests)):
-            both = f"in both the shifted set `{name}` and {split_name}"
-            yield f"{_count(shared, 'image')} {both}, so their figures are not independent."
 
 
 def _count(number: int, noun: str) -> str:

@@ -27,13 +27,17 @@ class Subject:
 
     @classmethod
     def trained(cls, weights: str, trial_id: str, configuration: Configuration) -> "Subject":
-        threat_model = _threat_model(configuration)
-        key = weights if threat_model == "input" else digest([weights, threat_model])
-        return cls(key, trial_id, configuration, weights=weights)
+        return cls(
+            subject_key(weights, _threat_model(configuration)), trial_id, configuration, weights=weights
+        )
 
     @property
     def threat_model(self) -> str:
         return _threat_model(self.configuration)
+
+
+def subject_key(weights: str, threat_model: str) -> str:
+    return weights if threat_model == "input" else digest([weights, threat_model])
 
 
 def _threat_model(configuration: Configuration | None) -> str:

@@ -4,9 +4,9 @@ import copy
 import io
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import safetensors.torch
 import torch
@@ -15,10 +15,12 @@ from torch import Tensor, nn
 from raysearch.errors import InputError
 from raysearch.models.classifier import BalanceLayer, Classifier, Shape, first_line
 from raysearch.models.detector import Detector
+from raysearch.models.pt2 import program_bytes
 from raysearch.models.to_onnx import onnx_bytes
-from raysearch.store.atomic import written_whole
+from raysearch.store.atomic import write_together
+from raysearch.store.description import INSIDE, description_file
+from raysearch.store.records import checksum
 
-DESCRIPTION = "raysearch.json"
 WHOLE_MODELS, STATE_DICTS = (".pt2", ".onnx"), (".safetensors", ".pth", ".pt")
 
 
@@ -28,8 +30,25 @@ def export_ending(path: str | os.PathLike[str]) -> str:
     return ending
 
 
-def description_file(path: str | os.PathLike[str]) -> Path:
-    return Path(f"{os.fspath(path)}.json")
+class Origin(NamedTuple):
+    """What a run knows of one of its models, in the arguments of `export_model`."""
+
+    shape: Shape
+    classes: Sequence[str]
+    metadata: Mapping[str, Any]
+
+
+def check_targets(path: str | os.PathLike[str], *, force: bool) -> list[Path]:
+    """The model's file and, unless it holds its description, that one's. Refuses any that is in the way."""
+    targets = [Path(path)]
+    if targets[0].suffix.lower() != ".pt2":
+        targets.append(Path(description_file(os.fspath(path))))
+    for target in targets:
+        if os.path.isdir(target):
+            raise InputError(f"{target} is a folder. Choose another name.")
+        if os.path.lexists(target) and not force:
+            raise InputError(f"{target} exists. Choose another name, or replace it with --force.")
+    return targets
 
 
 def export_model(
@@ -39,15 +58,14 @@ def export_model(
     shape: Shape,
     classes: Sequence[str],
     metadata: Mapping[str, Any],
+    force: bool = False,
 ) -> None:
     """Write `module`, in eval mode and on the CPU, in the format that the path's ending names.
 
     A whole model takes images of `shape` at any batch size. The description holds `classes`, `preprocessing`
     and the entries of `metadata`. It goes into a `.pt2` as `raysearch.json`, and otherwise to PATH.json.
     """
-    ending = Path(path).suffix.lower()
-    module = copy.deepcopy(module).cpu().eval().requires_grad_(False)
-    module.to(memory_format=torch.contiguous_format)
+    ending, module = Path(path).suffix.lower(), for_export(module)
     preprocessing = {
         "shape": list(shape),
         "layout": "NCHW",
@@ -62,17 +80,28 @@ def export_model(
         module, statistics = _bare_network(module)
         preprocessing |= {"normalization": "before the model", **statistics}
     preprocessing |= metadata.get("preprocessing", {})
-    description = json.dumps({**metadata, "classes": list(classes), "preprocessing": preprocessing}, indent=2)
-    if ending in STATE_DICTS:
-        content = _state_dict_bytes(module, ending)
-    elif ending == ".onnx":
-        content = onnx_bytes(trace(module, shape), module, shape)
-    else:
-        extras = {DESCRIPTION: description}
-        content = _written(lambda file: torch.export.save(trace(module, shape), file, extra_files=extras))
-    _write(Path(path), content)
+    description = {"classes": list(classes), **metadata, "preprocessing": preprocessing}
+
     if ending in (".onnx", *STATE_DICTS):
-        _write(description_file(path), description.encode())
+        is_whole = ending == ".onnx"
+        content = (
+            onnx_bytes(trace(module, shape), module, shape) if is_whole else _state_dict_bytes(module, ending)
+        )
+        contents = [content, json.dumps({"sha256": checksum(content), **description}, indent=2).encode()]
+    else:
+        contents = [program_bytes(trace(module, shape), {INSIDE: json.dumps(description, indent=2)})]
+    targets = check_targets(path, force=force)
+    try:
+        write_together(dict(zip(targets, contents, strict=True)))
+    except OSError as error:
+        raise InputError(f"cannot write {targets[0]}: {error.strerror}") from error
+
+
+def for_export(module: nn.Module) -> nn.Module:
+    """A copy on the CPU, in eval mode and in the usual layout."""
+    module = copy.deepcopy(module).cpu().eval().requires_grad_(False)
+    module.to(memory_format=torch.contiguous_format)
+    return module
 
 
 def trace(module: nn.Module, shape: Shape) -> torch.export.ExportedProgram:
@@ -101,28 +130,16 @@ def _state_dict_bytes(network: nn.Module, ending: str) -> bytes:
         return safetensors.torch.save(
             {key: own.clone().contiguous() for key, own in network.state_dict().items()}
         )
-    return _written(lambda file: torch.save(network.state_dict(), file))
-
-
-def _written(save: Callable[[io.BytesIO], None]) -> bytes:
-    save(file := io.BytesIO())
+    torch.save(network.state_dict(), file := io.BytesIO())
     return file.getvalue()
-
-
-def _write(target: Path, content: bytes) -> None:
-    try:
-        with written_whole(target) as file:
-            file.write(content)
-    except OSError as error:
-        raise InputError(f"cannot write {target}: {error.strerror}") from error
 
 
 class ExportedModel(nn.Module):
     """A `.pt2` as an ordinary module: torch's own refuses `.eval()`, and `.to()` misses its graph."""
 
-    def __init__(self, archive: bytes) -> None:
+    def __init__(self, program: torch.export.ExportedProgram) -> None:
         super().__init__()
-        self.program = torch.export.load(io.BytesIO(archive))
+        self.program = program
         self._place(torch.device("cpu"))
 
     def forward(self, images: Tensor) -> Tensor:

@@ -10,7 +10,6 @@ import json
 import re
 import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -81,14 +80,6 @@ def program_bytes(program: ExportedProgram, extra_files: dict[str, str]) -> byte
         parts = {name: source.read(entry) for name, entry in _entries(source).items()}
     parts[GRAPH] = json.dumps(_parsed(parts[GRAPH], notes=("nn_module_stack", "torch_fn"))).encode()
     return _packed(parts.items()).getvalue()
-
-
-def extra_file(archive: bytes, name: str) -> str | None:
-    """An extra file's text; None if there is none that can be read."""
-    with suppress(Exception), zipfile.ZipFile(io.BytesIO(archive)) as source:
-        entry = _entries(source).get(f"extra/{name}") or source.getinfo(f"extra_files/{name}")  # Before 2.8.
-        return _read(source, entry, MAX_TEXT_BYTES).decode()
-    return None
 
 
 def _safe_parts(source: zipfile.ZipFile) -> Iterator[tuple[str, bytes]]:

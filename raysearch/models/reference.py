@@ -2,10 +2,8 @@
 
 import contextlib
 import hashlib
-import io
 import math
-import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,9 +13,10 @@ from torch.nn import functional
 
 from raysearch.errors import InputError
 from raysearch.models.build import build_model
-from raysearch.models.classifier import UNCHANGED, Classifier, PerChannel, Shape, check_fit, first_line
+from raysearch.models.classifier import UNCHANGED, Classifier, PerChannel, Shape, check_fit
 from raysearch.models.export import ExportedModel
 from raysearch.models.external import from_function, from_library, timm_config
+from raysearch.models.pt2 import load_program
 from raysearch.spec.recipe import Model
 
 
@@ -44,7 +43,7 @@ def load_reference(
             "give it `weights`, or use {timm: NAME}, {torchvision: NAME}, a .pt2 file or module:function"
         )
     elif model.file or model.function:
-        module = _from_file(model.file, exported) if model.file else from_function(str(model), classes)
+        module = _from_file(model, exported) if model.file else from_function(str(model), classes)
         if model.mean or not _returns_tensor(module, shape):
             module = Classifier(module, model.mean or UNCHANGED[0], model.std or UNCHANGED[1])
     else:
@@ -87,6 +86,26 @@ class Resize(nn.Module):
         return functional.interpolate(images, self.size, mode=self.mode, antialias=True).clamp(0, 1)
 
 
+class Adapted(nn.Module):
+    """A model that was trained at another `shape`, or with its outputs in another order, than the data's."""
+
+    outputs: Tensor
+
+    def __init__(self, model: nn.Module, shape: Shape, outputs: Sequence[int]) -> None:
+        """`outputs` has the model's output for each of the data's classes."""
+        super().__init__()
+        self.model, self.channels, self.resize = model, shape[0], Resize(shape[1:], "bilinear")
+        self.register_buffer("outputs", torch.tensor(outputs))
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[2:] != self.resize.size:
+            images = self.resize(images)
+        if images.shape[1] > self.channels:  # Pillow's weights, from ITU-R 601-2.
+            images = 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
+        logits: Tensor = self.model(images.expand(-1, self.channels, -1, -1))
+        return logits.index_select(1, self.outputs)
+
+
 def _returns_tensor(module: nn.Module, shape: Shape) -> bool:
     """True also if it fails, which `check_fit` then explains."""
     with contextlib.suppress(Exception), torch.no_grad():
@@ -108,13 +127,9 @@ def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
-def _from_file(path: str, archive: bytes | None) -> nn.Module:
+def _from_file(model: Model, archive: bytes | None) -> nn.Module:
     try:
-        archive = Path(path).read_bytes() if archive is None else archive
+        archive = Path(str(model)).read_bytes() if archive is None else archive
     except OSError as error:
-        raise InputError(f"cannot read reference {path}: {error.strerror}") from error
-    try:
-        zipfile.ZipFile(io.BytesIO(archive))  # Says what is wrong with a cut-off file; torch does not.
-        return ExportedModel(archive)
-    except Exception as error:
-        raise InputError(f"reference {path} is not a torch.export file ({first_line(error)})") from error
+        raise InputError(f"cannot read reference {model}: {error.strerror}") from error
+    return ExportedModel(load_program(archive, f"reference {model}", trusted=model.trusted))

@@ -7,10 +7,13 @@ from pathlib import PurePath
 from typing import Any
 
 from raysearch.errors import InputError
+from raysearch.pipeline.descriptions import with_descriptions
 from raysearch.spec import Spec, load_spec
 from raysearch.spec.recipe import BUILT_IN_MODELS, HUB, LOCAL_DIR, WIDE_RESNET
 
 TORCHVISION = "torchvision:"
+IN_MEMORY = "raysearch-audit"
+"""How the temporary folder starts that holds the files of modules in memory."""
 WEIGHTS_ENDINGS = (".pth", ".pt", ".safetensors", ".ckpt")
 Named = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -22,6 +25,7 @@ def audit_spec(
     weights: Sequence[str | os.PathLike[str]] = (),
     mean: Sequence[float | str] | None = None,
     std: Sequence[float | str] | None = None,
+    trust: bool = False,
     overrides: Iterable[str] = (),
 ) -> Spec:
     """There is one file of `weights` for each model, or several files for one model."""
@@ -37,12 +41,14 @@ def audit_spec(
     references: dict[str, Any] = {}
     for number, own in enumerate(settings, 1):
         name = _name(own)
+        if trust and own.get("file"):
+            own = own | {"trusted": True}
         references[f"{name}_{number}" if name in references else name] = own | statistics
     if not references:
         raise InputError("An audit needs at least one model.")
     source = dict(data) if isinstance(data, Mapping) else {"source": os.fspath(data)}
     name = f"audit_{next(iter(references))}" if len(references) == 1 else "audit"
-    return load_spec({"name": name, "data": source, "references": references}, overrides)
+    return with_descriptions(load_spec({"name": name, "data": source, "references": references}, overrides))
 
 
 def _settings(model: Named) -> dict[str, Any]:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from raysearch.errors import InputError
+from raysearch.evaluation.jobs import subject_key
+from raysearch.evaluation.kinds.samples import SamplesEvaluation
 from raysearch.state import Progress, RunState
 from raysearch.store.folder import Folder
 from raysearch.store.lease import hold_lease
-from raysearch.store.records import CHECKPOINT, CLEANED, WEIGHTS, trial_file
+from raysearch.store.records import CHECKPOINT, CLEANED, WEIGHTS, Records, trial_file
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,26 @@ def _plan(state: RunState) -> Cleaning:
         raise InputError(
             f"The picks of {state.folder} are not known yet. Finish it with `raysearch run` first."
         )
-    kept = {model.subject.trial_id for model in state.finalists()} - {None}
+    kept = {model.subject.trial_id for model in (*state.finalists(), *state.former_finalists())} - {None}
+    kept |= _ever_picked(state.records)
     files = {
         name: size
         for name, size in state.folder.sizes("trials").items()
         if (path := PurePosixPath(name)).name in (WEIGHTS, CHECKPOINT) and path.parent.name not in kept
     }
     return Cleaning(files, len(kept))
+
+
+def _ever_picked(records: Records) -> set[str]:
+    """Every seed of what any search in the folder picked, whatever its settings and data were.
+
+    The final stage draws samples of each pick and of nothing else, so that record marks a pick.
+    """
+    trials = records.trials()
+    picked = set()
+    for trial in trials:
+        threat_model = str(trial.settings.get("train_balance_threat_model") or "input")
+        scores = records.scores_of(subject_key(trial.weights, threat_model)) if trial.weights else []
+        if any(score.kind == SamplesEvaluation.kind for score in scores):
+            picked.add(trial.config_id)
+    return {trial.trial_id for trial in trials if trial.config_id in picked and trial.weights}

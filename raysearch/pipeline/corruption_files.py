@@ -13,8 +13,8 @@ from raysearch.spec.corruptions import CORRUPTIONS, SEVERITIES
 from raysearch.store.manifest import CorruptionFacts
 
 UNMATCHED = (
-    "The corruption files could not be matched to the test images by name or by order. Their accuracies "
-    "hold, but their rows of `outcomes` are other images than the clean ones."
+    "The corruption files are not known to show the test images. Their accuracies hold, but their rows of "
+    "`outcomes` are other images than the clean ones."
 )
 
 
@@ -47,6 +47,7 @@ def corruption_facts(spec: Spec, dataset: data.Dataset, official: Official | Non
                 name=official.name,
                 fingerprint=official.fingerprint,
                 images=len(official),
+                is_paired=official.layout.is_matched,
                 digests=dict(zip(official.names, digests, strict=True)),
             )
     if settings is None:

@@ -16,6 +16,7 @@ from raysearch.evaluation.jobs import DATA, Job
 from raysearch.execution.executor import Executor
 from raysearch.execution.in_process import InProcessExecutor
 from raysearch.execution.placement import Placement
+from raysearch.passwords import without_passwords
 from raysearch.pipeline.prepare import check_room, disk_needed
 from raysearch.pipeline.publish import Published, publish
 from raysearch.pipeline.rehearse import rehearse
@@ -156,7 +157,8 @@ class Driver(contextlib.ExitStack):
         state, folder = self.state, self.state.folder
         state.manifest.settled = False
         evaluator = Evaluator(self._context, Hardware.here())
-        for labels in state.plan.labelled_splits.values():
+        of_training = [] if state.spec.is_audit else [state.plan.training_images]
+        for labels in (*state.plan.labelled_splits.values(), *of_training):
             (score,), saved = evaluator.run(Job(labels, (DATA,))), state.score(DATA, labels)
             if saved is None or saved.details != score.details:  # The same images may lie elsewhere now.
                 state.records.save_score(DATA.key, score)
@@ -184,6 +186,9 @@ def _log_file(folder: Folder) -> Iterator[TextIO]:
         finally:
             with contextlib.suppress(OSError):  # On a full disk, this would hide the error that matters.
                 file.close()
+                log_text = (folder.local / LOG).read_text("utf-8", errors="replace")
+                if without_passwords(log_text) != log_text:
+                    folder.write(LOG, without_passwords(log_text).encode())
         return
     with tempfile.TemporaryFile("w+", encoding="utf-8") as log:  # An object store cannot append.
         try:
@@ -191,7 +196,7 @@ def _log_file(folder: Folder) -> Iterator[TextIO]:
         finally:
             log.seek(0)
             with contextlib.suppress(OSError):
-                folder.write(LOG, log.read().encode())
+                folder.write(LOG, without_passwords(log.read()).encode())
 
 
 @contextlib.contextmanager

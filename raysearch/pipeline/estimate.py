@@ -20,6 +20,7 @@ from raysearch.execution.resources import Capacity, Share, request_for
 from raysearch.pipeline.prepare import disk_needed, gather
 from raysearch.pipeline.rehearse import rehearse
 from raysearch.spec import BASELINE, Configuration, Spec
+from raysearch.spec.search import Confirm
 from raysearch.spec.trial import Trial
 from raysearch.state import RunState
 from raysearch.state.pending import expected_jobs, pending_jobs
@@ -92,11 +93,13 @@ def _training_seconds(
     """For each shared start, and each trial, still to train. Configurations that are alike are timed once."""
     spec, starts, paces = state.spec, state.starts, dict[object, float]()
     waiting = [entry for entry in state.entries() if not state.is_done(entry.trial)]
+    is_searching = bool(waiting or any(map(state.unproposed, spec.spaces))) and not state.confirmation()
     for family, space in spec.spaces.items():
         count = state.unproposed(family) * len(spec.seeds)
-        if spec.search.confirm and not state.confirmation():
-            extra_seeds = max(spec.search.confirm.seeds - len(spec.seeds), 0)
-            count += min(spec.search.confirm.top, spec.budget(family)) * extra_seeds
+        if isinstance(confirm := spec.search.confirm, Confirm) and not state.confirmation():
+            count += min(confirm.top, spec.budget(family)) * len(spec.further_seeds)
+        elif is_searching and family in list(spec.spaces)[:2]:  # The baseline, and a stand-in for the pick.
+            count += len(spec.further_seeds)
         first = space.at(next(space.points()))
         waiting += [FamilyTrial(family, Trial(first, state.identify(first), spec.seeds[0]))] * count
 

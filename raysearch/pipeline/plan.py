@@ -5,6 +5,7 @@ from typing import Any
 
 from raysearch.spec import Spec
 from raysearch.state import RunState
+from raysearch.store.description import read_descriptions
 from raysearch.store.folder import Folder
 from raysearch.store.run import earlier_manifest
 
@@ -40,8 +41,9 @@ def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
     """
     from raysearch.data.index import DataAbsent
     from raysearch.data.preview import Preview
+    from raysearch.pipeline.given_models import given_by
     from raysearch.pipeline.inspection import check_named_things, tried_on
-    from raysearch.pipeline.prepare import describe
+    from raysearch.pipeline.prepare import describe, read_data
     from raysearch.training.tasks import task_named
 
     task = task_named(spec.task)
@@ -49,11 +51,12 @@ def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
     check_named_things(spec)
     has_records = earlier_manifest(folder) is not None and not spec.is_audit
     if has_records or thorough:
-        dataset = task.prepare(spec.data, download=thorough, audit=spec.is_audit)
+        dataset = read_data(spec, download=thorough)
         seen = tried_on(spec, Preview.of(dataset))
     else:
         try:
-            seen = tried_on(spec, task.preview(spec.data, audit=spec.is_audit))
+            given = given_by(spec, read_descriptions(spec))
+            seen = tried_on(spec, task.preview(spec.data, audit=spec.is_audit, given=given))
         except DataAbsent as absence:
             task.check_name(spec.model)
             return replace(_fresh_plan(spec), warnings=(f"The data is not checked: {absence}",))

@@ -14,6 +14,7 @@ from raysearch.pipeline.rehearse import rehearse as rehearse  # Released program
 from raysearch.pipeline.rehearse import try_own_corruptions
 from raysearch.spec import Spec, code
 from raysearch.spec.revisions import current_revisions
+from raysearch.store.description import read_descriptions
 from raysearch.store.folder import Folder, read_file
 from raysearch.store.inputs import file_digests
 from raysearch.store.manifest import DataFacts, Manifest, ShiftedFacts
@@ -26,6 +27,11 @@ CHECKPOINTS_AT_ONCE = 16
 SCORE_BYTES = 32 * 1024
 
 
+def read_data(spec: Spec, *, download: bool = True) -> data.Dataset:
+    given = given_models.given_by(spec, read_descriptions(spec))
+    return task_named(spec.task).prepare(spec.data, download=download, audit=spec.is_audit, given=given)
+
+
 def describe(spec: Spec, dataset: data.Dataset) -> Manifest:
     """The part of the manifest that trial ids depend on."""
     splits = {name: dataset.split(name) for name in ("train", "validation", "test")}
@@ -36,6 +42,7 @@ def describe(spec: Spec, dataset: data.Dataset) -> Manifest:
         mean=list(dataset.mean),
         std=list(dataset.std),
         crop_fraction=dataset.crop_fraction,
+        bit_depth=dataset.bit_depth,
         sizes={name: len(split) for name, split in splits.items()},
         fingerprints={name: split.fingerprint for name, split in splits.items()},
         shifted={
@@ -52,6 +59,7 @@ def describe(spec: Spec, dataset: data.Dataset) -> Manifest:
         updated=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         versions={"python": platform.python_version(), "raysearch": __version__}
         | {name: version(name) for name in (*LIBRARIES, *TASK_LIBRARIES.get(spec.task, ()))},
+        defaults=spec.defaults,
         data=facts,
         revisions=current_revisions(),
         code={function: code.code_digest(function, spec.code) for function in spec.functions},
@@ -65,12 +73,15 @@ def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> 
     if spec.code:
         code.activate(sources, spec.code)
     given_models.check_weights_files(spec)
-    dataset = checked(spec, task_named(spec.task).prepare(spec.data, audit=spec.is_audit))
+    dataset, descriptions = checked(spec, read_data(spec)), read_descriptions(spec)
+    given_models.check_original(spec, dataset, descriptions)
     manifest = describe(spec, dataset)
     official = find_official(spec, dataset, download_corruptions)
     exported = {name: read_file(model.file) for name, model in spec.references.items() if model.file}
-    framings = given_models.own_framings(spec, dataset)
-    context = RunContext(folder, spec, dataset, manifest.data, official, sources, exported, framings)
+    framings = given_models.own_framings(spec, dataset, descriptions)
+    context = RunContext(
+        folder, spec, dataset, manifest.data, official, sources, exported, framings, descriptions
+    )
     manifest.corruptions = corruption_facts(spec, dataset, official)
     if official and not official.layout.is_matched:
         manifest.data.warnings.append(UNMATCHED)
@@ -78,7 +89,7 @@ def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> 
         name: given_models.reference_key(context, manifest, name) for name in spec.finished_models
     }
     manifest.starting_weights = given_models.starting_weights(context, manifest)
-    manifest.data.warnings += given_models.model_warnings(spec, dataset)
+    manifest.data.warnings += given_models.model_warnings(spec, dataset, descriptions)
     try_own_corruptions(spec, dataset)
     return context, manifest
 

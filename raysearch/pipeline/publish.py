@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 import pyarrow as pa
 
+from raysearch.passwords import without_passwords
 from raysearch.report import WriteUp, write_up
 from raysearch.state import RunState, Unfinished, unfinished
 from raysearch.store.folder import Folder
@@ -64,7 +65,7 @@ def _write_up(
     state: RunState, tables: dict[str, pa.Table], left: Unfinished, chances: pd.DataFrame | None
 ) -> WriteUp:
     frames = {name: table.to_pandas() for name, table in tables.items()}
-    location = state.folder.location
+    location = without_passwords(state.folder.location)
     return write_up(state.spec, state.manifest, frames, left.sentences(), chances=chances, location=location)
 
 

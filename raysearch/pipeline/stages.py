@@ -3,14 +3,20 @@
 import contextlib
 from collections.abc import Sequence
 
+import torch
+
 from raysearch.errors import InputError
+from raysearch.evaluation.context import RunContext
 from raysearch.execution.placement import Placement
+from raysearch.passwords import without_passwords
 from raysearch.pipeline.driver import Driver
 from raysearch.pipeline.given_models import check_starting_weights
+from raysearch.pipeline.misfit import check_fit
 from raysearch.pipeline.prepare import gather
 from raysearch.pipeline.publish import Published
 from raysearch.pipeline.rehearse import rehearse
 from raysearch.spec import ORIGINAL, Spec
+from raysearch.spec.defaults import current_edition
 from raysearch.spec.final import Analyses
 from raysearch.spec.revisions import current_revisions, revisions_for_scoring
 from raysearch.state import EvaluationPlan, RunState, Watcher
@@ -18,14 +24,17 @@ from raysearch.state.corrections import corrections
 from raysearch.store.folder import Folder
 from raysearch.store.inputs import with_kept_modules
 from raysearch.store.manifest import Manifest
-from raysearch.store.run import earlier_manifest
+from raysearch.store.run import earlier_manifest, open_run
 
 
 def run(spec: Spec, folder: Folder, placement: Placement, watcher: Watcher) -> Published:
     earlier = earlier_manifest(folder)
     watcher.note(f"Reading {spec.data.source}.")
     context, manifest = gather(spec, folder)
+    if spec.task == "classification" and spec.defaults > 1:
+        _check_new_models(context, manifest, earlier)
     if earlier:
+        _refuse_to_replace(spec, folder, earlier, manifest)
         check_starting_weights(spec, folder, earlier, manifest)
         _inherit(manifest, earlier, keep_analyses=spec.final.analyses is None)
         _explain_rework(spec, folder, earlier, manifest, watcher)
@@ -76,6 +85,32 @@ def evaluate(
         return driver.publish()
 
 
+def _check_new_models(context: RunContext, manifest: Manifest, earlier: Manifest | None) -> None:
+    is_same_data = earlier and (earlier.defaults, earlier.data.fingerprints) == (
+        manifest.defaults,
+        manifest.data.fingerprints,
+    )
+    known = earlier.references.values() if earlier and is_same_data else ()
+    if new := [name for name, key in manifest.references.items() if key not in known]:
+        with torch.random.fork_rng(devices=[]):
+            for name in new:
+                check_fit(context, name)
+
+
+def _refuse_to_replace(spec: Spec, folder: Folder, earlier: Manifest, manifest: Manifest) -> None:
+    """An audit must not replace the tables and the report of a search, or of an audit of other data."""
+    try:
+        saved, _ = open_run(folder)
+    except InputError:  # A damaged spec.yaml, which this run replaces.
+        return
+    is_same_data = saved.data.source == without_passwords(spec.data.source) or (
+        earlier.data.fingerprints["test"] == manifest.data.fingerprints["test"]
+    )
+    if (spec.is_audit or saved.is_audit) and not (is_same_data and saved.is_audit):
+        held = f"an audit of {saved.data.source}" if saved.is_audit else "a search"
+        raise InputError(f"{folder} holds {held}, which this would replace. Choose another --out.")
+
+
 def _inherit(manifest: Manifest, earlier: Manifest, *, keep_analyses: bool) -> None:
     manifest.requested, manifest.hardware = earlier.requested, earlier.hardware
     manifest.versions = earlier.versions | manifest.versions
@@ -112,6 +147,10 @@ def _introduce(spec: Spec, manifest: Manifest, earlier: Manifest | None, watcher
     watcher.note(
         f"Data: {data.name}, {len(data.classes)} classes at {data.shape[1]}×{data.shape[2]}; {sizes}."
     )
+    if spec.defaults < current_edition():
+        watcher.note(
+            "This run keeps the defaults and the splits that it began with. A new folder gets today's."
+        )
     for warning in data.warnings:
         watcher.warn(warning)
     if earlier and not spec.is_audit and earlier.data.fingerprints["train"] != data.fingerprints["train"]:

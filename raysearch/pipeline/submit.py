@@ -6,6 +6,7 @@ from pathlib import Path
 
 from raysearch.cluster.submit import Submission, launched
 from raysearch.errors import InputError
+from raysearch.passwords import without_passwords
 from raysearch.spec import Spec, code
 
 
@@ -27,5 +28,5 @@ def submit_job(spec: Spec, out: str, cluster: Path | None, address: str | None, 
     with launched(cluster) if cluster else contextlib.nullcontext(address or "") as url:
         job = Submission(url, spec, out)
         print(f"Submitted job {job.job_id}. It goes on if this terminal closes.")
-        print(f"See how far it is with: raysearch status {shlex.quote(out)}", flush=True)
-        return 0 if detach else job.follow(lambda text: print(text, end="", flush=True))
+        print(f"See how far it is with: raysearch status {shlex.quote(without_passwords(out))}", flush=True)
+        return 0 if detach else job.follow(lambda text: print(without_passwords(text), end="", flush=True))

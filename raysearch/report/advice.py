@@ -13,6 +13,7 @@ from raysearch.report.inputs import ReportData
 from raysearch.report.next_settings import next_settings
 from raysearch.report.verdict import CLOSE_CALL
 from raysearch.spec import BASELINE
+from raysearch.spec.search import Confirm
 from raysearch.statistics.outcomes import read_classes
 
 ONE_CLASS = 0.9
@@ -24,7 +25,7 @@ SMALL_SEARCH = 8
 
 
 def advice(run: ReportData) -> Section:
-    rules = (_failures, _out_of_reach, _one_class, _close_call, next_settings)
+    rules = (_failures, _out_of_reach, _one_class, _one_seed, _close_call, next_settings)
     items = [item for rule in rules for item in rule(run)]
     if not items:
         return Section("What to try next", [])
@@ -91,6 +92,13 @@ def _one_class(run: ReportData) -> Iterator[Item]:
         yield Item(text, run_with(run, "selection.accuracy", "balanced"))
 
 
+def _one_seed(run: ReportData) -> Iterator[Item]:
+    best = run.recommended
+    if best and best.family != run.anchor and run.spec.seed_count == 1 and not run.spec.search.confirm:
+        text = "One seed cannot tell a gain from luck. This tests the pick and the baseline with two more."
+        yield Item(text, run_with(run, "search.confirm", "pick"))
+
+
 def _close_call(run: ReportData) -> Iterator[Item]:
     close = [pick for pick in run.picks if pick.meets_minimum and pick.win_probability < CLOSE_CALL]
     where = [f"{wording.chance(pick.win_probability)} in {pick.family}" for pick in close]
@@ -102,6 +110,7 @@ def _close_call(run: ReportData) -> Iterator[Item]:
     if not close:
         return
     have, confirm = run.spec.seeds, run.spec.search.confirm
+    confirm = confirm if isinstance(confirm, Confirm) else None
     seeds = min(max(pick.seeds for pick in close) + 2, 100)
     text = (
         f"The pick is close to a tie: the share of resamples that it wins is only {wording.listing(where)}."

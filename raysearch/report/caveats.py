@@ -9,7 +9,7 @@ from raysearch.report.advice import collapsed, uneven
 from raysearch.report.document import Bullets, Facts, Item, Section
 from raysearch.report.inputs import ReportData
 from raysearch.statistics.bootstrap import DRAWS
-from raysearch.statistics.outcomes import read_classes
+from raysearch.statistics.outcomes import read_classes, read_groups
 
 
 def caveats(run: ReportData) -> Section:
@@ -26,14 +26,23 @@ def caveats(run: ReportData) -> Section:
 
 def _images(run: ReportData) -> Iterator[str]:
     if run.spec.is_audit:
-        yield "If a model was trained on any of these images, its figures are too good."
+        yield (
+            "If a model was trained on any of these images, its figures are too good. Only raysearch's own "
+            "exports say which images trained them, and those are left out."
+        )
     elif run.spec.has_original:
         yield (
             "If the original was trained on any of the validation or test images, the figures of every model "
-            "here are too good, and its own most of all."
+            "here are too good, and its own most of all. Only raysearch's own exports say which images "
+            "trained them, and those are left out."
         )
-    if run.spec.data.group_by:
-        yield "Intervals treat images as independent. Images of one group are not, so they may be too narrow."
+    if (groups := read_groups(run.tables["labels"], "test")) is not None:
+        yield (
+            f"The {len(groups):,} test images show {len(np.unique(groups)):,} subjects, such as patients or "
+            "photographs. The intervals count subjects, and not images."
+        )
+    elif run.spec.data.group_by and run.spec.data.rules == 1:
+        yield "Intervals treat images as independent until `raysearch run` has recorded their groups."
 
 
 def _selection(run: ReportData) -> Iterator[str]:
@@ -46,7 +55,10 @@ def _selection(run: ReportData) -> Iterator[str]:
         yield "A pick's validation scores are biased upward, because they chose it. Quote the test figures."
     if seeds := {pick.seeds for pick in run.picks}:
         if 1 in seeds:
-            yield "With one seed, training noise is not covered: another seed may give another pick."
+            yield (
+                "The rule chose with one seed, so another seed may give another pick. Where a model was "
+                "tested with one, its intervals do not cover training noise."
+            )
         if 2 in seeds:
             yield "Two seeds say little about training noise, so intervals can be very wide."
     sizes = np.unique(read_classes(run.tables["labels"], run.spec.selection.split), return_counts=True)[1]

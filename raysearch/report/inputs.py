@@ -185,6 +185,11 @@ class ReportData:
     def seeds(self) -> dict[str, int]:
         return read_seeds(self.tables["trials"])
 
+    def counts_training_noise(self, model: ComparedModel) -> bool:
+        """Whether it and the baseline were each tested with several seeds, none of which failed."""
+        compared = [model, *(other for other in self.models if other.family == BASELINE)]
+        return all(1 < len(each.evaluated) == len(each.trial_ids) for each in compared)
+
     def reaches_z(self, family: str) -> bool:
         return all(pick.meets_minimum for pick in self.picks if pick.family == family)
 

@@ -10,7 +10,7 @@ from raysearch.report.rivals import Rival
 from raysearch.selection.rule import TOLERANCE
 from raysearch.spec import BASELINE
 from raysearch.spec.values import Threshold
-from raysearch.statistics.estimates import Interval, estimate_accuracies
+from raysearch.statistics.estimates import Interval
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ def headline(run: ReportData, measures: Measures, winner: ComparedModel, rival: 
         return "No configuration reached Z"
     name = wording.name(winner)
     if winner.family == run.anchor:
-        if rival and rival.wins_on_target:
+        if rival and _surely_wins(run, rival):
             return f"The rule keeps the baseline, but {wording.name(rival.model)} tested more robust"
         return "Keep the baseline"
     position = run.models.index(winner)
@@ -34,16 +34,47 @@ def headline(run: ReportData, measures: Measures, winner: ComparedModel, rival: 
         return f"The rule's pick, {name}, {objection}"
     if _cost_too_much(run, measures, position):
         return f"The rule's pick, {name}, tested more robust, but less accurate than Z allows"
-    if rival and rival.wins_on_target and rival.is_surely_more_robust:
+    if not run.counts_training_noise(winner):
+        return f"The rule's pick, {name}, looks promising, but needs more seeds to tell a gain from luck"
+    if rival and _surely_wins(run, rival):
         return f"The rule picks {name}, but {wording.name(rival.model)} tested better"
+    if run.spec.has_original and winner.family != BASELINE and not _beats_baseline(run, measures, winner):
+        return f"The rule's pick, {name}, beat the original, but is not shown to beat training on without it"
     return f"Use {name}"
+
+
+def _surely_wins(run: ReportData, rival: Rival) -> bool:
+    return rival.wins_on_target and rival.is_surely_more_robust and run.counts_training_noise(rival.model)
+
+
+def _beats_baseline(run: ReportData, measures: Measures, winner: ComparedModel) -> bool:
+    """A gain on the original may come from more training alone, which the baseline has had too."""
+    if (baseline := run.position(BASELINE)) is None:
+        return True
+    models = [run.models[baseline].evaluated, winner.evaluated]
+    deciding = [found for found in _deciding(run, measures) if found.outcomes is not None]
+    return any(found.compared(models, run.seeds)[1].change.low > 0 for found in deciding)
+
+
+def _deciding(run: ReportData, measures: Measures) -> list[Measure]:
+    """Corruptions overrule Gaussian noise, which is only a stand-in for them."""
+
+    def known(*columns: str) -> list[Measure]:
+        found = (measures.accuracy[name] for name in columns if name in measures.accuracy)
+        return [each for each in found if any(not math.isnan(own.change.value) for own in each.estimates)]
+
+    if run.spec.selection.metric == "pgd":
+        return measures.attacks
+    if run.spec.selection.metric == "shifted":
+        return known("shifted_accuracy")
+    return known("corruption_accuracy", "mce") or known("test_gaussian_accuracy")
 
 
 def _objection(run: ReportData, measures: Measures, position: int) -> str:
     """Why the test set does not support calling this model more robust than the anchor, or nothing.
 
     It must be better beyond noise in a deciding measure, no worse under corruptions, and not worse beyond
-    noise in any other. Corruptions overrule Gaussian noise, which is only a stand-in for them.
+    noise in any other.
     """
 
     def gains(*columns: str) -> list[Gain]:
@@ -52,7 +83,7 @@ def _objection(run: ReportData, measures: Measures, position: int) -> str:
     metric, anchor = run.spec.selection.metric, run.anchor_name
     corrupted, gaussian = gains("corruption_accuracy", "mce"), gains("test_gaussian_accuracy")
     shifted, attacked = gains("shifted_accuracy"), _gains(measures.attacks, position)
-    deciding = {"shifted": shifted, "pgd": attacked}.get(metric, corrupted or gaussian)
+    deciding = _gains(_deciding(run, measures), position)
     if not deciding:
         return f"has not been tested against {anchor}" + " under attack" * (metric == "pgd")
     others = shifted + {"pgd": attacked, "corruptions": [], "shifted": []}.get(metric, gaussian)
@@ -94,5 +125,5 @@ def _cost_too_much(run: ReportData, measures: Measures, position: int) -> bool:
     ):  # Z is measured from the baseline, and `change` from the original.
         found = measures.accuracy["test_accuracy"]
         models = [run.models[at or 0].evaluated for at in (run.position(BASELINE), position)]
-        clean = estimate_accuracies({"": found.outcomes}, models, 0, found.classes, run.seeds)[""][1]
+        clean = found.compared(models, run.seeds)[1]
     return clean.change.high < 0 and (clean.change.high if z.relative else clean.own.high) < z.value

@@ -9,6 +9,7 @@ from raysearch.report import wording
 from raysearch.report.document import Block, Paragraph, Row, Section, Table, TableCell
 from raysearch.report.inputs import ReportData
 from raysearch.spec.metrics import METRICS
+from raysearch.spec.search import Confirm
 from raysearch.statistics.estimates import Interval
 
 ROWS = 1000
@@ -97,7 +98,11 @@ def _reason(run: ReportData, row: Any, pick: Any) -> str:
         case "no_baseline":
             return "Not ranked: Z needs a completed baseline"
         case "ineligible":
-            return "Not confirmed with more seeds" if run.spec.search.confirm else "Lacks some of its seeds"
+            return (
+                "Not confirmed with more seeds"
+                if isinstance(run.spec.search.confirm, Confirm)
+                else "Lacks some of its seeds"
+            )
         case "pruned":
             return "Stopped early"
     return wording.capital(row.outcome)

@@ -1,5 +1,6 @@
 """The test-set measures that the report compares its models on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from raysearch.report.inputs import ReportData
 from raysearch.spec import BASELINE
 from raysearch.spec.corruptions import BENCHMARK, SEVERITIES
 from raysearch.statistics.estimates import Estimate, Interval, estimate_accuracies, estimate_mce
-from raysearch.statistics.outcomes import read_classes
+from raysearch.statistics.outcomes import read_classes, read_groups
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class Measure:
     outcomes: pd.DataFrame | None = None
     """The rows that an accuracy was read from, of every tested model."""
     classes: NDArray[np.int64] | None = None
+    groups: NDArray[np.int64] | None = None
+
+    def compared(self, models: list[list[str]], seeds: Mapping[str, int]) -> list[Estimate]:
+        """For any tested models, each given as its trial ids, with their differences from the first."""
+        return estimate_accuracies({"": self.outcomes}, models, 0, self.classes, seeds, self.groups)[""]
 
     @property
     def aside(self) -> str:
@@ -95,8 +101,19 @@ def _accuracy(run: ReportData, subject: str, meaning: str, rows: pd.DataFrame, s
     is_balanced = split and run.spec.selection.accuracy == "balanced"
     classes = read_classes(run.tables["labels"], split) if is_balanced else None
     models = [model.evaluated for model in run.models]
-    estimates = estimate_accuracies({"": rows}, models, run.position(run.anchor), classes, run.seeds)[""]
-    return Measure(wording.capital(subject), subject, estimates, meaning, outcomes=rows, classes=classes)
+    groups = read_groups(run.tables["labels"], split) if split else _corrupted_groups(run)
+    estimates = estimate_accuracies({"": rows}, models, run.position(run.anchor), classes, run.seeds, groups)[
+        ""
+    ]
+    return Measure(
+        wording.capital(subject), subject, estimates, meaning, outcomes=rows, classes=classes, groups=groups
+    )
+
+
+def _corrupted_groups(run: ReportData) -> NDArray[np.int64] | None:
+    """Official files may hold other images than the test split, whose groups then say nothing of them."""
+    facts = run.manifest.corruptions
+    return read_groups(run.tables["labels"], "test") if facts and facts.is_paired else None
 
 
 def _shifted(run: ReportData, outcomes: pd.DataFrame) -> dict[str, Measure]:
@@ -131,7 +148,7 @@ def _corruptions(run: ReportData, outcomes: pd.DataFrame) -> dict[str, Measure]:
 
 def _mces(run: ReportData, cells: pd.DataFrame, normalizer: int) -> list[Estimate]:
     models, baseline = [model.evaluated for model in run.models], run.position(run.anchor)
-    estimates = estimate_mce(cells, models, normalizer, baseline, run.seeds)
+    estimates = estimate_mce(cells, models, normalizer, baseline, run.seeds, _corrupted_groups(run))
     for position, model in enumerate(run.models):
         # The table's value is the one of record: it knows when an mCE is undefined.
         mce = float(model.rows(run.tables["summary"])["mce"].astype(float).mean(skipna=False))
@@ -149,20 +166,23 @@ def _attacks(run: ReportData, outcomes: pd.DataFrame) -> list[Measure]:
     attacks = attacks.assign(single=attacks["attack"] != "autoattack")
     outcomes = outcomes[outcomes["measure"] == "attack"].rename(columns={"cell": "evaluation_id"})
     settings = ["single", "attack", "norm", "eps", "steps", "screen", "total"]
-    groups = [rows for _, rows in attacks.groupby(settings, dropna=False)]
+    attack_rows = [rows for _, rows in attacks.groupby(settings, dropna=False)]
     key, baseline = ["trial_id", "evaluation_id"], run.position(run.anchor)
-    found = estimate_accuracies(
-        {str(index): outcomes.merge(rows[key].drop_duplicates()) for index, rows in enumerate(groups)},
-        [model.evaluated for model in run.models],
-        baseline,
-        seeds=run.seeds,
-    )
+    attacked = {
+        str(index): outcomes.merge(rows[key].drop_duplicates()) for index, rows in enumerate(attack_rows)
+    }
+    models, groups = [model.evaluated for model in run.models], read_groups(run.tables["labels"], "test")
+    found = estimate_accuracies(attacked, models, baseline, seeds=run.seeds, groups=groups)
     measures = []
-    for rows, estimates in zip(groups, found.values(), strict=True):
+    for rows, own, estimates in zip(attack_rows, attacked.values(), found.values(), strict=True):
         warnings = {index: wording.attack_warning(model.rows(rows)) for index, model in enumerate(run.models)}
         for index, warning in warnings.items():
             if baseline is not None and warning != warnings[baseline]:  # Not the same test, so no difference.
                 estimates[index] = replace(estimates[index], change=Interval())
         title = wording.attack_at_budget(next(rows.itertuples()))
-        measures.append(Measure(title, f"accuracy under {title}", estimates, warnings=warnings))
+        measures.append(
+            Measure(
+                title, f"accuracy under {title}", estimates, warnings=warnings, outcomes=own, groups=groups
+            )
+        )
     return measures

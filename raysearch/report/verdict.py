@@ -17,7 +17,6 @@ from raysearch.report.verdict_table import verdict_table
 from raysearch.spec import BASELINE, ORIGINAL
 from raysearch.spec.values import Threshold
 from raysearch.statistics.bootstrap import DRAWS
-from raysearch.statistics.estimates import estimate_accuracies
 
 CLOSE_CALL = 0.8
 """A pick that wins fewer resamples than this is a close call."""
@@ -36,7 +35,7 @@ def verdict(run: ReportData, measures: Measures) -> Section:
             _certainty(run, winner),
         ]
         blocks += [Paragraph(" ".join(sentences)) for sentences in map(list, parts) if sentences]
-        items += [rival_item(run, rival)] if rival else []
+        items += [rival_item(rival)] if rival else []
     else:
         title = "No model can be recommended yet"
         blocks.append(Paragraph(_why_none(run)))
@@ -118,7 +117,7 @@ def _plain_training(run: ReportData, measures: Measures, winner: ComparedModel) 
     models, figures = [run.models[baseline].evaluated, winner.evaluated], []
     for found in measures.accuracy.values():
         if not found.is_error and found.known(baseline) and found.known(run.models.index(winner)):
-            own = estimate_accuracies({"": found.outcomes}, models, 0, found.classes, run.seeds)[""][1]
+            own = found.compared(models, run.seeds)[1]
             figure = wording.percent(own.own.value) + wording.against(own.change, "the baseline")
             figures.append(f"{found.subject} {figure}")
     if figures:
@@ -157,7 +156,12 @@ def _certainty(run: ReportData, winner: ComparedModel) -> Iterator[str]:
             rival = next(rivals.nlargest(1, "overall_probability").itertuples())
             theirs = wording.chance(rival.overall_probability)
             yield f"Its strongest rival, {wording.name(rival)}, is picked in {theirs}."
-    if any(own.seeds == 1 for own in run.picks if own is pick or own.family == BASELINE):
+    if not run.counts_training_noise(winner):
         yield "With one seed, the intervals and resamples do not cover training noise."
+    elif len(winner.evaluated) > pick.seeds:
+        yield (
+            f"Its test figures are means over {len(winner.evaluated)} seeds, and their intervals cover "
+            "training noise."
+        )
     if split == "test":
         yield "It was selected on the test set, so its test figures are biased upward."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from raysearch.passwords import without_passwords
 from raysearch.search.tasks import Task, TrialTask
 from raysearch.state import RunState, Watcher
 from raysearch.store.records import Epoch
@@ -61,7 +62,7 @@ class Trackers:
 
 
 def failure(name: str, error: Exception) -> str:
-    cause = " ".join(str(error).split())[:300]
+    cause = " ".join(without_passwords(str(error)).split())[:300]
     return (
         f"{name} failed, and gets nothing more from this run, which goes on. {type(error).__name__}: {cause}"
     )

@@ -33,6 +33,11 @@ def allowed(trials: pd.DataFrame) -> Flags:
     return np.asarray(floats(trials, "eligible") != 0)
 
 
+def without_repeats(trials: pd.DataFrame) -> pd.DataFrame:
+    """The trials that select. Repeats are trained after the choice, to test it."""
+    return trials[floats(trials, "repeat") != 1].reset_index(drop=True)
+
+
 def setting_columns(trials: pd.DataFrame) -> list[str]:
     schemas = search_schemas()
     declared = {"run", *schemas["trials"].columns, *schemas["selection"].columns}

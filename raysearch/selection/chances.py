@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from raysearch.selection.averages import KEY, average, completed, in_table_order
+from raysearch.selection.averages import KEY, average, completed, in_table_order, without_repeats
 from raysearch.selection.rule import best, pick, reaches, resolve
 from raysearch.spec import BASELINE, ORIGINAL
 from raysearch.spec.metrics import METRICS, Metric, trial_scores
 from raysearch.spec.search import Selection
 from raysearch.spec.values import Threshold
 from raysearch.statistics.bootstrap import DRAWS, Floats, Resamples, interval, resample
-from raysearch.statistics.outcomes import Hits, read_classes, read_hits, read_seeds
+from raysearch.statistics.outcomes import Hits, read_classes, read_groups, read_hits, read_seeds
 
 STOPPED = ("pruned", "failed", "diverged")
 """The statuses that rule a configuration out. The later one names a configuration that has several."""
@@ -35,6 +35,7 @@ def chances(
 ) -> pd.DataFrame:
     """The columns of `configurations`, with `eligible` and `overall_probability`, sorted by `config_id`."""
     threshold, ranked_by = Threshold.read(settings.min_clean_accuracy), METRICS[settings.metric].column
+    trials = without_repeats(trials)
     table = average(trials, ranked_by)
     table["outcome"] = _explain(table, trials, resolve(threshold, trials), settings.metric)
 
@@ -103,7 +104,13 @@ def _draw_scores(
         is_balanced = settings.accuracy == "balanced"
         classes = read_classes(labels, metric.split or settings.split) if is_balanced else None
         stream = 1 if metric.split else 0  # A split of its own has other images.
-        (draws,) = resample({"": hits_of(metric)}, len(table), classes, stream=stream).values()
+        (draws,) = resample(
+            {"": hits_of(metric)},
+            len(table),
+            classes,
+            read_groups(labels, metric.split or settings.split),
+            stream=stream,
+        ).values()
         if is_balanced or metric.minus:  # For a plain accuracy, Wilson's interval does this.
             draws.allow_for_unseen(draws.resting_on_few())
         return draws
@@ -115,7 +122,9 @@ def _draw_original(outcomes: pd.DataFrame, labels: pd.DataFrame, settings: Selec
     """Its clean accuracy on the images of each draw, as a column."""
     clean = outcomes[(outcomes["split"] == settings.split) & (outcomes["measure"] == "clean")]
     classes = read_classes(labels, settings.split) if settings.accuracy == "balanced" else None
-    return resample({"": read_hits(clean, [[ORIGINAL]])}, 1, classes)[""].values
+    return resample({"": read_hits(clean, [[ORIGINAL]])}, 1, classes, read_groups(labels, settings.split))[
+        ""
+    ].values
 
 
 def _draw_minimum(threshold: Threshold, table: pd.DataFrame, clean: Floats) -> Floats:

@@ -5,7 +5,8 @@ import math
 import pandas as pd
 
 from raysearch.selection.averages import average
-from raysearch.selection.rule import pick, reaches, resolve
+from raysearch.selection.rule import pick, reaches, resolve, select
+from raysearch.spec import BASELINE
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.search import Selection
 from raysearch.spec.values import Threshold
@@ -36,3 +37,14 @@ def worth_confirming(
         near = rest[is_near & (rest[ranked_by] > family.loc[leaders[0], ranked_by])]
         chosen += [*leaders, *near.nlargest(top, "clean_accuracy").index]
     return list(zip(table.loc[chosen, "family"], table.loc[chosen, "config_id"], strict=True))
+
+
+def worth_repeating(trials: pd.DataFrame, settings: Selection, has_original: bool) -> list[tuple[str, str]]:
+    """The family and `config_id` of the baseline and of the overall pick, if there is a gain to test."""
+    picks = select(trials, settings.min_clean_accuracy, settings.metric)
+    winner = picks["overall"] & picks["meets_minimum"]
+    is_baseline = picks["family"] == BASELINE
+    if not (winner if has_original else winner & ~is_baseline).any():
+        return []
+    chosen = picks[winner | is_baseline]
+    return list(zip(chosen["family"], chosen["config_id"], strict=True))

@@ -1,12 +1,18 @@
 """The Z rule: the most robust configuration whose clean accuracy reaches Z."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
 from raysearch.errors import InputError
-from raysearch.selection.averages import Flags, allowed, average, completed, floats, in_table_order
+from raysearch.selection.averages import (
+    Flags,
+    allowed,
+    average,
+    completed,
+    floats,
+    in_table_order,
+    without_repeats,
+)
 from raysearch.spec import BASELINE, ORIGINAL
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.values import Threshold
@@ -42,6 +48,7 @@ def resolve(threshold: Threshold, trials: pd.DataFrame) -> float:
         return threshold.value
     if threshold.anchor == ORIGINAL:
         return float(pd.Series(floats(trials, "original_accuracy")).max()) + threshold.value
+    trials = without_repeats(trials)
     baseline = floats(trials, "clean_accuracy")[
         completed(trials) & np.asarray(trials["family"].isin([BASELINE]))
     ]
@@ -55,15 +62,11 @@ def select(
 
     `trials` needs the columns `family config_id status clean_accuracy gaussian_accuracy`. A configuration
     is passed over if one of its trials did not complete, or is False in the optional column `eligible`.
-    With a `run` column, each run is selected on its own. `metric` is by default `relative`.
+    Rows that are True in the optional column `repeat` take no part. With a `run` column, each run is selected
+    on its own. `metric` is by default that of the run which the table came from, or else `absolute`.
     """
     if metric is None:
-        metric = "relative"
-        if (own := getattr(trials, "attrs", {}).get("metric", metric)) != metric:
-            advice = "Name the metric, or use results.select()"
-            warnings.warn(
-                f"Selecting by `relative`, though this run's metric is `{own}`. {advice}.", stacklevel=2
-            )
+        metric = getattr(trials, "attrs", {}).get("metric", "absolute")
     try:
         threshold = Threshold.read(min_clean_accuracy)
     except ValueError as error:
@@ -96,6 +99,7 @@ def _check(trials: pd.DataFrame, metric: str) -> None:
 
 
 def _select_run(trials: pd.DataFrame, threshold: Threshold, metric: str) -> pd.DataFrame:
+    trials = without_repeats(trials)
     minimum = resolve(threshold, trials)
     table = average(trials, METRICS[metric].column)
     candidates = table[table["eligible"] & ~np.isnan(minimum)]

@@ -12,6 +12,7 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     TypeAdapter,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -281,7 +282,7 @@ class Custom(Augmentation):
         return self.parameters
 
 
-def _read_step(value: Any) -> Augmentation:
+def _read_step(value: Any, info: ValidationInfo) -> Augmentation:
     if isinstance(value, Augmentation):
         return value
     if isinstance(value, str):
@@ -291,9 +292,9 @@ def _read_step(value: Any) -> Augmentation:
     ((name, parameters),) = value.items()
     parameters = {} if parameters is None else parameters
     if name == OneOf.kind:
-        return OneOf.model_validate({"choices": parameters})
+        return OneOf.model_validate({"choices": parameters}, context=info.context)
     if name in AUGMENTATIONS:
-        return AUGMENTATIONS[name].model_validate(parameters)
+        return AUGMENTATIONS[name].model_validate(parameters, context=info.context)
     if FUNCTION.fullmatch(str(name)):
         given = TypeAdapter(dict[str, Any], config=ConfigDict(strict=True)).validate_python(parameters)
         return Custom(function=name, parameters={key: _read_single(key, item) for key, item in given.items()})

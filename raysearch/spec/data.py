@@ -44,6 +44,17 @@ def _read_headings(value: Any) -> Any:
     return tuple(map(_read_name, value))
 
 
+def _read_classes(value: Any) -> Any:
+    if value is None or value == "alphabetical":
+        return value
+    if not isinstance(value, list | tuple) or not value:
+        raise ValueError("should be a list of names, or alphabetical")
+    names = tuple(map(_read_name, value))
+    if len(set(names)) < len(names):
+        raise ValueError("should give each class once")
+    return names
+
+
 Names = Annotated[tuple[Annotated[str, BeforeValidator(_read_name)], ...], BeforeValidator(as_list)]
 
 
@@ -92,8 +103,14 @@ class Data(Settings):
     """Test on a stratified subset of this size."""
     image_size: Annotated[Count, Field(ge=8, le=2048)] | None = None
     """The side of the square that images are brought to. For detection, their longer side."""
-    group_by: str | None = None
-    """A column whose groups stay in one split."""
+    group_by: Annotated[str | Literal[False] | None, BeforeValidator(_read_heading)] = None
+    """A column whose groups stay in one split. By default one such as `patient_id`; `false` for none."""
+    classes: Annotated[tuple[str, ...] | Literal["alphabetical"] | None, BeforeValidator(_read_classes)] = (
+        None
+    )
+    """The classes in the order of the model's outputs. `alphabetical` is torchvision's `ImageFolder`'s."""
+    bit_depth: Annotated[Count, Field(ge=8, le=16)] | None = None
+    """How many bits the pixels of 16-bit images use. By default, the fewest that hold the brightest."""
     stream: Literal["auto"] | bool = "auto"
     """Decode images batch by batch instead of keeping them on the device."""
     shifted: dict[
@@ -106,3 +123,10 @@ class Data(Settings):
     """The folder that a table's paths start from; by default the table's own."""
     splits: Splits = Splits()
     """The splits' folders, or their values in the split column, where those have other names."""
+    rules: Literal[1, 2] = 2
+    """A run saved in format 1 or 2 has 1, which reads and splits its data as those versions did."""
+
+    @property
+    def finds_groups(self) -> bool:
+        """Whether the groups are to be told from the names of columns and files."""
+        return self.group_by is None and self.rules > 1

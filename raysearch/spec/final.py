@@ -27,7 +27,7 @@ class Corruptions(Settings):
     """Corruptions, sets of them such as `blur` or `all`, and the user's own `module:function`s."""
     severities: Severities = SEVERITIES
     normalize_by: str | None = None
-    """The reference model whose errors CE divides by, in place of the baseline's."""
+    """The model whose errors CE divides by: by default the original if there is one, or else the baseline."""
 
 
 class Attack(Settings):

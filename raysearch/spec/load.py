@@ -8,7 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from raysearch.errors import InputError
+from raysearch.passwords import without_passwords
+from raysearch.spec.defaults import current_edition
 from raysearch.spec.document import Document, to_yaml
+from raysearch.spec.fitting import with_fitting_defaults
 from raysearch.spec.paths import check_path
 from raysearch.spec.problems import KeyPath, SpecError, explain
 from raysearch.spec.quoting import for_saving, is_saved
@@ -19,13 +22,17 @@ from raysearch.spec.tasks import TERMS
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
-def load_spec(source: SpecSource, overrides: Iterable[str] = ()) -> Spec:
-    """Read and check a spec. Paths in a file are relative to it; all others, to the current folder."""
+def load_spec(source: SpecSource, overrides: Iterable[str] = (), *, defaults: int | None = None) -> Spec:
+    """Read and check a spec. Paths in a file are relative to it; all others, to the current folder.
+
+    `defaults` is the edition of the defaults for a spec that names none. Without it, they are today's.
+    """
     if isinstance(source, Mapping):
         document, folder = Document.of(source, "the spec"), Path.cwd()
     else:
         document, folder = Document.read(Path(source)), Path(source).absolute().parent
         document.values.setdefault("name", Path(source).stem)
+    document.values.setdefault("defaults", defaults or current_edition())
     for assignment in overrides:
         document.override(assignment)
     _validate(document)
@@ -35,19 +42,30 @@ def load_spec(source: SpecSource, overrides: Iterable[str] = ()) -> Spec:
     return spec.model_copy(update={"code": str(folder)}) if spec.functions and not spec.code else spec
 
 
-def dump_spec(spec: Spec) -> str:
+def dump_spec(spec: Spec, *, with_passwords: bool = False) -> str:
     """The resolved spec as YAML, with every default written out."""
     values = spec.model_dump(mode="json") | {"families": for_saving(spec.families)}
-    values["model"] = spec.model.model_dump(exclude_defaults=True)
+    values["model"] = spec.model.model_dump(mode="json", exclude_unset=True)
     if spec.is_audit and "test" not in spec.data.model_fields_set:
         del values["data"]["test"]  # An audit holds images out only if this is given.
-    return to_yaml(values)
+    return to_yaml(values if with_passwords else _without_passwords(values))
+
+
+def _without_passwords(node: Any) -> Any:
+    if isinstance(node, dict):
+        return {key: _without_passwords(item) for key, item in node.items()}
+    if isinstance(node, list):
+        return list(map(_without_passwords, node))
+    return without_passwords(node) if isinstance(node, str) else node
 
 
 def _validate(document: Document) -> Spec:
     try:
+        edition = document.values["defaults"]
+        if type(edition) is not int or not 1 <= edition <= current_edition():
+            raise SpecError(("defaults",), f"should be a whole number from 1 to {current_edition()}", edition)
         try:
-            spec = Spec.model_validate(document.values)
+            spec = with_fitting_defaults(Spec.model_validate(document.values, context={"edition": edition}))
         except ValidationError as error:
             raise explain(error, document.values) from None
         spec.check()

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from raysearch.errors import InputError
+from raysearch.passwords import without_passwords
 
 KeyPath = tuple[str | int, ...]
 NO_VALUE: Any = object()
@@ -17,7 +18,7 @@ def dotted(path: KeyPath) -> str:
 class SpecError(InputError):
     def __init__(self, path: KeyPath, advice: str, value: Any = NO_VALUE) -> None:
         self.path, self.advice = path, advice
-        shown = "" if value is NO_VALUE else f" = {'null' if value is None else value}"
+        shown = "" if value is NO_VALUE else without_passwords(f" = {'null' if value is None else value}")
         shown = shown if len(shown) < 80 else shown[:77] + "…"
         super().__init__(f"{dotted(path)}{shown}: {advice}" if path else advice)
 

@@ -10,7 +10,10 @@ from raysearch.spec.values import FUNCTION, number_if_possible
 NAMES: tuple[KeyPath, ...] = (
     ("name",),
     ("code",),
-    *(("data", key) for key in ("source", "root", "group_by", "columns", "images", "splits", "shifted")),
+    *(
+        ("data", key)
+        for key in ("source", "root", "group_by", "classes", "columns", "images", "splits", "shifted")
+    ),
     *(("final", "corruptions", key) for key in ("source", "normalize_by")),
 )
 ALWAYS_SAVED = {

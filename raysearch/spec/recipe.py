@@ -78,6 +78,8 @@ class Model(Settings):
     mean: Channels | None = None
     """With `std`: the network takes (pixels − mean) / std, for pixels from 0 to 1."""
     std: Channels | None = None
+    trusted: bool = False
+    """Load a `.pt2` even if that runs code which it holds."""
     retinanet: RetinaNet = RetinaNet()
     """With `task: detection` and `timm`."""
 
@@ -202,6 +204,7 @@ class Train(Settings):
     """Share each batch among this many GPUs, or CPU processes where there are none."""
     optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     lr: Positive = 0.1
+    """By default 0.1, or 0.001 for AdamW. From trained weights it is 0.001, or 0.0001 for AdamW."""
     momentum: Annotated[Probability, Field(lt=1)] = 0.9
     """SGD's and Muon's momentum, or AdamW's first beta."""
     weight_decay: NonNegative = 5e-4

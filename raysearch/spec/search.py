@@ -2,12 +2,15 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from raysearch.spec.corruptions import EXTRA, SEVERITIES, CorruptionNames, Severities
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.recipe import LinfBudget
 from raysearch.spec.values import Count, NonNegative, Positive, Settings, Threshold, as_list, read_number
+
+PICK_SEEDS = 3
+"""How many seeds `confirm: pick` gives the overall pick and the baseline."""
 
 
 class Confirm(Settings):
@@ -32,7 +35,8 @@ class Search(Settings):
     """With optuna: configurations per family."""
     parallel: Count = 4
     """With optuna: the most configurations of one family in flight at once."""
-    confirm: Confirm | None = None
+    confirm: Confirm | Literal["pick"] | None = "pick"
+    """More seeds: `pick` tests the overall pick's gain, `true` also chooses among the leaders, or `false`."""
     early_stopping: EarlyStopping | None = None
     """`true` stands for the defaults."""
 
@@ -40,6 +44,16 @@ class Search(Settings):
     @classmethod
     def _switch(cls, value: Any) -> Any:
         return {} if value is True else None if value is False else value
+
+    @field_validator("confirm", mode="wrap")
+    @classmethod
+    def _pick_or_leaders(cls, value: Any, validate: Any, info: ValidationInfo) -> Any:
+        """Says what is wrong with a mapping, where the union would only say that it is not `pick`."""
+        if isinstance(value, dict):
+            return Confirm.model_validate(value, context=info.context)
+        if not isinstance(value, bool | Confirm) and value not in ("pick", None):
+            raise ValueError("should be pick, true, false, or such as {top: 3, seeds: 3}")
+        return validate(value)
 
 
 class SelectionPgd(Settings):
@@ -60,8 +74,8 @@ class SelectionCorruptions(Settings):
 
 class Selection(Settings):
     min_clean_accuracy: Annotated[str, BeforeValidator(lambda z: str(Threshold.read(z)))] = "baseline - 0.5%"
-    """Z."""
-    metric: str = "relative"
+    """Z. With `model.weights` the default is `original - 0.5%`."""
+    metric: str = "absolute"
     """What the rule ranks by: a key of `METRICS`."""
     accuracy: Literal["overall", "balanced"] = "overall"
     """`balanced` is the mean over classes."""

@@ -66,8 +66,10 @@ class Axis:
 class Space:
     """The configurations of one family. A point is one value for each axis."""
 
-    def __init__(self, family: str, template: dict[str, Any], shared_train: dict[str, Any]) -> None:
-        self.family = family
+    def __init__(
+        self, family: str, template: dict[str, Any], shared_train: dict[str, Any], edition: int
+    ) -> None:
+        self.family, self._edition = family, edition
         self._root: KeyPath = ("families", family)
         self._template, self._shared_train = template, shared_train
         self.axes: tuple[Axis, ...] = tuple(_find_axes(template, self._root, "", Counter()))
@@ -126,7 +128,7 @@ class Space:
             document = _with_value(document, axis.path[len(self._root) :], value)
         document = {**document, "train": _merged(self._shared_train, document.get("train") or {})}
         try:
-            return Configuration.model_validate(document)
+            return Configuration.model_validate(document, context={"edition": self._edition})
         except ValidationError as error:
             raise explain(error, document, self._root) from None
 

@@ -8,14 +8,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from raysearch.spec.configuration import Configuration
 from raysearch.spec.data import Data
+from raysearch.spec.defaults import current_edition
 from raysearch.spec.detection import check_classification, check_detection
 from raysearch.spec.final import Final
 from raysearch.spec.problems import SpecError
 from raysearch.spec.recipe import HUB, LOCAL_DIR, Model, Train
-from raysearch.spec.search import Resources, Search, Selection, Tracking
+from raysearch.spec.search import PICK_SEEDS, Confirm, Resources, Search, Selection, Tracking
 from raysearch.spec.space import Space
 from raysearch.spec.tasks import TERMS, TaskName, TaskTerms
-from raysearch.spec.values import Settings, Threshold, Whole, as_list
+from raysearch.spec.values import Count, Settings, Threshold, Whole, as_list
 
 BASELINE = "baseline"
 ORIGINAL = "original"
@@ -38,6 +39,8 @@ Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 
 class Spec(Settings):
     version: Literal[1] = 1
+    defaults: Count = Field(default_factory=current_edition)
+    """The edition of the defaults: today's, or that of the saved run that this goes on with."""
     name: Name = "search"
     """By default the file's name."""
     task: TaskName = "classification"
@@ -95,23 +98,42 @@ class Spec(Settings):
         return bool(self.model.weights) and not self.is_audit
 
     @property
+    def seed_count(self) -> int:
+        """How many seeds the overall pick and the baseline end with."""
+        confirm = self.search.confirm
+        wanted = confirm.seeds if isinstance(confirm, Confirm) else PICK_SEEDS if confirm else 0
+        return max(wanted, len(self.seeds))
+
+    @property
+    def further_seeds(self) -> list[int]:
+        """The lowest that bring `seeds` up to `seed_count`."""
+        unused = (seed for seed in range(self.seed_count) if seed not in self.seeds)
+        return list(unused)[: self.seed_count - len(self.seeds)]
+
+    @property
     def finished_models(self) -> dict[str, Model]:
         """What is scored without training, by name: the original if there is one, then the references."""
         return ({ORIGINAL: self.model} if self.has_original else {}) | self.references
 
     def with_paths(self, paths: Mapping[str, str]) -> Self:
         """The same spec, with the files of these `finished_models` at other paths."""
-        moved = {name: self.finished_models[name].with_path(path) for name, path in paths.items()}
-        model = moved.pop(ORIGINAL, self.model) if self.has_original else self.model
-        return self.model_copy(update={"model": model, "references": self.references | moved})
+        return self.with_models(
+            {name: self.finished_models[name].with_path(own) for name, own in paths.items()}
+        )
+
+    def with_models(self, models: Mapping[str, Model]) -> Self:
+        """The same spec, with these in place of the `finished_models` of their names."""
+        references = dict(models)
+        model = references.pop(ORIGINAL, self.model) if self.has_original else self.model
+        return self.model_copy(update={"model": model, "references": self.references | references})
 
     @cached_property
     def spaces(self) -> dict[str, Space]:
         """Each family's space, the baseline's first."""
         if self.is_audit:
             return {}
-        shared = self.train.model_dump(exclude_defaults=True)
-        return {name: Space(name, family, shared) for name, family in {BASELINE: {}, **self.families}.items()}
+        shared, families = self.train.model_dump(exclude_unset=True), {BASELINE: {}, **self.families}
+        return {name: Space(name, family, shared, self.defaults) for name, family in families.items()}
 
     @cached_property
     def examples(self) -> list[Configuration]:
@@ -154,7 +176,7 @@ class Spec(Settings):
     def check(self) -> None:
         """Check what concerns several keys at once, and every family."""
         divisor = self.final.corruptions and self.final.corruptions.normalize_by
-        if divisor and divisor not in self.finished_models:
+        if divisor and divisor not in (*self.finished_models, *([] if self.is_audit else [BASELINE])):
             known = ", ".join(self.finished_models) or "there are none"
             advice = f"should name one of the `references` ({known})"
             raise SpecError(("final", "corruptions", "normalize_by"), advice, divisor)

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
-from raysearch.spec.augment import leaves
+from raysearch.spec.augment import Augmentation, Custom, OneOf, leaves
 from raysearch.spec.configuration import Configuration
+from raysearch.spec.defaults import former_defaults
 from raysearch.spec.identity import digest
 from raysearch.spec.recipe import Model, Train
 from raysearch.spec.revisions import Revisions, revision_of
+from raysearch.spec.values import Settings
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,29 @@ def config_id(
         {
             "revision": revision_of(training_methods(configuration, model), revisions),
             "data": data,
-            "model": model.model_dump(exclude_defaults=True),
+            "model": for_id(model),
             "code": {function: code[function] for function in functions},
-            **configuration.model_dump(exclude_defaults=True),
+            **for_id(configuration),
         }
     )
+
+
+def for_id(value: Any) -> Any:
+    """Settings as plain values, without those that equal their first default.
+
+    So neither a new setting nor a changed default gives a saved trial another id, or a new trial an old one.
+    """
+    if isinstance(value, tuple):
+        return [for_id(item) for item in value]
+    if not isinstance(value, Settings):
+        return value
+    if isinstance(value, OneOf):
+        return {value.kind: for_id(value.choices)}
+    if isinstance(value, Custom):
+        return {value.function: value.parameters}
+    first, unusual = former_defaults(type(value).__name__, 1), dict(value.model_extra or {})
+    for name, field in type(value).model_fields.items():
+        own, default = for_id(getattr(value, name)), first.get(name, field.default)
+        if own != ({} if isinstance(default, Settings) else for_id(default)):
+            unusual[name] = own
+    return {value.kind: unusual} if isinstance(value, Augmentation) else unusual

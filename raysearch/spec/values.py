@@ -6,14 +6,16 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 from pydantic_core import PydanticCustomError
+
+from raysearch.spec.defaults import current_edition, former_defaults
 
 
 class Settings(BaseModel):
     """Frozen settings that refuse unknown keys.
 
-    Ids hash only the values that differ from their default, so a default may never change.
+    Validated with the context `{"edition": N}`, they take the defaults of that edition: see `defaults`.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -29,6 +31,19 @@ class Settings(BaseModel):
                 context = {"key": key, "advice": f"unknown key; {hint}Valid here: {', '.join(valid)}"}
                 raise PydanticCustomError("unknown_key", "{advice}", context)
         return value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_former_defaults(cls, value: Any, info: ValidationInfo) -> Any:
+        edition = info.context["edition"] if info.context else current_edition()
+        if edition == current_edition() or not isinstance(value, dict):
+            return value
+        groups = {
+            name: field.default.model_dump(exclude_unset=True)
+            for name, field in cls.model_fields.items()
+            if isinstance(field.default, Settings)
+        }
+        return groups | former_defaults(cls.__name__, edition) | value
 
 
 def read_number(value: Any) -> Any:

@@ -47,7 +47,7 @@ def find_model(state: RunState, name: str) -> Trial:
     trials = [trial for family, trial in state.entries() if family == name and trial.config_id in picked]
     if not trials:
         raise InputError(f"The family `{name}` has no pick yet; `raysearch status` says why.")
-    return min(trials, key=lambda trial: trial.seed)
+    return min(trials, key=lambda trial: (state.is_repeat(trial), trial.seed))
 
 
 def choose_analyses(state: RunState, names: list[str] | None, images: int | None) -> Analyses:

@@ -27,12 +27,12 @@ def original_jobs(state: RunState) -> list[Job]:
 
 def expected_jobs(state: RunState) -> list[Job]:
     """The final stage's jobs once the search has ended, with a stand-in for each model still to be picked."""
-    spec, search = state.spec, state.spec.search
-    seeds = max(len(spec.seeds), search.confirm.seeds if search.confirm else 0)
+    spec = state.spec
+    confirmed = list(spec.spaces)[: 2 if spec.search.confirm == "pick" else None]
     picks = [
         ScoredModel(Subject(f"{family} {seed}", None, spec.examples[0]), {}, is_finalist=True, leads=not seed)
         for family in spec.spaces
-        for seed in range(seeds)
+        for seed in range(spec.seed_count if family in confirmed else len(spec.seeds))
     ]
     references = [model for model in state.finalists() if model.subject.reference]
     scored = {part.evaluation_id for part in state.plan.selection_parts}

@@ -8,8 +8,8 @@ from raysearch.errors import InputError
 from raysearch.evaluation.base import Evaluation
 from raysearch.evaluation.kinds import KINDS
 from raysearch.evaluation.kinds.gaussian import GaussianEvaluation
-from raysearch.evaluation.kinds.labels import LabelsEvaluation
-from raysearch.spec import Spec
+from raysearch.evaluation.kinds.labels import LabelsEvaluation, TrainingImagesEvaluation
+from raysearch.spec import ORIGINAL, Spec
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.revisions import revision_of
 from raysearch.store.manifest import Manifest
@@ -66,6 +66,11 @@ class EvaluationPlan:
         for evaluation in (*self.for_selection, *self.for_final_stage):
             found |= evaluation.own_labels
         return dict(zip(found, self._planned(found.values()), strict=True))
+
+    @property
+    def training_images(self) -> Evaluation:
+        original = self._manifest.files.get(ORIGINAL) if self._spec.has_original else None
+        return TrainingImagesEvaluation(data=self._manifest.data.fingerprints["train"], original=original)
 
     def labels(self, split: str) -> Evaluation:
         return self.labelled_splits[split]

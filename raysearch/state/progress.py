@@ -13,6 +13,7 @@ from typing import Any
 
 import pandas as pd
 
+from raysearch.passwords import without_passwords
 from raysearch.spec import BASELINE
 from raysearch.state.run_state import FamilyTrial, RunState
 from raysearch.store.lease import Running
@@ -125,13 +126,16 @@ class Watcher:
         self._warned: set[str] = set()
 
     def note(self, text: str) -> None:
+        self.show_note(without_passwords(text))
+
+    def show_note(self, text: str) -> None:
         logging.getLogger("raysearch").info(text)
 
     def warn(self, text: str) -> None:
         """Each sentence is shown once."""
         if text not in self._warned:
             self._warned.add(text)
-            self.show_warning(text)
+            self.show_warning(without_passwords(text))
 
     def show_warning(self, text: str) -> None:
         with contextlib.redirect_stderr(self._stderr):

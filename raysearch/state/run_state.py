@@ -1,6 +1,5 @@
 """The trials that a spec asks for, and what the records hold of each."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -11,10 +10,12 @@ from numpy.typing import NDArray
 
 from raysearch.evaluation.base import Evaluation
 from raysearch.evaluation.jobs import DATA, ScoredModel, Subject
+from raysearch.evaluation.kinds.samples import SamplesEvaluation
 from raysearch.selection import select
-from raysearch.selection.confirm import worth_confirming
+from raysearch.selection.confirm import worth_confirming, worth_repeating
 from raysearch.spec import BASELINE, ORIGINAL, Configuration, Spec
 from raysearch.spec.metrics import trial_scores
+from raysearch.spec.search import Confirm
 from raysearch.spec.trial import Trial, config_id
 from raysearch.state.plan import EvaluationPlan
 from raysearch.state.starts import SharedStarts
@@ -48,8 +49,10 @@ class RunState:
         for example in map(self._in_pixels, spec.examples):  # So that the baseline need not wait for Optuna.
             self.starts.add(example, self.identify(example))
         self.find_configurations()
-        self.records.read_trials(entry.trial.trial_id for entry in self.first_round())
-        self.records.read_trials(entry.trial.trial_id for entry in self.confirmation())
+        seeds = (*spec.seeds, *spec.further_seeds)
+        configurations = {trial.config_id: trial for _, trial in self.first_round()}.values()
+        self.records.read_trials(trial.with_seed(seed).trial_id for trial in configurations for seed in seeds)
+        self.records.forget_damage_outside({entry.trial.trial_id for entry in self.entries()})
         for start in filter(None, (self.starts.of(entry.trial) for entry in self.entries())):
             self.records.start(start.start_id)  # So that any damage is known from the beginning.
 
@@ -113,29 +116,55 @@ class RunState:
         return max(self.spec.budget(family) - len(self.points[family]), 0)
 
     def confirmation(self) -> list[FamilyTrial]:
-        """The leaders at every seed of `search.confirm`. Empty until the first round has ended."""
+        """The leaders, or the overall pick, at each seed of `search.confirm`. Empty in the first round."""
         confirm = self.spec.search.confirm
-        if confirm is None or any(map(self.unproposed, self.points)):
+        if not confirm or self.spec.is_audit or any(map(self.unproposed, self.points)):
             return []
         entries = self.first_round()
+        if not all(self.record(entry.trial) for entry in entries):
+            return []
         rows = [row for entry in entries if (row := self._row(entry))]
         if len(rows) < len(entries):
             return []
-        images = self.manifest.data.sizes[self.spec.selection.split]
-        chosen = worth_confirming(pd.DataFrame(rows), self.spec.selection, confirm.top, images)
-        fresh = (seed for seed in itertools.count() if seed not in self.spec.seeds)
-        seeds = [*self.spec.seeds, *itertools.islice(fresh, max(confirm.seeds - len(self.spec.seeds), 0))]
+        trials, settings = pd.DataFrame(rows), self.spec.selection
+        if isinstance(confirm, Confirm):
+            chosen = worth_confirming(trials, settings, confirm.top, self.manifest.data.sizes[settings.split])
+        else:
+            chosen = worth_repeating(trials, settings, self.spec.has_original)
         return [
             FamilyTrial(family, Trial(self._configurations[identity], identity, seed))
             for family, identity in chosen
-            for seed in seeds
+            for seed in (*self.spec.seeds, *self.spec.further_seeds)
         ]
 
     def entries(self) -> list[FamilyTrial]:
         return self._with(self.confirmation())
 
     def _with(self, confirmed: list[FamilyTrial]) -> list[FamilyTrial]:
-        return self.first_round() + [entry for entry in confirmed if entry.trial.seed not in self.spec.seeds]
+        first = self.first_round()
+        further = {
+            (family, trial.trial_id): trial for family, trial in (*confirmed, *self._past_repeats(first))
+        }
+        return first + [
+            FamilyTrial(family, trial)
+            for (family, _), trial in further.items()
+            if trial.seed not in self.spec.seeds
+        ]
+
+    def _past_repeats(self, first_round: list[FamilyTrial]) -> Iterator[FamilyTrial]:
+        """A former overall pick keeps the repeats that tested it."""
+        for family, first in first_round if self.spec.search.confirm == "pick" else ():
+            for trial in map(first.with_seed, self.spec.further_seeds):
+                if self.has_weights(trial) and self.is_done(trial) and self.was_tested(trial):
+                    yield FamilyTrial(family, trial)
+
+    def is_repeat(self, trial: Trial) -> bool:
+        """Whether it is a further seed that tests a pick, and takes no part in the choice."""
+        return self.spec.search.confirm == "pick" and trial.seed not in self.spec.seeds
+
+    def was_tested(self, trial: Trial) -> bool:
+        subject = self.subject(trial)
+        return bool(subject and self.score(subject, self.plan.clean_test))
 
     def record(self, trial: Trial) -> TrialRecord | None:
         return self.records.trial(trial.trial_id)
@@ -199,6 +228,16 @@ class RunState:
         score = self.score(DATA, self.plan.labels(split))
         return list(score.details.get("paths", ())) if score else []
 
+    def groups(self, split: str) -> list[int]:
+        """Each image's group. Empty if no two images share one."""
+        score = self.score(DATA, self.plan.labels(split))
+        return list(score.details.get("groups", ())) if score else []
+
+    def training_images(self) -> str | None:
+        """Their identities, packed. Formats 1 and 2 have no record of them."""
+        score = self.score(DATA, self.plan.training_images)
+        return str(score.details["identities"]) if score else None
+
     def unlabelled_splits(self) -> list[str]:
         return [split for split in self.plan.labelled_splits if self.labels(split) is None]
 
@@ -253,14 +292,20 @@ class RunState:
             "error": record.error,
             "start_id": start.start_id if (start := self.starts.of(trial)) else None,
             "original_accuracy": self.original_accuracy(),
+            "repeat": self.is_repeat(trial),
         }
 
     def rows(self) -> Iterator[tuple[FamilyTrial, dict[str, Any]]]:
         """Each trial that has ended, with its row of the `trials` table."""
         confirmed = self.confirmation()
         found = [(entry, self._row(entry)) for entry in self._with(confirmed)]
-        lacking = {(family, trial.config_id) for (family, trial), row in found if row is None}
-        finalists = {(family, trial.config_id) for family, trial in confirmed}
+        lacking = {
+            (family, trial.config_id)
+            for (family, trial), row in found
+            if row is None and not self.is_repeat(trial)
+        }
+        chooses_by_seeds = isinstance(self.spec.search.confirm, Confirm)
+        finalists = {(family, trial.config_id) for family, trial in confirmed if chooses_by_seeds}
         for entry, row in found:
             key = (entry.family, entry.trial.config_id)
             if row is not None:
@@ -269,7 +314,7 @@ class RunState:
     def picks(self) -> pd.DataFrame:
         """The `selection` table without its settings and probabilities: quick enough to show live."""
         columns = ["trial_id", "family", "config_id", "label", "seed", "status", *trial_scores(), "eligible"]
-        columns.append("original_accuracy")
+        columns += ["original_accuracy", "repeat"]
         trials = pd.DataFrame([row for _, row in self.rows()], columns=columns)
         return select(trials, self.spec.selection.min_clean_accuracy, self.spec.selection.metric)
 
@@ -280,14 +325,11 @@ class RunState:
         requested, order = set(self.manifest.requested), list(self.spec.spaces)
         found, led = [], set()
         for (family, trial), row in sorted(
-            self.rows(), key=lambda item: (order.index(item[0].family), item[1]["seed"])
+            self.rows(), key=lambda item: (order.index(item[0].family), item[1]["repeat"], item[1]["seed"])
         ):
             selected, subject = picked.get(family) == trial.config_id, self.subject(trial)
             if subject and (selected or family == BASELINE or trial.trial_id in requested):
-                columns = {key: row[key] for key in ("trial_id", "family", "config_id", "seed")}
-                columns |= {"selected": selected, "reference": False}
-                leads = selected and family not in led
-                found.append(ScoredModel(subject, columns, row["label"], is_finalist=True, leads=leads))
+                found.append(_finalist(subject, row, selected=selected, leads=selected and family not in led))
                 led |= {family} if selected else set()
         for name, model in self.spec.finished_models.items():
             key = self.manifest.references[name]
@@ -296,3 +338,29 @@ class RunState:
             subject = Subject(key, reference=name)
             found.append(ScoredModel(subject, columns, model.label, is_finalist=True, leads=True))
         return found
+
+    def former_finalists(self) -> list[ScoredModel]:
+        """The trials that have been through the final stage, and that it no longer asks for."""
+        today = {(model.columns["family"], model.columns["trial_id"]) for model in self.finalists()}
+        tested = [(trial, row) for (_, trial), row in self.rows() if self.was_tested(trial)]
+        if (
+            self.spec.selection.split == "test"
+        ):  # Every trial then has test figures, but only picks have samples.
+            picked = {trial.config_id for trial, _ in tested if self._has_samples(trial)}
+            tested = [(trial, row) for trial, row in tested if trial.config_id in picked]
+        return [
+            _finalist(subject, row, selected=False, leads=False)
+            for trial, row in tested
+            if (row["family"], trial.trial_id) not in today and (subject := self.subject(trial))
+        ]
+
+    def _has_samples(self, trial: Trial) -> bool:
+        (samples,) = (each for each in self.plan.for_final_stage if isinstance(each, SamplesEvaluation))
+        subject = self.subject(trial)
+        return bool(subject and self.score(subject, samples))
+
+
+def _finalist(subject: Subject, row: dict[str, Any], *, selected: bool, leads: bool) -> ScoredModel:
+    columns = {key: row[key] for key in ("trial_id", "family", "config_id", "seed")}
+    columns |= {"selected": selected, "reference": False}
+    return ScoredModel(subject, columns, row["label"], is_finalist=True, leads=leads)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from raysearch.statistics.match_draws import MatchedCells
 from raysearch.statistics.outcomes import Hits
 from raysearch.statistics.seed_noise import seed_noise
-from raysearch.statistics.strata import Strata
+from raysearch.statistics.strata import Clusters, Strata, resampler
 
 Floats = NDArray[np.float64]
 
@@ -32,15 +32,12 @@ class Resamples:
     values: Floats
     """DRAWS × configurations. In one row, all configurations saw the same images and seeds."""
     weights: Floats
-    """Each image's share of a score."""
+    """The share of a score of each unit that is drawn: an image, or a group of them."""
+    images: int
     counts_images: bool = True
     """False for mAP. The allowances for rare outcomes hold only where each image is right or wrong."""
     excess: Floats | float = 0.0
     """For mAP: how far each estimate may lie above the score that many more images would give."""
-
-    @property
-    def images(self) -> int:
-        return len(self.weights)
 
     def interval(self) -> Floats:
         """2 × configurations: the 95% intervals of an accuracy, widened to Wilson's near 0 and 1."""
@@ -81,10 +78,13 @@ def interval(values: Floats) -> Floats:
 
 
 def draw(
-    measures: Mapping[str, Mapping[int, Hits]], configurations: int, classes: NDArray[np.int64] | None = None
+    measures: Mapping[str, Mapping[int, Hits]],
+    configurations: int,
+    classes: NDArray[np.int64] | None = None,
+    groups: NDArray[np.int64] | None = None,
 ) -> dict[str, Resamples]:
     """`resample` each measure, and allow for unseen outcomes, so that any two columns can be subtracted."""
-    draws = resample(measures, configurations, classes)
+    draws = resample(measures, configurations, classes, groups)
     for name, measure in draws.items():
         measure.allow_for_unseen(measures[name])
     return draws
@@ -94,6 +94,7 @@ def resample(
     measures: Mapping[str, Mapping[int, Any]],
     configurations: int,
     classes: NDArray[np.int64] | None = None,
+    groups: NDArray[np.int64] | None = None,
     *,
     stream: int = 0,
     as_parts: bool = False,
@@ -102,39 +103,49 @@ def resample(
 
     Measures of as many images share their random numbers, also between calls, so their draws can be combined
     row by row. Other images need another `stream`. With `classes`, an accuracy is the mean over classes.
+    With `groups`, which has each image's, whole groups are drawn.
 
     `as_parts` is for measures that will be averaged. Chance can hide the seeds' effect in each of them though
     it shows in their mean, so their seed noise is left whole.
     """
-    draws, by_size = {}, dict[int, Strata]()
+    draws, by_size = {}, dict[int, Strata | Clusters]()
     for name, hits in measures.items():
         estimate = np.full(configurations, np.nan)
         values = np.full((DRAWS, configurations), np.nan, order="F")
         images = max((own.images for own in hits.values()), default=0)
         if images and images not in by_size:
-            labels = np.zeros(images, np.int64) if classes is None else classes[:images]
-            by_size[images] = Strata(labels, DRAWS, stream)
-        draws[name] = Resamples(estimate, values, by_size[images].weights if images else np.zeros(0))
+            by_size[images] = resampler(images, classes, groups, DRAWS, stream)
+        draws[name] = Resamples(
+            estimate, values, by_size[images].unit_weights if images else np.zeros(0), images
+        )
         if any(isinstance(own, MatchedCells) for own in hits.values()):
-            draws[name] = _from_matches(draws[name], hits, stream)
+            draws[name] = _from_matches(draws[name], hits, groups, stream, by_size[images].stretch)
         elif images:
             _fill(draws[name], hits, by_size[images], as_parts)
     return draws
 
 
-def _from_matches(draws: Resamples, cells: Mapping[int, MatchedCells], stream: int) -> Resamples:
+def _from_matches(
+    draws: Resamples,
+    cells: Mapping[int, MatchedCells],
+    groups: NDArray[np.int64] | None,
+    stream: int,
+    stretch: float,
+) -> Resamples:
     """Centred on the estimates. The seeds' spread is left whole: none of it can be put down to images."""
     lifts = np.zeros(len(draws.estimate))
     for position, own in cells.items():
-        scores, values = own.resampled(DRAWS, stream)
+        scores, values = own.resampled(DRAWS, stream, () if groups is None else tuple(groups.tolist()))
         noise = seed_noise(scores[:, None], np.ones(1), own.seeds or range(len(scores)), DRAWS, whole=True)
         lifts[position] = values.mean() - scores.mean()
         draws.estimate[position] = round(float(scores.mean()), 12)
-        draws.values[:, position] = values - lifts[position] + noise
+        draws.values[:, position] = (
+            values - lifts[position] + (values - values.mean()) * (stretch - 1) + noise
+        )
     return replace(draws, counts_images=False, excess=EXCESS_PER_LIFT * lifts.clip(0))
 
 
-def _fill(draws: Resamples, hits: Mapping[int, Hits], strata: Strata, as_parts: bool) -> None:
+def _fill(draws: Resamples, hits: Mapping[int, Hits], strata: Strata | Clusters, as_parts: bool) -> None:
     columns = list(hits.items())
     for start in range(0, len(columns), CHUNK):
         chunk = columns[start : start + CHUNK]

@@ -36,6 +36,7 @@ def estimate_accuracies(
     baseline: int | None,
     classes: NDArray[np.int64] | None = None,
     seeds: Mapping[str, int] | None = None,
+    groups: NDArray[np.int64] | None = None,
 ) -> dict[str, list[Estimate]]:
     """For each measure, given as its rows of `outcomes`, one estimate per model.
 
@@ -43,7 +44,7 @@ def estimate_accuracies(
     """
     hits = {name: read_hits(rows, models, seeds) for name, rows in measures.items()}
     estimates = {}
-    for name, draws in draw(hits, len(models), classes).items():
+    for name, draws in draw(hits, len(models), classes, groups).items():
         own = map(Interval, draws.estimate, *draws.interval())
         changes = _changes(draws.estimate, draws.values, baseline, limit=1)
         estimates[name] = [Estimate(*pair, draws.images) for pair in zip(own, changes, strict=True)]
@@ -56,15 +57,20 @@ def estimate_mce(
     normalizer: int,
     baseline: int | None = None,
     seeds: Mapping[str, int] | None = None,
+    groups: NDArray[np.int64] | None = None,
 ) -> list[Estimate]:
     """mCE from the corruption rows of `outcomes`. See `mce_of_hits`."""
     names = outcomes["cell"].map(lambda cell: cell.partition("/")[0])
     hits = {name: read_hits(outcomes[names == name], models, seeds) for name in BENCHMARK}
-    return mce_of_hits(hits, len(models), normalizer, baseline)
+    return mce_of_hits(hits, len(models), normalizer, baseline, groups)
 
 
 def mce_of_hits(
-    hits: Mapping[str, Mapping[int, Hits]], models: int, normalizer: int, baseline: int | None = None
+    hits: Mapping[str, Mapping[int, Hits]],
+    models: int,
+    normalizer: int,
+    baseline: int | None = None,
+    groups: NDArray[np.int64] | None = None,
 ) -> list[Estimate]:
     """Each model's mCE, from its hits under each corruption.
 
@@ -72,7 +78,7 @@ def mce_of_hits(
     the logarithm of the mCE along its tangent, which is the delta method. That fails for a divisor that is
     itself mostly noise, so there is no interval if the normalizer got hardly any image of a corruption wrong.
     """
-    draws = list(resample(hits, models, as_parts=True).values())
+    draws = list(resample(hits, models, groups=groups, as_parts=True).values())
     for measure, own in zip(draws, hits.values(), strict=True):
         measure.allow_for_unseen(position for position in own if _images_wrong(own[position]) < 2 * FEW)
     errors = 1 - np.stack([own.estimate for own in draws])[:, None]  # Corruptions × 1 × models.

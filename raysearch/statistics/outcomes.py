@@ -77,3 +77,11 @@ def read_seeds(trials: pd.DataFrame) -> dict[str, int]:
 def read_classes(labels: pd.DataFrame, split: str) -> NDArray[np.int64]:
     """The class of each image of a split."""
     return np.asarray(labels[labels["split"] == split].sort_values("image")["label"], dtype=np.int64)
+
+
+def read_groups(labels: pd.DataFrame, split: str) -> NDArray[np.int64] | None:
+    """The group of each image of a split. None if no two images share one."""
+    if "group" not in labels:
+        return None
+    groups = labels[labels["split"] == split].sort_values("image")["group"]
+    return np.asarray(groups, dtype=np.int64) if groups.notna().any() else None

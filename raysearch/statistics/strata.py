@@ -1,17 +1,18 @@
-"""Resampling the images of a split, as a whole or class by class."""
+"""Resampling the images of a split, as a whole, class by class or group by group."""
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 BLOCK = 250
 """Draws that are multiplied out at once."""
 
 
 class Strata:
-    """The groups of images that are resampled apart, and how often each draw takes each image.
+    """The sets of images that are resampled apart, and how often each draw takes each image.
 
-    With `labels`, a score is the mean over classes and each class is a group. A class of one image cannot
-    show how its images vary, so all such classes form one group, which errs on the wide side.
+    With `labels`, a score is the mean over classes and each class is a set. A class of one image cannot
+    show how its images vary, so all such classes form one set, which errs on the wide side.
     """
 
     def __init__(self, labels: NDArray[np.int64], draws: int, stream: int) -> None:
@@ -19,6 +20,7 @@ class Strata:
         self.classes = len(np.unique(labels))
         self.weights: NDArray[np.float64] = 1 / (sizes * self.classes)
         """Each image's share of a score."""
+        self.unit_weights, self.stretch = self.weights, 1.0
         groups = np.where(sizes == 1, -1, labels)
         self._members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
         self._classes_in = [len(np.unique(labels[members])) for members in self._members]
@@ -26,8 +28,10 @@ class Strata:
         self._times = [_times_taken(len(members), draws, random) for members in self._members]
 
     def times(self) -> NDArray[np.uint8]:
-        """Draws × images, for images that form one group."""
-        (times,) = self._times
+        """Draws × images."""
+        times = np.empty((len(self._times[0]), len(self.weights)), np.uint8)
+        for members, own in zip(self._members, self._times, strict=True):
+            times[:, members] = own
         return times
 
     def means(self, totals: NDArray[np.float32]) -> NDArray[np.float64]:
@@ -40,6 +44,49 @@ class Strata:
                 sums = rows @ times[start : start + BLOCK].astype(np.float32).T
                 means[:, start : start + BLOCK] += sums.astype(np.float64) * classes / _taken(len(members))
         return means / self.classes
+
+
+class Clusters:
+    """As `Strata`, for images that come in groups, such as a patient's. Each draw takes whole groups."""
+
+    def __init__(self, labels: NDArray[np.int64], groups: NDArray[np.int64], draws: int, stream: int) -> None:
+        _, self._classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+        _, first, self._groups = np.unique(groups, return_index=True, return_inverse=True)
+        self.weights: NDArray[np.float64] = 1 / (sizes[self._classes] * len(sizes))
+        self.unit_weights: NDArray[np.float64] = np.bincount(self._groups, self.weights).astype(np.float64)
+        # Groups are drawn class by class, unless some hold several classes.
+        is_pure = (self._classes[first][self._groups] == self._classes).all()
+        self._times = Strata(self._classes[first] * is_pure, draws, stream).times()
+        # Percentiles of a few groups are too narrow by the ratio of Student's t to the normal distribution.
+        effective = 1 / float(self.unit_weights @ self.unit_weights)
+        self.stretch = float(stdtrit(max(effective - 1, 1), 0.975)) / 1.96
+
+    def times(self) -> NDArray[np.uint8]:
+        """Draws × images."""
+        return self._times[:, self._groups]
+
+    def means(self, totals: NDArray[np.float32]) -> NDArray[np.float64]:
+        """Rows × draws. A class that a draw misses counts with its score on all the images."""
+        means, classes = np.zeros((len(totals), len(self._times))), int(self._classes.max()) + 1
+        for label in range(classes):
+            members = np.flatnonzero(self._classes == label)
+            rows, estimate = totals[:, members], totals[:, members].mean(1, np.float64, keepdims=True)
+            for start in range(0, len(self._times), BLOCK):
+                times = self._times[start : start + BLOCK, self._groups[members]].astype(np.float32)
+                taken = times.sum(1, np.float64)
+                moved = (rows @ times.T - estimate * taken) / np.maximum(taken, 1)
+                means[:, start : start + BLOCK] += estimate + moved * self.stretch
+        return means / classes
+
+
+def resampler(
+    images: int, classes: NDArray[np.int64] | None, groups: NDArray[np.int64] | None, draws: int, stream: int
+) -> Strata | Clusters:
+    """For the first `images` of a split with these classes and groups. None stands for none."""
+    labels = np.zeros(images, np.int64) if classes is None else classes[:images]
+    if groups is None or len(np.unique(groups[:images])) == images:
+        return Strata(labels, draws, stream)
+    return Clusters(labels, groups[:images], draws, stream)
 
 
 def _taken(size: int) -> int:

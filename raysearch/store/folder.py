@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from raysearch.errors import InputError, StorageError
+from raysearch.passwords import without_passwords
 from raysearch.store.atomic import written_whole
 
 
@@ -32,7 +33,7 @@ class Folder:
 
     def __str__(self) -> str:
         is_near = self.local and self.local.is_relative_to(Path.cwd())
-        return os.path.relpath(self.location) if is_near else self.location
+        return os.path.relpath(self.location) if is_near else without_passwords(self.location)
 
     def exists(self, name: str) -> bool:
         return bool(self._fs.get_file_info(self._path(name)).type == fs.FileType.File)
@@ -93,11 +94,14 @@ class Folder:
 
 def read_file(location: str) -> bytes:
     """One of the user's files, by its path or URI."""
-    parent, name = posixpath.split(location)
-    try:
-        content = Folder(parent).read(name)
-    except OSError as error:
-        raise InputError(f"Cannot read {location}: {error}") from None
-    if content is None:
+    if (content := read_if_there(location)) is None:
         raise InputError(f"{location} does not exist. A path in a spec starts from the spec's own folder.")
     return content
+
+
+def read_if_there(location: str) -> bytes | None:
+    parent, name = posixpath.split(location)
+    try:
+        return Folder(parent).read(name)
+    except OSError as error:
+        raise InputError(f"Cannot read {location}: {error}") from None

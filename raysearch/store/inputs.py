@@ -9,6 +9,7 @@ from collections.abc import Container
 
 from raysearch.errors import InputError
 from raysearch.spec import Spec, code
+from raysearch.store.description import description_file, read_descriptions
 from raysearch.store.folder import Folder, read_file
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import checksum
@@ -25,12 +26,17 @@ def file_digests(spec: Spec) -> dict[str, str]:
 
 def keep_files(folder: Folder, spec: Spec, digests: dict[str, str]) -> Spec:
     """Copy the models' files into the folder, unless they are there. Returns a spec that names the copies."""
+    described = read_descriptions(spec)
     for name, copy in _copies(spec, digests).items():
         if checksum(folder.read(copy) or b"")[:16] != digests[name]:
             content = read_file(path := str(spec.finished_models[name].path))
             if checksum(content)[:16] != digests[name]:
                 raise InputError(f"{path} changed as the run began. Run the command again.")
             folder.write(copy, content)
+        if (model := spec.finished_models[name]).weights and name in described:
+            description = read_file(description_file(model.weights))
+            if folder.read(description_file(copy)) != description:
+                folder.write(description_file(copy), description)
     return spec.with_paths(
         {name: f"{folder.location}/{copy}" for name, copy in _copies(spec, digests).items()}
     )

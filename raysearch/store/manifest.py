@@ -1,13 +1,14 @@
 """`manifest.json`: what a reader needs besides the spec to make sense of a run's records."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
+from raysearch.passwords import without_passwords
 from raysearch.spec.final import Analyses
 from raysearch.spec.tasks import TaskName
 
-FORMAT = 2
+FORMAT = 3
 
 
 class ShiftedFacts(BaseModel):
@@ -26,12 +27,14 @@ class DataFacts(BaseModel):
     std: list[float]
     crop_fraction: float = 1.0
     """The share of the shorter side that evaluation keeps."""
+    bit_depth: int | None = None
+    """How many bits the pixels of its 16-bit images use, if it has any."""
     sizes: dict[str, int]
     """Images in `train`, `validation` and `test`."""
     fingerprints: dict[str, str]
     """A digest of each split's images, labels and order."""
     shifted: dict[str, ShiftedFacts] = Field(default_factory=dict)
-    warnings: list[str] = Field(default_factory=list)
+    warnings: list[Annotated[str, AfterValidator(without_passwords)]] = Field(default_factory=list)
     task: TaskName = "classification"
     category_ids: list[int] = Field(default_factory=list)
     """A COCO file's own number for each class."""
@@ -43,6 +46,8 @@ class CorruptionFacts(BaseModel):
     """The official set, such as `CIFAR-10-C`."""
     fingerprint: str
     images: int
+    is_paired: bool = True
+    """Whether its images are the test images, in their order."""
     digests: dict[str, list[str]] = Field(default_factory=dict)
     """For official files: a digest of each corruption's pixels at each severity. Format 1 has none."""
 
@@ -52,6 +57,8 @@ class Manifest(BaseModel):
     updated: str
     """When a run last started in this folder: ISO 8601, UTC."""
     versions: dict[str, str]
+    defaults: int = 1
+    """The edition of the defaults that the run keeps. Formats 1 and 2 had the first."""
     hardware: str = ""
     data: DataFacts
     corruptions: CorruptionFacts | None = None

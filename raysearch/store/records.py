@@ -7,13 +7,14 @@ import json
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePath
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from raysearch.errors import StorageError
+from raysearch.passwords import without_passwords
 from raysearch.spec.configuration import Cell
 from raysearch.spec.trial import Trial
 from raysearch.store.folder import Folder
@@ -56,7 +57,7 @@ class TrialRecord(Proposal):
     trial_id: str
     seed: int
     status: Status
-    error: str | None = None
+    error: Annotated[str, AfterValidator(without_passwords)] | None = None
     epochs: list[Epoch] = Field(default_factory=list)
     device: str | None = None
     precision: str | None = None
@@ -183,10 +184,18 @@ class Records:
         found = [
             self._read(name, Proposal) for name in self.folder.sizes("proposals") if name.endswith(".json")
         ]
-        found += [
-            self._read(name, TrialRecord) for name in self.folder.sizes("trials") if name.endswith(".json")
-        ]
-        return list({record.config_id: record for record in found if record}.values())
+        return list({record.config_id: record for record in (*found, *self.trials()) if record}.values())
+
+    def trials(self) -> list[TrialRecord]:
+        """Every trial that ever ended here."""
+        return self._all_under("trials", TrialRecord)
+
+    def scores_of(self, weights: str) -> list[Score]:
+        return self._all_under(f"scores/{weights[:16]}", Score)
+
+    def _all_under(self, folder: str, kind: type[R]) -> list[R]:
+        names = (name for name in self.folder.sizes(folder) if name.endswith(".json"))
+        return [record for name in names if (record := self._read(name, kind))]
 
     def read_trials(self, trial_ids: Iterable[str]) -> None:
         """Read these trials' records at once, and note those whose weights are missing or cut short."""
@@ -203,6 +212,14 @@ class Records:
                     self.cleaned.add(record.trial_id)
                 else:
                     self.damaged.add(weights)
+
+    def forget_damage_outside(self, trial_ids: set[str]) -> None:
+        """Other trials' files are no loss to the run, and nothing would write them again."""
+        self.damaged -= {
+            name
+            for name in self.damaged
+            if name.startswith("trials/") and name.split("/")[1] not in trial_ids
+        }
 
     def epochs_so_far(self, task_id: str) -> list[Epoch]:
         """Of a trial or a shared start that has begun and not ended."""

@@ -66,14 +66,14 @@ def open_run(folder: Folder, overrides: Iterable[str] = ()) -> tuple[Spec, Manif
         raise InputError(f"{folder} is not a run folder: it needs {MANIFEST} and {SPEC}.")
     again = "`raysearch run SPEC` writes it again"
     try:
-        spec = load_spec(saved := parse(content, SPEC) or {})
+        spec = load_spec(saved := parse(content, SPEC) or {}, defaults=manifest.defaults)
     except (InputError, TypeError) as error:
         raise InputError(f"{folder}/{SPEC} is damaged ({error}). {again}.") from None
     if unknown := {*spec.functions, *spec.finished_models} - {*manifest.code, *manifest.references}:
         raise InputError(f"{folder}/{SPEC} names `{min(unknown)}`, which {MANIFEST} lacks. {again}.")
     missing = missing_files(spec)
     if overrides := list(overrides):
-        spec = load_spec(saved, overrides)
+        spec = load_spec(saved, overrides, defaults=manifest.defaults)
     spec = with_kept_files(folder, spec, manifest, missing)
     if spec.code and not os.path.isdir(spec.code):  # The project moved, or this was a job. Digests guard it.
         spec = spec.model_copy(update={"code": os.getcwd()})

@@ -59,7 +59,7 @@ def search_schemas() -> dict[str, TableSchema]:
             MODEL_KEY,
             {"trial_id": TEXT, **CONFIGURATION, "seed": INT, "status": TEXT, "split": TEXT, **floats(*scores)}
             | {"eligible": BOOL, "train_seconds": FLOAT, "device": TEXT, "precision": TEXT, "error": TEXT}
-            | {"start_id": TEXT, "original_accuracy": FLOAT},
+            | {"start_id": TEXT, "original_accuracy": FLOAT, "repeat": BOOL},
             has_settings=True,
         ),
         "epochs": TableSchema(
@@ -90,5 +90,7 @@ def search_schemas() -> dict[str, TableSchema]:
             {"trial_id": TEXT, "split": TEXT, "measure": TEXT, "cell": TEXT, "total": INT, "bits": BYTES}
             | {"matches": BYTES},
         ),
-        "labels": TableSchema(("split", "image"), {"split": TEXT, "image": INT, "label": INT, "path": TEXT}),
+        "labels": TableSchema(
+            ("split", "image"), {"split": TEXT, "image": INT, "label": INT, "path": TEXT, "group": INT}
+        ),
     }

@@ -68,9 +68,10 @@ def _add_starts(tables: TableBuilder, state: RunState) -> None:
 
 def _add_labels(tables: TableBuilder, state: RunState) -> None:
     for split in state.plan.labelled_splits:
-        labels, paths = state.labels(split), state.paths(split)
+        labels, paths, groups = state.labels(split), state.paths(split), state.groups(split)
         for image, label in enumerate(() if labels is None else labels):
-            tables.add("labels", split=split, image=image, label=label, path=paths[image] if paths else None)
+            row = {"path": paths[image] if paths else None, "group": groups[image] if groups else None}
+            tables.add("labels", row, split=split, image=image, label=label)
 
 
 def _add_evaluations(tables: TableBuilder, state: RunState) -> None:
@@ -93,7 +94,7 @@ def _measured(state: RunState) -> Iterator[Measured]:
                     yield Measured(evaluation, trial, scores)
     if state.original and (scores := state.scores(state.original.subject, state.plan.clean_and_gaussian)):
         yield Measured(state.plan.clean_and_gaussian, state.original, scores)
-    for model in (DATA_ALONE, *state.finalists()):
+    for model in (DATA_ALONE, *state.finalists(), *state.former_finalists()):
         for evaluation in state.plan.for_final_stage:
             if evaluation.applies_to(model) and (scores := state.scores(model.subject, evaluation)):
                 yield Measured(evaluation, model, scores)

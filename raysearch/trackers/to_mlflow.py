@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from raysearch.passwords import without_passwords
 from raysearch.spec.identity import digest
 from raysearch.store.folder import Folder
 from raysearch.trackers.base import TrackedTrial
@@ -65,7 +66,7 @@ class MlflowTracker:
     def _find_or_create(self, trial: TrackedTrial) -> tuple[str, int]:
         from mlflow.entities import Param
 
-        client, key = self._client, digest([self._folder.location, trial.trial_id])
+        client, key = self._client, digest([without_passwords(self._folder.location), trial.trial_id])
         for run in client.search_runs([self._experiment_id], f"tags.raysearch = '{key}'"):
             client.update_run(run.info.run_id, "RUNNING")
             steps = [metric.step for metric in client.get_metric_history(run.info.run_id, "lr")]

@@ -10,6 +10,7 @@ from raysearch.errors import InputError
 from raysearch.models import build_model, load_reference
 from raysearch.models.classifier import Shape
 from raysearch.models.external import check_library_name
+from raysearch.models.reference import Adapted
 from raysearch.spec import Configuration
 from raysearch.spec.configuration import WHOLE_LABELS
 from raysearch.spec.data import is_large
@@ -79,6 +80,7 @@ CLASSIFICATION = VisionTask(
     check_name=check_library_name,
     build=build_model,
     load_reference=_load_reference,
+    adapt=Adapted,
     place=place,
     place_reference=place_reference,
     augmenter=_augmenter,

@@ -22,6 +22,7 @@ from raysearch.data.boxes.drawing import with_boxes_drawn
 from raysearch.data.boxes.split import Size
 from raysearch.data.split import Labels
 from raysearch.errors import InputError
+from raysearch.models.classifier import Shape
 from raysearch.models.detector import Detector, build_detector, check_detector_name, load_detector
 from raysearch.spec import Configuration
 from raysearch.spec.augment import Apr, Augmentation, OneOf, Transform
@@ -154,6 +155,13 @@ def _on_each_image(function: Callable[[Tensor], Tensor], images: Tensor, targets
     return result
 
 
+def _with_classes(detector: nn.Module, shape: Shape, outputs: list[int]) -> nn.Module:
+    """A library's detector resizes for itself, so only its labels need to be matched."""
+    assert isinstance(detector, Detector)
+    detector.classes = torch.tensor([-1, *map(outputs.index, range(len(outputs)))])
+    return detector
+
+
 def _place(model: nn.Module, source: Model, device: torch.device) -> nn.Module:
     """Channels-last, unless it is the user's own code, which may count on the usual layout."""
     layout = torch.preserve_format if source.function else torch.channels_last
@@ -172,6 +180,7 @@ def detection_task() -> VisionTask:
         check_name=check_detector_name,
         build=build_detector,
         load_reference=lambda model, data, _: load_detector(model, shape=data.shape, names=data.classes),
+        adapt=_with_classes,
         place=lambda model, source, _, device: _place(model, source, device),
         place_reference=_place,
         augmenter=BoxAugmenter,

@@ -46,6 +46,8 @@ class VisionTask:
     """Called as `build_model` is."""
     load_reference: Callable[[Model, Dataset, bytes | None], nn.Module]
     """The last argument is the content of a `.pt2`."""
+    adapt: Callable[[nn.Module, Shape, list[int]], nn.Module]
+    """Fits a reference of this shape to the data, given its number for each of the data's classes."""
     place: Callable[[TaskModel, Model, Shape, torch.device], TaskModel]
     place_reference: Callable[[nn.Module, Model, torch.device], nn.Module]
     augmenter: Callable[[Configuration, Dataset], Augmenter]

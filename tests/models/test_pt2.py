@@ -13,7 +13,7 @@ from torch.export.passes import move_to_device_pass
 from raysearch.errors import InputError
 from raysearch.models import build_model, export_model, pt2
 from raysearch.models.export import trace
-from raysearch.models.pt2 import GRAPH, SAMPLE_INPUTS, extra_file, load_program, program_bytes
+from raysearch.models.pt2 import GRAPH, SAMPLE_INPUTS, load_program, program_bytes
 from raysearch.models.to_onnx import onnx_bytes
 from raysearch.spec.recipe import Balance, Model, Train
 
@@ -213,20 +213,13 @@ def test_a_cut_off_or_other_file_gets_a_short_message(archive, trusted):
     for other in (archive[:-100], b"", b"text", saved(torch.save, {})):
         with pytest.raises(InputError, match=r"^m\.pt2 is not a torch\.export file \(.{1,200}\)$"):
             load_program(other, "m.pt2", trusted=trusted)
-        assert extra_file(other, "notes.json") is None
-
-
-def test_extra_file(archive):
-    assert extra_file(archive, "notes.json") == "élan"
-    assert extra_file(archive, "absent.json") is None
-    assert extra_file(zipped({"extra_files/notes.json": "old"}), "notes.json") == "old"
 
 
 def test_a_written_program_holds_no_paths_and_loads_in_plain_torch(program, archive):
     written = program_bytes(program, {"notes.json": "élan"})
     assert all(place in archive and place not in written for place in PLACES)
     assert_same(torch.export.load(io.BytesIO(written), extra_files=(extra := {"": ""})), program.module())
-    assert extra["notes.json"] == extra_file(written, "notes.json") == "élan"
+    assert extra["notes.json"] == "élan"
 
 
 def test_onnx_holds_no_paths():

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from raysearch.data.boxes.annotations import BOX, Annotation
 from raysearch.data.decode import orientation_of
 from raysearch.data.index import some
+from raysearch.errors import InputError
+from raysearch.spec.data import Data
 
 DIGITS = 2
 """Corners are rounded to a hundredth of a pixel, so that YOLO's fractions give the same as pixels."""
@@ -19,14 +21,15 @@ SENTENCES = {
     "outside": "Boxes outside their image are dropped",
     "clipped": "Boxes that reach over their image's edge are clipped",
     "turned": "Images that were labelled before their EXIF rotation have their boxes turned with them",
-    "resized": "Images whose label file states another size keep their boxes as pixels; check those",
+    "resized": "Images that were resized after labelling have their boxes scaled with them",
 }
 
 
 class Cleaner:
     """Keeps the names of the images whose boxes it changed."""
 
-    def __init__(self, classes: Sequence[str], in_fractions: bool) -> None:
+    def __init__(self, classes: Sequence[str], in_fractions: bool, settings: Data) -> None:
+        self._scales = settings.rules > 1
         self._labels, self._in_fractions = {name: label for label, name in enumerate(classes)}, in_fractions
         self._changed: dict[str, list[str]] = defaultdict(list)
 
@@ -36,11 +39,11 @@ class Cleaner:
             (box.corners, box.area, self._labels[box.name], box.crowd, box.difficult) for box in image.boxes
         ]
         boxes, sides = np.array(rows, BOX), np.array([width, height] * 2)
-        given = (
-            boxes["corners"] * sides
-            if self._in_fractions
-            else self._upright(image, boxes["corners"], width, height)
-        )
+        if self._in_fractions:
+            given = boxes["corners"] * sides
+        else:
+            given, scale = self._upright(image, boxes["corners"], width, height)
+            boxes["area"] *= scale
         given = given.round(DIGITS)
         inside = given.clip(0, sides) + 0.0  # Adding 0 turns −0 into 0.
         had_area, has_area = ((corners[:, 2:] > corners[:, :2]).all(1) for corners in (given, inside))
@@ -59,15 +62,43 @@ class Cleaner:
                 names = list(dict.fromkeys(map(os.path.basename, paths)))
                 yield f"{sentence} ({len(paths):,}): {some(names)}."
 
-    def _upright(self, image: Annotation, corners: NDArray[Any], width: int, height: int) -> NDArray[Any]:
-        """Boxes lie on the image as a viewer shows it, unless the stated size is the stored pixels'."""
+    def _upright(
+        self, image: Annotation, corners: NDArray[Any], width: int, height: int
+    ) -> tuple[NDArray[Any], float]:
+        """The corners on the image as a viewer shows it, and how much that scales their areas.
+
+        They are taken to lie on an image of the stated size: the stored pixels' if that is the sideways one.
+        """
         if not (image.size and all(image.size)) or image.size == (width, height):
-            return corners
-        if image.size != (height, width) or (turn := orientation_of(image.path)) < 5:
+            return corners, 1.0
+        across, down = image.size
+        is_sideways = (across - down) * (width - height) < 0
+        turn = orientation_of(image.path) if is_sideways else 1
+        if not self._scales and (image.size != (height, width) or turn < 5):
+            return corners, 1.0
+        if turn >= 5:
+            self._changed["turned"].append(image.path)
+            corners, across, down = _turned(corners, turn, down, across), down, across
+        elif is_sideways and abs(across / down - height / width) < 0.02 and len(corners):
+            return self._on_swapped_sides(image, corners, width, height), 1.0
+        if (across, down) != (width, height):
             self._changed["resized"].append(image.path)
+        return corners * ([width / across, height / down] * 2), width * height / (across * down)
+
+    @staticmethod
+    def _on_swapped_sides(image: Annotation, corners: NDArray[Any], width: int, height: int) -> NDArray[Any]:
+        """Some tools swap the stated width and height. Otherwise it was turned, who knows which way."""
+        if image.size == (height, width) and (corners <= [width + 1, height + 1] * 2).all():
             return corners
-        self._changed["turned"].append(image.path)
-        top, left, bottom, right = corners.T  # Each of these orientations first swaps the axes.
-        left, right = (width - right, width - left) if turn in (6, 7) else (left, right)
-        top, bottom = (height - bottom, height - top) if turn in (7, 8) else (top, bottom)
-        return np.stack([left, top, right, bottom], axis=1)
+        raise InputError(
+            f"{image.path} is {width}×{height}, and its boxes were drawn on an image that lay the other way. "
+            "Turn it back, or label it again."
+        )
+
+
+def _turned(corners: NDArray[Any], orientation: int, width: float, height: float) -> NDArray[Any]:
+    """From the stored pixels to the upright image, which has these sides."""
+    top, left, bottom, right = corners.T  # Each of these orientations first swaps the axes.
+    left, right = (width - right, width - left) if orientation in (6, 7) else (left, right)
+    top, bottom = (height - bottom, height - top) if orientation in (7, 8) else (top, bottom)
+    return np.stack([left, top, right, bottom], axis=1)

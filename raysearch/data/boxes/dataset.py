@@ -9,22 +9,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raysearch.data import cache
+from raysearch.data.bit_depth import choose_bit_depth
 from raysearch.data.boxes.annotations import BOX, Annotations
 from raysearch.data.boxes.cleaning import Cleaner
-from raysearch.data.boxes.index import divide_images, index_images
+from raysearch.data.boxes.index import checked_index, index_images, name_classes, rename_boxes
 from raysearch.data.boxes.layouts import read_annotations, read_source
-from raysearch.data.boxes.split import BoxSplit, render, resized
+from raysearch.data.boxes.split import BoxSplit, resized
+from raysearch.data.classes import matched
 from raysearch.data.dataset import Dataset, moments
 from raysearch.data.decode import Framing
-from raysearch.data.holdout import halves
+from raysearch.data.given import NOTHING_GIVEN, Given
+from raysearch.data.holdout import Division, divide
 from raysearch.data.images import QUICK_IMAGES, SAMPLE_IMAGES, Rows
-from raysearch.data.index import ImageIndex, near_twins, printable, some
-from raysearch.data.preview import Preview
+from raysearch.data.index import ImageIndex, printable, some
+from raysearch.data.preview import Preview, QuickSurvey
 from raysearch.data.reader import Reader
-from raysearch.data.scan import scan
-from raysearch.data.shifted import ShiftedSet
+from raysearch.data.scan import Survey
+from raysearch.data.shifted import ShiftedSet, halve
 from raysearch.data.sources import name_of
-from raysearch.data.warnings import leak_warnings, shifted_warnings
+from raysearch.data.warnings import kept_leaks
 from raysearch.errors import InputError
 from raysearch.spec.data import Data
 from raysearch.spec.detection import MIN_IMAGE_SIZE
@@ -36,86 +39,113 @@ STATISTICS_IMAGES = 256
 
 @dataclass(frozen=True)
 class _Source:
-    name: str
     found: Annotations
     index: ImageIndex
+    survey: Survey
     cleaner: Cleaner
 
-    def split(self, rows: Rows, facts: NDArray[Any], side: int, classes: Sequence[str]) -> BoxSplit:
-        sizes = zip(rows.tolist(), facts["width"].tolist(), facts["height"].tolist(), strict=True)
-        each = [self.cleaner.boxes(self.found.images[row], width, height) for row, width, height in sizes]
+    def split(self, rows: Rows, framing: Framing, classes: Sequence[str]) -> BoxSplit:
+        facts, side = self.survey.facts(rows), framing.height
+        originals = np.stack([facts["height"], facts["width"]], axis=1)
+        each = [
+            self.cleaner.boxes(self.found.images[row], width, height)
+            for row, (height, width) in zip(rows.tolist(), originals.tolist(), strict=True)
+        ]
         boxes, starts = np.concatenate([np.zeros(0, BOX), *each]), np.cumsum([0, *map(len, each)])
-        reader = Reader(self.index.images, rows, facts["digest"].copy(), Framing(3, side, side))
+        reader = Reader(self.index.images, rows, facts["digest"].copy(), framing)
         labels = np.array([classes.index(name) if name in classes else -1 for name in self.index.classes])
-        fingerprint = cache.key_of("boxes", reader.digests, side, boxes, starts, len(classes))
-        return BoxSplit(labels[self.index.labels[rows]], rows, fingerprint, reader, side, boxes, starts)
+        depth = filter(None, [framing.bit_depth])
+        fingerprint = cache.key_of("boxes", reader.digests, side, boxes, starts, len(classes), *depth)
+        return BoxSplit(
+            labels[self.index.labels[rows]], rows, fingerprint, reader, side, boxes, starts, originals
+        )
 
     def counts(self, rows: Rows, classes: Sequence[str]) -> list[int]:
         sizes = Counter(box.name for row in rows for box in self.found.images[row].boxes)
         return [sizes[name] for name in classes]
 
 
-def prepare_boxes(settings: Data, *, download: bool = True, audit: bool = False) -> Dataset:
+def prepare_boxes(
+    settings: Data, *, download: bool = True, audit: bool = False, given: Given = NOTHING_GIVEN
+) -> Dataset:
     """Read, check and split the data. Nothing is ever downloaded."""
-    source, rows = _divided(settings, audit)
-    return _dataset(settings, source, rows, audit)
+    source = _read(settings, audit, Survey)
+    division = divide(source.index, settings, source.survey.identities, audit, given)
+    return _dataset(settings, source, division, audit, given)
 
 
-def preview_boxes(settings: Data, *, audit: bool = False) -> Preview:
+def preview_boxes(settings: Data, *, audit: bool = False, given: Given = NOTHING_GIVEN) -> Preview:
     """Every label file is read. Of many images, only a sample is opened and has its boxes checked."""
-    source, rows = _divided(settings, audit)
+    source = _read(settings, audit, QuickSurvey)
+    division = divide(source.index, settings, source.survey.identities, audit, given)
+    rows = division.rows
     if (total := sum(map(len, rows.values()))) <= QUICK_IMAGES:
-        return Preview.of(_dataset(settings, source, rows, audit))
+        return Preview.of(_dataset(settings, source, division, audit, given))
     sample = {name: own[:SAMPLE_IMAGES] for name, own in rows.items()}
-    seen = Preview.of(_dataset(settings, source, sample, audit, is_sample=True))
+    seen = Preview.of(
+        _dataset(settings, source, replace(division, rows=sample), audit, given, is_sample=True)
+    )
     counts = seen.counts | {name: source.counts(own, source.found.classes) for name, own in rows.items()}
     sizes = seen.sizes | {name: len(own) for name, own in rows.items()}
     return Preview(seen.stand_in, counts, sizes, total - sum(map(len, sample.values())))
 
 
-def _divided(settings: Data, audit: bool) -> tuple[_Source, dict[str, Rows]]:
+def _read(settings: Data, audit: bool, survey: type[Survey]) -> _Source:
     found = read_source(settings)
-    index, rows = divide_images(found, settings, audit)
-    return _Source(
-        settings.root or settings.source, found, index, Cleaner(found.classes, found.in_fractions)
-    ), rows
+    name_classes(found, settings)
+    index = checked_index(found, settings, audit)
+    cleaner = Cleaner(found.classes, found.in_fractions, settings)
+    return _Source(found, index, survey(index, settings.root or settings.source), cleaner)
 
 
 def _dataset(
-    settings: Data, source: _Source, rows: dict[str, Rows], audit: bool, is_sample: bool = False
+    settings: Data, source: _Source, division: Division, audit: bool, given: Given, is_sample: bool = False
 ) -> Dataset:
-    classes, all_facts = (
-        source.found.classes,
-        scan(source.index.images, np.concatenate(list(rows.values())), source.name),
+    classes, rows = source.found.classes, division.rows
+    facts, train = (
+        source.survey.facts(np.concatenate(list(rows.values()))),
+        source.survey.facts(rows["train"]),
     )
-    facts = dict(
-        zip(rows, np.split(all_facts, np.cumsum([len(own) for own in rows.values()])[:-1]), strict=True)
-    )
-    longer = np.median(np.maximum(facts["train"]["height"], facts["train"]["width"]))
-    side = settings.image_size or int(np.clip(longer, MIN_IMAGE_SIZE, USUAL_SIDE))
+    longer = int(np.clip(np.median(np.maximum(train["height"], train["width"])), MIN_IMAGE_SIZE, USUAL_SIDE))
+    own = given.framing or Framing(3, longer, longer)
+    side = settings.image_size or max(own.height, own.width)
+    framing = Framing(3, side, side, bit_depth=choose_bit_depth(facts["bits"], settings, own.bit_depth))
+
     # An audit's `train` is a sample of its test images, whose faults must not be counted twice.
-    sample = replace(source, cleaner=Cleaner(classes, source.found.in_fractions)) if audit else source
+    sample = (
+        replace(source, cleaner=Cleaner(classes, source.found.in_fractions, settings)) if audit else source
+    )
     splits = {
-        name: (sample if name == "train" else source).split(rows[name], facts[name], side, classes)
-        for name in rows
+        name: (sample if name == "train" else source).split(rows[name], framing, classes) for name in rows
     }
     used = {"test": splits["test"]} if audit else splits
-    readers = {name: split.reader for name, split in used.items()}
-    warnings = [*source.found.warnings, *near_twins(classes), *source.cleaner.warnings()]
-    warnings += leak_warnings(source.index, readers, settings)
+    warnings = [*source.found.warnings, *division.notes, *source.cleaner.warnings()]
+    warnings += kept_leaks(source.index, {name: split.reader for name, split in used.items()}, settings)
     for name, split in used.items():
         _check_objects(f"The {name} split", split.boxes, len(split))
         warnings += () if is_sample else _absent_classes(name, split, classes)
+
     shifted, scored = {}, {name: splits[name] for name in ("validation", "test")}
+    subjects = {name: division.subjects.keys[rows[name]] for name in scored}
     for name in settings.shifted:
-        split, first_half, own_warnings = _shifted(name, settings, side, classes)
-        shifted[name], scored[f"shifted/{name}"] = ShiftedSet(split, first_half), split
-        warnings += [*own_warnings, *shifted_warnings(name, split.reader, readers)]
+        other, key = _read_shifted(name, settings, classes), f"data.shifted.{name}"
+        half = halve(name, other.index, other.survey.identities, settings, division, facts["identity"], given)
+        depth = choose_bit_depth(other.survey.facts(half.rows)["bits"], settings, framing.bit_depth)
+        split = other.split(half.rows, replace(framing, bit_depth=depth), classes)
+        for part in np.split(split.boxes, [split.starts[half.first]]):
+            _check_objects(f"One half of {key}", part, 1)
+        shifted[name] = ShiftedSet(split, half.first)
+        scored[f"shifted/{name}"], subjects[f"shifted/{name}"] = split, half.keys
+        warnings += [
+            *half.notes,
+            *(f"In {key}: {text}" for text in (*other.found.warnings, *other.cleaner.warnings())),
+        ]
+
     mean, std = _statistics(splits["train"])
     return Dataset(
         name_of(settings.source),
         tuple(classes),
-        (3, *_usual_size(facts["train"], side)),
+        (3, *_usual_size(train, side)),
         tuple(mean.tolist()),
         tuple(std.tolist()),
         splits["train"],
@@ -128,24 +158,28 @@ def _dataset(
         },
         task="detection",
         category_ids=tuple(source.found.category_ids),
+        bit_depth=framing.bit_depth,
+        subjects=subjects,
+        trained_on=np.union1d(train["identity"], given.started_from),
     )
 
 
-def _shifted(name: str, settings: Data, side: int, classes: list[str]) -> tuple[BoxSplit, int, list[str]]:
-    """Every image of the set, whatever its own splits; the size of the first half; and warnings."""
-    path, key = settings.shifted[name], f"data.shifted.{name}"
-    found = read_annotations(path, None, {})
-    if unknown := sorted({box.name for image in found.images for box in image.boxes} - set(classes)):
+def _read_shifted(name: str, settings: Data, classes: list[str]) -> _Source:
+    found = read_annotations(settings.shifted[name], None, {})
+    present = sorted({box.name for image in found.images for box in image.boxes})
+    of_label = matched(present, classes)
+    if unknown := [each for each in present if each not in of_label]:
         raise InputError(
-            f"{key} has classes that the data lacks: {some(unknown)}. The data has {some(classes)}."
+            f"data.shifted.{name} has classes that the data lacks: {some(unknown)}. The data has "
+            f"{some(classes)}."
         )
-    source = _Source(path, found, index_images(found), Cleaner(classes, found.in_fractions))
-    first, second = halves(np.arange(len(found.images)), source.index.labels, None)
-    rows = np.concatenate([first, second])
-    split = source.split(rows, scan(source.index.images, rows, path), side, classes)
-    for half in np.split(split.boxes, [split.starts[len(first)]]):
-        _check_objects(f"One half of {key}", half, 1)
-    return split, len(first), [f"In {key}: {text}" for text in (*found.warnings, *source.cleaner.warnings())]
+    rename_boxes(found, of_label)
+    found.classes = list(dict.fromkeys(of_label.get(each, each) for each in found.classes))
+    index = index_images(found)
+    index.splits = {"train": np.arange(len(found.images))}
+    return _Source(
+        found, index, Survey(index, settings.shifted[name]), Cleaner(classes, found.in_fractions, settings)
+    )
 
 
 def _check_objects(what: str, boxes: NDArray[Any], images: int) -> None:
@@ -174,6 +208,6 @@ def _usual_size(facts: NDArray[Any], side: int) -> tuple[int, int]:
 def _statistics(train: BoxSplit) -> NDArray[np.float64]:
     histogram = np.zeros((3, 256), np.int64)
     for position in range(min(len(train), STATISTICS_IMAGES)):
-        pixels, _ = render(train.reader.content(position), train.side)
+        pixels = train.pixels(position)
         histogram += [np.bincount(pixels[..., channel].ravel(), minlength=256) for channel in range(3)]
     return moments(histogram)

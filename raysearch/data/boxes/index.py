@@ -2,13 +2,15 @@
 
 import os
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from raysearch.data.boxes.annotations import Annotations, key_of_file
-from raysearch.data.holdout import divide, for_audit
-from raysearch.data.images import Files, Rows
+from raysearch.data.classes import choose_classes
+from raysearch.data.holdout import for_audit
+from raysearch.data.images import Files
 from raysearch.data.index import ImageIndex, some
 from raysearch.errors import InputError
 from raysearch.spec.data import Data
@@ -26,11 +28,38 @@ def index_images(found: Annotations) -> ImageIndex:
     names = np.array([image.split or "train" for image in found.images])
     splits = {str(name): np.flatnonzero(names == name) for name in np.unique(names)}
     files = Files(Path(), [os.path.abspath(image.path) for image in found.images])
-    return ImageIndex(files, np.array(rarest, np.int64), (*found.classes, "images without objects"), splits)
+    return ImageIndex(
+        files,
+        np.array(rarest, np.int64),
+        (*found.classes, "images without objects"),
+        splits,
+        has_one_class_each=False,
+    )
 
 
-def divide_images(found: Annotations, settings: Data, audit: bool) -> tuple[ImageIndex, dict[str, Rows]]:
-    """The index, and the rows of `train`, `validation` and `test`."""
+def name_classes(found: Annotations, settings: Data) -> None:
+    """Join the spellings of one class, and give the classes the order of `data.classes`."""
+    sizes = Counter(box.name for image in found.images for box in image.boxes)
+    names, of_label, notes = choose_classes({name: sizes[name] for name in found.classes}, settings)
+    ids = {
+        of_label.get(name, name): number
+        for name, number in zip(found.classes, found.category_ids, strict=False)
+    }
+    found.classes, found.category_ids = (
+        names,
+        [ids[name] for name in names] if ids.keys() >= set(names) else [],
+    )
+    found.warnings += notes
+    rename_boxes(found, of_label)
+
+
+def rename_boxes(found: Annotations, of_label: Mapping[str, str]) -> None:
+    if any(label != name for label, name in of_label.items()):
+        for image in found.images:
+            image.boxes[:] = [box._replace(name=of_label[box.name]) for box in image.boxes]
+
+
+def checked_index(found: Annotations, settings: Data, audit: bool) -> ImageIndex:
     index = index_images(found)
     if len({image.split is None for image in found.images}) > 1:
         stray = next(image.path for image in found.images if image.split is None)
@@ -44,7 +73,7 @@ def divide_images(found: Annotations, settings: Data, audit: bool) -> tuple[Imag
         index = for_audit(index, settings)
     else:
         _check_splits(found, index, settings.source)
-    return index, divide(index, settings, audit)
+    return index
 
 
 def _check_splits(found: Annotations, index: ImageIndex, source: str) -> None:

@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms.v2 import functional
 
-from raysearch.data.decode import as_seen, open_image, upright_size
+from raysearch.data.decode import as_seen, open_image
 from raysearch.data.images import Content
 from raysearch.data.reader import BATCHES_AHEAD, Pixels, Reader
 from raysearch.data.split import Device, Split, send
@@ -55,19 +55,15 @@ def resized(size: Size, side: int) -> Size:
     return height, width
 
 
-def render(content: Content, side: int) -> tuple[Pixels, Size]:
+def render(content: Content, side: int, bit_depth: int | None = None) -> tuple[Pixels, Size]:
     """The upright RGB image, H×W×3, with its longer side at `side`; and its size before."""
-    image = open_image(content)
-    original = upright_size(image)[::-1]
-    # JPEG decodes faster at a fraction of its size. At twice what is needed, the resize still antialiases.
-    if (spare := max(original) // (2 * side)) >= 2:
-        image.draft(None, (max(image.width // spare, 1), max(image.height // spare, 1)))
-    small = as_seen(image, "RGB").resize(resized(original, side)[::-1], Image.Resampling.BILINEAR)
-    return np.asarray(small), original
+    image = as_seen(open_image(content), "RGB", bit_depth)
+    original = image.height, image.width
+    return np.asarray(image.resize(resized(original, side)[::-1], Image.Resampling.BILINEAR)), original
 
 
 def stacked(images: Sequence[Pixels]) -> Tensor:
-    """Uint8 N×3×H×W, channels-last. Padding mirrors each image, so that it adds no edge to its spectrum."""
+    """Uint8 N×3×H×W, channels-last. Padding mirrors each image."""
     height, width = (max(image.shape[axis] for image in images) for axis in (0, 1))
     padded = [
         np.pad(own, ((0, height - len(own)), (0, width - own.shape[1]), (0, 0)), "symmetric")
@@ -89,6 +85,8 @@ class BoxSplit(Split):
     """Of `BOX`, image by image. One array, so that Ray shares it between a node's workers."""
     starts: NDArray[np.int64]
     """Where each image's boxes begin, and where the last one's end."""
+    originals: NDArray[np.int32]
+    """N×2: each upright image's height and width."""
 
     def reachable(self) -> bool:
         return self.reader.reachable()
@@ -124,7 +122,14 @@ class BoxSplit(Split):
                     yield pending.popleft().result()
             yield from (future.result() for future in pending)
 
+    def pixels(self, position: int) -> Pixels:
+        """H×W×3."""
+        return self.reader.resized(position, self._render)
+
+    def _render(self, content: Content) -> Pixels:
+        return render(content, self.side, self.reader.framing.bit_depth)[0]
+
     def _load(self, position: int) -> tuple[Pixels, Target]:
-        pixels, original = render(self.reader.content(position), self.side)
+        height, width = self.originals[position].tolist()
         truth = self.boxes[self.starts[position] : self.starts[position + 1]]
-        return pixels, Target.of(truth, original, self.side)
+        return self.pixels(position), Target.of(truth, (height, width), self.side)

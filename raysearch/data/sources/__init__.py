@@ -5,12 +5,16 @@ from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import Path, PurePath
 
+import numpy as np
+
 from raysearch.data.cache import cache_folder
+from raysearch.data.classes import choose_classes
 from raysearch.data.holdout import for_audit
 from raysearch.data.index import DataAbsent, ImageIndex
 from raysearch.data.sources import built_in, folders, imagenet, npz, parquet, table
 from raysearch.data.sources.options import ReadOptions
 from raysearch.errors import InputError
+from raysearch.passwords import without_passwords
 from raysearch.spec.data import Data
 
 BUILT_IN: dict[str, Callable[[Path, bool], ImageIndex]] = {
@@ -54,7 +58,7 @@ def check(settings: Data) -> None:
 
 
 def name_of(source: str) -> str:
-    return PurePath(source.partition("?")[0] if "://" in source else source).name
+    return PurePath(without_passwords(source).partition("?")[0] if "://" in source else source).name
 
 
 def read(settings: Data, download: bool, audit: bool = False) -> ImageIndex:
@@ -67,9 +71,22 @@ def read(settings: Data, download: bool, audit: bool = False) -> ImageIndex:
             index = _reader(source)(source, ReadOptions.of(settings))
     except OSError as error:
         raise InputError(f"data.source: {name_of(source)} cannot be read: {error}") from error
+    _name_classes(index, settings)
     index = for_audit(index, settings) if audit else index
-    index.check(name_of(source))
+    if not (
+        audit and isinstance(settings.classes, tuple)
+    ):  # A model that names its classes may meet any one.
+        index.check(name_of(source))
     return index
+
+
+def _name_classes(index: ImageIndex, settings: Data) -> None:
+    sizes = np.bincount(index.labels, minlength=len(index.classes)).tolist()
+    names, of_label, notes = choose_classes(dict(zip(index.classes, sizes, strict=True)), settings)
+    numbers = {name: number for number, name in enumerate(names)}
+    renumbered = np.array([numbers.get(of_label.get(name, ""), -1) for name in index.classes], np.int64)
+    index.classes, index.labels = tuple(names), renumbered[index.labels]
+    index.warnings += notes
 
 
 def read_shifted(name: str, settings: Data) -> ImageIndex:

@@ -38,10 +38,6 @@ def find_path(table: Table, options: ReadOptions) -> int:
     )
 
 
-def find_group(table: Table, options: ReadOptions) -> int | None:
-    return table.named(options.group_by, "data.group_by") if options.group_by else None
-
-
 def find_labels(table: Table, options: ReadOptions) -> list[int]:
     """The column of labels, or the 0/1 column of each class. Empty if there is neither."""
     given = options.columns.label

@@ -9,6 +9,7 @@ from pathlib import Path
 from raysearch.data.index import SPLIT_NAMES, ImageIndex, some
 from raysearch.data.sources import columns
 from raysearch.data.sources.doubts import alike_but_for_split
+from raysearch.data.sources.group_column import find_group
 from raysearch.data.sources.image_paths import matches, tidy
 from raysearch.data.sources.listing import is_image, subfolders, walk, within
 from raysearch.data.sources.options import ReadOptions
@@ -87,6 +88,8 @@ def _adds_nothing(
         return False
     if find_split(table, options, positions, is_divided=is_divided) is not None and not is_divided:
         return False
+    if find_group(table, options, [columns.find_path(table, options), *positions], labels) is not None:
+        return False
     pairs = {(labels[row], folder) for row, folder in folders.items()}
     return all(label.isdecimal() or label == unicodedata.normalize("NFC", folder) for label, folder in pairs)
 
@@ -98,6 +101,7 @@ def _compare(table: Table, folder_labels: dict[str, str], options: ReadOptions) 
     use_it = (
         "give it as data.source" if not is_metadata(table.path) else "name the column in data.columns.label"
     )
+    _refuse_unused_groups(table, folders, options)
     if positions := columns.find_labels(table, options):
         marks = [table.columns[position] for position in positions]
         labels = marks[0] if len(marks) == 1 else [" ".join(row) for row in zip(*marks, strict=True)]
@@ -125,6 +129,20 @@ def _compare(table: Table, folder_labels: dict[str, str], options: ReadOptions) 
     return doubt
 
 
+def _refuse_unused_groups(table: Table, folders: dict[int, str], options: ReadOptions) -> None:
+    if options.group_by or options.is_shifted:
+        return
+    labels = [folders.get(row, "") for row in range(len(table.numbers))]
+    if (group := find_group(table, options, [columns.find_path(table, options)], labels)) is not None:
+        cells = list(filter(None, table.columns[group]))
+        if len(set(cells)) < len(cells):
+            raise InputError(
+                f"{table.path} says which images share a {table.header[group]}, and the folders do not. To "
+                "keep those in one split, give the table, with a column of labels, as data.source. To "
+                "ignore it, set data.group_by: false."
+            )
+
+
 def read_by_tables(tables: list[Table], layout: SplitFolders, options: ReadOptions) -> ImageIndex:
     """An image's split is that of a split column, or else that of the folder it lies in."""
     source, homes = layout.levels[0], _split_homes(layout, options)
@@ -143,7 +161,7 @@ def read_by_tables(tables: list[Table], layout: SplitFolders, options: ReadOptio
                 files.names.append(within(source, path))
                 files.labels.append(own.labels[row])
                 files.splits.append(own.splits[row])
-                files.groups += own.groups[row : row + 1]
+                files.groups.append(own.groups[row] if own.groups else "")
     index, kept = files.index(source), set(files.names)
     images = (within(source, path) for path in walk(source) if is_image(path))
     if left_out := [name for name in images if name not in kept]:

@@ -1,24 +1,30 @@
 """NumPy archives: `images` and `labels`, or a pair per split such as `x_train` and `y_train`."""
 
+import re
 import zipfile
 import zlib
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from raysearch.data.bit_depth import choose_bit_depth
+from raysearch.data.decode import bits_used, top_8_bits
 from raysearch.data.images import Arrays
 from raysearch.data.index import SPLIT_NAMES, ImageIndex, distinct, some
+from raysearch.data.sources.group_column import group_heading
 from raysearch.data.sources.options import ReadOptions
 from raysearch.errors import InputError
 
 IMAGE_KEYS = ("images", "image", "x", "data")
 LABEL_KEYS = ("labels", "label", "y", "targets")
+SPLIT_WORD = re.compile("^({0})_|_({0})$".format("|".join(SPLIT_NAMES)))
 
 
 def read(source: str, options: ReadOptions) -> ImageIndex:
     options.refuse_layout(f"{source} holds arrays")
-    arrays, group_by = _load(source), options.group_by
+    arrays = _load(source)
 
     def find(stems: tuple[str, ...], split: str) -> NDArray[Any] | None:
         words = [word for word, meaning in SPLIT_NAMES.items() if meaning == split]
@@ -36,12 +42,13 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
             )
         return _texts(values, f"{source}: {stems[0]}")
 
-    parts, labels, splits, groups = [], [], [], []
+    sizes: dict[str, int] = {}
+    parts, labels, splits = [], [], []
     for split in ("train", "validation", "test"):
         if (images := find(IMAGE_KEYS, split)) is not None and images.size:
             parts.append(_pixels(images, source))
             labels += column(LABEL_KEYS, split, len(images))
-            groups += column((group_by.lower(),), split, len(images)) if group_by else []
+            sizes[split] = len(images)
             splits += [split] * len(images)
     if not parts:
         raise InputError(
@@ -50,6 +57,18 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
         )
     if len({part.shape[1:] for part in parts}) > 1:
         raise InputError(f"{source}: the splits' images differ in shape: {[part.shape for part in parts]}.")
+
+    def whole(stem: str) -> list[str]:
+        return [cell for split, size in sizes.items() for cell in column((stem,), split, size)]
+
+    stems = {SPLIT_WORD.sub("", key) for key in arrays} - {*IMAGE_KEYS, *LABEL_KEYS, "classes"}
+    others = {}
+    for stem in sorted(stems):
+        with suppress(InputError):  # It has no value for each image.
+            others[stem] = whole(stem)
+    group_by = options.group_by or group_heading(source, others, labels, options)
+    groups = whole(group_by.lower()) if group_by else None
+
     classes = None
     if "classes" in arrays:
         classes = distinct(_texts(arrays["classes"], f"{source}: classes"))
@@ -57,8 +76,13 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
         if unknown := sorted(set(labels) - set(names)):
             raise InputError(f"{source}: `classes` has {len(classes)} names, none for label {some(unknown)}.")
         labels = [names[label] for label in labels]
+    bits = [bits_used(image) for part in parts if part.dtype == np.uint16 for image in part]
+    depth = choose_bit_depth(np.array(bits), options.settings)
+    parts = [_in_8_bits(part, depth, source) for part in parts]
     pixels = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    return ImageIndex.of(Arrays(pixels), labels, splits, groups or None, classes)
+    index = ImageIndex.of(Arrays(pixels), labels, splits, groups, classes)
+    index.bit_depth = depth
+    return index
 
 
 def _load(source: str) -> dict[str, NDArray[Any]]:
@@ -79,7 +103,7 @@ def _texts(values: NDArray[Any], where: str) -> list[str]:
     ]
 
 
-def _pixels(images: NDArray[Any], source: str) -> NDArray[np.uint8]:
+def _pixels(images: NDArray[Any], source: str) -> NDArray[Any]:
     """N×H×W×C, from that, N×C×H×W or N×H×W."""
     if images.ndim == 3:
         images = images[..., None]
@@ -90,8 +114,14 @@ def _pixels(images: NDArray[Any], source: str) -> NDArray[np.uint8]:
             f"{source}: images should be numbers, N×H×W, N×H×W×C or N×C×H×W with up to 4 channels, "
             f"not {images.dtype} {images.shape}."
         )
+    return images
+
+
+def _in_8_bits(images: NDArray[Any], bit_depth: int | None, source: str) -> NDArray[np.uint8]:
     if images.dtype == np.uint8:
         return images
+    if images.dtype == np.uint16 and bit_depth:
+        return top_8_bits(images, bit_depth)
     low, high = images.min(), images.max()
     white = 65535 if images.dtype == np.uint16 else 1 if high <= 1 else 255
     # Fractions above 1 are more likely normalised than on the 0-255 scale.

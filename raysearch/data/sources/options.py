@@ -8,13 +8,18 @@ from raysearch.spec.data import Columns, Data
 
 @dataclass(frozen=True)
 class ReadOptions:
+    settings: Data
     columns: Columns
-    group_by: str | None
     images: str | None = None
     splits: dict[str, str] = field(default_factory=dict)
     """The split that each folder or value in `data.splits` stands for."""
     is_shifted: bool = False
     """A shifted set's splits do not matter, its classes are known, and it may have the usual headings."""
+
+    @property
+    def group_by(self) -> str | None:
+        """The column that is named as the groups."""
+        return self.settings.group_by or None
 
     @property
     def table_setting(self) -> str | None:
@@ -30,8 +35,8 @@ class ReadOptions:
 
     @classmethod
     def of(cls, settings: Data) -> "ReadOptions":
-        return cls(settings.columns, settings.group_by, settings.images, settings.splits.by_name)
+        return cls(settings, settings.columns, settings.images, settings.splits.by_name)
 
     @classmethod
     def for_shifted(cls, settings: Data) -> "ReadOptions":
-        return cls(settings.columns.model_copy(update={"split": None}), settings.group_by, is_shifted=True)
+        return cls(settings, settings.columns.model_copy(update={"split": None}), is_shifted=True)

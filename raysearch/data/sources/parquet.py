@@ -12,6 +12,7 @@ from pyarrow import fs
 
 from raysearch.data.index import SPLIT_NAMES, ImageIndex, some
 from raysearch.data.sources import columns
+from raysearch.data.sources.group_column import find_group
 from raysearch.data.sources.image_paths import find_files
 from raysearch.data.sources.listing import is_clutter
 from raysearch.data.sources.options import ReadOptions
@@ -45,16 +46,13 @@ def found_in(folder: Path) -> bool:
 
 
 def locate(source: str) -> tuple[fs.FileSystem, fs.FileInfo]:
-    address = re.sub(r"(?<=://)[^/]*@", "", source)  # without any keys
     try:
         system, path = file_system(source)
         info = system.get_file_info(path)
     except (OSError, pa.ArrowException) as error:
-        raise InputError(
-            f"data.source: {address} cannot be opened: {error}".replace(source, address)
-        ) from None
+        raise InputError(f"data.source: {source} cannot be opened: {error}") from None
     if info.type == fs.FileType.NotFound:
-        raise InputError(f"data.source: {address} does not exist.")
+        raise InputError(f"data.source: {source} does not exist.")
     return system, info
 
 
@@ -85,7 +83,7 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
 
 def _index(source: str, parts: list[_Part], options: ReadOptions) -> ImageIndex:
     labels = [str(label) for part in parts for label in part.labels]
-    groups = [group for part in parts for group in part.groups]
+    groups = [group for part in parts for group in part.groups] or _found_groups(parts, labels, options)
     classes = parts[0].classes if parts else None
     splits, is_divided = _splits(parts, options)
     every_split = [split for own in splits for split in own]
@@ -109,10 +107,27 @@ def _index(source: str, parts: list[_Part], options: ReadOptions) -> ImageIndex:
     for part, own in zip(parts, splits, strict=True):
         assert isinstance(part.images, list)
         files.names += find_files(part.table, part.images, folder, own)
-    warnings = [] if is_divided else split_by_folders(files, source, options)
-    index = files.index(folder, classes)
-    index.warnings += warnings
-    return index
+    if not is_divided:
+        split_by_folders(files, source, options)
+    return files.index(folder, classes)
+
+
+def _joined(parts: list[_Part]) -> Table:
+    """The columns that every file has."""
+    shared = [name for name in parts[0].table.header if all(name in part.table.header for part in parts)]
+    cells = [
+        [x for part in parts for x in part.table.columns[part.table.header.index(name)]] for name in shared
+    ]
+    return Table(parts[0].table.path, shared, cells, ())
+
+
+def _found_groups(parts: list[_Part], labels: list[str], options: ReadOptions) -> list[str]:
+    if not parts:
+        return []
+    whole = _joined(parts)
+    used = [whole.find([name or ""]) for name in (*parts[0].used, options.columns.split or None)]
+    position = find_group(whole, options, used, labels)
+    return [] if position is None else whole.columns[position]
 
 
 def _splits(parts: list[_Part], options: ReadOptions) -> tuple[list[list[str]], bool]:
@@ -121,11 +136,8 @@ def _splits(parts: list[_Part], options: ReadOptions) -> tuple[list[list[str]], 
         return [], True
     by_name = len({part.split for part in parts}) > 1
     # A file may hold one split only, so the column is looked for in all of them together.
-    shared = [name for name in parts[0].table.header if all(name in part.table.header for part in parts)]
-    cells = [
-        [x for part in parts for x in part.table.columns[part.table.header.index(name)]] for name in shared
-    ]
-    whole = Table(parts[0].table.path, shared, cells, ())
+    whole = _joined(parts)
+    shared = whole.header
     position = find_split(whole, options, [whole.find([name]) for name in parts[0].used], is_divided=by_name)
     heading = shared[position] if position is not None else "" if options.columns.split is False else "split"
     positions = [part.table.find([heading]) for part in parts]

@@ -1,0 +1,106 @@
+"""What an export says of its model: in FILE.json, or inside a `.pt2`."""
+
+import base64
+import contextlib
+import io
+import zipfile
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from raysearch.errors import InputError
+from raysearch.spec import Spec
+from raysearch.spec.recipe import Model, RetinaNet
+from raysearch.store.folder import read_file, read_if_there
+from raysearch.store.records import checksum
+
+INSIDE = "raysearch.json"
+MAX_BYTES = 2**28
+"""A description lists its training images in 11 bytes each, so this is room for 25 million."""
+
+
+class Preprocessing(BaseModel):
+    shape: tuple[int, int, int]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    resize: int | None = Field(default=None, gt=0)
+    bit_depth: int | None = Field(default=None, ge=8, le=16)
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.shape[0] not in (1, 3) or not 0 < min(self.shape) <= max(self.shape) <= 2048:
+            raise ValueError("shape should be 1 or 3 channels, and up to 2,048 px a side")
+        if {len(self.mean), len(self.std)} - {1, 3} or not all(self.std):
+            raise ValueError("mean and std should be one or three numbers, and std above 0")
+        return self
+
+
+class Description(BaseModel):
+    """The parts that raysearch reads back."""
+
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+    sha256: str | None = None
+    """Of the file that it lies beside."""
+    training_images: str | None = Field(default=None, pattern="^[A-Za-z0-9+/=]*$")
+    """Their identities, packed."""
+    network: dict[str, Any] = Field(default_factory=dict)
+    retinanet: RetinaNet | None = None
+
+
+def description_file(path: str) -> str:
+    return f"{path}.json"
+
+
+def read_descriptions(spec: Spec) -> dict[str, Description]:
+    """Of those `finished_models` that have one. A run under the first defaults began without them."""
+    found = {
+        name: read_description(model) for name, model in spec.finished_models.items() if spec.defaults > 1
+    }
+    return {name: description for name, description in found.items() if description}
+
+
+def read_description(model: Model) -> Description | None:
+    """None if raysearch did not export the model's file."""
+    if model.path is None:
+        return None
+    where = model.file or description_file(model.path)
+    content = _inside(read_if_there(where) or b"") if model.file else read_if_there(where)
+    # Another tool's notes may have the same name.
+    if content is None or not all(
+        f'"{key}"'.encode() in content for key in ("preprocessing", "normalization")
+    ):
+        return None
+    try:
+        description = Description.model_validate_json(content.removeprefix(b"\xef\xbb\xbf"))
+        unpack_identities(description.training_images)
+    except ValueError as error:
+        problem = error.errors()[0] if isinstance(error, ValidationError) else {"loc": (), "msg": str(error)}
+        cause = " ".join(map(str, [*problem["loc"], problem["msg"]]))
+        raise InputError(
+            f"The description in {where} is damaged ({cause}). Export the model again."
+        ) from None
+    if model.weights and description.sha256 and description.sha256 != checksum(read_file(model.weights)):
+        raise InputError(
+            f"{where} describes other weights than {model.weights} now holds. Export the model again, or "
+            "remove the description."
+        )
+    return description
+
+
+def pack_identities(identities: NDArray[np.uint64]) -> str:
+    return base64.b64encode(identities.astype(">u8").tobytes()).decode()
+
+
+def unpack_identities(packed: str | None) -> NDArray[np.uint64]:
+    return np.frombuffer(base64.b64decode(packed or ""), ">u8").astype(np.uint64)
+
+
+def _inside(archive: bytes) -> bytes | None:
+    with contextlib.suppress(Exception), zipfile.ZipFile(io.BytesIO(archive)) as source:  # Loading says why.
+        (name,) = (name for name in source.namelist() if name.endswith(f"/{INSIDE}"))
+        with source.open(name) as file:
+            return file.read(MAX_BYTES)
+    return None
