@@ -7,7 +7,7 @@ from benchmarks.process import fresh_process
 
 NAMES = (
     *("training", "augmentation", "launches", "streaming", "autoattack", "corruptions", "final_memory"),
-    *("heat_map", "report", "guided", "scale", "search", "detection"),
+    *("heat_map", "report", "guided", "scale", "search", "detection", "claims"),
 )
 
 if __name__ == "__main__":

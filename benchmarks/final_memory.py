@@ -16,6 +16,7 @@ def peak(images: int, folder: str) -> float:
         "data": {"source": f"{folder}/images.npz", "test": 10_000, "validation": 100},
         "train": {"epochs": 1},
         "families": {"noise": {"augment": [{"gaussian": {"sigma": 0.1}}]}},
+        "search": {"confirm": False},
         "selection": {"sigmas": 0.1},
         "final": {
             "corruptions": {"names": ["zoom_blur"], "images": images},

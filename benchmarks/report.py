@@ -193,7 +193,7 @@ def thousand_trials(images: int, thousands: int = 1) -> tuple[Spec, Manifest, di
     families = {
         name: {"augment": [{name: axes}]} for name, axes in (("patch_gaussian", noise), ("bass", bass))
     }
-    return simulate(load_spec({"data": {"source": "cifar10"}, "families": families}), images)
+    return simulate(load_spec({"data": {"source": "cifar10"}, "families": families}, defaults=1), images)
 
 
 def peak_gigabytes() -> float:

@@ -23,6 +23,7 @@ def drive(trials: int, folder: str) -> dict[str, float]:
         "code": folder,
         "train": {"epochs": 1},
         "families": {"noise": {"augment": [{"gaussian": {"sigma": [n / 1000 for n in range(1, trials)]}}]}},
+        "search": {"confirm": False},
         "final": {"corruptions": None, "attacks": []},
     }
     clock, cpu = time.perf_counter(), time.process_time()

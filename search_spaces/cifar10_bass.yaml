@@ -10,6 +10,7 @@ families:
     augment:
       - bass: {tau: [1, e, 20, 400], gamma: [0.25, 0.5, 0.75]}
 selection:
+  metric: relative   # the Patch Gaussian paper's
   min_clean_accuracy: baseline - 0.5%
 final:
   corruptions: {source: official, names: all}   # the paper averages all 19

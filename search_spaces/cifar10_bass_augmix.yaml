@@ -17,6 +17,8 @@ families:
     augment:
       - bass: {tau: e, gamma: [0.25, 0.5, 0.75]}
       - augmix
+selection:
+  metric: relative   # the Patch Gaussian paper's
 final:
   corruptions: {source: official, names: all}   # the paper averages all 19
   attacks:

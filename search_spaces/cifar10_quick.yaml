@@ -23,6 +23,7 @@ families:
     augment:
       - bass: {tau: [e, 20], gamma: [0.25, 0.5]}
 selection:
+  metric: relative   # the Patch Gaussian paper's
   # After so little training every augmentation costs some clean accuracy.
   min_clean_accuracy: baseline - 2%
 final:

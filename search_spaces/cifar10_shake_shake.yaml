@@ -17,6 +17,7 @@ families:
     augment:
       - gaussian: {sigma: [0.1, 0.3]}
 selection:
+  metric: relative   # the Patch Gaussian paper's
   # The paper's Z is on the test set, after training on every training image.
   min_clean_accuracy: 97.0%
   split: test

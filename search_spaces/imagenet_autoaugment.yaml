@@ -18,6 +18,7 @@ families:
       - autoaugment: {policy: imagenet, contrast: false}
       - patch_gaussian: {width: [150, 250], sigma: [0.5, 1.0], sample_width: true}
 selection:
+  metric: relative   # the Patch Gaussian paper's
   # The paper's Z is on the test set, after training on every training image.
   min_clean_accuracy: 76.0%
   split: test

@@ -31,6 +31,7 @@ families:
     augment: *patch
     train: {dropblock: 0.9}
 selection:
+  metric: relative   # the Patch Gaussian paper's
   # The paper's Z is on the test set, after training on every training image.
   min_clean_accuracy: 76.0%
   split: test

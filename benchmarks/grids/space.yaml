@@ -1,4 +1,5 @@
 # A 7 × 7 grid of short trials, for the benchmarks of whole searches.
+defaults: 1   # one seed, the paper's metric and hold-outs by position, as in the script and the saved grids
 data: {source: cifar10, train_limit: 6000, validation: 2000, test_limit: 100}
 train: {epochs: 6, batch_size: 64, lr: 0.05, warmup_epochs: 1}
 families:

@@ -28,12 +28,26 @@ class AttackResult:
     """False where AutoAttack had to be adapted to the classes or the image size. `warnings` says how."""
 
 
+class _LogProbabilities(nn.Module):
+    """Logits from a model that ends in a softmax, through which the attacks' losses would barely move."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model, self.training = model, False
+
+    def forward(self, images: Tensor) -> Tensor:
+        probabilities: Tensor = self.model(images)
+        return probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log()
+
+
 class AttackState:
     def __init__(self, model: nn.Module, images: Tensor, labels: Tensor, ball: Ball, batch_size: int) -> None:
         self.model, self.images, self.labels = model, images, labels
         self.ball, self.batch_size = ball, batch_size
         logits = torch.cat([model(batch) for batch in images.split(batch_size)])
         _check_logits(logits, labels)
+        if logits.min() >= 0 and torch.allclose(logits.sum(1), logits.new_ones(()), atol=1e-4):
+            self.model = _LogProbabilities(model)
         self.classes = logits.shape[1]
         self.adversarial = images.clone()
         self.robust = logits.argmax(dim=1) == labels

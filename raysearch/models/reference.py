@@ -48,17 +48,20 @@ def load_reference(
             module = Classifier(module, model.mean or UNCHANGED[0], model.std or UNCHANGED[1])
     else:
         pretrained = model.model_copy(update={"pretrained": True})
-        network, statistics = from_library(pretrained, None if model.timm else shape, None, True)
+        own = own_preprocessing(model)
+        network, statistics = from_library(
+            pretrained, (3, *own.size) if own and model.torchvision else None, None, True
+        )
         assert statistics
         module = Classifier(network, model.mean or statistics[0], model.std or statistics[1])
-        if (own := own_preprocessing(model)) and own.size != shape[1:]:
+        if own and own.size != shape[1:]:
             module = nn.Sequential(Resize(own.size, own.interpolation), module)
     check_fit(module, str(model), shape, classes)
     return module.eval()
 
 
 class Preprocessing(NamedTuple):
-    """How a timm model's pretrained weights were tested."""
+    """How a library's pretrained weights were tested."""
 
     size: tuple[int, int]
     crop_fraction: float
@@ -66,13 +69,22 @@ class Preprocessing(NamedTuple):
 
 
 def own_preprocessing(model: Model) -> Preprocessing | None:
-    """None unless the reference is timm's, with timm's weights."""
-    if not model.timm or model.weights:
+    """None unless the reference is a library's classifier, with that library's weights."""
+    if model.weights:
         return None
-    config = timm_config(model.timm)
-    _, height, width = config.get("input_size", (3, 224, 224))
-    resized = math.floor(width / (config.get("crop_pct") or 0.875))  # timm's default, and its rounding
-    return Preprocessing((height, width), width / resized, config.get("interpolation", "bicubic"))
+    if model.timm:
+        config = timm_config(model.timm)
+        _, height, width = config.get("input_size", (3, 224, 224))
+        resized = math.floor(width / (config.get("crop_pct") or 0.875))  # timm's default, and its rounding
+        return Preprocessing((height, width), width / resized, config.get("interpolation", "bicubic"))
+    if model.torchvision:
+        from torchvision import models
+
+        if model.torchvision in models.list_models(models):
+            steps = models.get_model_weights(model.torchvision).DEFAULT.transforms()
+            (side,), (resized,) = steps.crop_size, steps.resize_size
+            return Preprocessing((side, side), side / resized, steps.interpolation.value)
+    return None
 
 
 class Resize(nn.Module):

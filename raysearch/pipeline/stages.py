@@ -123,7 +123,11 @@ def _explain_rework(
 ) -> None:
     for name, model in spec.finished_models.items():
         if earlier.references.get(name, manifest.references[name]) != manifest.references[name]:
-            resize = ", or did not get timm's own resize before" if model.timm and not model.weights else ""
+            resize = (
+                ", or did not get its library's resize before"
+                if model.pretrained and not model.weights
+                else ""
+            )
             watcher.warn(f"`{name}` has changed{resize}, so it is scored again.")
     before, now = earlier.corruptions, manifest.corruptions
     if before and now and before.source == now.source == "official":

@@ -103,7 +103,7 @@ def test_l2_works_at_sizes_where_the_librarys_square_crashes(short_budgets, size
     assert any("padded" in warning for warning in result.warnings)
 
 
-def test_warns_of_softmax_and_randomness_even_when_the_screen_breaks_everything(linear_problem):
+def test_warns_of_randomness_even_when_the_screen_breaks_everything(linear_problem):
     class Noisy(nn.Module):
         def forward(self, logits):
             return (logits / 10 + 1e-3 * torch.randn_like(logits)).softmax(dim=1)
@@ -112,5 +112,5 @@ def test_warns_of_softmax_and_randomness_even_when_the_screen_breaks_everything(
     result = autoattack(nn.Sequential(model, Noisy()), images, labels, eps=0.6)
 
     assert set(result.broken_by) <= {"clean", "screen"}
-    assert any("probability distribution" in warning for warning in result.warnings)
+    assert not any("probability distribution" in warning for warning in result.warnings)
     assert any("randomized" in warning for warning in result.warnings)

@@ -36,6 +36,16 @@ def test_a_saturated_softmax_stops_pgd_with_a_warning_but_not_cw(linear_problem)
     assert torch.equal(cw(model, images, labels, "Linf", 0.3).robust, expected)
 
 
+@pytest.mark.parametrize("attack", [pgd, cw])
+def test_a_model_that_returns_probabilities_is_no_more_robust_for_it(linear_problem, attack):
+    model, images, labels = linear_problem(10)
+    expected = attack(model, images, labels, "Linf", 0.02, steps=3)
+    found = attack(torch.nn.Sequential(model, torch.nn.Softmax(1)), images, labels, "Linf", 0.02, steps=3)
+
+    assert torch.equal(found.robust, expected.robust)
+    assert torch.allclose(found.adversarial, expected.adversarial)
+
+
 def test_margin():
     logits = torch.tensor([[3.0, 1.0, 2.0], [3.0, 1.0, 2.0]])
     assert margin(logits, torch.tensor([0, 1])).tolist() == [-1, 2]

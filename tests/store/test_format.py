@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -12,6 +13,7 @@ import raysearch
 from raysearch.spec.revisions import CORRECTIONS
 from raysearch.spec.trial import training_methods
 from raysearch.state import RunState
+from raysearch.store.description import unpack_identities
 from raysearch.store.folder import Folder
 from raysearch.tables.schemas import table_schemas
 from tests.support import FORMAT_1, stamps
@@ -102,3 +104,26 @@ def test_a_format_2_run_opens_whole_and_keeps_its_ids_and_its_start(tmp_path, cl
     assert set(saved["trials"]["trial_id"]) < set(wider.trials["trial_id"])
     assert stamps(copy, "starts/*/*") == start
     assert list(wider.epochs.query("epoch == 1")["seconds"]) == [0] * 3
+
+
+def test_a_format_2_run_on_the_users_own_data_keeps_its_splits_classes_ids_and_pick(tmp_path, monkeypatch):
+    """Its table has patients, two spellings of a class, 12-bit scans, and paths that name splits."""
+    monkeypatch.chdir(shutil.copytree(FORMAT_1.with_name("format-2-own-data"), tmp_path / "moved"))
+    saved = {file.stem: pd.read_parquet(file) for file in Path("run/results").glob("*.parquet")}
+    trained = stamps("run", "trials/*/*")
+
+    for source in ("space.yaml", "run"):
+        results = raysearch.run(source, "run", in_process=True)
+        for name in ("trials", "selection", "summary"):
+            pd.testing.assert_frame_equal(getattr(results, name)[saved[name].columns], saved[name], obj=name)
+        assert (stamps("run", "trials/*/*"), results.unfinished) == (trained, [])
+    assert len(results.classes["class_name"].unique()) == 3
+    assert len(raysearch.run("space.yaml", "new", in_process=True).classes["class_name"].unique()) == 2
+
+
+def test_an_export_from_a_format_2_run_lists_its_training_images(tmp_path):
+    raysearch.load(FORMAT_1.with_name("format-2")).export(to=tmp_path / "model.pth")
+    assert (
+        len(unpack_identities(json.loads((tmp_path / "model.pth.json").read_text())["training_images"]))
+        == 128
+    )

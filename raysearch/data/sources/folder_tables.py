@@ -124,7 +124,10 @@ def _compare(table: Table, folder_labels: dict[str, str], options: ReadOptions) 
         f"The labels come from the folders, but {table.path} may hold them, in {some(list(few_valued))}. "
         f"To use the table, {use_it}. {IGNORE_TABLES}"
     )
-    if len({re.sub(r"\d", "", folder) for folder in folders.values()}) == 1:  # Such as part0 and part1.
+    are_parts = (
+        len({re.sub(r"\d", "", folder) for folder in folders.values()}) == 1
+    )  # Such as part0 and part1.
+    if are_parts or (options.settings.rules > 1 and not options.is_shifted):
         raise InputError(doubt)
     return doubt
 

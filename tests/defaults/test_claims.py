@@ -1,0 +1,114 @@
+"""The pick is right, and a gain is claimed only if more seeds bear it out."""
+
+import json
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import raysearch
+from raysearch.spec import load_spec
+from tests.defaults.project import put_levels, search, space
+from tests.support import stamps
+
+
+def headline():
+    return re.search("^## (.*)", Path("run/report.md").read_text(), re.MULTILINE)[1]
+
+
+def test_the_default_metric_never_picks_what_is_worse_on_both_counts():
+    rows = [
+        ("baseline", "plain", 0.90, 0.40),
+        ("noise", "better", 0.95, 0.74),
+        ("noise", "worse", 0.90, 0.70),
+    ]
+    trials = pd.DataFrame(rows, columns=["family", "config_id", "clean_accuracy", "gaussian_accuracy"])
+    assert (
+        raysearch.select(trials.assign(status="completed")).query("overall")["config_id"].item() == "better"
+    )
+    assert load_spec(space()).selection.metric == "absolute"
+
+
+@pytest.mark.parametrize(
+    ("model", "optimizer", "rate"),
+    [
+        ("small", "sgd", 0.1),
+        ("small", "adamw", 1e-3),
+        ({"name": "small", "weights": "prod.pth"}, "sgd", 1e-3),
+        ({"timm": "resnet18", "pretrained": True}, "adamw", 1e-4),
+    ],
+)
+def test_the_default_rate_suits_the_optimiser_and_the_weights(model, optimizer, rate):
+    shared = load_spec(space(model=model, train={"optimizer": optimizer}))
+    own = load_spec(space(model=model, train={}, families={"own": {"train": {"optimizer": optimizer}}}))
+    assert shared.examples[0].train.lr == own.examples[1].train.lr == rate
+
+
+def test_with_weights_z_and_mce_are_relative_to_the_original(random):
+    put_levels(random)
+    search().export("baseline", "prod.pth")
+    spec = space(model={"function": "plain_nets:make", "weights": "prod.pth"})
+    checked = load_spec(spec)
+    assert checked.selection.min_clean_accuracy == "original - 0.5%"
+
+    fog = "final={corruptions: {names: gaussian_noise}, attacks: []}"
+    errors = raysearch.run(spec, "tuned", overrides=[fog], in_process=True).corruption_errors
+    assert errors.query("family == 'original'")["ce"].item() == 1
+
+
+DIGITS = {
+    "data": {"source": "digits", "train_limit": 600},
+    "model": "small",
+    "train": {"epochs": 3, "batch_size": 32, "lr": 0.05, "flip": False, "crop": False},
+    "families": {"noise": {"augment": [{"gaussian": {"sigma": 0.6}}]}},
+    "search": {},
+    "seeds": 5,
+}
+LOOSE = ("selection.min_clean_accuracy=baseline - 20%", "selection.sigmas=0.4")
+
+
+def test_a_gain_is_promising_with_one_seed_and_claimed_once_the_repeats_bear_it_out(cli):
+    Path("space.yaml").write_text(json.dumps(DIGITS))
+    assert "up to 4 more trials" in cli("plan", "space.yaml").stdout
+
+    alone = search("digits", *LOOSE, "search.confirm=false", **DIGITS)
+    chosen = alone.selection
+    assert "looks promising" in headline()
+    assert "--set search.confirm=pick" in Path("run/report.md").read_text()
+
+    repeated = search("digits", *LOOSE, **DIGITS)
+    assert headline() == "Use noise (σ 0.6)"
+    assert repeated.summary.groupby("family")["seed"].agg(list).tolist() == [[5, 0, 1]] * 2
+    assert repeated.trials["repeat"].tolist() == [False] * 2 + [True] * 4
+    pd.testing.assert_frame_equal(repeated.selection, chosen)
+    pd.testing.assert_frame_equal(
+        repeated.select().drop(columns="win_probability"), chosen.drop(columns="win_probability")
+    )
+    assert repeated.model().origin.metadata["trial_id"] == alone.trials["trial_id"][1]
+
+    trained = stamps("run", "trials/*/*")
+    assert not raysearch.run("run", in_process=True).unfinished
+    assert stamps("run", "trials/*/*") == trained
+
+
+def test_a_former_pick_keeps_its_figures_and_its_weights_after_the_grid_grows(cli):
+    grid = "families.noise.augment.0.gaussian.sigma="
+    before = search("digits", *LOOSE, f"{grid}0.25", **DIGITS).summary.query("family == 'noise'")
+    after = search("digits", *LOOSE, f"{grid}[0.25, 0.6]", **DIGITS)
+    kept = after.summary.set_index("trial_id").loc[before["trial_id"]]
+
+    assert after.selection.query("overall")["label"].item() == "σ 0.6"
+    assert len(kept) == 3 and not kept["selected"].any() and not after.unfinished
+    assert kept["test_accuracy"].tolist() == before["test_accuracy"].tolist()
+
+    search("digits", *LOOSE, "train.epochs=1", **DIGITS)
+    assert cli("clean", "run").returncode == 0
+    assert all(
+        Path(f"run/trials/{trial}/weights.safetensors").exists() for trial in after.summary["trial_id"]
+    )
+
+
+def test_nothing_is_repeated_if_there_is_no_gain_to_test():
+    results = search("digits", "selection.min_clean_accuracy=100%", "train.epochs=1", **DIGITS)
+    assert len(results.trials) == 2
