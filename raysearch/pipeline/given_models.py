@@ -31,9 +31,13 @@ from raysearch.store.records import checksum
 
 def check_weights_files(spec: Spec) -> None:
     """Before the data is read, which can take minutes."""
-    for name, model in spec.finished_models.items():
+    for model in spec.finished_models.values():
         if model.weights:
             read_weights_file(model.weights)
+
+
+def check_normalisation(spec: Spec) -> None:
+    for name, model in spec.finished_models.items():
         if _lacks_normalisation(spec, model) and spec.defaults > 1:
             raise InputError(
                 f"How `{name}` wants its pixels normalised is unknown. Give the `mean` and `std` that it was "

@@ -7,7 +7,7 @@ from raysearch.corruptions.catalog import SETS
 from raysearch.data.preview import Preview
 from raysearch.errors import InputError
 from raysearch.pipeline.checks import checked
-from raysearch.pipeline.given_models import check_weights_files
+from raysearch.pipeline.given_models import check_normalisation, check_weights_files
 from raysearch.pipeline.rehearse import try_augmentations, try_own_corruptions
 from raysearch.spec import Spec, code
 from raysearch.training.tasks import task_named
@@ -21,6 +21,7 @@ def check_named_things(spec: Spec) -> None:
         code.resolve(function)
         code.code_digest(function, spec.code)
     check_weights_files(spec)
+    check_normalisation(spec)
     for name, model in spec.references.items():
         if model.file and not os.path.isfile(model.file):
             raise InputError(f"references.{name}: {model.file} does not exist.")

@@ -88,6 +88,7 @@ def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> 
     manifest.references = {
         name: given_models.reference_key(context, manifest, name) for name in spec.finished_models
     }
+    given_models.check_normalisation(spec)  # After loading, since weights that do not fit come first.
     manifest.starting_weights = given_models.starting_weights(context, manifest)
     manifest.data.warnings += given_models.model_warnings(spec, dataset, descriptions)
     try_own_corruptions(spec, dataset)

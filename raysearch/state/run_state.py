@@ -341,7 +341,7 @@ class RunState:
 
     def former_finalists(self) -> list[ScoredModel]:
         """The trials that have been through the final stage, and that it no longer asks for."""
-        today = {(model.columns["family"], model.columns["trial_id"]) for model in self.finalists()}
+        today = {model.subject for model in self.finalists()}
         tested = [(trial, row) for (_, trial), row in self.rows() if self.was_tested(trial)]
         if (
             self.spec.selection.split == "test"
@@ -351,7 +351,7 @@ class RunState:
         return [
             _finalist(subject, row, selected=False, leads=False)
             for trial, row in tested
-            if (row["family"], trial.trial_id) not in today and (subject := self.subject(trial))
+            if (subject := self.subject(trial)) and subject not in today
         ]
 
     def _has_samples(self, trial: Trial) -> bool:

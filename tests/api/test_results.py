@@ -57,7 +57,7 @@ def test_the_manual_names_every_column():
     assert set(Analyses.model_fields) <= words
 
 
-def test_select_follows_each_runs_own_settings_and_the_plain_function_warns(runs):
+def test_select_follows_each_runs_own_settings_and_so_does_the_plain_functions_metric(runs):
     spec = runs[0] / "spec.yaml"
     spec.write_text(spec.read_text().replace("metric: relative", "metric: absolute"))
     results = raysearch.load(runs[0])
@@ -65,8 +65,8 @@ def test_select_follows_each_runs_own_settings_and_the_plain_function_warns(runs
         assert results.select(minimum).equals(raysearch.select(results.trials, expected, "absolute"))
     assert results.select(metric="relative").equals(raysearch.load(runs[1]).select())
     assert list(raysearch.load(runs).select()["run"]) == ["demo"] * 3 + ["other"] * 3
-    with pytest.warns(UserWarning, match="this run's metric is `absolute`"):
-        raysearch.select(results.trials)
+    other = raysearch.load(runs[1]).trials
+    assert raysearch.select(other, 0).equals(raysearch.select(other, 0, "relative"))
 
 
 def test_a_subset_of_corruptions_has_its_mean_in_the_summary_and_the_terminal(runs, cli):

@@ -66,14 +66,14 @@ def test_other_encodings_are_refused_with_the_fix(load, encoding):
         load(PLAIN, encoding)
 
 
-def test_labels_stay_text_and_near_twins_are_a_warning(load):
+def test_labels_stay_text_and_near_twins_are_one_class(load):
     assert load(PLAIN.replace(",a\n", ",NA\n").replace(",b\n", ",007\n")).classes == ("007", "NA")
     assert load(PLAIN.replace(",a\n", ",a\xa0z\n", 1).replace(",a\n", ",a z\n")).classes == ("a z", "b")
-    for twin in ("A", "a.", "a\N{ZERO WIDTH SPACE}", "\N{FULLWIDTH LATIN SMALL LETTER A}"):
-        warning = "{!r} and {!r} are counted as two classes.".format(*sorted(["a", twin]))
-        assert warning in load(PLAIN.replace("0.png,a", f"0.png,{twin}")).warnings
-    numbers = PLAIN.replace(",a\n", ",1\n").replace("0.png,1", "0.png,1.0")
-    assert "'1' and '1.0' are counted as two classes." in load(numbers).warnings
+    for twin in ("AB", "ab.", "ab\N{ZERO WIDTH SPACE}", "\N{FULLWIDTH LATIN SMALL LETTER A}b"):
+        data = load(PLAIN.replace(",a\n", ",ab\n").replace("0.png,ab", f"0.png,{twin}", 1))
+        assert data.classes == ("ab", "b")
+        assert f"The class 'ab' is also spelt {twin!r}. These are one class." in data.warnings
+    assert load(PLAIN.replace(",a\n", ",1\n").replace("0.png,1", "0.png,1.0", 1)).classes == ("1", "b")
 
 
 def test_groups(load):

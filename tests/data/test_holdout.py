@@ -40,7 +40,7 @@ def test_limits_and_validation_do_not_move_the_other_splits(kit):
 def test_groups_stay_in_one_split(kit, tmp_path):
     patients = np.random.default_rng(0).integers(0, 40, 300)
     np.savez(tmp_path / "a.npz", images=kit.noise(300), labels=patients % 3, patient=patients)
-    data = kit.load(tmp_path / "a.npz", group_by="patient")
+    data = kit.load(tmp_path / "a.npz", group_by="patient", test=60)
     groups = [set(patients[split.origin]) for split in (data.train, data.validation, data.test)]
     assert sum(map(len, groups)) == len(set(patients))
     assert abs(len(data.test) - 60) <= 8

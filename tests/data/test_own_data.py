@@ -99,8 +99,8 @@ def test_unreadable_files_are_all_named(kit, tmp_path):
     ("names", "message"),
     [
         (
-            ["train/cat/1.png", "train/dog/1.png", "test/Cat/1.png"],
-            "test split has classes that train lacks: Cat",
+            ["train/cat/1.png", "train/dog/1.png", "test/cow/1.png"],
+            "test split has classes that train lacks: cow",
         ),
         (["cat/1.png", "cat/2.png"], "one class"),
         (["1.png", "2.png"], "no class folders"),
@@ -117,11 +117,13 @@ def test_a_missing_source(tmp_path):
         check(Data(source=str(tmp_path / "cifar-10")))
 
 
-def test_a_file_in_train_and_test_is_a_warning(kit, tmp_path):
+def test_a_file_in_train_and_test_is_left_out_of_the_test(kit, tmp_path):
     kit.files(tmp_path, ["train/a/1.png", "train/b/2.png", "test/b/3.png", "test/a/copy.png"])
     shutil.copy(tmp_path / "train/a/1.png", tmp_path / "test/a/copy.png")
-    (warning,) = kit.load(tmp_path, validation=0).warnings
-    assert warning.startswith("1 image is in both train and test")
+    data = kit.load(tmp_path, validation=0)
+    warning, _ = data.warnings
+    assert len(data.test) == 1
+    assert warning.startswith("1 of the 2 images of the test split are left out")
     assert warning.endswith("copy.png.")
 
 
@@ -142,7 +144,10 @@ def test_fingerprints_follow_content_and_the_cache_never_hides_a_change(kit, tmp
     after = kit.load(tmp_path / "here")
     assert after.train.fingerprint != before.train.fingerprint
     assert after.test.fingerprint == before.test.fingerprint
-    assert not kit.pixels(after.train)[0].any()
+    assert (
+        sum(not image.any() for name in ("train", "validation") for image in kit.pixels(after.split(name)))
+        == 1
+    )
 
 
 @pytest.mark.parametrize(

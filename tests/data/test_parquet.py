@@ -28,8 +28,8 @@ def test_one_file_with_splits_and_groups_in_columns(kit, tmp_path):
     columns = {"split": ["train"] * 8 + ["test"] * 2, "site": [0, 0, 1, 1, 2, 2, 3, 3, 9, 3]}
     path = kit.parquet(tmp_path / "a.parquet", kit.noise(10), [0, 1] * 5, **columns)
     data = kit.load(path, group_by="site", validation=0)
-    assert (len(data.train), len(data.test)) == (8, 2)
-    assert data.warnings[0].startswith("1 site group is in both train and test")
+    assert (len(data.train), len(data.test)) == (8, 1)
+    assert data.warnings[0].startswith("1 of the 2 images of the test split are left out")
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_read_only_pixels_are_shared_without_a_copy_or_a_warning(kit):
 
 
 def test_random_crops_depend_on_seed_and_position_alone(kit, tmp_path):
-    train = kit.load(kit.folders(tmp_path, height=90, width=120), image_size=72).train
+    train = kit.load(kit.folders(tmp_path, height=90, width=120), image_size=72, validation=2, test=4).train
     order = torch.arange(len(train))
     images = epoch(train, order)[0]
     assert images.shape == (14, 3, 72, 72)

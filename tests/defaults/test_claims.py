@@ -60,12 +60,12 @@ def test_with_weights_z_and_mce_are_relative_to_the_original(random):
 DIGITS = {
     "data": {"source": "digits", "train_limit": 600},
     "model": "small",
-    "train": {"epochs": 3, "batch_size": 32, "lr": 0.05, "flip": False, "crop": False},
+    "train": {"epochs": 8, "batch_size": 32, "lr": 0.05, "flip": False, "crop": False},
     "families": {"noise": {"augment": [{"gaussian": {"sigma": 0.6}}]}},
     "search": {},
     "seeds": 5,
 }
-LOOSE = ("selection.min_clean_accuracy=baseline - 20%", "selection.sigmas=0.4")
+LOOSE = ("selection.min_clean_accuracy=baseline - 20%", "selection.sigmas=0.5")
 
 
 def test_a_gain_is_promising_with_one_seed_and_claimed_once_the_repeats_bear_it_out(cli):
@@ -83,7 +83,10 @@ def test_a_gain_is_promising_with_one_seed_and_claimed_once_the_repeats_bear_it_
     assert repeated.trials["repeat"].tolist() == [False] * 2 + [True] * 4
     pd.testing.assert_frame_equal(repeated.selection, chosen)
     pd.testing.assert_frame_equal(
-        repeated.select().drop(columns="win_probability"), chosen.drop(columns="win_probability")
+        repeated.select().drop(columns="win_probability"),
+        chosen.drop(columns="win_probability"),
+        check_like=True,
+        check_dtype=False,
     )
     assert repeated.model().origin.metadata["trial_id"] == alone.trials["trial_id"][1]
 

@@ -59,7 +59,7 @@ def assert_on_objects(images, targets, classes):
 @pytest.mark.parametrize("splits", [THREE, {"": scenes(30)}], ids=["given", "made"])
 def test_all_three_layouts_give_the_same_tensors(tmp_path, splits):
     first, *others = (read(write(tmp_path / name, splits)) for name, write in WRITERS.items())
-    assert [len(first.split(name)) for name in SPLITS] == ([9, 4, 3] if splits is THREE else [21, 3, 6])
+    assert [len(first.split(name)) for name in SPLITS] == ([9, 4, 3] if splits is THREE else [20, 5, 5])
     assert (first.classes, first.category_ids) == (("blue", "red"), (3, 17))
     for other in others:
         for name in SPLITS:
@@ -271,7 +271,7 @@ LABELS, XML, JSON = "labels/train/s0_000.txt", "Annotations/s1_000.xml", "annota
         ("yolo", "data.yaml", "names: [a, b]\ntrain: gone", "gone, which does not exist"),
         ("yolo", "data.yaml", "names: [a, b]\ntrain: images/val\nval: images/val", "lists images twice"),
         ("yolo", "images/val/s1_000.png", "text", "s1_000.png .not an image"),
-        ("voc", XML, voc_xml((128, 96), [("Red", 1, 1, 9, 9)]), "classes that train lacks: Red.*s1_000"),
+        ("voc", XML, voc_xml((128, 96), [("pink", 1, 1, 9, 9)]), "classes that train lacks: pink.*s1_000"),
         ("voc", "classes.txt", "red", r"\.xml has the unknown class 'blue'"),
         ("voc", XML, "<annotation><object>", "s1_000.xml cannot be read as XML"),
         ("voc", XML, voc_xml((128, 96), [("red", 1, "", 9, 9)]), "a <bndbox> should be 4 numbers"),

@@ -53,6 +53,7 @@ def space(tmp_path_factory):
         "model": MODEL,
         "train": {"epochs": 16, "batch_size": 8, "optimizer": "adamw", "lr": 0.01, "precision": "float32"}
         | {"augment_from": "90%"},
+        "search": {"confirm": False},
         "families": {"noise": {"augment": [{"patch_gaussian": {"width": [20, 60], "sigma": 0.5}}]}},
         "selection": {"metric": "absolute", "sigmas": 0.3, "min_clean_accuracy": "baseline - 20%"}
         | {"corruptions": {"names": "saturate", "severities": 1, "images": 4}},

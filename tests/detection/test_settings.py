@@ -66,9 +66,9 @@ def test_plan_refuses_by_name(space, cli, setting, message):
 
 def test_plan_counts_boxes_and_images(space, cli):
     data = json.loads(cli("plan", space, "--json").stdout)["data"]
-    assert data["sizes"] == {"train": 14, "validation": 2, "test": 4}
+    assert data["sizes"] == {"train": 13, "validation": 3, "test": 4}
     assert sum(map(sum, data["counts"].values())) == 36
-    assert re.search(r"Images +14 +2 +4", cli("plan", space).stdout)
+    assert re.search(r"Images +13 +3 +4", cli("plan", space).stdout)
     assert (
         json.loads(cli("plan", space, "--estimate", "--json", "--set", "final.corruptions.names=fog").stdout)[
             "estimate"

@@ -85,8 +85,14 @@ def test_a_reference_file_that_does_not_fit_is_refused(exported):
 
 def test_an_unwritable_path_is_named_and_nothing_is_left(tmp_path):
     (tmp_path / "model.pt2").mkdir()
-    with pytest.raises(InputError, match=r"cannot write .*model\.pt2"):
+    with pytest.raises(InputError, match=r"model\.pt2 is a folder"):
         export_model(
             torch.nn.Flatten(), tmp_path / "model.pt2", shape=(2, 1, 1), classes=["a", "b"], metadata={}
         )
     assert [path.name for path in tmp_path.iterdir()] == ["model.pt2"]
+
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match=r"cannot write .*model\.pth"):
+        export_model(
+            torch.nn.Flatten(), tmp_path / "file/model.pth", shape=(2, 1, 1), classes=[], metadata={}
+        )

@@ -37,6 +37,7 @@ SPACE = {
         "noise": {"augment": [{"gaussian": {"sigma": [0.1, 0.4, 2]}}]},
         "bass": {"augment": [{"bass": {"gamma": 0.25}}]},
     },
+    "search": {"confirm": False},
     "selection": {"min_clean_accuracy": "original - 30%", "metric": "absolute", "sigmas": [0.2]},
     "final": {"corruptions": {"names": ["contrast", "low_light"], "severities": [3]}, "attacks": []},
     "resources": {"cpu": 1, "gpu": 0},

@@ -8,7 +8,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torchvision import datasets, transforms
 
 import raysearch
@@ -39,10 +39,16 @@ def plain_loop(project):
     return found
 
 
-def test_an_audit_agrees_with_a_plain_loop_and_shows_what_hurts(searched, cli, tmp_path, monkeypatch):
+def test_an_audit_agrees_with_a_plain_loop_and_shows_what_hurts(
+    searched, cli, tmp_path, tmp_path_factory, monkeypatch
+):
     monkeypatch.chdir(searched.folder)
     model = ["own_nets:Net", "--weights", "prod.pth", "--mean", "0.4,0.5,0.6", "--std", "0.1, 0.2, 0.3"]
-    data = ["--data", "photos", "--set", "data.shifted={other: photos/val}"]
+    other = tmp_path_factory.mktemp("other")
+    for file in searched.images("val")[0]:
+        (other / file.parent.name).mkdir(exist_ok=True)
+        ImageOps.mirror(Image.open(file)).save(other / file.parent.name / file.name)
+    data = ["--data", "photos", "--set", f"data.shifted={{other: {other}}}"]
     done = cli("audit", *model, *data, *SETS, "--out", tmp_path, "--in-process")
     assert done.returncode == 0, done.stderr
     results, expected = raysearch.load(tmp_path), plain_loop(searched)

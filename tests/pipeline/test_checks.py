@@ -1,6 +1,7 @@
 """What `plan` shows and refuses, and what the rehearsal before training finds."""
 
 import json
+import shutil
 
 import numpy as np
 import pyarrow as pa
@@ -109,12 +110,13 @@ def command(cli, tmp_path, monkeypatch):
 
 @pytest.fixture
 def photos(tmp_path):
-    for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (30, 8, 8), dtype=np.uint8)):
-        folder = tmp_path / "photos" / ("cat", "Cat", "dog")[number % 3]
+    for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (36, 8, 8), dtype=np.uint8)):
+        folder = tmp_path / ("photos" if number < 30 else "night") / ("cat", "Cat", "dog")[number % 3]
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(folder / f"{number}.png")
     (tmp_path / "photos/dog/phone.heic").touch()
-    return "data={source: photos, validation: 3, shifted: {night: photos}}"
+    shutil.copy(tmp_path / "photos/dog/2.png", tmp_path / "night/dog")
+    return "data={source: photos, validation: 2, test: 2, shifted: {night: night}}"
 
 
 def test_plan_shows_the_classes_the_splits_and_every_warning(command, photos, tmp_path):
@@ -122,17 +124,17 @@ def test_plan_shows_the_classes_the_splits_and_every_warning(command, photos, tm
     shown = command("plan", photos, wide).stdout
     rows = [line.split() for line in shown.splitlines()]
     assert ["Class", "train", "validation", "test", "shifted/night"] in rows
-    assert ["dog", "7", "1", "2", "10"] in rows
-    assert ["All", "3", "classes", "21", "3", "6", "30"] in rows
+    assert ["dog", "8", "1", "1", "2"] in rows
+    assert ["All", "2", "classes", "26", "2", "2", "6"] in rows
     plan = json.loads(command("plan --json", photos, wide).stdout)
-    assert (plan["data"]["counts"]["test"], plan["data"]["shape"]) == ([2, 2, 2], [1, 8, 8])
+    assert (plan["data"]["counts"]["test"], plan["data"]["shape"]) == ([1, 1], [1, 8, 8])
     assert not (tmp_path / "run").exists()
 
     assert command("run", photos, wide).returncode == 0
     of_run = json.loads((tmp_path / "run/manifest.json").read_text())["data"]["warnings"]
     assert plan["warnings"] == of_run == json.loads(command("plan --json", photos, wide).stdout)["warnings"]
     assert all(f"Warning: {warning}" in shown for warning in of_run)
-    for words in ("phone.heic", "two classes", "shifted set `night`", "width 16 to 20 covers the whole 8×8"):
+    for words in ("phone.heic", "one class", "shifted set `night`", "width 16 to 20 covers the whole 8×8"):
         assert words in shown
 
 
@@ -182,7 +184,11 @@ def test_plan_refuses(command, overrides, cause):
 @pytest.mark.parametrize("name", ["plan", "run"])
 @pytest.mark.parametrize("stage", ["final", "selection"])
 def test_images_too_small_for_the_corruptions(command, tmp_path, name, stage):
-    np.savez(tmp_path / "a.npz", images=np.zeros((20, 6, 9), np.uint8), labels=np.arange(20) % 2)
+    np.savez(
+        tmp_path / "a.npz",
+        images=np.arange(20, dtype=np.uint8).repeat(54).reshape(20, 6, 9),
+        labels=np.arange(20) % 2,
+    )
     done = command(name, "data={source: a.npz}", f"{stage}.corruptions={{names: fog}}")
     assert done.returncode == 2
     assert f"{stage}.corruptions need images of at least 8 px a side, and these are 6×9" in done.stderr

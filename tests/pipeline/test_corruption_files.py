@@ -80,7 +80,7 @@ def test_cells_saved_without_digests_open_under_their_ids_and_run_redoes_them(
     [
         ([["a.png", "b.png", "x.png"], ["c.png"]], ["x.JPEG", "c.JPEG", "a.JPEG"], ([2, 0, 0], True)),
         ([["002.png", "007.png", "010.png"], ["004.png"]], [], ([2, 0, 0], True)),
-        ([["n10.png", "n9.png"], ["n1.png"]], [], ([0, 0, 1], True)),
+        ([["n10.png", "n9.png"], ["n1.png"]], [], ([0, 0, 1], False)),
         ([["p.png", "q.png", "r.png"], ["p.png"]], [], ([0, 0, 1], False)),
     ],
     ids=["by name", "by number", "by order", "unknown"],

@@ -72,7 +72,7 @@ def test_failures_are_recorded_the_others_go_on_and_only_failures_are_tried_agai
 def test_guided_search_grows_from_its_records_and_confirms_the_leaders(tmp_path, in_process):
     axes = {"width": {"low": 1, "high": 8}, "sigma": [0.1, 0.3, 1.0]}
     space = TINY | {"families": {"noise": {"augment": [{"patch_gaussian": axes}]}}}
-    first = run(space | {"search": {"method": "optuna", "trials": 5}}, out=tmp_path).trials
+    first = run(space | {"search": {"method": "optuna", "trials": 5, "confirm": False}}, out=tmp_path).trials
     assert first["config_id"].nunique() == len(first) == 6
     before = stamps(tmp_path, "trials/*/*")
 

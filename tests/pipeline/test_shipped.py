@@ -48,13 +48,13 @@ def test_every_shipped_space_runs_when_shrunk(name, images, tmp_path):
     validation = 10 if spec.data.validation else 0
     overrides = [
         f"data={{source: {images}, test: 10, validation: {validation}, train_limit: 20}}",
-        f"model={{name: small, weights: {save_small(tmp_path / 'prod.pth')}}}"
+        f"model={{name: small, mean: 0.5, std: 0.25, weights: {save_small(tmp_path / 'prod.pth')}}}"
         if spec.has_original
         else "model=small",
         "train.epochs=1",
         "train.batch_size=20",
         "train.devices=1",
-        "search={method: optuna, trials: 1}",
+        "search={method: optuna, trials: 1, confirm: false}",
         "final.corruptions={source: generated, names: contrast}",
         "resources={cpu: 1, gpu: 0}",
     ]

@@ -9,7 +9,7 @@ SPACE = {
         "noise": {"augment": [{"patch_gaussian": {"width": [8, 16, 24], "sigma": [0.3, 1.0]}}]},
         "bass": {"augment": [{"bass": {"tau": ["e", 400], "gamma": [0.25, 0.75]}}]},
     },
-    "selection": {"min_clean_accuracy": "baseline - 2%", "sigmas": [0.2, 0.5]},
+    "selection": {"min_clean_accuracy": "baseline - 2%", "metric": "relative", "sigmas": [0.2, 0.5]},
     "final": {"attacks": [{"name": "autoattack", "eps": "1/255"}]},
 }
 

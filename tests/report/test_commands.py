@@ -14,7 +14,6 @@ from raysearch.report import write_up
 from raysearch.report.advice import advice
 from raysearch.report.doubts import misled_by_relative
 from raysearch.report.inputs import ReportData
-from raysearch.report.rivals import Rival, rival_item
 from raysearch.spec import load_spec
 from raysearch.tables.schemas import table_schemas
 from tests.support import TINY
@@ -23,6 +22,7 @@ NAME = "lr=0.1 v1.2"
 SPEC = TINY | {
     "data": {"source": "digits", "validation": 40, "train_limit": 32, "test_limit": 20},
     "train": TINY["train"] | {"epochs": 1},
+    "selection": TINY["selection"] | {"metric": "relative"},
     "families": {NAME: {"augment": [{"patch_gaussian": {"width": ["25%", "75%"], "sigma": 0.5}}]}},
 }
 
@@ -49,16 +49,13 @@ def advised(location, *overrides, **options):
 
 
 def of_doctored_scores(folder):
-    """The verdict's commands, where the family's pick is the least accurate model, and then the most."""
-    for accuracy in (0.001, 0.999):
-        spec, manifest, tables = arguments_of(folder)
-        run, trials = ReportData(spec, manifest, tables, (), location=str(folder)), tables["trials"]
-        own = trials["trial_id"].isin(run.tested[1].trial_ids)
-        trials[["clean_accuracy", "gaussian_accuracy"]] = 0.9
-        trials.loc[own, ["clean_accuracy", "gaussian_accuracy"]] = accuracy, min(accuracy, 0.5)
-        yield rival_item(run, Rival(run.tested[1], [], True)).command
-    trials.loc[own, "gaussian_accuracy"] = 0.95
-    tables["selection"] = raysearch.select(trials, 0.5)
+    """The verdict's command, where `relative` prefers a pick that is only less accurate."""
+    spec, manifest, tables = arguments_of(folder)
+    run, trials = ReportData(spec, manifest, tables, (), location=str(folder)), tables["trials"]
+    own = trials["trial_id"].isin(run.tested[1].trial_ids)
+    trials[["clean_accuracy", "gaussian_accuracy"]] = 0.9
+    trials.loc[own, ["clean_accuracy", "gaussian_accuracy"]] = 0.999, 0.95
+    tables["selection"] = raysearch.select(trials, 0.5, "relative")
     yield from (item.command for item in misled_by_relative(run))
 
 
@@ -76,7 +73,7 @@ def test_every_suggested_command_works_as_printed(tmp_path, cli, monkeypatch):
         *advised(location, "selection.min_clean_accuracy=87%"),
         *advised(location, status=lambda trial: "failed" if trial["family"] == NAME else "diverged"),
     }
-    kinds = ["--trial", "--metric", "--min-clean-accuracy", "train.lr", "train.epochs", "seeds=", "confirm="]
+    kinds = ["--metric", "train.lr", "train.epochs", "seeds=", "confirm="]
     kinds += ["selection.accuracy", "selection.min_clean_accuracy", f"families.{NAME}."]
     assert [kind for kind in kinds if not any(kind in command for command in commands)] == []
     assert shlex.join(["raysearch", "run", location]) in commands

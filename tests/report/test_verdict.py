@@ -1,6 +1,7 @@
 import copy
 import shlex
 
+import numpy as np
 import pytest
 
 from raysearch.report import write_up
@@ -18,7 +19,7 @@ ROBUST = {"clean": 0.9, "gaussian": 0.7, "corruption": 0.7}
 
 @pytest.fixture(scope="module")
 def three_models(simulated):
-    return simulated("final.attacks=[]", keys={"families": FAMILIES})
+    return simulated("final.attacks=[]", "seeds=[0, 1, 2]", keys={"families": FAMILIES})
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def run(three_models):
 def select_with(run, baseline=(0.9, 0.5), a=(0.9, 0.4), b=(0.89, 0.45)):
     """Set each family's clean and Gaussian accuracy in selection."""
     trials, settings = run[2]["trials"], run[0].selection
-    trials[["clean_accuracy", "gaussian_accuracy"]] = [baseline, a, b]
+    trials[["clean_accuracy", "gaussian_accuracy"]] = np.repeat([baseline, a, b], len(run[0].seeds), axis=0)
     run[2]["selection"] = select(trials, settings.min_clean_accuracy, settings.metric)
 
 
@@ -79,23 +80,30 @@ def test_the_baseline_is_not_kept_beside_a_better_model(run):
 
     assert found[0] == "The rule keeps the baseline, but b (W 8) tested more robust"
     assert not any("clear" in line for line in found)
-    rival, command, misled, absolute = found[-4:]
+    rival, misled, command = found[-3:]
     assert "b (W 8) has clean accuracy 95.0%" in rival and "corruption accuracy 70.0%" in rival
     assert "biases them upward" in rival
     assert shlex.split(command) == ["raysearch", "select", "/my runs/x", "--metric", "absolute"]
     assert "only rewards low clean accuracy" in misled and "95.00% against 90.00%" in misled
-    assert absolute == command
 
 
-def test_a_better_model_is_named_with_the_z_that_picks_it_or_else_exported(run):
+def test_a_better_model_is_named_and_no_z_or_metric_is_fitted_to_it(run):
     set_test_results(run[2], "a", **ROBUST)
     set_test_results(run[2], "b", clean=0.92, corruption=0.8)
     select_with(run, a=(0.9, 0.7), b=(0.9137, 0.6))
     found = lines(run)
     assert found[0] == "The rule picks a (W 4), but b (W 8) tested better"
-    assert found[-1].endswith("--metric relative --min-clean-accuracy 91.3%")
-    select_with(run, a=(0.9, 0.7))
-    assert f"export '/my runs/x' --trial {run[2]['trials']['trial_id'][2]} --to" in lines(run)[-1]
+    assert found[-1].endswith("The pick stands: choosing a model by its test figures biases them upward.")
+    assert not any("raysearch " in line for line in found)
+
+
+def test_with_one_seed_no_gain_is_firm(run):
+    set_test_results(run[2], "a", **ROBUST)
+    run[2]["summary"] = run[2]["summary"].query("seed == 0")
+    assert lines(run)[0].endswith("looks promising, but needs more seeds to tell a gain from luck")
+
+    select_with(run)
+    assert lines(run)[0] == "Keep the baseline"
 
 
 @pytest.mark.parametrize(("smoothing", "loss", "warns"), [(0, 0.8, True), (0, 0.3, False), (0.2, 1.0, False)])

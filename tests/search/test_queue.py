@@ -38,7 +38,8 @@ def test_confirming_seeds_wait_for_the_whole_first_round(tmp_path):
 
 def test_guided_search_keeps_to_its_budget_and_its_limit_in_flight(tmp_path):
     state = new_state(
-        tmp_path, overrides=["search={method: optuna, trials: 3}", f"{SIGMA}={{low: 0.1, high: 1}}"]
+        tmp_path,
+        overrides=["search={method: optuna, trials: 3, confirm: false}", f"{SIGMA}={{low: 0.1, high: 1}}"],
     )
     queue = TrialQueue(state, parallel=2)
     first = drain(queue)
