@@ -3,7 +3,7 @@ version: 1
 name: demo
 data: {source: digits, image_size: 16, validation: 300}
 model: small
-train: {epochs: 10, batch_size: 64, lr: 0.05, flip: false, crop: false}
+train: {epochs: 8, batch_size: 64, lr: 0.05, flip: false, crop: false}
 families:
   patch_gaussian:
     augment:
@@ -14,7 +14,7 @@ families:
 selection:
   min_clean_accuracy: baseline - 1%
 final:
-  corruptions: {source: generated}
+  corruptions: {source: generated, images: 200}
   attacks:
     - {name: autoattack, norm: Linf, eps: 48/255, images: 16}
     - {name: pgd, norm: Linf, eps: [8/255, 16/255, 32/255], images: 100}

@@ -22,7 +22,7 @@ from raysearch.passwords import without_passwords
 from raysearch.pipeline.plan import DataSummary, Plan
 from raysearch.spec import BASELINE, Spec
 from raysearch.spec.configuration import show
-from raysearch.spec.search import Confirm
+from raysearch.spec.search import MOST_PICK_SEEDS, Confirm
 from raysearch.state import Progress, RunState, unfinished
 from raysearch.state.progress import failures
 from raysearch.store.folder import Folder
@@ -100,7 +100,8 @@ def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_js
     if repeats:
         print(
             f"To test its gain, the overall pick and the baseline then get {spec.seed_count} seeds each: "
-            f"up to {repeats} more trials."
+            f"up to {repeats} more trials. If those leave the gain open, both go on to {MOST_PICK_SEEDS} "
+            "seeds."
         )
     elif isinstance(spec.search.confirm, Confirm):
         print(f"The leaders are then confirmed with {spec.search.confirm.seeds} seeds each.")

@@ -29,18 +29,19 @@ class TrialQueue:
         self._offered: set[str] = set()
         self._open: dict[str, TrialTask] = {}
         """Trials that are offered and have not ended."""
-        self._confirming = False
+        self._confirmed = False
         self._add(state.first_round())
 
     def next(self) -> Task | None:
         """None if nothing can start before another task ends."""
         if not self._waiting:
             self._ask_optuna()
-        if not self._open and not self._confirming:
-            self._confirming = True
+        if not self._open and not self._confirmed:
             # A guided family also holds what the others trained inside its space.
             self._state.find_configurations()
             self._add(self._state.confirmation())
+            # The first repeats of a pick may ask for more.
+            self._confirmed = not self._open or self._state.spec.search.confirm != "pick"
         return self._waiting.popleft() if self._waiting else None
 
     def ended(self, task: Task) -> None:
@@ -53,7 +54,7 @@ class TrialQueue:
         """Whether `next` will never give another task."""
         state = self._state
         more_rounds = state.spec.search.confirm or any(map(state.unproposed, state.points))
-        return not self._waiting and not self._held and (self._confirming or not more_rounds)
+        return not self._waiting and not self._held and (self._confirmed or not more_rounds)
 
     def _add(self, entries: list[FamilyTrial]) -> None:
         state = self._state

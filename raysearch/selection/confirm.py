@@ -13,6 +13,9 @@ from raysearch.spec.values import Threshold
 
 NEAR_STANDARD_ERRORS = 2
 
+OPEN_STANDARD_ERRORS = (1, 6)
+"""A gain between these is open. Three seeds need 4.3 to show one, and the test images add noise."""
+
 
 def worth_confirming(
     trials: pd.DataFrame, settings: Selection, top: int, images: int
@@ -48,3 +51,16 @@ def worth_repeating(trials: pd.DataFrame, settings: Selection, has_original: boo
         return []
     chosen = picks[winner | is_baseline]
     return list(zip(chosen["family"], chosen["config_id"], strict=True))
+
+
+def is_open(repeats: pd.DataFrame, settings: Selection) -> bool:
+    """Whether the overall pick leads the baseline in these trials, but by too little for their seeds to tell.
+
+    It reads the scores that select, so that the test images never decide how many seeds are tested.
+    """
+    scores = repeats.pivot(index="seed", columns="family", values=METRICS[settings.metric].column)
+    if BASELINE not in scores or len(scores.columns) < 2:
+        return False
+    gains = scores.drop(columns=BASELINE).iloc[:, 0] - scores[BASELINE]
+    low, high = OPEN_STANDARD_ERRORS
+    return bool(gains.notna().all() and low * gains.sem() < gains.mean() < high * gains.sem())

@@ -9,8 +9,8 @@ from raysearch.spec.metrics import METRICS
 from raysearch.spec.recipe import LinfBudget
 from raysearch.spec.values import Count, NonNegative, Positive, Settings, Threshold, as_list, read_number
 
-PICK_SEEDS = 3
-"""How many seeds `confirm: pick` gives the overall pick and the baseline."""
+PICK_SEEDS, MOST_PICK_SEEDS = 3, 5
+"""How many seeds `confirm: pick` gives the overall pick and the baseline, and how many at most."""
 
 
 class Confirm(Settings):

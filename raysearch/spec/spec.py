@@ -13,7 +13,7 @@ from raysearch.spec.detection import check_classification, check_detection
 from raysearch.spec.final import Final
 from raysearch.spec.problems import SpecError
 from raysearch.spec.recipe import HUB, LOCAL_DIR, Model, Train
-from raysearch.spec.search import PICK_SEEDS, Confirm, Resources, Search, Selection, Tracking
+from raysearch.spec.search import MOST_PICK_SEEDS, PICK_SEEDS, Confirm, Resources, Search, Selection, Tracking
 from raysearch.spec.space import Space
 from raysearch.spec.tasks import TERMS, TaskName, TaskTerms
 from raysearch.spec.values import Count, Settings, Threshold, Whole, as_list
@@ -107,8 +107,16 @@ class Spec(Settings):
     @property
     def further_seeds(self) -> list[int]:
         """The lowest that bring `seeds` up to `seed_count`."""
-        unused = (seed for seed in range(self.seed_count) if seed not in self.seeds)
-        return list(unused)[: self.seed_count - len(self.seeds)]
+        return self._seeds_up_to(self.seed_count)
+
+    @property
+    def most_further_seeds(self) -> list[int]:
+        """With those that follow under `confirm: pick` if the first leave the gain open."""
+        goes_on = self.search.confirm == "pick" and self.further_seeds
+        return self._seeds_up_to(MOST_PICK_SEEDS) if goes_on else self.further_seeds
+
+    def _seeds_up_to(self, count: int) -> list[int]:
+        return [seed for seed in range(count) if seed not in self.seeds][: count - len(self.seeds)]
 
     @property
     def finished_models(self) -> dict[str, Model]:

@@ -12,7 +12,7 @@ from raysearch.evaluation.base import Evaluation
 from raysearch.evaluation.jobs import DATA, ScoredModel, Subject
 from raysearch.evaluation.kinds.samples import SamplesEvaluation
 from raysearch.selection import select
-from raysearch.selection.confirm import worth_confirming, worth_repeating
+from raysearch.selection.confirm import is_open, worth_confirming, worth_repeating
 from raysearch.spec import BASELINE, ORIGINAL, Configuration, Spec
 from raysearch.spec.metrics import trial_scores
 from raysearch.spec.search import Confirm
@@ -49,7 +49,7 @@ class RunState:
         for example in map(self._in_pixels, spec.examples):  # So that the baseline need not wait for Optuna.
             self.starts.add(example, self.identify(example))
         self.find_configurations()
-        seeds = (*spec.seeds, *spec.further_seeds)
+        seeds = (*spec.seeds, *spec.most_further_seeds)
         configurations = {trial.config_id: trial for _, trial in self.first_round()}.values()
         self.records.read_trials(trial.with_seed(seed).trial_id for trial in configurations for seed in seeds)
         self.records.forget_damage_outside({entry.trial.trial_id for entry in self.entries()})
@@ -131,10 +131,17 @@ class RunState:
             chosen = worth_confirming(trials, settings, confirm.top, self.manifest.data.sizes[settings.split])
         else:
             chosen = worth_repeating(trials, settings, self.spec.has_original)
+        confirmed = self._at_seeds(chosen, self.spec.further_seeds)
+        ended = [row for entry in confirmed if (row := self._row(entry))] if confirm == "pick" else []
+        if ended and len(ended) == len(confirmed) and is_open(pd.DataFrame(ended), settings):
+            return self._at_seeds(chosen, self.spec.most_further_seeds)
+        return confirmed
+
+    def _at_seeds(self, configurations: list[tuple[str, str]], further: list[int]) -> list[FamilyTrial]:
         return [
             FamilyTrial(family, Trial(self._configurations[identity], identity, seed))
-            for family, identity in chosen
-            for seed in (*self.spec.seeds, *self.spec.further_seeds)
+            for family, identity in configurations
+            for seed in (*self.spec.seeds, *further)
         ]
 
     def entries(self) -> list[FamilyTrial]:
@@ -154,7 +161,7 @@ class RunState:
     def _past_repeats(self, first_round: list[FamilyTrial]) -> Iterator[FamilyTrial]:
         """A former overall pick keeps the repeats that tested it."""
         for family, first in first_round if self.spec.search.confirm == "pick" else ():
-            for trial in map(first.with_seed, self.spec.further_seeds):
+            for trial in map(first.with_seed, self.spec.most_further_seeds):
                 if self.has_weights(trial) and self.is_done(trial) and self.was_tested(trial):
                     yield FamilyTrial(family, trial)
 

@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 
 import raysearch
+from raysearch.search.queue import TrialQueue
 from raysearch.spec import load_spec
 from tests.defaults.project import put_levels, search, space
-from tests.support import stamps
+from tests.support import complete, new_state, stamps
 
 
 def headline():
@@ -79,8 +80,8 @@ def test_a_gain_is_promising_with_one_seed_and_claimed_once_the_repeats_bear_it_
 
     repeated = search("digits", *LOOSE, **DIGITS)
     assert headline() == "Use noise (σ 0.6)"
-    assert repeated.summary.groupby("family")["seed"].agg(list).tolist() == [[5, 0, 1]] * 2
-    assert repeated.trials["repeat"].tolist() == [False] * 2 + [True] * 4
+    assert [seeds[:3] for seeds in repeated.summary.groupby("family")["seed"].agg(list)] == [[5, 0, 1]] * 2
+    assert repeated.trials["repeat"].tolist() == (repeated.trials["seed"] != 5).tolist()
     pd.testing.assert_frame_equal(repeated.selection, chosen)
     pd.testing.assert_frame_equal(
         repeated.select().drop(columns="win_probability"),
@@ -102,7 +103,7 @@ def test_a_former_pick_keeps_its_figures_and_its_weights_after_the_grid_grows(cl
     kept = after.summary.set_index("trial_id").loc[before["trial_id"]]
 
     assert after.selection.query("overall")["label"].item() == "σ 0.6"
-    assert len(kept) == 3 and not kept["selected"].any() and not after.unfinished
+    assert len(kept) >= 3 and not kept["selected"].any() and not after.unfinished
     assert kept["test_accuracy"].tolist() == before["test_accuracy"].tolist()
 
     search("digits", *LOOSE, "train.epochs=1", **DIGITS)
@@ -110,6 +111,20 @@ def test_a_former_pick_keeps_its_figures_and_its_weights_after_the_grid_grows(cl
     assert all(
         Path(f"run/trials/{trial}/weights.safetensors").exists() for trial in after.summary["trial_id"]
     )
+
+
+@pytest.mark.parametrize(("gains", "seeds"), [((10, 11, 9), 3), ((7, 2, 6), 5), ((4, -3, 0), 3)])
+def test_the_repeats_go_on_to_five_seeds_only_while_the_gain_is_open(tmp_path, gains, seeds):
+    state = new_state(
+        tmp_path, overrides=["search.confirm=pick", "families.noise.augment=[gaussian: {sigma: 1}]"]
+    )
+    queue = TrialQueue(state, parallel=2)
+    while task := queue.next():
+        complete(state, task.trial, noisy=50 + (gains[task.trial.seed % 3] if task.family == "noise" else 0))
+        queue.ended(task)
+
+    assert queue.is_finished
+    assert sorted(entry.trial.seed for entry in state.entries()) == sorted([*range(seeds)] * 2)
 
 
 def test_nothing_is_repeated_if_there_is_no_gain_to_test():
