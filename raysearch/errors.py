@@ -29,5 +29,9 @@ class Interrupted(KeyboardInterrupt):
     """SIGINT or SIGTERM stopped the run cleanly. Exit 130."""
 
 
-class MissedZ(UserWarning):
+class ExportWarning(UserWarning):
+    """What the user must know of a model that they take out of a run."""
+
+
+class MissedZ(ExportWarning):
     """The pick that was asked for is only the nearest miss of Z."""

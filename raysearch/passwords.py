@@ -3,7 +3,7 @@
 import re
 
 SECRETS = re.compile(
-    r"(?<=://)[^\s/:@]*:(?!\d{1,5}(?:[/?\s]|$))[^\s@]*@(?:[^\s/?@]*@)*"  # user:password@, but not host:port/
+    r"(?<=://)[^\s/:\[]*:(?!\d{1,5}(?:[/?\s]|$))[^\s@]*@(?:[^\s/?@]*@)*"  # user:password@, but not host:port/
     r"|(?:(?<=http://)|(?<=https://))[^\s/:@]+@"  # token@
     r"|(?<=[?&;])(?:[\w-]*(?:password|secret|token|signature|key)[\w-]*|pwd|passwd|sig)=[^\s&;'\"]*[&;]?",
     re.IGNORECASE,

@@ -38,8 +38,8 @@ def run(
     checked, folder = spec_and_folder(spec, out, overrides)
     from raysearch.pipeline import stages
 
-    stages.run(checked, folder, Placement(address, in_process, tuple(callbacks)), Watcher())
-    return load(folder.location)
+    published = stages.run(checked, folder, Placement(address, in_process, tuple(callbacks)), Watcher())
+    return load(published.folder.location)
 
 
 def audit(
@@ -68,6 +68,5 @@ def audit(
     placement, overrides = Placement(address, in_process), list(overrides)
     with as_files(model if isinstance(model, list) else [model], data, overrides, mean is not None) as models:
         spec = audit_spec(models, data, weights=files, mean=mean, std=std, trust=trust, overrides=overrides)
-        folder = run_folder(spec, out)
-        stages.run(spec, folder, placement, Watcher())
-    return load(folder.location)
+        published = stages.run(spec, run_folder(spec, out), placement, Watcher())
+    return load(published.folder.location)

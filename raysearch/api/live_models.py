@@ -8,13 +8,17 @@ from pathlib import Path
 
 from torch import nn
 
+from raysearch.api.models import Origin, export_as
 from raysearch.errors import InputError
 from raysearch.models import Classifier
 from raysearch.models.classifier import UNCHANGED, Shape
-from raysearch.models.export import Origin, export_model, for_export, trace
+from raysearch.models.export import for_export, trace
 from raysearch.models.pt2 import program_bytes
-from raysearch.pipeline.audit import IN_MEMORY, Named, audit_spec
+from raysearch.pipeline.audit import Named, audit_spec
 from raysearch.pipeline.prepare import read_data
+from raysearch.state import RunState
+from raysearch.state.lookup import find_trial
+from raysearch.store.folder import Folder
 
 
 @contextlib.contextmanager
@@ -22,7 +26,7 @@ def as_files(
     models: Sequence[Named | nn.Module], data: Named, overrides: list[str], has_mean: bool
 ) -> Iterator[list[Named]]:
     """The models, with a temporary file in place of each module. `has_mean` says whether one was given."""
-    with tempfile.TemporaryDirectory(prefix=IN_MEMORY) as folder:
+    with tempfile.TemporaryDirectory(prefix="raysearch-audit") as folder:
         named: list[Named] = []
         unsized: dict[Path, Classifier] = {}
         for number, model in enumerate(models):
@@ -33,9 +37,8 @@ def as_files(
                 raise InputError("A detector in memory cannot be audited. Name it, and give its `weights`.")
             named.append(path := Path(folder, str(number), f"{type(model).__name__}.pt2"))
             if isinstance(origin := getattr(model, "origin", None), Origin):
-                export_model(
-                    model, path, shape=origin.shape, classes=origin.classes, metadata=origin.metadata
-                )
+                state = RunState.open(Folder(origin.run))
+                export_as(state, find_trial(state, origin.trial_id), model, path)
             else:
                 unsized[path] = _taking_pixels(model, has_mean)
         if unsized:

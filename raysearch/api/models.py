@@ -4,14 +4,15 @@ import contextlib
 import os
 import re
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 from raysearch.augment.standalone import StandaloneAugmentation
 from raysearch.data.decode import Framing
-from raysearch.errors import InputError, MissedZ
+from raysearch.errors import ExportWarning, InputError, MissedZ
 from raysearch.evaluation.loading import trained_model
 from raysearch.models import export_model
-from raysearch.models.export import STATE_DICTS, Origin, check_targets, export_ending
+from raysearch.models.export import STATE_DICTS, check_targets, export_ending
+from raysearch.passwords import without_passwords
 from raysearch.spec import code
 from raysearch.spec.trial import Trial
 from raysearch.state import RunState
@@ -27,11 +28,18 @@ FOLDERS = re.compile(r"(?<![\w.])/(?:[^/,()]+/)+")
 """The folders of an absolute path, which may be among the parameters of a user's own function."""
 
 
+class Origin(NamedTuple):
+    """Where a loaded model came from, so that an audit of it can read its description."""
+
+    run: str
+    trial_id: str
+
+
 def load_model(state: RunState, name: str | None) -> TaskModel:
     """`name` is a family or a trial's id. None stands for the overall pick."""
     trial = _find(state, name)
     model = _load(state, trial)
-    model.origin = _origin(state, trial, model, state.training_images())
+    model.origin = Origin(without_passwords(state.folder.location), trial.trial_id)
     return model
 
 
@@ -40,27 +48,31 @@ def export(state: RunState, name: str | None, to: str | os.PathLike[str], *, for
         raise InputError("A detector is exported as a state dict. End the name in .safetensors or .pth.")
     check_targets(to, force=force)
     trial = _find(state, name)
-    model = _load(state, trial)
-    shape, classes, metadata = _origin(
-        state, trial, model, state.training_images() or _read_training_images(state)
-    )
-    export_model(model, to, shape=shape, classes=classes, metadata=metadata, force=force)
+    export_as(state, trial, _load(state, trial), to, force=force)
 
 
-def _origin(state: RunState, trial: Trial, model: TaskModel, training_images: str | None) -> Origin:
+def export_as(
+    state: RunState, trial: Trial, model: TaskModel, to: str | os.PathLike[str], *, force: bool = False
+) -> None:
+    """Write a model with the description of this trial."""
     data, source = state.manifest.data, state.spec.model
     settings = {
         key: FOLDERS.sub("", value) if isinstance(value, str) else value
         for key, value in trial.configuration.settings.items()
     }
-    metadata = {"trial_id": trial.trial_id, "model": str(source.without_paths(None)), "settings": settings}
+    metadata: dict[str, Any] = {
+        "trial_id": trial.trial_id,
+        "model": str(source.without_paths(None)),
+        "settings": settings,
+    }
     if state.spec.task == "detection":
         metadata |= _of_detector(model, data) | (
             {"retinanet": source.retinanet.model_dump()} if source.timm else {}
         )
     else:
         metadata["preprocessing"] = _decoding(data) | _resizing(data)
-    return Origin(data.shape, data.classes, metadata | {"training_images": training_images})
+    metadata["training_images"] = state.training_images() or _read_training_images(state)
+    export_model(model, to, shape=data.shape, classes=data.classes, metadata=metadata, force=force)
 
 
 def _read_training_images(state: RunState) -> str | None:
@@ -69,6 +81,10 @@ def _read_training_images(state: RunState) -> str | None:
         dataset = task_named(state.spec.task).prepare(state.spec.data, download=False)
         if dataset.train.fingerprint == state.manifest.data.fingerprints["train"]:
             return pack_identities(dataset.trained_on)
+    problem = (
+        "The data of this earlier run has changed or gone, so the export cannot list its training images."
+    )
+    warnings.warn(f"{problem} Audit it only on images that are new.", ExportWarning, stacklevel=2)
     return None
 
 
@@ -94,9 +110,9 @@ def _decoding(data: DataFacts) -> dict[str, Any]:
 def _resizing(data: DataFacts) -> dict[str, Any]:
     side = Framing(*data.shape, data.crop_fraction).shorter_side
     steps = (
-        f"resize the shorter side to {side} px and the longer in proportion, rounded down, with Pillow's "
-        "bilinear filter, which antialiases and rounds to 8 bits; keep the centre, black where the image "
-        "falls short. torchvision's Resize and CenterCrop do exactly this to a PIL image"
+        f"resize the shorter side to {side} px, or to the least at which the crop fits, and the longer in "
+        "proportion, rounded down, with Pillow's bilinear filter, which antialiases and rounds to 8 bits; "
+        "keep the centre. torchvision's Resize and CenterCrop do exactly this to a PIL image"
     )
     return {"resize": side, "crop": list(data.shape[1:]), "other_sizes": steps}
 

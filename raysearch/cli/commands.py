@@ -63,11 +63,11 @@ def options(
     pass
 
 
-def _finish(location: str, published: "Published", *, is_complete: bool) -> NoReturn:
+def _finish(published: "Published", *, is_complete: bool) -> NoReturn:
     from raysearch.api import load
     from raysearch.cli.views import show_outcome
 
-    results = load(location)
+    results = load(published.folder.location)
     (run,) = results.runs.values()
     show_outcome(results, published)
     raise typer.Exit(0 if is_complete and (len(results.selection) or run.spec.is_audit) else 1)
@@ -79,7 +79,7 @@ def _run(spec: "Spec", folder: "Folder", placement: Placement) -> NoReturn:
 
     with LiveWatcher(plain=placement.in_process) as watcher:
         published = stages.run(spec, folder, placement, watcher)
-    _finish(folder.location, published, is_complete=not published.unfinished)
+    _finish(published, is_complete=not published.unfinished)
 
 
 @app.command(epilog=example("demo --out runs/demo"))
@@ -251,7 +251,7 @@ def evaluate(
     with LiveWatcher(plain=in_process) as watcher:
         published = stages.evaluate(saved, Placement(address, in_process), watcher, trials=trials)
     left = published.unfinished
-    _finish(saved.folder.location, published, is_complete=not (left.jobs or left.damaged))
+    _finish(published, is_complete=not (left.jobs or left.damaged))
 
 
 @app.command(epilog=example("analyze runs/demo --only heat_map"))
@@ -277,7 +277,7 @@ def analyze(
     with LiveWatcher(plain=in_process) as watcher:
         published = stages.evaluate(saved, Placement(address, in_process), watcher, analyses=analyses)
     left = published.unfinished
-    _finish(saved.folder.location, published, is_complete=not (left.jobs or left.damaged))
+    _finish(published, is_complete=not (left.jobs or left.damaged))
 
 
 @app.command(epilog=example("report runs/demo"))

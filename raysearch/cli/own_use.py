@@ -3,14 +3,16 @@
 import contextlib
 import csv
 import json
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TextIO
 
 from raysearch.api.results import Run
 from raysearch.cli.views import warn_of
-from raysearch.errors import InputError, MissedZ
+from raysearch.errors import ExportWarning, InputError
 from raysearch.state import RunState
 from raysearch.state.lookup import find_model, overall_family
 from raysearch.store.description import description_file
@@ -49,8 +51,8 @@ def _print_labels(
 ) -> None:
     from raysearch.api.predict import Prediction, predict
 
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    with contextlib.redirect_stdout(sys.stderr):  # What the user's code prints must not spoil the CSV.
+    with _own_stdout() as stdout:
+        writer = csv.writer(stdout, lineterminator="\n")
         predictions = predict(state, name, files, on_unreadable)
         writer.writerow(Prediction._fields)
         for path, label, probability in predictions:
@@ -65,9 +67,24 @@ def _as_text(cell: str, prefix: str) -> str:
 def _print_boxes(state: RunState, name: str, files: list[Path], on_unreadable: Callable[[str], None]) -> None:
     from raysearch.api.predict_boxes import predict_boxes
 
-    with contextlib.redirect_stdout(sys.stderr):  # What the user's code prints must not spoil the JSON.
-        document = predict_boxes(state, name, files, on_unreadable)
-    print(json.dumps(document))
+    with _own_stdout() as stdout:
+        print(json.dumps(predict_boxes(state, name, files, on_unreadable)), file=stdout)
+
+
+@contextlib.contextmanager
+def _own_stdout() -> Iterator[TextIO]:
+    """Standard output for the caller alone. What the user's code prints, from C too, goes to stderr."""
+    stdout, encoding = sys.stdout, sys.stdout.encoding
+    with contextlib.redirect_stdout(sys.stderr):
+        if stdout is not sys.__stdout__:
+            yield stdout
+            return
+        with open(os.dup(1), "w", encoding=encoding, errors="replace") as own:
+            os.dup2(2, 1)
+            try:
+                yield own
+            finally:
+                os.dup2(own.fileno(), 1)
 
 
 @contextlib.contextmanager
@@ -77,8 +94,8 @@ def _chosen(run: str, family: str | None, trial: str | None) -> Iterator[tuple[R
         raise InputError("Give either --family NAME or --trial ID.")
     saved = Run(run)
     warn_of(saved.unfinished)
-    with warnings.catch_warnings(record=True, action="always", category=MissedZ) as caught:
+    with warnings.catch_warnings(record=True, action="always", category=ExportWarning) as caught:
         yield saved.state, family or trial or overall_family(saved.state)
     for warning in caught:
-        if warning.category is MissedZ:
+        if issubclass(warning.category, ExportWarning):
             print(f"Warning: {warning.message}", file=sys.stderr)

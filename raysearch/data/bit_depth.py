@@ -10,6 +10,8 @@ from raysearch.spec.data import Data
 
 LOST_BITS = 4
 """An image that uses this many bits fewer than the brightest would keep 16 grey levels at most."""
+DARK_COLOUR = -1
+"""Stands for the bits of a 16-bit colour image that uses 12 or fewer. Pillow reads only its top 8 of 16."""
 
 
 def choose_bit_depth(bits: NDArray[Any], settings: Data, trained_at: int | None = None) -> int | None:
@@ -17,6 +19,12 @@ def choose_bit_depth(bits: NDArray[Any], settings: Data, trained_at: int | None 
 
     `trained_at` is the depth of the images that the model learns, or has learnt, from, if those are others.
     """
+    if settings.rules > 1 and settings.bit_depth != 16 and 2 * np.sum(bits == DARK_COLOUR) > len(bits):
+        raise InputError(
+            "The colour images have 16 bits a channel and use 12 or fewer, so they would be read as nearly "
+            "black. Save them with 8 bits, or stretched to 16. If they are meant to be so dark, set "
+            "data.bit_depth: 16."
+        )
     bits = bits[bits > 0]
     if not len(bits) or settings.rules == 1:
         return None

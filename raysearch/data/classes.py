@@ -60,6 +60,6 @@ def matched(names: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
 
 def plain(name: str) -> str:
     """Without what a slip of the hand or a spreadsheet changes."""
-    spaced = " ".join(unicodedata.normalize("NFKC", name).split())
+    spaced = " ".join(re.sub(r"(?<=[^\W\d])[-_](?=\w)", " ", unicodedata.normalize("NFKC", name)).split())
     visible = "".join(filter(str.isprintable, spaced)).casefold().rstrip(".")
     return re.sub(r"^(\d+)[.,]0+$", r"\1", visible)

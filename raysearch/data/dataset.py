@@ -153,7 +153,7 @@ def prepare(
         {name: tuple(map(reader.images.path, reader.rows.tolist())) for name, reader in scored.items()},
         bit_depth=framing.bit_depth,
         subjects=subjects,
-        trained_on=np.union1d(survey.identities(rows["train"]), given.started_from),
+        trained_on=division.trained_on(survey.identities(rows["train"]), given),
     )
 
 

@@ -78,8 +78,9 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
 
 
 def bits_used(values: NDArray[Any]) -> int:
-    """8, 10, 12, 14 or 16: the fewest bits that hold these whole numbers."""
-    bits = max(int(values.max()).bit_length(), 8)
+    """8, 10, 12, 14 or 16: the fewest bits that hold these whole numbers, but for a white marker."""
+    others = values[values != 65535]
+    bits = max(int((others if others.size > 0.99 * values.size else values).max()).bit_length(), 8)
     return bits + bits % 2
 
 
@@ -146,10 +147,16 @@ class Framing:
         image = self._decoded(image)
         if image.size == (self.width, self.height) and self.crop_fraction == 1:
             return image
-        across, down = (self.shorter_side * length // min(image.size) for length in image.size)
-        left, top = _centred(across, self.width), _centred(down, self.height)
+        # An image of another shape than a wide or tall frame needs a larger side to fill it.
+        filling = (
+            -(-kept * min(image.size) // length)
+            for kept, length in zip((self.width, self.height), image.size, strict=True)
+        )
+        side = max(self.shorter_side, *filling)
+        across, down = (side * length // min(image.size) for length in image.size)
+        left, top = round((across - self.width) / 2), round((down - self.height) / 2)
         box = left, top, left + self.width, top + self.height
-        if max(across, down) > SLIVER * self.shorter_side and min(left, top) >= 0:
+        if max(across, down) > SLIVER * side:
             kept = np.multiply(box, image.size * 2) / ((across, down) * 2)
             return image.resize((self.width, self.height), self._filter, tuple(kept))
         return image.resize((across, down), self._filter).crop(box)
@@ -169,11 +176,6 @@ class Framing:
     @property
     def _filter(self) -> Image.Resampling:
         return Image.Resampling[self.interpolation.upper()]
-
-
-def _centred(length: int, kept: int) -> int:
-    """Where the crop starts. If the image is too short, that lies before it, and the rest is black."""
-    return round((length - kept) / 2) if length >= kept else -((kept - length) // 2)
 
 
 def _reduce(image: Image.Image, box: Box, factor: int) -> Box:

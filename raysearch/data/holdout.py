@@ -28,6 +28,12 @@ class Division:
     """All that may train or select, whatever `train_limit` is."""
     notes: list[str]
 
+    def trained_on(self, identities: Keys, given: Given) -> Keys:
+        """For an export, from the identities of the training images. The original's count too."""
+        return np.union1d(
+            replace(self.subjects[self.rows["train"]], identities=identities).images, given.started_from
+        )
+
 
 def divide(
     index: ImageIndex,
@@ -56,7 +62,7 @@ def divide(
         ("test", learnt_from, given.trained_on),
     ):
         taught = {
-            "trained a model that this run was given": subjects[np.isin(identities, known)],
+            "trained a model that this run was given": subjects[subjects.listed_in(known)],
             "are in train" if name == "validation" else "are in train or validation": subjects[
                 earlier[:0] if is_fixed else earlier
             ],

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import UnidentifiedImageError
 
 from raysearch.data import cache
+from raysearch.data.bit_depth import DARK_COLOUR, LOST_BITS
 from raysearch.data.decode import GREY_MODES, as_seen, bits_used, open_image
 from raysearch.data.images import Content, Encoded, Images, Keys, Rows, digest_of
 from raysearch.data.index import ImageIndex, some
@@ -27,7 +28,7 @@ FACTS = np.dtype(
         ("width", "<i4"),
         ("height", "<i4"),
         ("grey", "?"),
-        ("bits", "u1"),  # How many a 16-bit image uses. 0 for any other.
+        ("bits", "i1"),  # How many a 16-bit grey image uses. 0 for any other, or DARK_COLOUR.
     ]
 )
 
@@ -86,8 +87,11 @@ def scan(images: Images, rows: Rows, source: str) -> NDArray[Any]:
 def _facts_of(content: Content) -> tuple[int, int, int, int, bool, int]:
     """Those of `FACTS` that follow the stamp."""
     image = open_image(content)
+    is_deep = ";16" in str(getattr(image, "tile", ""))  # Known only before the pixels are read.
     bits = bits_used(np.asarray(image)) if image.mode[0] == "I" else 0
     seen = as_seen(image, "RGB", bits)
+    if is_deep and not bits and np.asarray(seen).max() < 2 ** (8 - LOST_BITS):
+        bits = DARK_COLOUR
     identity = hashlib.sha256(f"{seen.width} {seen.height}".encode() + seen.tobytes()).digest()[:8]
     return digest_of(content), int.from_bytes(identity), *seen.size, image.mode in GREY_MODES, bits
 

@@ -68,7 +68,7 @@ def halve(
     subjects = Subjects.of(index, rows, identify(rows), settings)
     groups = None if index.groups is None else index.groups[rows]
     if settings.rules > 1:
-        copies = np.isin(subjects.identities, np.concatenate([data_identities, given.trained_on]))
+        copies = subjects.listed_in(np.concatenate([data_identities, given.trained_on]))
         shared = subjects.also_in(Subjects.joined(data.subjects[data.learnt_from], subjects[copies]))
         notes = left_out(index, rows, shared, where, "are in the data")
         rows, subjects = rows[~shared], subjects[~shared]

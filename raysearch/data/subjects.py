@@ -15,8 +15,8 @@ from raysearch.spec.data import Data
 ROBOFLOW_COPY = re.compile(r"(.+)\.rf\.[0-9A-Za-z]{8,}\.\w+")
 """How Roboflow names the augmented copies of a photograph: `IMG_1_jpg.rf.HASH.jpg`."""
 
-PATIENT = re.compile(r"(?<![a-z])(patient|subject)[-_ ]?(\d+)", re.IGNORECASE)
-"""In the name of a file or a folder: `patient_12/3.png`."""
+PATIENT = re.compile(r"(?<![a-z])(patient|subject|person(?=\d+[-_/]))[-_ ]?(?:id[-_ ]?)?(\d+)", re.IGNORECASE)
+"""In the name of a file or a folder: `patient_12/3.png`, or `person12_virus_3.png`."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,14 @@ class Subjects:
         return np.where(
             self.groups > 0, self.groups, np.where(self.photographs > 0, self.photographs, self.identities)
         )
+
+    @property
+    def images(self) -> Keys:
+        """What an export lists. Not the groups, since a patient's number could be guessed from its key."""
+        return np.setdiff1d(np.concatenate([self.identities, self.photographs]), np.zeros(1, np.uint64))
+
+    def listed_in(self, images: Keys) -> NDArray[np.bool_]:
+        return np.isin(self.identities, images) | np.isin(self.photographs, images)
 
     def also_in(self, others: "Subjects") -> NDArray[np.bool_]:
         pairs = zip(self._each_kind, others._each_kind, strict=True)

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import safetensors.torch
 import torch
@@ -28,14 +28,6 @@ def export_ending(path: str | os.PathLike[str]) -> str:
     if (ending := Path(path).suffix.lower()) not in (*WHOLE_MODELS, *STATE_DICTS):
         raise InputError(f"{os.fspath(path)} should end in .pt2, .onnx, .safetensors or .pth.")
     return ending
-
-
-class Origin(NamedTuple):
-    """What a run knows of one of its models, in the arguments of `export_model`."""
-
-    shape: Shape
-    classes: Sequence[str]
-    metadata: Mapping[str, Any]
 
 
 def check_targets(path: str | os.PathLike[str], *, force: bool) -> list[Path]:

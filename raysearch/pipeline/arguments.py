@@ -7,13 +7,11 @@ import re
 from collections.abc import Iterable, Mapping
 
 from raysearch.errors import InputError
-from raysearch.passwords import without_passwords
-from raysearch.pipeline.audit import IN_MEMORY
 from raysearch.pipeline.descriptions import with_descriptions
 from raysearch.spec import Spec, SpecSource, load_spec
-from raysearch.spec.recipe import Model
 from raysearch.store.folder import Folder
-from raysearch.store.inputs import INPUTS, with_kept_modules
+from raysearch.store.inputs import with_kept_modules
+from raysearch.store.manifest import Manifest
 from raysearch.store.run import open_run, read_manifest
 
 Location = str | os.PathLike[str]
@@ -29,19 +27,17 @@ def spec_and_folder(
         return with_descriptions(with_kept_modules(Folder(source), saved)), Folder(out or source)
     spec = load_spec(source, overrides)
     folder = run_folder(spec, out)
-    # A search keeps the defaults that it began with. An audit has no training to lose.
-    if not spec.is_audit and (edition := _saved_edition(folder)) not in (None, spec.defaults):
+    if (edition := _saved_edition(folder)) not in (
+        None,
+        spec.defaults,
+    ):  # A run keeps the defaults it began with.
         spec = load_spec(source, overrides, defaults=edition)
     return with_descriptions(spec), folder
 
 
 def run_folder(spec: Spec, out: Location | None) -> Folder:
-    """By default `runs/<name>`. An audit passes over other audits' folders, to `runs/<name>_2` and on."""
-    if out:
-        return Folder(out)
-    usual = os.path.join("runs", re.sub(r"[^\w.+-]+|^\.", "_", spec.name))
-    folders = (Folder(usual if number == 1 else f"{usual}_{number}") for number in itertools.count(1))
-    return next(folder for folder in folders if not (spec.is_audit and _holds_another(folder, spec)))
+    """By default `runs/<name>`, whatever characters the name holds."""
+    return Folder(out or os.path.join("runs", re.sub(r"[^\w.+-]+|^\.", "_", spec.name)))
 
 
 def _saved_edition(folder: Folder) -> int | None:
@@ -51,19 +47,49 @@ def _saved_edition(folder: Folder) -> int | None:
     return None
 
 
-def _holds_another(folder: Folder, audit: Spec) -> bool:
-    """Whether it holds a search, or an audit of other data or of a model that this one lacks."""
+def free_folder(spec: Spec, manifest: Manifest, folder: Folder) -> Folder:
+    """Where a run with this manifest replaces no audit, and an audit no search.
+
+    An audit passes from the usual folder to `runs/<name>_2`, and so on. Any other is refused if taken.
+    """
+    if spec.is_audit and folder.location == run_folder(spec, None).location:
+        numbered = (Folder(f"{folder.location}_{number}") for number in itertools.count(2))
+        folders = itertools.chain([folder], numbered)
+        return next(
+            each
+            for each in folders
+            if not (_taken_by(each, spec, manifest) or _has_other_models(each, spec, manifest))
+        )
+    if held := _taken_by(folder, spec, manifest):
+        raise InputError(f"{folder} holds {held}, which this would replace. Choose another --out.")
+    return folder
+
+
+def _saved_run(folder: Folder) -> tuple[Spec, Manifest] | None:
     try:
-        saved, _ = open_run(folder)
-    except InputError:
+        return open_run(folder)
+    except InputError:  # There is none, or it is damaged and this run writes it again.
+        return None
+
+
+def _taken_by(folder: Folder, spec: Spec, manifest: Manifest) -> str | None:
+    if (run := _saved_run(folder)) is None:
+        return None
+    saved, earlier = run
+    if not saved.is_audit:
+        return "a search" if spec.is_audit else None
+    is_same_data = earlier.data.fingerprints["test"] == manifest.data.fingerprints["test"]
+    return None if is_same_data else f"an audit of other images, from {saved.data.source}"
+
+
+def _has_other_models(folder: Folder, spec: Spec, manifest: Manifest) -> bool:
+    """Whether its audit has a model that this one lacks. A rewritten file is still the same model."""
+    if (run := _saved_run(folder)) is None:
         return False
-    models = [{(name, _origin(own)) for name, own in spec.references.items()} for spec in (saved, audit)]
-    is_same = saved.data.source == without_passwords(audit.data.source) and models[0] <= models[1]
-    return not (saved.is_audit and is_same)
-
-
-def _origin(model: Model) -> str:
-    """A module in memory lies in another temporary file each time, and then only in the run's copy."""
-    if model.path and (IN_MEMORY in model.path or INPUTS in model.path):
-        return os.path.basename(model.path)
-    return model.path or str(model)
+    saved, earlier = run
+    for name, model in saved.references.items():
+        own = spec.references.get(name)
+        is_same_file = own and (own.path or str(own)) == (model.path or str(model))
+        if not is_same_file and manifest.references.get(name) != earlier.references[name]:
+            return True
+    return False

@@ -12,8 +12,6 @@ from raysearch.spec import Spec, load_spec
 from raysearch.spec.recipe import BUILT_IN_MODELS, HUB, LOCAL_DIR, WIDE_RESNET
 
 TORCHVISION = "torchvision:"
-IN_MEMORY = "raysearch-audit"
-"""How the temporary folder starts that holds the files of modules in memory."""
 WEIGHTS_ENDINGS = (".pth", ".pt", ".safetensors", ".ckpt")
 Named = str | os.PathLike[str] | Mapping[str, Any]
 

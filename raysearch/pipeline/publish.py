@@ -21,6 +21,7 @@ PREVIEW = "report-so-far.html"
 
 @dataclass(frozen=True)
 class Published:
+    folder: Folder
     report: str
     """The page's name in the run folder."""
     verdict: list[str]
@@ -37,7 +38,7 @@ def publish(state: RunState) -> Published:
     manifest.unfinished, manifest.settled = left.sentences(), True
     write_manifest(state.folder, manifest)
     state.folder.delete(PREVIEW)
-    return Published("report.html", report.verdict, left)
+    return Published(state.folder, "report.html", report.verdict, left)
 
 
 def publish_again(folder: Folder) -> Published:
@@ -47,7 +48,7 @@ def publish_again(folder: Folder) -> Published:
         tables, chances = tables_and_chances(run.state)
         report = _write_up(run.state, tables, left := unfinished(run.state), chances)
         folder.write(PREVIEW, report.files["report.html"].encode())
-        return Published(PREVIEW, report.verdict, left)
+        return Published(folder, PREVIEW, report.verdict, left)
     with hold_lease(folder):
         run = SavedRun(folder)
         if not run.has_lost_records or run.published("trials") is None:
@@ -58,7 +59,7 @@ def publish_again(folder: Folder) -> Published:
         if run.manifest.checksums:
             run.manifest.checksums |= written
             write_manifest(folder, run.manifest)
-        return Published("report.html", report.verdict, left)
+        return Published(folder, "report.html", report.verdict, left)
 
 
 def _write_up(

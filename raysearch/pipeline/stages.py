@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
 from raysearch.errors import InputError
 from raysearch.evaluation.context import RunContext
 from raysearch.execution.placement import Placement
-from raysearch.passwords import without_passwords
+from raysearch.pipeline.arguments import free_folder
 from raysearch.pipeline.driver import Driver
 from raysearch.pipeline.given_models import check_starting_weights
 from raysearch.pipeline.misfit import check_fit
@@ -24,17 +25,19 @@ from raysearch.state.corrections import corrections
 from raysearch.store.folder import Folder
 from raysearch.store.inputs import with_kept_modules
 from raysearch.store.manifest import Manifest
-from raysearch.store.run import earlier_manifest, open_run
+from raysearch.store.run import earlier_manifest
 
 
 def run(spec: Spec, folder: Folder, placement: Placement, watcher: Watcher) -> Published:
     earlier = earlier_manifest(folder)
     watcher.note(f"Reading {spec.data.source}.")
     context, manifest = gather(spec, folder)
+    if (free := free_folder(spec, manifest, folder)) is not folder:
+        watcher.note(f"{folder} holds another run, so this one goes to {free}.")
+        folder, context, earlier = free, replace(context, folder=free), earlier_manifest(free)
     if spec.task == "classification" and spec.defaults > 1:
         _check_new_models(context, manifest, earlier)
     if earlier:
-        _refuse_to_replace(spec, folder, earlier, manifest)
         check_starting_weights(spec, folder, earlier, manifest)
         _inherit(manifest, earlier, keep_analyses=spec.final.analyses is None)
         _explain_rework(spec, folder, earlier, manifest, watcher)
@@ -95,20 +98,6 @@ def _check_new_models(context: RunContext, manifest: Manifest, earlier: Manifest
         with torch.random.fork_rng(devices=[]):
             for name in new:
                 check_fit(context, name)
-
-
-def _refuse_to_replace(spec: Spec, folder: Folder, earlier: Manifest, manifest: Manifest) -> None:
-    """An audit must not replace the tables and the report of a search, or of an audit of other data."""
-    try:
-        saved, _ = open_run(folder)
-    except InputError:  # A damaged spec.yaml, which this run replaces.
-        return
-    is_same_data = saved.data.source == without_passwords(spec.data.source) or (
-        earlier.data.fingerprints["test"] == manifest.data.fingerprints["test"]
-    )
-    if (spec.is_audit or saved.is_audit) and not (is_same_data and saved.is_audit):
-        held = f"an audit of {saved.data.source}" if saved.is_audit else "a search"
-        raise InputError(f"{folder} holds {held}, which this would replace. Choose another --out.")
 
 
 def _inherit(manifest: Manifest, earlier: Manifest, *, keep_analyses: bool) -> None:

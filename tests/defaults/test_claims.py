@@ -46,6 +46,11 @@ def test_the_default_rate_suits_the_optimiser_and_the_weights(model, optimizer, 
     assert shared.examples[0].train.lr == own.examples[1].train.lr == rate
 
 
+def test_an_axis_of_optimisers_needs_a_rate():
+    with pytest.raises(raysearch.InputError, match="need different learning rates"):
+        load_spec(space(train={}, families={"own": {"train": {"optimizer": ["sgd", "adamw"]}}}))
+
+
 def test_with_weights_z_and_mce_are_relative_to_the_original(random):
     put_levels(random)
     search().export("baseline", "prod.pth")
@@ -89,7 +94,7 @@ def test_a_gain_is_promising_with_one_seed_and_claimed_once_the_repeats_bear_it_
         check_like=True,
         check_dtype=False,
     )
-    assert repeated.model().origin.metadata["trial_id"] == alone.trials["trial_id"][1]
+    assert repeated.model().origin.trial_id == alone.trials["trial_id"][1]
 
     trained = stamps("run", "trials/*/*")
     assert not raysearch.run("run", in_process=True).unfinished

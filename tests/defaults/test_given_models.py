@@ -44,6 +44,15 @@ def test_an_audit_of_an_export_has_its_size_and_normalisation_and_none_of_its_tr
     assert accuracy(audited) == pytest.approx((selecting + testing) / len(searched.labels))
 
 
+def test_an_audit_leaves_out_other_copies_of_the_photographs_that_trained_an_export(random):
+    for folder, copy, count in (("photos", "a", 20), ("more", "b", 30)):
+        for number in range(count):
+            put(f"{folder}/{number % 2}/{number}_jpg.rf.{copy * 32}.png", noise(random))
+    searched = search()
+    searched.export("baseline", "model.pth")
+    assert len(audit(NET, "more", weights="model.pth").labels) == len(searched.labels) + 10
+
+
 def test_classes_are_matched_by_name_even_if_the_data_lacks_some(searched, random):
     put_levels(random, "new", "abc", size=(20, 20))
     whole = audit(NET, "new", weights="model.pth").classes.set_index("class_name")["test_accuracy"]

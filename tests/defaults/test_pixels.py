@@ -4,8 +4,10 @@ import io
 import json
 import re
 import sys
+from itertools import count
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,11 +29,17 @@ def pixels_of(split):
 
 @pytest.mark.parametrize("framing", [Framing(3, 96, 96, 0.875), Framing(3, 16, 40), Framing(3, 40, 16)])
 def test_framing_gives_exactly_what_torchvision_gives(random, framing):
-    steps = [transforms.Resize(framing.shorter_side), transforms.CenterCrop(framing.shape[1:])]
+    _, down, across = framing.shape
     for height, width in [(32, 80), (80, 32), (1001, 1333), *random.integers(20, 400, (10, 2))]:
-        Image.fromarray(noise(random, 20)).resize((width, height)).save(file := io.BytesIO(), "JPEG")
-        expected = transforms.Compose([*steps, transforms.PILToTensor()])(Image.open(file))
-        assert np.array_equal(framing.render(file.getvalue()), expected)
+        Image.fromarray(noise(random, 20) | 1).resize((width, height)).save(file := io.BytesIO(), "JPEG")
+        short = min(height, width)
+        side = next(
+            n
+            for n in count(framing.shorter_side)
+            if n * height // short >= down and n * width // short >= across
+        )
+        steps = [transforms.Resize(side), transforms.CenterCrop((down, across)), transforms.PILToTensor()]
+        assert np.array_equal(framing.render(file.getvalue()), transforms.Compose(steps)(Image.open(file)))
 
 
 def test_the_tutorials_script_gets_exactly_the_runs_pixels(random, monkeypatch):
@@ -82,6 +90,21 @@ def test_one_saturated_scan_among_dark_ones_asks_for_the_bit_depth(random):
     assert pixels_of(read(bit_depth=12).train)[:, 0, 0, 0].tolist() == [255] * len(read(bit_depth=12).train)
 
 
+def test_a_white_marker_does_not_darken_a_scan_and_dark_colour_scans_are_refused(random):
+    for number in range(12):
+        scan = random.integers(0, 4096, (16, 16, 3), dtype=np.uint16)
+        put(
+            f"photos/{number % 2}/{number}.png",
+            np.pad(scan[..., 0].ravel()[1:], (0, 1), constant_values=65535).reshape(16, 16),
+        )
+        Path(f"colour/{number % 2}").mkdir(parents=True, exist_ok=True)
+        cv2.imwrite(f"colour/{number % 2}/{number}.png", scan)
+
+    assert read().bit_depth == 12
+    with pytest.raises(InputError, match="would be read as nearly black"):
+        read("colour")
+
+
 def table_of(random, labels):
     paths = [f"{number}.png" for number in range(10 * len(labels))]
     for path in paths:
@@ -94,6 +117,7 @@ def table_of(random, labels):
     ("labels", "classes"),
     [
         (["cat", "cat", "Cat", "cat.", "dog", "dog", "DOG"], ("cat", "dog")),
+        (["no_tumor", "no_tumor", "No tumor", "A-", "A+"], ("A+", "A-", "no_tumor")),
         (["2", "2", "2.0", "10"], ("2", "10")),
     ],
 )

@@ -80,9 +80,11 @@ def test_an_audit_replaces_neither_an_audit_of_other_data_nor_a_search(searched,
     audits = [audit("model.pt2", data) for data in ("photos", "night", "photos")]
 
     assert [next(iter(each.runs)) for each in audits] == ["audit_model", "audit_model_2", "audit_model"]
-    for out, held in (("runs/audit_model", "an audit of .*photos"), ("run", "a search")):
+    put_levels(random, "night", ["=1+1", "-2", "@x"], count=15)
+    assert list(audit("model.pt2", "night").runs) == ["audit_model_3"]
+    for out, held in (("runs/audit_model_2", "an audit of other images, from .*night"), ("run", "a search")):
         with pytest.raises(InputError, match=f"holds {held}, which this would replace"):
-            audit("model.pt2", "night", out=out)
+            audit("model.pt2", "photos", out=out)
 
 
 def test_no_cell_of_predict_starts_a_formula_and_the_models_prints_stay_out(searched, cli):
@@ -116,6 +118,7 @@ def test_an_audit_runs_nothing_that_is_pickled_in_a_pt2(searched, tmp_path):
     [
         ("s3://key:se/cr+et@bucket/run?region=x", "s3://bucket/run?region=x"),
         ("Cannot open postgresql://me:p@ss@db:5432/mlflow.", "Cannot open postgresql://db:5432/mlflow."),
+        ("http://me@corp.com:secret@host/a", "http://host/a"),
         ("https://token@host/a", "https://host/a"),
         ("mysql://db/mlflow?user=me&password=secret", "mysql://db/mlflow?user=me&"),
         ("http://host:8265/a@b and abfs://box@account/x", "http://host:8265/a@b and abfs://box@account/x"),

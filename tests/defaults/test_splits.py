@@ -77,7 +77,9 @@ def test_file_names_tell_roboflows_copies_and_patients(random, name):
     assert len(set(read(group_by=False).subjects["test"])) == len(read(group_by=False).test)
 
 
-@pytest.mark.parametrize("heading", ["patient_id", "Subject ID", "PatientID", "StudyInstanceUID", "video"])
+@pytest.mark.parametrize(
+    "heading", ["patient_id", "Subject ID", "PatientID", "StudyInstanceUID", "mrn", "anon_patient_id"]
+)
 @pytest.mark.parametrize("layout", ["labels.csv", "metadata.csv", "labels.parquet"])
 def test_a_column_of_subjects_is_found(random, heading, layout):
     table = patients(random, heading)
@@ -90,6 +92,14 @@ def test_a_column_of_subjects_is_found(random, heading, layout):
 def test_the_widest_of_several_subjects_counts(random):
     patients(random, "lesion_id", patient=np.arange(120) // 6).to_csv("scans/labels.csv", index=False)
     assert set(np.unique(read("scans/labels.csv").subjects["test"], return_counts=True)[1]) == {6}
+
+
+def test_a_column_with_one_value_an_image_hides_no_other_and_an_empty_cell_falls_to_the_next(random):
+    sparse = [f"P{number // 3}" if number < 60 else "" for number in range(120)]
+    patients(random, "lesion_id", case_id=np.arange(120), patient=sparse).to_csv(
+        "scans/labels.csv", index=False
+    )
+    assert_whole(read("scans/labels.csv"))
 
 
 def test_an_array_of_patients_is_found(random):
@@ -149,6 +159,7 @@ def test_copies_of_the_data_are_left_out_of_a_shifted_set(random):
         ("data/Training/x", "data/Testing/x"),
         ("seg_train", "seg_test"),
         ("train/1", "train/test"),
+        ("train", "holdout"),
     ],
 )
 def test_the_splits_that_a_tables_paths_name_are_used(random, train, test):
@@ -157,8 +168,8 @@ def test_the_splits_that_a_tables_paths_name_are_used(random, train, test):
         put(path, noise(random))
     pd.DataFrame({"path": paths, "label": ["a", "b"] * 20}).to_csv("labels.csv", index=False)
 
-    if train == "train/1":
-        with pytest.raises(InputError, match="train/1, which are in no split"):
+    if test in ("train/test", "holdout"):
+        with pytest.raises(InputError, match=", which are in no split"):
             read("labels.csv")
     else:
         assert names(read("labels.csv"), "test") == {f"{number}.png" for number in range(30, 40)}

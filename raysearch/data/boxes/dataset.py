@@ -160,7 +160,7 @@ def _dataset(
         category_ids=tuple(source.found.category_ids),
         bit_depth=framing.bit_depth,
         subjects=subjects,
-        trained_on=np.union1d(train["identity"], given.started_from),
+        trained_on=division.trained_on(train["identity"], given),
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from raysearch.data.index import SPLIT_NAMES, ImageIndex, some
 from raysearch.data.sources import columns
 from raysearch.data.sources.doubts import alike_but_for_split
-from raysearch.data.sources.group_column import find_group
+from raysearch.data.sources.group_column import table_groups
 from raysearch.data.sources.image_paths import matches, tidy
 from raysearch.data.sources.listing import is_image, subfolders, walk, within
 from raysearch.data.sources.options import ReadOptions
@@ -88,7 +88,7 @@ def _adds_nothing(
         return False
     if find_split(table, options, positions, is_divided=is_divided) is not None and not is_divided:
         return False
-    if find_group(table, options, [columns.find_path(table, options), *positions], labels) is not None:
+    if table_groups(table, options, [columns.find_path(table, options), *positions], labels):
         return False
     pairs = {(labels[row], folder) for row, folder in folders.items()}
     return all(label.isdecimal() or label == unicodedata.normalize("NFC", folder) for label, folder in pairs)
@@ -136,14 +136,13 @@ def _refuse_unused_groups(table: Table, folders: dict[int, str], options: ReadOp
     if options.group_by or options.is_shifted:
         return
     labels = [folders.get(row, "") for row in range(len(table.numbers))]
-    if (group := find_group(table, options, [columns.find_path(table, options)], labels)) is not None:
-        cells = list(filter(None, table.columns[group]))
-        if len(set(cells)) < len(cells):
-            raise InputError(
-                f"{table.path} says which images share a {table.header[group]}, and the folders do not. To "
-                "keep those in one split, give the table, with a column of labels, as data.source. To "
-                "ignore it, set data.group_by: false."
-            )
+    groups = list(filter(None, table_groups(table, options, [columns.find_path(table, options)], labels)))
+    if len(set(groups)) < len(groups):
+        raise InputError(
+            f"{table.path} says which images show one subject, and the folders do not. To keep those in one "
+            "split, give the table, with a column of labels, as data.source. To ignore it, set "
+            "data.group_by: false."
+        )
 
 
 def read_by_tables(tables: list[Table], layout: SplitFolders, options: ReadOptions) -> ImageIndex:

@@ -13,7 +13,7 @@ from raysearch.data.bit_depth import choose_bit_depth
 from raysearch.data.decode import bits_used, top_8_bits
 from raysearch.data.images import Arrays
 from raysearch.data.index import SPLIT_NAMES, ImageIndex, distinct, some
-from raysearch.data.sources.group_column import group_heading
+from raysearch.data.sources.group_column import found_groups
 from raysearch.data.sources.options import ReadOptions
 from raysearch.errors import InputError
 
@@ -66,8 +66,9 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
     for stem in sorted(stems):
         with suppress(InputError):  # It has no value for each image.
             others[stem] = whole(stem)
-    group_by = options.group_by or group_heading(source, others, labels, options)
-    groups = whole(group_by.lower()) if group_by else None
+    groups = (
+        whole(options.group_by.lower()) if options.group_by else found_groups(source, others, labels, options)
+    )
 
     classes = None
     if "classes" in arrays:
@@ -80,7 +81,7 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
     depth = choose_bit_depth(np.array(bits), options.settings)
     parts = [_in_8_bits(part, depth, source) for part in parts]
     pixels = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    index = ImageIndex.of(Arrays(pixels), labels, splits, groups, classes)
+    index = ImageIndex.of(Arrays(pixels), labels, splits, groups or None, classes)
     index.bit_depth = depth
     return index
 

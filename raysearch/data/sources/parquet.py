@@ -12,7 +12,7 @@ from pyarrow import fs
 
 from raysearch.data.index import SPLIT_NAMES, ImageIndex, some
 from raysearch.data.sources import columns
-from raysearch.data.sources.group_column import find_group
+from raysearch.data.sources.group_column import table_groups
 from raysearch.data.sources.image_paths import find_files
 from raysearch.data.sources.listing import is_clutter
 from raysearch.data.sources.options import ReadOptions
@@ -126,8 +126,7 @@ def _found_groups(parts: list[_Part], labels: list[str], options: ReadOptions) -
         return []
     whole = _joined(parts)
     used = [whole.find([name or ""]) for name in (*parts[0].used, options.columns.split or None)]
-    position = find_group(whole, options, used, labels)
-    return [] if position is None else whole.columns[position]
+    return table_groups(whole, options, used, labels)
 
 
 def _splits(parts: list[_Part], options: ReadOptions) -> tuple[list[list[str]], bool]:

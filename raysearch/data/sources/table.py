@@ -13,7 +13,7 @@ from raysearch.data.images import Files
 from raysearch.data.index import SPLIT_NAMES, ImageIndex, some
 from raysearch.data.sources import columns
 from raysearch.data.sources.doubts import alike_but_for_split
-from raysearch.data.sources.group_column import find_group
+from raysearch.data.sources.group_column import table_groups
 from raysearch.data.sources.image_paths import find_files
 from raysearch.data.sources.options import ReadOptions
 from raysearch.data.sources.parquet_table import read_parquet_table
@@ -74,8 +74,7 @@ def labelled_files(
     used = [path, *label_columns]
     split = find_split(table, options, [*used, table.find([options.group_by or ""])], is_divided=is_divided)
     splits = ["train"] * len(cells) if split is None else splits_of(table, split, options)
-    group = find_group(table, options, [*used, split], labels)
-    groups = [] if group is None else table.filled(group) if options.group_by else table.columns[group]
+    groups = table_groups(table, options, [*used, split], labels)
     return LabelledFiles(find_files(table, cells, folder, splits), labels, splits, groups), split is not None
 
 
@@ -105,16 +104,18 @@ def split_by_folders(files: LabelledFiles, source: str, options: ReadOptions) ->
 
 
 def _named_splits(homes: set[str], labels: set[str]) -> dict[str, str | None]:
-    """The split of each folder, or None. Empty unless they name two splits or more."""
+    """The split of each folder, or None. Empty unless they name a split that not all are in."""
     levels = zip(*(home.split(os.sep) for home in homes), strict=False)
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     # A class may be called `train`, and so may a folder that holds the whole data.
     parts = {home: home.split(os.sep)[shared:] for home in homes}
-    parts = {home: own[:-1] if own and own[-1] in labels else own for home, own in parts.items()}
+    for own in parts.values():
+        if classes := [at for at, part in enumerate(own) if part in labels]:
+            del own[classes[-1]]
     names = {part for own in parts.values() for part in own}
     known = {name: SPLIT_NAMES[name.lower()] for name in names if name.lower() in SPLIT_NAMES}
     known |= {name: split for split, name in alike_but_for_split(sorted(names - set(known))).items()}
     meanings = {
         home: next((known[part] for part in own if part in known), None) for home, own in parts.items()
     }
-    return meanings if set(meanings.values()) - {None, "train"} and len(set(meanings.values())) > 1 else {}
+    return meanings if len(set(meanings.values())) > 1 else {}
