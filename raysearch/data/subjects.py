@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from raysearch.data.classes import plain
 from raysearch.data.images import Files, Keys, Rows, digest_of
 from raysearch.data.index import ImageIndex
 from raysearch.spec.data import Data
@@ -35,7 +36,7 @@ class Subjects:
             [os.fsdecode(name) for name in files.names[rows]] if files and reads_names else [""] * len(rows)
         )
         if index.groups is not None:
-            groups = _keys(index.group_names)[index.groups[rows]]
+            groups = _keys(map(plain, index.group_names))[index.groups[rows]]
         else:
             groups = _keys(map(_patient, names))
         # Each class folder may have had its own 1.jpg. A detector's image belongs to no one class.

@@ -107,7 +107,7 @@ def test_streaming_adversarial_training_and_early_stopping_work_together(lab, se
         "data": TINY["data"] | {"stream": True},
         "families": {"noisy": {"augment": ["ranked:noisy"], "train": train | {"accumulate": 2}}},
         "selection": {"min_clean_accuracy": "60%", "sigmas": 0.2},
-        "search": {"early_stopping": {"grace_epochs": 2}},
+        "search": {"confirm": False, "early_stopping": {"grace_epochs": 2}},
     }
     trials = raysearch.load(search(changes)[0]).trials.query("family == 'noisy'").set_index("train_lr")
     assert trials.loc[0.1, "clean_accuracy"] > 0.6

@@ -102,6 +102,13 @@ def test_a_column_with_one_value_an_image_hides_no_other_and_an_empty_cell_falls
     assert_whole(read("scans/labels.csv"))
 
 
+def test_a_spreadsheet_that_writes_patient_7_as_7_point_0_moves_no_one(random):
+    table = patients(random)
+    table.to_csv("scans/whole.csv", index=False)
+    table.astype({"patient_id": float}).to_csv("scans/pointed.csv", index=False)
+    assert read("scans/pointed.csv").test == read("scans/whole.csv").test
+
+
 def test_an_array_of_patients_is_found(random):
     patient = np.arange(120) // 3
     np.savez("scans.npz", images=[noise(random) for _ in patient], labels=patient % 2, patient_id=patient)
