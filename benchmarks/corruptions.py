@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from raysearch.corruptions.constants import arguments
 from raysearch.corruptions.generate import apply, corrupt
-from raysearch.spec.final import BENCHMARK, CORRUPTIONS, SEVERITIES
+from raysearch.spec.corruptions import BENCHMARK, CORRUPTIONS, SEVERITIES
 
 
 def crops(count: int, size: int) -> np.ndarray:

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from benchmarks.process import fresh_process
-from raysearch.report import render
+from raysearch.report import write_up
 from raysearch.selection import configurations, select
 from raysearch.spec import Spec, load_spec
 from raysearch.spec.corruptions import BENCHMARK, SEVERITIES
@@ -149,7 +149,7 @@ def simulate(
     status: Callable[[Row], str] = lambda trial: "completed",
     final: bool = True,
 ) -> tuple[Spec, Manifest, dict[str, pd.DataFrame]]:
-    """The arguments of `render`. `status` says how each trial ends."""
+    """The arguments of `write_up`. `status` says how each trial ends."""
     run, settings = Simulation(spec, images), spec.selection
     run.train(status)
     selection = select(run.table("trials"), settings.min_clean_accuracy, settings.metric)
@@ -198,7 +198,7 @@ def thousand_trials(images: int, thousands: int = 1) -> tuple[Spec, Manifest, di
 
 def peak_gigabytes() -> float:
     """The peak memory of a process that makes the tables of 10,000 trials, and then their report."""
-    render(*thousand_trials(5000, thousands=10))
+    write_up(*thousand_trials(5000, thousands=10))
     return (
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
     )
@@ -215,7 +215,7 @@ def measure() -> dict[str, float]:
     clock.append(time.process_time())
     configurations(trials, tables["outcomes"], tables["labels"], spec.selection)
     clock.append(time.process_time())
-    page = render(spec, manifest, tables)["report.html"]
+    page = write_up(spec, manifest, tables).files["report.html"]
     clock.append(time.process_time())
     selecting, resampling, rendering = np.diff(clock).tolist()
     return {

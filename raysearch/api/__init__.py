@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from raysearch.api.results import Location, Results, load
 from raysearch.execution.placement import Placement
-from raysearch.pipeline.arguments import run_folder as run_folder
-from raysearch.pipeline.arguments import spec_and_folder
+from raysearch.pipeline.arguments import run_folder, spec_and_folder
 from raysearch.pipeline.audit import Named, audit_spec
 from raysearch.selection import select
 from raysearch.spec import SpecSource

@@ -10,7 +10,6 @@ from raysearch.evaluation.context import RunContext
 from raysearch.pipeline import given_models
 from raysearch.pipeline.checks import checked
 from raysearch.pipeline.corruption_files import UNMATCHED, corruption_facts, find_official
-from raysearch.pipeline.rehearse import rehearse as rehearse  # Released programs import it from here.
 from raysearch.pipeline.rehearse import try_own_corruptions
 from raysearch.spec import Spec, code
 from raysearch.spec.revisions import current_revisions

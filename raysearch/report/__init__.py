@@ -15,7 +15,7 @@ from raysearch.report.webpage import to_html
 from raysearch.spec import Spec
 from raysearch.store.manifest import Manifest
 
-__all__ = ["WriteUp", "render", "write_up"]
+__all__ = ["WriteUp", "write_up"]
 
 
 @dataclass(frozen=True)
@@ -50,16 +50,3 @@ def write_up(
         "results/summary.tex": to_latex(run, measures),
     }
     return WriteUp(files, to_lines(document.verdict))
-
-
-def render(
-    spec: Spec,
-    manifest: Manifest,
-    tables: Mapping[str, pd.DataFrame],
-    unfinished: Sequence[str] = (),
-    *,
-    chances: pd.DataFrame | None = None,
-    location: str = "RUN",
-) -> dict[str, str]:
-    """The `files` of `write_up`."""
-    return write_up(spec, manifest, tables, unfinished, chances=chances, location=location).files

@@ -1,7 +1,18 @@
-"""The defaults that have changed, so that a saved run keeps those that it began with.
+"""What saved runs need: the defaults that have changed, and a list of the other allowances for them.
 
 Each set of defaults is an edition, and a run records its own. To change a default, change it where it is
-declared, and add its former value here in a new entry. Ids go on leaving out the values of edition 1.
+declared, and add its former value to `FORMER` in a new entry. Ids go on leaving out the values of edition 1.
+
+Nothing in raysearch is kept for old programs. These are kept for runs that earlier versions saved, and
+`tests/fixtures` has a run of each format:
+
+- Edition 1 has no defaults that depend on other settings (`spec.load`). It reads no export's description
+  (`store.description`), and does not check how a given model is fed (`pipeline.preflight`).
+- `data.rules: 1` reads and splits data as formats 1 and 2 did. The `data` package tests `settings.rules`.
+- A spec that was saved before `data.columns` existed has its numbers in quotes (`spec.quoting`).
+- Format 1 has no seal on its manifest (`store.run`), no checksums of its tables (`results.saved`) and no
+  digests of official corruption files (`pipeline.stages`).
+- Formats 1 and 2 have no record of their training images, so an export reads the data again (`api.models`).
 """
 
 from typing import Any

@@ -14,7 +14,6 @@ from raysearch.errors import InputError
 from raysearch.spec.problems import KeyPath, dotted
 from raysearch.spec.values import Quoted
 from raysearch.spec.yaml_text import MAX_DEPTH, MAX_VALUES, YamlReader, too_large
-from raysearch.spec.yaml_text import to_yaml as to_yaml
 
 MAX_BYTES = 256 * 1024
 MAX_DIGITS = 100

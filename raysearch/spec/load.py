@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from raysearch.errors import InputError
 from raysearch.passwords import without_passwords
 from raysearch.spec.defaults import current_edition
-from raysearch.spec.document import Document, to_yaml
+from raysearch.spec.document import Document
 from raysearch.spec.fitting import with_fitting_defaults
 from raysearch.spec.paths import check_path
 from raysearch.spec.problems import KeyPath, SpecError, explain
@@ -18,6 +18,7 @@ from raysearch.spec.quoting import for_saving, is_saved
 from raysearch.spec.recipe import LOCAL_DIR
 from raysearch.spec.spec import Spec
 from raysearch.spec.tasks import TERMS
+from raysearch.spec.yaml_text import to_yaml
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 

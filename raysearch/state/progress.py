@@ -54,8 +54,8 @@ class Progress:
     leaders: pd.DataFrame
 
     @classmethod
-    def of(cls, ledger: RunState, running: Running) -> "Progress":
-        state = ledger  # The parameter keeps its released name.
+    def of(cls, state: RunState, running: Running) -> "Progress":
+
         ended: Counter[str] = Counter()
         unended: list[FamilyTrial] = []
         paces = [report[1] for report in running.values() if report[1]]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from statistics import fmean
 
-from raysearch.spec.final import BENCHMARK, CORRUPTION_GROUPS, CORRUPTIONS
+from raysearch.spec.corruptions import BENCHMARK, CORRUPTION_GROUPS, CORRUPTIONS
 
 # AlexNet's mean error over the five severities of ImageNet-C, as published with the benchmark.
 _ALEXNET = (

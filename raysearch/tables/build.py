@@ -17,9 +17,9 @@ from raysearch.store.table_builder import TableBuilder
 from raysearch.tables.schemas import setting_columns, table_schemas
 
 
-def build_tables(ledger: RunState) -> dict[str, pa.Table]:
+def build_tables(state: RunState) -> dict[str, pa.Table]:
     """Every table of a run, by name."""
-    return tables_and_chances(ledger)[0]
+    return tables_and_chances(state)[0]
 
 
 def tables_and_chances(state: RunState) -> tuple[dict[str, pa.Table], pd.DataFrame]:

@@ -11,7 +11,6 @@ import traceback
 
 import pytest
 import torch
-import torch._dynamo  # Optimisers import it, and it must not find a GPU as it loads.
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.overrides import TorchFunctionMode

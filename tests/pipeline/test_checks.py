@@ -12,7 +12,8 @@ from PIL import Image
 
 import raysearch
 from raysearch.data import scan
-from raysearch.pipeline.prepare import gather, rehearse
+from raysearch.pipeline.prepare import gather
+from raysearch.pipeline.rehearse import rehearse
 from raysearch.spec import load_spec
 from raysearch.store.folder import Folder
 from raysearch.training.hardware import Hardware

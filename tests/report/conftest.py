@@ -21,7 +21,7 @@ def space():
 
 @pytest.fixture(scope="session")
 def simulated():
-    """Makes the arguments of `render` for SPACE, with `--set` assignments and whole keys replaced."""
+    """Makes the arguments of `write_up` for SPACE, with `--set` assignments and whole keys replaced."""
 
     def make(*overrides, keys=None, **options):
         return simulate(load_spec(SPACE | (keys or {}), overrides), **options)

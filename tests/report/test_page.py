@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from raysearch.report import render
+from raysearch.report import write_up
 from raysearch.selection import select
 from tests.report.made_up import analysis_tables
 
@@ -49,7 +49,7 @@ def page(run, tmp_path_factory):
     if not chromium:
         pytest.skip("needs chromium on PATH")
     file = tmp_path_factory.mktemp("report") / "report.html"
-    file.write_text(render(*run)["report.html"], encoding="utf-8")
+    file.write_text(write_up(*run).files["report.html"], encoding="utf-8")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
         page = browser.new_page(offline=True, viewport={"width": 1280, "height": 800})

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
-from raysearch.report import latex, markdown, render, write_up
+from raysearch.report import latex, markdown, write_up
 from raysearch.report.caveats import provenance
 from raysearch.report.inputs import ReportData
 from raysearch.selection import select
@@ -13,12 +13,12 @@ from raysearch.spec import load_spec
 from raysearch.store.folder import Folder
 from raysearch.store.records import TrialRecord
 from raysearch.store.run import open_run
-from raysearch.tables import build_tables
+from raysearch.tables.build import build_tables
 from tests.support import FORMAT_1, new_state
 
 
 def words(run, unfinished=()):
-    return render(*run, unfinished)["report.md"]
+    return write_up(*run, unfinished).files["report.md"]
 
 
 def verdict(report):
@@ -31,7 +31,7 @@ def test_the_verdict_gives_the_overall_pick_and_its_test_figures(simulated):
     pick = tables["selection"].query("overall").iloc[0]
     figures = tables["summary"].set_index("family").loc[pick.family]
 
-    files = render(*run)
+    files = write_up(*run).files
 
     text = verdict(files["report.md"])
     assert text.count(f"the rule picked {pick.family} ({pick.label}) for the best relative robustness") == 1
@@ -120,7 +120,7 @@ def test_unusual_attacks_are_labelled_in_every_format(simulated):
     attacks.loc[attacks["family"] == "bass", "threat_model"] = "after_balancing"
     attacks.loc[attacks["family"] == "noise", ["standard", "warnings"]] = [False, "too few classes"]
 
-    files = render(spec, manifest, tables)
+    files = write_up(spec, manifest, tables).files
 
     for family, warning in (("bass", "attacked after balancing"), ("noise", "non-standard attack")):
         for text in (verdict(files["report.md"]), files["results/summary.tex"]):
@@ -191,15 +191,17 @@ def test_a_name_stays_text_in_latex(simulated):
         r"{[}a{]}\textbackslash{}b\{$\sigma$\}\textasciitilde{}\textasciicircum{}\#\$\&"
     )
     families = {"<script> a|b 50%_x": {"augment": [{"cutout": {"width": 8}}]}}
-    table = render(*simulated("final.corruptions=null", keys={"families": families}))["results/summary.tex"]
+    table = write_up(*simulated("final.corruptions=null", keys={"families": families})).files[
+        "results/summary.tex"
+    ]
     assert r"\textless{}script\textgreater{} a\textbar{}b 50\%\_x" in table
     assert table.isascii()
 
 
 def test_a_thousand_trials_stay_small_and_need_neither_torch_nor_ray(request):
     script = (
-        "import sys; from benchmarks.report import render, thousand_trials;"
-        "page = render(*thousand_trials(100))['report.html'];"
+        "import sys; from benchmarks.report import write_up, thousand_trials;"
+        "page = write_up(*thousand_trials(100)).files['report.html'];"
         "print(len(page.encode()), *{'torch', 'ray'} & set(sys.modules))"
     )
     done = subprocess.run(

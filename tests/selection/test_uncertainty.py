@@ -5,7 +5,7 @@ from scipy.stats import binomtest, norm
 
 from raysearch.selection import configurations
 from raysearch.selection.chances import chances
-from raysearch.spec.final import BENCHMARK
+from raysearch.spec.corruptions import BENCHMARK
 from raysearch.spec.search import Selection
 from raysearch.statistics.bootstrap import draw, interval
 from raysearch.statistics.estimates import estimate_accuracies, estimate_mce

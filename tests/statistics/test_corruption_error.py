@@ -1,6 +1,6 @@
 import pytest
 
-from raysearch.spec.final import BENCHMARK
+from raysearch.spec.corruptions import BENCHMARK
 from raysearch.statistics.corruption_error import ALEXNET, corruption_errors, mean_errors
 
 # Lopes et al.: ResNet-50 with Patch Gaussian, against AlexNet.

@@ -1,1 +1,0 @@
-"""Released classes that newer ones have replaced. Nothing in raysearch uses them."""
