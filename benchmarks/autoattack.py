@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from raysearch.attacks import autoattack
 from raysearch.models import build_model
 from raysearch.spec.recipe import Adversarial, Model, Train
-from raysearch.training.objectives import batch_loss
+from raysearch.tasks.classification.losses import batch_loss
 
 EPS = 8 / 255
 TRAINING_IMAGES = 1500

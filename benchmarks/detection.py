@@ -18,12 +18,12 @@ from PIL import Image
 
 from benchmarks.process import fresh_process
 from raysearch.data import Dataset
-from raysearch.data.boxes import prepare_boxes
-from raysearch.evaluation.scoring import under_noise
+from raysearch.hardware import Hardware
+from raysearch.measure.scoring import under_noise
 from raysearch.spec import Configuration
 from raysearch.spec.data import Data
 from raysearch.spec.recipe import Model
-from raysearch.training.hardware import Hardware
+from raysearch.tasks.detection.data.dataset import prepare_boxes
 from raysearch.training.trainer import Trainer, make_model
 
 SIDE, BATCH, TIMED_IMAGES, ROUNDS = 256, 8, 64, 5
@@ -75,7 +75,7 @@ def _speed(folder: Path) -> dict[str, float]:
     noisy = Configuration.model_validate(
         {"augment": [{"patch_gaussian": {"width": 80, "sigma": 0.5}}], "train": RECIPE}
     )
-    trainer = Trainer(TIMED, noisy, 0, data, hardware := Hardware.here())
+    trainer = Trainer(noisy.replaced(model=TIMED), 0, data, hardware := Hardware.here())
     epochs = [trainer.run_epoch, *(_plain_loop(folder, data, workers, hardware.device) for workers in (0, 2))]
     rounds = np.array([[_seconds(epoch) for epoch in epochs] for _ in range(1 + ROUNDS)])[1:]
     ratios = rounds[:, 1:].min(1) / rounds[:, 0]
@@ -92,7 +92,7 @@ def _plain_loop(folder: Path, data: Dataset, workers: int, device: torch.device)
     from torchvision.io import decode_image
     from torchvision.transforms import v2
 
-    network = make_model(TIMED, Configuration(), data).network.to(device)
+    network = make_model(Configuration(model=TIMED), data).network.to(device)
     optimizer = torch.optim.AdamW(network.parameters(), 1e-3)
     transform = v2.Compose(
         [v2.Resize(None, max_size=SIDE), v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, scale=True)]
@@ -143,7 +143,7 @@ def _peak(folder: Path) -> tuple[float, float]:
 
     threading.Thread(target=watch, daemon=True).start()
     data, hardware = _data(folder), Hardware.here()
-    trainer = Trainer(SMALL, Configuration.model_validate({"train": RECIPE}), 0, data, hardware)
+    trainer = Trainer(Configuration.model_validate({"model": SMALL, "train": RECIPE}), 0, data, hardware)
     trainer.run_epoch()
     trainer.model.network.score_thresh = (
         0.0  # So that every image has its 100 detections, whatever was learnt.

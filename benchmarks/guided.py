@@ -12,7 +12,7 @@ import torch
 from optuna.samplers import BaseSampler, GPSampler, RandomSampler, TPESampler
 
 from benchmarks.train_grid import SPACE
-from raysearch.search.sampler import STARTUP_TRIALS, Observation, Point, suggest
+from raysearch.pipeline.search.sampler import STARTUP_TRIALS, Observation, Point, suggest
 from raysearch.selection.rule import TOLERANCE
 from raysearch.spec import load_spec
 

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from raysearch.doctor.exercises import example_steps, made_up_data
+from raysearch.cluster.doctor.exercises import example_steps, made_up_data
+from raysearch.hardware import Hardware
 from raysearch.spec import Configuration
 from raysearch.spec.augment import Augmentation
 from raysearch.spec.recipe import Model, Train
-from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import BATCHES_AT_ONCE, Trainer
 
 BATCH = 128
@@ -41,7 +41,7 @@ def launches(work: Callable[[], object]) -> int:
 def trainer_with(*steps: Augmentation, batch: int = BATCH) -> Trainer:
     configuration = Configuration(augment=steps, train=Train(batch_size=batch, precision="float32"))
     data, hardware = made_up_data(2 * BATCHES_AT_ONCE * batch), Hardware(torch.device("cuda"), 1)
-    return Trainer(Model(name="resnet18"), configuration, 0, data, hardware)
+    return Trainer(configuration.replaced(model=Model(name="resnet18")), 0, data, hardware)
 
 
 def for_a_step(batch: int = BATCH) -> int:

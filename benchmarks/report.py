@@ -14,11 +14,12 @@ import pyarrow as pa
 
 from benchmarks.process import fresh_process
 from raysearch.report import write_up
-from raysearch.selection import configurations, select
+from raysearch.results.tables import table_schemas
+from raysearch.selection.rule import select
+from raysearch.selection.uncertainty import configurations
 from raysearch.spec import Spec, load_spec
 from raysearch.spec.corruptions import BENCHMARK, SEVERITIES
 from raysearch.store.manifest import CorruptionFacts, DataFacts, Manifest
-from raysearch.tables.schemas import table_schemas
 
 Row = dict[str, Any]
 

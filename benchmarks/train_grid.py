@@ -10,10 +10,10 @@ import pandas as pd
 import torch
 
 from raysearch import data
-from raysearch.evaluation.scoring import chunk_size, under_noise
+from raysearch.hardware import Hardware
+from raysearch.measure.scoring import under_noise
 from raysearch.spec import Configuration, Spec, load_spec
 from raysearch.store.records import Score
-from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer
 
 SPACE = Path(__file__).parent / "grids" / "space.yaml"
@@ -21,11 +21,11 @@ COLUMNS = ["family", "patch_gaussian_width", "patch_gaussian_sigma", "clean_accu
 
 
 def scores(spec: Spec, configuration: Configuration, dataset: data.Dataset) -> dict[str, float]:
-    trainer = Trainer(spec.model, configuration, 0, dataset, Hardware.here())
+    trainer = Trainer(configuration, 0, dataset, Hardware.here())
     for _ in range(spec.train.epochs):
         trainer.history.append(trainer.run_epoch())
-    batches = dataset.validation.batches(chunk_size(dataset.shape), trainer.hardware.device)
-    result = under_noise(trainer.model.eval(), batches, spec.selection.sigmas)
+    batches = dataset.validation.batches(trainer.task.chunk_size(dataset.shape), trainer.hardware.device)
+    result = under_noise(trainer.model.eval(), batches, spec.selection.sigmas, trainer.task)
     score = Score(evaluation_id="", kind="gaussian", settings={}, **result)
     clean, *noisy = (score.correct(condition).mean() for condition in score.bits)
     return {"clean_accuracy": clean, "gaussian_accuracy": sum(noisy) / len(noisy)}

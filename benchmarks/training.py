@@ -15,9 +15,9 @@ import torch
 
 from benchmarks.tutorial import Script
 from raysearch.data import prepare
+from raysearch.hardware import Hardware
 from raysearch.spec import load_spec
 from raysearch.training.checkpoint import snapshot
-from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer
 
 BATCH = 128
@@ -30,7 +30,7 @@ def compare(model: str, images: int, rounds: int, file: Path) -> dict[str, float
     train = {"lr": 0.01, "optimizer": "muon" if model == "fast" else "sgd"}
     spec = load_spec({"data": data, "model": model, "train": train, "families": {"noise": family}})
     dataset, configuration = prepare(spec.data), spec.examples[1]
-    trainer = Trainer(spec.model, configuration, 0, dataset, hardware)
+    trainer = Trainer(configuration, 0, dataset, hardware)
     script = Script(spec, configuration, dataset, workers=8 if hardware.device.type == "cuda" else 2)
     (batch,), labels = next(trainer.batches())
 

@@ -21,7 +21,7 @@ from torchvision import transforms
 
 from raysearch.data import Dataset, Split
 from raysearch.spec import Configuration, Spec
-from raysearch.training.schedule import learning_rate
+from raysearch.training.optimizers import learning_rate
 from raysearch.training.trainer import make_model
 
 
@@ -54,7 +54,7 @@ class Script:
     def __init__(self, spec: Spec, configuration: Configuration, data: Dataset, workers: int) -> None:
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self.train, self.data, self.steps = configuration.train, data, itertools.count()
-        self.model = make_model(spec.model, configuration, data).to(self.device)
+        self.model = make_model(configuration, data).to(self.device)
         self.optimizer = torch.optim.SGD(
             self.model.parameters(), self.train.lr, self.train.momentum, weight_decay=self.train.weight_decay
         )

@@ -35,3 +35,16 @@ class ExportWarning(UserWarning):
 
 class MissedZ(ExportWarning):
     """The pick that was asked for is only the nearest miss of Z."""
+
+
+def first_line(error: Exception) -> str:
+    """A library's or a user's exception, short enough to quote in a message."""
+    return f"{type(error).__name__}: {error}".splitlines()[0][:200]
+
+
+class RankError(Exception):
+    """Another rank met an error, which the message describes."""
+
+
+class RankLost(Exception):
+    """Another rank's process or node is gone."""

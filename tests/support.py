@@ -13,13 +13,13 @@ import pandas as pd
 import psutil
 
 from raysearch.cluster.session import environment, private_environment
+from raysearch.results.run_state import RunState
+from raysearch.results.tables import table_schemas
 from raysearch.spec import load_spec
 from raysearch.spec.revisions import current_revisions
-from raysearch.state import RunState
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import CorruptionFacts, DataFacts, Manifest
 from raysearch.store.records import WEIGHTS, TrialRecord, checksum, pack, trial_file
-from raysearch.tables.schemas import table_schemas
 
 ROOT = Path(__file__).resolve().parents[1]
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from raysearch.api.results import Location, Results, load
-from raysearch.execution.placement import Placement
-from raysearch.pipeline.arguments import run_folder, spec_and_folder
-from raysearch.pipeline.audit import Named, audit_spec
-from raysearch.selection import select
+from raysearch.cluster.placement import Placement
+from raysearch.pipeline.arguments import Named, audit_spec, run_folder, spec_and_folder
+from raysearch.results.progress import Watcher
+from raysearch.selection.rule import select
 from raysearch.spec import SpecSource
-from raysearch.state import Watcher
 
 if TYPE_CHECKING:
     from torch import nn

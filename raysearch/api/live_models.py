@@ -14,10 +14,10 @@ from raysearch.models import Classifier
 from raysearch.models.classifier import UNCHANGED, Shape
 from raysearch.models.export import for_export, trace
 from raysearch.models.pt2 import program_bytes
-from raysearch.pipeline.audit import Named, audit_spec
-from raysearch.pipeline.prepare import read_data
-from raysearch.state import RunState
-from raysearch.state.lookup import find_trial
+from raysearch.pipeline.arguments import Named, audit_spec
+from raysearch.pipeline.preflight.manifest import read_data
+from raysearch.results.lookup import find_trial
+from raysearch.results.run_state import RunState
 from raysearch.store.folder import Folder
 
 

@@ -7,22 +7,18 @@ import warnings
 from typing import Any, NamedTuple
 
 from raysearch.augment.standalone import StandaloneAugmentation
-from raysearch.data.decode import Framing
 from raysearch.errors import ExportWarning, InputError, MissedZ
-from raysearch.evaluation.loading import trained_model
 from raysearch.models import export_model
-from raysearch.models.export import STATE_DICTS, check_targets, export_ending
+from raysearch.models.export import check_targets, export_ending
 from raysearch.passwords import without_passwords
+from raysearch.results.lookup import find_model, overall_family
+from raysearch.results.run_state import RunState
 from raysearch.spec import code
 from raysearch.spec.trial import Trial
-from raysearch.state import RunState
-from raysearch.state.lookup import find_model, overall_family
 from raysearch.store.description import pack_identities
 from raysearch.store.inputs import kept_modules
-from raysearch.store.manifest import DataFacts
 from raysearch.store.records import read_weights
-from raysearch.training.task import TaskModel
-from raysearch.training.tasks import task_named
+from raysearch.tasks.runtime import TaskModel, task_runtime
 
 FOLDERS = re.compile(r"(?<![\w.])/(?:[^/,()]+/)+")
 """The folders of an absolute path, which may be among the parameters of a user's own function."""
@@ -44,8 +40,7 @@ def load_model(state: RunState, name: str | None) -> TaskModel:
 
 
 def export(state: RunState, name: str | None, to: str | os.PathLike[str], *, force: bool = False) -> None:
-    if export_ending(to) not in STATE_DICTS and state.spec.task == "detection":
-        raise InputError("A detector is exported as a state dict. End the name in .safetensors or .pth.")
+    task_runtime(state.spec.task).check_export(export_ending(to))
     check_targets(to, force=force)
     trial = _find(state, name)
     export_as(state, trial, _load(state, trial), to, force=force)
@@ -55,22 +50,18 @@ def export_as(
     state: RunState, trial: Trial, model: TaskModel, to: str | os.PathLike[str], *, force: bool = False
 ) -> None:
     """Write a model with the description of this trial."""
-    data, source = state.manifest.data, state.spec.model
+    data, source = state.manifest.data, trial.configuration.model
     settings = {
         key: FOLDERS.sub("", value) if isinstance(value, str) else value
         for key, value in trial.configuration.settings.items()
+        if key != "model"
     }
     metadata: dict[str, Any] = {
         "trial_id": trial.trial_id,
         "model": str(source.without_paths(None)),
         "settings": settings,
     }
-    if state.spec.task == "detection":
-        metadata |= _of_detector(model, data) | (
-            {"retinanet": source.retinanet.model_dump()} if source.timm else {}
-        )
-    else:
-        metadata["preprocessing"] = _decoding(data) | _resizing(data)
+    metadata |= task_runtime(state.spec.task).export_metadata(model, source, data)
     metadata["training_images"] = state.training_images() or _read_training_images(state)
     export_model(model, to, shape=data.shape, classes=data.classes, metadata=metadata, force=force)
 
@@ -78,7 +69,7 @@ def export_as(
 def _read_training_images(state: RunState) -> str | None:
     """Formats 1 and 2 have no record of them, but their data may still be at hand."""
     with contextlib.suppress(InputError):
-        dataset = task_named(state.spec.task).prepare(state.spec.data, download=False)
+        dataset = task_runtime(state.spec.task).prepare(state.spec.data, download=False)
         if dataset.train.fingerprint == state.manifest.data.fingerprints["train"]:
             return pack_identities(dataset.trained_on)
     problem = (
@@ -90,45 +81,12 @@ def _read_training_images(state: RunState) -> str | None:
 
 def picked_augmentation(state: RunState, name: str | None) -> StandaloneAugmentation:
     configuration, data = _find(state, name).configuration, state.manifest.data
-    _activate(state, list(configuration.functions))
+    _activate(state, configuration.step_functions)
     if configuration.train.adversarial or configuration.train.balance:
         warnings.warn(
             "Adversarial training and a BaSS layer are no augmentation, and are left out.", stacklevel=3
         )
     return StandaloneAugmentation(configuration, tuple(data.mean), len(data.classes))
-
-
-def _decoding(data: DataFacts) -> dict[str, Any]:
-    steps = [
-        "decode the file at its full size, and turn it upright by its EXIF orientation",
-        "of a 16-bit image, keep the top 8 of its bit_depth bits; brighter pixels become 255",
-        "lay transparent pixels over white, and convert to the channels with Pillow",
-    ]
-    return {"decoding": steps, "bit_depth": data.bit_depth, "interpolation": "bilinear", "antialias": True}
-
-
-def _resizing(data: DataFacts) -> dict[str, Any]:
-    side = Framing(*data.shape, data.crop_fraction).shorter_side
-    steps = (
-        f"resize the shorter side to {side} px, or to the least at which the crop fits, and the longer in "
-        "proportion, rounded down, with Pillow's bilinear filter, which antialiases and rounds to 8 bits; "
-        "keep the centre. torchvision's Resize and CenterCrop do exactly this to a PIL image"
-    )
-    return {"resize": side, "crop": list(data.shape[1:]), "other_sizes": steps}
-
-
-def _of_detector(model: TaskModel, data: DataFacts) -> dict[str, Any]:
-    """What it takes to build the network again, and to feed it."""
-    side, network = max(data.shape[1:]), model.network
-    about: dict[str, Any] = {"num_classes": len(data.classes) + 1}
-    if transform := getattr(network, "transform", None):
-        names = ("min_size", "max_size", "image_mean", "image_std", "size_divisible")
-        about |= {name: getattr(transform, name, None) for name in names}
-    if sizes := getattr(getattr(network, "anchor_generator", None), "sizes", None):
-        about["anchor_sizes"] = sizes
-    steps = "resize the longer side with Pillow's bilinear filter, and the shorter in proportion, rounded"
-    resize = _decoding(data) | {"longer_side": side, "other_sizes": steps, "layout": "a list of CHW images"}
-    return {"labels": "0 is the background, and 1 the first class", "network": about, "preprocessing": resize}
 
 
 def _find(state: RunState, name: str | None) -> Trial:
@@ -141,17 +99,16 @@ def _find(state: RunState, name: str | None) -> Trial:
 
 
 def _load(state: RunState, trial: Trial) -> TaskModel:
-    spec, record = state.spec, state.record(trial)
+    source, record = trial.configuration.model, state.record(trial)
     assert record and record.weights
     if trial.trial_id in state.records.cleaned:
         raise InputError(
             f"`raysearch clean` removed this trial's weights. This trains it again: "
             f"raysearch evaluate {state.folder} --trial {trial.trial_id}"
         )
-    _activate(state, [spec.model.function] if spec.model.function else [])
-    return trained_model(
-        spec.model,
-        trial.configuration.train,
+    _activate(state, [source.function] if source.function else [])
+    return task_runtime(state.spec.task).load_trained(
+        trial.configuration,
         state.manifest.data,
         read_weights(state.folder, record.trial_id, record.weights),
     )

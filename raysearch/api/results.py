@@ -10,12 +10,12 @@ import pandas as pd
 
 from raysearch.errors import InputError
 from raysearch.passwords import without_passwords
-from raysearch.selection import select
+from raysearch.results.saved import SavedRun
+from raysearch.results.tables import table_schemas
+from raysearch.selection.rule import select
 from raysearch.spec import ORIGINAL
-from raysearch.spec.values import Threshold
+from raysearch.spec.threshold import Threshold
 from raysearch.store.folder import Folder
-from raysearch.tables.saved import SavedRun
-from raysearch.tables.schemas import table_schemas
 
 if TYPE_CHECKING:
     from torch import nn
@@ -138,9 +138,11 @@ class Results:
         tested += [
             column for column in optional if column in self.summary and self.summary[column].notna().any()
         ]
-        if not any(run.spec.terms.counts_errors for run in self.runs.values()):
+        if not any(run.spec.task_spec.counts_errors for run in self.runs.values()):
             tested.remove("mce")
-            tested += ["map50", "mpc", "rpc"]
+            tested += dict.fromkeys(
+                name for run in self.runs.values() for name in run.spec.task_spec.overview_columns
+            )
         if all(run.spec.is_audit for run in self.runs.values()):
             return self.summary[[*key[:-1], "label", *tested]].dropna(axis="columns", how="all")
         means = self.summary.groupby(key, as_index=False)[tested].mean()

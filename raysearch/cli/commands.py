@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 from typer import Argument, Option
 
-from raysearch.execution.placement import Placement
+from raysearch.cluster.placement import Placement
 from raysearch.version import __version__
 
 if TYPE_CHECKING:
@@ -164,8 +164,7 @@ def audit(
     in_process: InProcess = False,
 ) -> None:
     """Measure how robust finished models are. Trains nothing."""
-    from raysearch.pipeline.arguments import run_folder
-    from raysearch.pipeline.audit import audit_spec
+    from raysearch.pipeline.arguments import audit_spec, run_folder
 
     means, deviations = (None if text is None else re.findall(r"[^\s,\[\]()]+", text) for text in (mean, std))
     spec = audit_spec(
@@ -192,8 +191,8 @@ def submit(
     detach: Annotated[bool, Option("--detach", help="Return once the job is submitted.")] = False,
 ) -> None:
     """Run a search as a Ray Job, which outlives the terminal."""
+    from raysearch.cluster.submit import submit_job
     from raysearch.pipeline.arguments import spec_and_folder
-    from raysearch.pipeline.submit import submit_job
 
     checked, folder = spec_and_folder(spec, out, overrides or ())
     location = out if out and "://" in out else folder.location
@@ -204,7 +203,7 @@ def submit(
 def status(run: RunFolder, as_json: Json = False) -> None:
     """Show progress, failures and the leaders so far, also while it runs."""
     from raysearch.cli.views import show_status
-    from raysearch.state import RunState
+    from raysearch.results.run_state import RunState
     from raysearch.store.folder import Folder
 
     show_status(RunState.open(Folder(run)), as_json)
@@ -238,8 +237,8 @@ def evaluate(
 ) -> None:
     """Run the final stage, for the picks or for other trials."""
     from raysearch.cli.live import LiveWatcher
-    from raysearch.state import RunState
-    from raysearch.state.lookup import completed_trials, find_trial
+    from raysearch.results.lookup import completed_trials, find_trial
+    from raysearch.results.run_state import RunState
     from raysearch.store.folder import Folder
 
     saved = RunState.open(Folder(run))
@@ -266,8 +265,8 @@ def analyze(
 ) -> None:
     """Run the frequency analyses on the picks, and add them to the report."""
     from raysearch.cli.live import LiveWatcher
-    from raysearch.state import RunState
-    from raysearch.state.lookup import choose_analyses
+    from raysearch.results.lookup import choose_analyses
+    from raysearch.results.run_state import RunState
     from raysearch.store.folder import Folder
 
     saved = RunState.open(Folder(run))
@@ -341,7 +340,7 @@ def doctor(
 ) -> None:
     """Try each node's devices, and say what to change. Takes about a minute."""
     from raysearch.cli.doctor import show_diagnoses
-    from raysearch.pipeline.doctor import diagnose
+    from raysearch.cluster.doctor.diagnosis import diagnose
 
     show_diagnoses(diagnoses := diagnose(address), as_json)
     raise typer.Exit(1 if any(each.advice for each in diagnoses) else 0)

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from raysearch.doctor.examination import SPEED_MODEL, Examination
-from raysearch.pipeline.doctor import Diagnosis
+from raysearch.cluster.doctor.diagnosis import Diagnosis
+from raysearch.cluster.doctor.examination import SPEED_MODEL, Examination
 
 
 def show_diagnoses(diagnoses: list[Diagnosis], as_json: bool) -> None:

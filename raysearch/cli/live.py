@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from raysearch.cli.tables import progress_line, progress_view
-from raysearch.state import Progress, Watcher
+from raysearch.results.progress import Progress, Watcher
 
 PLAIN_SECONDS = 30
 """Without a terminal, a line is printed when a trial ends, and otherwise this often."""

@@ -1,20 +1,18 @@
 """The commands that take a model out of a run."""
 
 import contextlib
-import csv
-import json
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
 from raysearch.api.results import Run
 from raysearch.cli.views import warn_of
 from raysearch.errors import ExportWarning, InputError
-from raysearch.state import RunState
-from raysearch.state.lookup import find_model, overall_family
+from raysearch.results.lookup import find_model, overall_family
+from raysearch.results.run_state import RunState
 from raysearch.store.description import description_file
 
 
@@ -23,7 +21,7 @@ def export_pick(run: str, family: str | None, trial: str | None, to: Path, *, fo
         from raysearch.api.models import export
 
         export(state, name, to, force=force)
-    label = find_model(state, name).configuration.label(state.spec.train)
+    label = state.spec.label(find_model(state, name).configuration)
     print(
         f"Wrote {to}."
         if trial
@@ -37,38 +35,13 @@ def print_predictions(run: str, family: str | None, trial: str | None, paths: li
     """Returns whether every image could be read."""
     unreadable: list[str] = []
     with _chosen(run, family, trial) as (state, name):
-        from raysearch.api.predict import image_files
+        from raysearch.api.predict import image_files, write_predictions
 
-        write = _print_boxes if state.spec.task == "detection" else _print_labels
-        write(state, name, image_files(paths), unreadable.append)
+        with _own_stdout() as stdout:
+            write_predictions(state, name, image_files(paths), stdout, unreadable.append)
     for sentence in sorted(unreadable):
         print(f"Warning: {sentence}", file=sys.stderr)
     return not unreadable
-
-
-def _print_labels(
-    state: RunState, name: str, files: list[Path], on_unreadable: Callable[[str], None]
-) -> None:
-    from raysearch.api.predict import Prediction, predict
-
-    with _own_stdout() as stdout:
-        writer = csv.writer(stdout, lineterminator="\n")
-        predictions = predict(state, name, files, on_unreadable)
-        writer.writerow(Prediction._fields)
-        for path, label, probability in predictions:
-            writer.writerow([_as_text(path, "./"), _as_text(label, "'"), f"{probability:.6f}"])
-
-
-def _as_text(cell: str, prefix: str) -> str:
-    """With the prefix if a spreadsheet would take the cell for a formula."""
-    return prefix + cell if cell.lstrip().startswith(("=", "+", "-", "@")) or cell[:1].isspace() else cell
-
-
-def _print_boxes(state: RunState, name: str, files: list[Path], on_unreadable: Callable[[str], None]) -> None:
-    from raysearch.api.predict_boxes import predict_boxes
-
-    with _own_stdout() as stdout:
-        print(json.dumps(predict_boxes(state, name, files, on_unreadable)), file=stdout)
 
 
 @contextlib.contextmanager

@@ -8,9 +8,8 @@ from rich.console import Group
 from rich.table import Column, Table
 from rich.text import Text
 
+from raysearch.results.progress import Progress, RunningTrial
 from raysearch.spec.metrics import trial_scores
-from raysearch.state import Progress
-from raysearch.state.progress import RunningTrial
 
 RUNNING_SHOWN = 8
 TEST_HEADINGS = {

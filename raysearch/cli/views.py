@@ -19,19 +19,20 @@ from raysearch.cli.tables import (
     table,
 )
 from raysearch.passwords import without_passwords
-from raysearch.pipeline.plan import DataSummary, Plan
+from raysearch.results.pending import unfinished
+from raysearch.results.progress import Progress, failures
+from raysearch.results.run_state import RunState
+from raysearch.results.saved import stale_files
 from raysearch.spec import BASELINE, Spec
 from raysearch.spec.configuration import show
 from raysearch.spec.search import MOST_PICK_SEEDS, Confirm
-from raysearch.state import Progress, RunState, unfinished
-from raysearch.state.progress import failures
 from raysearch.store.folder import Folder
 from raysearch.store.lease import live_lease
-from raysearch.store.published import stale_files
 
 if TYPE_CHECKING:
     from raysearch.pipeline.clean import Cleaning
     from raysearch.pipeline.estimate import Cost
+    from raysearch.pipeline.plan import DataSummary, Plan
     from raysearch.pipeline.publish import Published
 
 ROWS_SHOWN = 60
@@ -63,7 +64,7 @@ def show_cleaning(cleaning: "Cleaning") -> None:
     print(f"What stays: the weights of {cleaning.kept:,} trials, shared starts, every table and the report.")
 
 
-def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_json: bool) -> None:
+def show_plan(spec: Spec, folder: Folder, plan: "Plan", cost: "Cost | None", as_json: bool) -> None:
     total = len(plan.trials) + sum(plan.guided.values()) * len(spec.seeds)
     done = sum(trial["done"] for trial in plan.trials)
     is_listed = any(trial["seed"] not in spec.seeds for trial in plan.trials)
@@ -95,7 +96,7 @@ def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_js
             f"{without_passwords(spec.data.source)}, in {folder}."
         )
     else:
-        trials = f"{total:,} trials of {spec.model} on {without_passwords(spec.data.source)}"
+        trials = f"{total:,} trials of {spec.model_names} on {without_passwords(spec.data.source)}"
         print(f"\n{spec.name}: {trials}, {done:,} done, in {folder}.")
     if repeats:
         print(
@@ -117,7 +118,7 @@ def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_js
         print(f"Warning: {warning}")
 
 
-def _show_data(data: DataSummary, spec: Spec) -> None:
+def _show_data(data: "DataSummary", spec: Spec) -> None:
     classes = len(data.classes)
     rows = [
         [name, *(f"{own[number]:,}" for own in data.counts.values())]
@@ -129,9 +130,10 @@ def _show_data(data: DataSummary, spec: Spec) -> None:
     rows.append([f"All {classes:,} classes", *(f"{sum(own):,}" for own in data.counts.values())])
     channels, height, width = data.shape
     about = f"Images are {'grey' if channels == 1 else 'in colour'}, at {height}×{width}."
-    if spec.task == "detection":
+    if spec.task_spec.counted != "image":
         rows.append(["Images", *(f"{size:,}" for size in data.sizes.values())])
-        about = f"The classes count boxes. Images are brought to {max(height, width)} px on the longer side."
+    if spec.task_spec.describe_images:
+        about = spec.task_spec.describe_images(data.shape)
     _draw(table(["Class", *data.counts], rows, numbers_from=1))
     print(f"\n{about}")
     if data.unopened:

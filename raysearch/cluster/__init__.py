@@ -1,1 +1,1 @@
-"""Everything that touches Ray. Import its modules only when there is work for them."""
+"""Where work runs: everything that touches Ray, and the checks of each machine."""

@@ -8,10 +8,10 @@ from typing import Any
 from ray import tune
 
 from raysearch.errors import InputError
-from raysearch.search.tracking import failure
+from raysearch.pipeline.search.coordinator import failure
+from raysearch.pipeline.search.trackers import TrackedTrial
+from raysearch.results.progress import Watcher
 from raysearch.spec.metrics import trial_scores
-from raysearch.state import Watcher
-from raysearch.trackers import TrackedTrial
 
 PASSED_ON = (
     *("setup", "on_step_begin", "on_step_end", "on_trial_start", "on_trial_restore", "on_trial_save"),

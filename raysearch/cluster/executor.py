@@ -2,30 +2,30 @@
 
 import contextlib
 import time
-from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from raysearch.cluster.pool import run_jobs
+from raysearch.cluster.doctor.machine import Machine, little_shared_memory, other_versions, this_machine
 from raysearch.cluster.probe import launchable_nodes, live_nodes, probe_machines, probe_storage
 from raysearch.cluster.tuning import TuneExperiment
-from raysearch.cluster.worker import WorkerSetup, measure_memory, try_own_code
-from raysearch.doctor.advice import little_shared_memory, other_versions
-from raysearch.doctor.machine import Machine, this_machine
+from raysearch.cluster.worker import WorkerActor, WorkerSetup, measure_memory, try_own_code
 from raysearch.errors import FatalError, InputError
-from raysearch.evaluation.context import RunContext
-from raysearch.evaluation.jobs import Job
-from raysearch.execution import own_code
-from raysearch.execution.resources import Capacity, awaited, packed_fraction, request_for
+from raysearch.evaluation.base import Job
+from raysearch.measure.context import RunContext
 from raysearch.models.external import FILES_STAY
-from raysearch.search.coordinator import Coordinator
-from raysearch.search.tasks import TaskResult
+from raysearch.pipeline.execution.resources import Capacity, awaited, packed_fraction, request_for
+from raysearch.pipeline.execution.worker import LOST, LOST_WORKER_RETRIES
+from raysearch.pipeline.preflight import own_code
+from raysearch.pipeline.search.coordinator import Coordinator
+from raysearch.pipeline.search.messages import TaskResult
+from raysearch.results.progress import Watcher
 from raysearch.spec import Spec
-from raysearch.state import Watcher
+from raysearch.spec.recipe import Model
 
 AUTOSCALING_QUEUE = 200
 NODE_CHECK_SECONDS = 5
@@ -87,7 +87,9 @@ class RayExecutor:
             )
             self._watcher.warn(f"`resources.pack` has no effect, since {cause}.")
             return
-        distinct = list({(each.train, *map(type, each.augment)): each for each in spec.examples}.values())
+        distinct = list(
+            {(each.model, each.train, *map(type, each.augment)): each for each in spec.examples}.values()
+        )
         probe = ray.remote(num_cpus=self.request.cpu, num_gpus=1)(measure_memory)
         try:
             fraction = packed_fraction(ray.get(probe.remote(self._setup, distinct)))
@@ -97,7 +99,7 @@ class RayExecutor:
             spec.resources.model_copy(update={"gpu": fraction}), self.capacity, spec.trial_count
         )
 
-    def _probe_own_code(self, workers: list[str], starting_weights: str | None) -> None:
+    def _probe_own_code(self, workers: list[str], starting_weights: dict[Model, str]) -> None:
         """Only modules travel, so another node may lack a file that they read, or hold another."""
         task = ray.remote(num_cpus=0, max_retries=0, max_calls=1)(try_own_code)
         places = {node: NodeAffinitySchedulingStrategy(node, soft=False) for node in workers}
@@ -146,3 +148,51 @@ class RayExecutor:
             if not has_room:
                 wanted = f"{'nodes' if devices > 1 else 'a node'} with {self.request.times(devices)}"
                 self._watcher.note(f"Waiting for {wanted}. The cluster has {self.capacity}.")
+
+
+def run_jobs(
+    jobs: list[Job], setup: WorkerSetup, slots: Callable[[], int], on_idle: Callable[[], None]
+) -> Generator[tuple[Job, TaskResult], None, None]:
+    """Run the jobs on actors that are started as they are needed, and replaced when they are lost.
+
+    Only an actor that has been placed gets a job, so none waits for a node that may never come.
+    """
+    waiting, losses, ended = deque(range(len(jobs))), Counter[int](), 0
+    calls: dict[Any, tuple[Any, int | None]] = {}
+    """Each actor's one call, with its job. It has none while it starts."""
+    try:
+        while ended < len(jobs):
+            working = sum(index is not None for _, index in calls.values())
+            for _ in range(min(max(slots(), 1), working + len(waiting)) - len(calls)):
+                actor = WorkerActor.start(setup)
+                calls[actor.ready.remote()] = (actor, None)
+            ready, _ = ray.wait(list(calls), timeout=1)
+            if not ready:
+                on_idle()
+                continue
+            actor, index = calls.pop(ready[0])
+            try:
+                result = ray.get(ready[0])
+            except ray.exceptions.RayError:
+                ray.kill(actor)
+                if index is None and waiting:  # Or actors that cannot start would be replaced for ever.
+                    index = waiting.popleft()
+                if index is None:
+                    continue
+                losses[index] += 1
+                if losses[index] <= LOST_WORKER_RETRIES:
+                    waiting.appendleft(index)
+                    continue
+                result = TaskResult(error=f"{LOST} See ray.log.")
+            else:
+                if waiting:
+                    following = waiting.popleft()
+                    calls[actor.run_job.remote(jobs[following])] = (actor, following)
+                else:
+                    ray.kill(actor)
+            if index is not None:
+                ended += 1
+                yield jobs[index], result
+    finally:
+        for actor, _ in calls.values():  # The cluster may outlive this run.
+            ray.kill(actor)

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from raysearch.doctor.machine import Machine, this_machine
+from raysearch.cluster.doctor.machine import Machine, this_machine
 from raysearch.errors import InputError
-from raysearch.execution.resources import Share
+from raysearch.pipeline.execution.resources import Share
 from raysearch.spec.document import parse
 from raysearch.store.folder import Folder
 

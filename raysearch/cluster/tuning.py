@@ -13,10 +13,10 @@ from raysearch.cluster.callbacks import UserCallbacks
 from raysearch.cluster.session import environment
 from raysearch.cluster.worker import WorkerSetup, run_task
 from raysearch.errors import FatalError
-from raysearch.execution.worker import LOST, LOST_WORKER_RETRIES
-from raysearch.search.coordinator import Coordinator
-from raysearch.search.tasks import Task, TaskResult
-from raysearch.state import Watcher
+from raysearch.pipeline.execution.worker import LOST, LOST_WORKER_RETRIES
+from raysearch.pipeline.search.coordinator import Coordinator
+from raysearch.pipeline.search.messages import Task, TaskResult
+from raysearch.results.progress import Watcher
 
 TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",

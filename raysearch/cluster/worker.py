@@ -13,22 +13,21 @@ import ray
 import torch
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from raysearch import hardware
 from raysearch.cluster.probe import unreachable
 from raysearch.cluster.session import REAL_HOME
-from raysearch.errors import FatalError, StorageError
-from raysearch.evaluation.base import Evaluation
-from raysearch.evaluation.jobs import Job
-from raysearch.execution import own_code
-from raysearch.execution.resources import Share
-from raysearch.execution.worker import Worker, task_result
-from raysearch.search.tasks import TaskResult
+from raysearch.errors import FatalError, RankLost, StorageError
+from raysearch.evaluation.base import Evaluation, Job
+from raysearch.hardware import Hardware, describe_error
+from raysearch.pipeline.execution.resources import Share
+from raysearch.pipeline.execution.worker import Worker, task_result
+from raysearch.pipeline.preflight import own_code
+from raysearch.pipeline.search.messages import TaskResult
 from raysearch.spec import Configuration, code
+from raysearch.spec.recipe import Model
 from raysearch.store.run import MANIFEST
-from raysearch.training import gpus
-from raysearch.training.hardware import Hardware, describe_error
 from raysearch.training.memory import memory_share
 from raysearch.training.parallel import Assignment, follow
-from raysearch.training.ranks import RankLost
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ def _worker(setup: WorkerSetup) -> Worker:
     torch.backends.cudnn.benchmark = True
     # A worker that was given no GPU may still see them all.
     host = ray.util.get_node_ip_address()
-    device = gpus.assigned_gpu(host) if ray.get_gpu_ids() else torch.device("cpu")
+    device = hardware.assigned_gpu(host) if ray.get_gpu_ids() else torch.device("cpu")
     return Worker(context, Hardware(device, threads), _ActorLauncher(setup, host))
 
 
@@ -140,20 +139,18 @@ class _ActorLauncher:
                 ray.kill(actor)
 
 
-def try_own_code(setup: WorkerSetup) -> tuple[str | None, str | None]:
-    """What goes wrong with the user's code on this node, and else its model's `starting_weights`."""
+def try_own_code(setup: WorkerSetup) -> tuple[str | None, dict[Model, str]]:
+    """What goes wrong with the user's code on this node, and else its models' `starting_weights`."""
     try:
         context = _worker(setup).context
         own_code.try_functions(context)
         return None, own_code.starting_weights(context)
     except Exception as error:
-        return describe_error(error), None
+        return describe_error(error), {}
 
 
 def measure_memory(setup: WorkerSetup, configurations: list[Configuration]) -> float:
     """The share of its GPU's memory that the hungriest of these trials needs."""
     worker = _worker(setup)
     context = worker.context
-    return max(
-        memory_share(context.spec.model, each, context.data, worker.hardware) for each in configurations
-    )
+    return max(memory_share(each, context.data, worker.hardware) for each in configurations)

@@ -22,7 +22,7 @@ from raysearch.data.split import ResidentSplit, Split, StreamedSplit
 from raysearch.data.warnings import data_warnings
 from raysearch.errors import InputError
 from raysearch.spec.data import SMALL_SIDE, Data, is_large
-from raysearch.spec.tasks import TaskName
+from raysearch.spec.tasks import DEFAULT_TASK
 
 IMAGENET_SIDE = 224
 IMAGENET_CROP = 224 / 256
@@ -52,7 +52,7 @@ class Dataset:
     """The name of each test image's file, if the images are files."""
     paths: dict[str, tuple[str | None, ...]] = field(default_factory=dict, repr=False)
     """Each image's path, for every split but `train`."""
-    task: TaskName = "classification"
+    task: str = DEFAULT_TASK
     category_ids: tuple[int, ...] = ()
     """A COCO file's own number for each class."""
     bit_depth: int | None = None

@@ -5,7 +5,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import astuple, dataclass
+from pathlib import Path
 from random import Random
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +15,10 @@ from numpy.typing import NDArray
 from raysearch.data import cache
 from raysearch.data.decode import Framing
 from raysearch.data.images import Content, Images, Rows, digest_of
-from raysearch.errors import InputError
+from raysearch.errors import InputError, first_line
 
 Pixels = NDArray[np.uint8]
+T = TypeVar("T")
 BATCHES_AHEAD = 2
 LARGE_FILE = 2**18
 
@@ -92,3 +95,22 @@ class Reader:
                 pixels[slot] = self.resized(position, self.framing.render)
             else:
                 pixels[slot] = self.framing.render(self.content(position), Random(f"{seed} {position}"))
+
+
+def readable_batches(
+    files: list[Path], size: int, render: Callable[[bytes], T], on_unreadable: Callable[[str], None]
+) -> Iterator[list[tuple[Path, T]]]:
+    """Batches of up to `size` files, each with its rendered image."""
+
+    def read(file: Path) -> tuple[Path, T] | None:
+        try:
+            return file, render(file.read_bytes())
+        except Exception as error:
+            on_unreadable(f"{file} cannot be read as an image ({first_line(error)}).")
+            return None
+
+    for start in range(0, len(files), size):
+        with ThreadPoolExecutor() as pool:
+            batch = list(filter(None, pool.map(read, files[start : start + size])))
+        if batch:
+            yield batch

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -18,6 +18,8 @@ from raysearch.data.reader import Pixels, Reader
 Device = torch.device | str
 Labels = Any
 """A batch's: int64 N for classification, and a list of N `Target`s for detection. Both can be sliced."""
+Batches = Iterable[tuple[Tensor, Labels]]
+"""uint8 images N×C×H×W and their labels, on the models' device."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,11 @@ class Split(ABC):
 
     def class_counts(self, classes: int) -> list[int]:
         return list(np.bincount(self.labels, minlength=classes).tolist())
+
+    def first(self, count: int) -> "Split":
+        """Only the first images, to try something on."""
+        images, labels = next(self.batches(count, "cpu", stop=count))
+        return ResidentSplit.of(images.numpy(), labels.numpy())
 
     def on(self, device: Device) -> tuple[Tensor, Tensor]:
         """All images and labels of a resident split, copied to a device once per process."""
@@ -148,3 +155,8 @@ def send(tensor: Tensor, device: Device) -> Tensor:
     if torch.device(device).type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def to_float(images: Tensor) -> Tensor:
+    """From uint8 to float in [0, 1], channels-last."""
+    return images.contiguous(memory_format=torch.channels_last) / 255

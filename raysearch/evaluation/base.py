@@ -1,28 +1,27 @@
 """What every kind of evaluation provides. Nothing here needs torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NotRequired, TypedDict
+from typing import Any, ClassVar, NamedTuple, NotRequired, Protocol, TypedDict, cast
 
-from raysearch.evaluation.jobs import ScoredModel, Subject
+import numpy as np
+from numpy.typing import NDArray
+
+from raysearch.evaluation.models import ScoredModel, Subject
+from raysearch.evaluation.outcomes import PerImage, score_fields
 from raysearch.spec import Spec
+from raysearch.spec.final import Analyses, AnalysisName
 from raysearch.spec.identity import digest
 from raysearch.spec.revisions import Revision
-from raysearch.spec.tasks import TERMS, TaskName
-from raysearch.statistics.per_image import PerImage
+from raysearch.spec.tasks import TaskSpec
 from raysearch.store.manifest import DataFacts, Manifest
 from raysearch.store.records import Score
-from raysearch.store.schemas import Columns, TableSchema
-from raysearch.store.table_builder import TableBuilder
+from raysearch.store.schemas import Columns, TableBuilder, TableSchema
 
-if TYPE_CHECKING:
-    from raysearch.evaluation.evaluator import Evaluator
-    from raysearch.state import RunState
-
-
-EVERY_TASK = tuple(TERMS)
+MODELS_PER_JOB = 32
+"""A worker keeps this many models loaded, so a corruption cell is generated once for up to this many."""
 
 
 class Result(TypedDict):
@@ -51,8 +50,25 @@ class Measured(NamedTuple):
     scores: list[Score]
 
 
+class RunView(Protocol):
+    """What a kind of evaluation may ask of its run as it fills the tables."""
+
+    spec: Spec
+    manifest: Manifest
+
+    def finalists(self) -> list[ScoredModel]: ...
+
+    def test_score(self, subject: Subject) -> Score | None: ...
+
+    def accuracy(self, correct: PerImage, split: str) -> float: ...
+
+    def labels(self, split: str) -> NDArray[np.int64] | None: ...
+
+    def paths(self, split: str) -> list[str | None]: ...
+
+
 @dataclass(frozen=True)
-class Prices:
+class TimeEstimates:
     """Seconds per image on this machine, for `plan --estimate`."""
 
     data: DataFacts
@@ -61,17 +77,21 @@ class Prices:
     corrupt: Callable[[str], float]
     """To generate the corruption of this name."""
 
+    analysis_passes: Callable[[AnalysisName, Analyses], float]
+    """How many times an analysis puts each image through a model."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation(ABC):
     """One measurement. A subclass is a kind of evaluation, and its fields are its settings.
 
     The settings hold everything that the result depends on besides the model, since they make its id.
+    `measure.kinds` has the function that carries out each kind.
     """
 
     kind: ClassVar[str]
-    tasks: ClassVar[tuple[TaskName, ...]] = ("classification",)
-    """Those whose models it can measure. One that scores through `evaluator.task` suits `EVERY_TASK`."""
+    suits_every_task: ClassVar[bool] = True
+    """If not, it is only for the tasks that list it in their `own_evaluations`."""
     tables: ClassVar[dict[str, TableSchema]] = {}
     summary_columns: ClassVar[Columns] = {}
     shares_images: ClassVar[bool] = False
@@ -81,6 +101,10 @@ class Evaluation(ABC):
     """The fingerprint of its images."""
     revision: Revision = 1
     """Of its `methods`. The run's plan sets this."""
+
+    @classmethod
+    def suits(cls, task: TaskSpec) -> bool:
+        return cls.suits_every_task or cls.kind in task.own_evaluations
 
     @classmethod
     def for_selection(cls, spec: Spec, manifest: Manifest) -> "Sequence[Evaluation]":
@@ -111,19 +135,15 @@ class Evaluation(ABC):
         return {}
 
     @abstractmethod
-    def measure(self, evaluator: "Evaluator", subjects: Sequence[Subject]) -> list[Result]:
-        """One result for each subject. This runs in a worker, and may import torch."""
-
-    @abstractmethod
-    def cost(self, prices: Prices, models: int) -> float:
-        """The seconds that `measure` takes for this many models."""
+    def cost(self, times: TimeEstimates, models: int) -> float:
+        """The seconds that it takes to measure this many models."""
 
     def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
         """What metrics and intervals are computed from."""
         return iter(())
 
     @classmethod  # noqa: B027 (optional)
-    def add_rows(cls, tables: TableBuilder, results: list[Measured], state: "RunState") -> None:
+    def add_rows(cls, tables: TableBuilder, results: list[Measured], state: RunView) -> None:
         """Fill this kind's `tables` and `summary_columns` from all its results."""
 
     @property
@@ -149,3 +169,16 @@ def add_summary(tables: TableBuilder, model: ScoredModel, **figures: Any) -> Non
     configuration = model.subject.configuration
     settings = tables.shown(configuration.settings) if configuration else {}
     tables.add("summary", settings, model.columns, figures, label=model.label)
+
+
+def result_of(outcomes: Mapping[str, PerImage], **details: Any) -> Result:
+    """From an outcome for each condition."""
+    return cast(Result, score_fields(outcomes) | ({"details": details} if details else {}))
+
+
+@dataclass(frozen=True)
+class Job:
+    """One task of the final stage. Its images are made once for all its subjects."""
+
+    evaluation: Evaluation
+    subjects: tuple[Subject, ...]

@@ -1,5 +1,6 @@
 """What goes around a network so that it takes plain pixels."""
 
+from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from raysearch.augment.balance import bass
-from raysearch.errors import InputError
+from raysearch.errors import InputError, first_line
 
 Shape = tuple[int, int, int]
 """Channels, height and width."""
@@ -64,7 +65,15 @@ class Logits(nn.Module):
         return getattr(output, "logits", first)
 
 
-class Classifier(nn.Module):
+class WrappedNetwork(nn.Module, ABC):
+    """A network inside the layers that let it take plain pixels."""
+
+    @abstractmethod
+    def unwrapped(self) -> tuple[nn.Module, nn.Module]:
+        """The network as its author defined it, and the `Normalize` that must come before it."""
+
+
+class Classifier(WrappedNetwork):
     """N×C×H×W pixels in [0, 1] to N×K logits, as `body(balance(images))`.
 
     `balance` is BaSS with the given `tau`, or the identity. `body` normalises and runs the network.
@@ -79,6 +88,11 @@ class Classifier(nn.Module):
     @property
     def network(self) -> nn.Module:
         return self.body[1]
+
+    def unwrapped(self) -> tuple[nn.Module, nn.Module]:
+        if isinstance(self.balance, BalanceLayer):
+            raise InputError("A state dict cannot hold this model's BaSS layer. Export it to .pt2 or .onnx.")
+        return self.network, self.body[0]
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.body(self.balance(images))
@@ -104,8 +118,3 @@ def check_fit(module: nn.Module, name: str, shape: Shape, classes: int) -> None:
             f"model {name} gives logits of shape {tuple(logits.shape)} for 2 images, "
             f"but the data has {classes} classes"
         )
-
-
-def first_line(error: Exception) -> str:
-    """A library's or a user's exception, short enough to quote in a message."""
-    return f"{type(error).__name__}: {error}".splitlines()[0][:200]

@@ -3,7 +3,9 @@
 import copy
 import io
 import json
+import logging
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -12,16 +14,17 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from raysearch.errors import InputError
-from raysearch.models.classifier import BalanceLayer, Classifier, Shape, first_line
-from raysearch.models.detector import Detector
+from raysearch.errors import InputError, first_line
+from raysearch.models.classifier import Shape, WrappedNetwork
 from raysearch.models.pt2 import program_bytes
-from raysearch.models.to_onnx import onnx_bytes
 from raysearch.store.atomic import write_together
 from raysearch.store.description import INSIDE, description_file
 from raysearch.store.records import checksum
 
 WHOLE_MODELS, STATE_DICTS = (".pt2", ".onnx"), (".safetensors", ".pth", ".pt")
+INPUT, OUTPUT = "images", "logits"
+TOLERANCE = 1e-2
+"""The largest difference from torch's logits, as a share of the largest of those. Rounding gives far less."""
 
 
 def export_ending(path: str | os.PathLike[str]) -> str:
@@ -107,14 +110,13 @@ def trace(module: nn.Module, shape: Shape) -> torch.export.ExportedProgram:
 
 def _bare_network(module: nn.Module) -> tuple[nn.Module, dict[str, list[float]]]:
     """The network as its author defined it, and the normalisation that must then come before it."""
-    if not isinstance(module, Classifier | Detector):
+    if not isinstance(module, WrappedNetwork):
         return module, {}
-    if isinstance(module, Classifier) and isinstance(module.balance, BalanceLayer):
-        raise InputError("A state dict cannot hold this model's BaSS layer. Export it to .pt2 or .onnx.")
-    buffers = (module.normalize if isinstance(module, Detector) else module.body[0]).state_dict().items()
+    network, normalize = module.unwrapped()
+    buffers = normalize.state_dict().items()
     # Through text, so that 0.485 is not written as its float32 value, 0.48500001430511475.
     statistics = {name: [float(str(value)) for value in own.flatten().numpy()] for name, own in buffers}
-    return module.network, statistics
+    return network, statistics
 
 
 def _state_dict_bytes(network: nn.Module, ending: str) -> bytes:
@@ -151,3 +153,42 @@ class ExportedModel(nn.Module):
         with torch.inference_mode(False):  # Attacks cannot differentiate through inference tensors.
             self.traced = move_to_device_pass(self.program, device).module().requires_grad_(False)
         self.placed_on = device
+
+
+def onnx_bytes(program: torch.export.ExportedProgram, module: nn.Module, shape: Shape) -> bytes:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        import onnxruntime
+        import onnxscript  # noqa: F401 (torch's exporter needs it)
+    except ImportError as error:
+        raise InputError(
+            f"ONNX needs {error.name}. In raysearch's folder, run: pip install '.[onnx]'"
+        ) from None
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    images = torch.rand(3, *shape, generator=torch.Generator().manual_seed(0))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            names = {"input_names": [INPUT], "output_names": [OUTPUT], "dynamic_shapes": ({0: "batch"},)}
+            converted = torch.onnx.export(program, verbose=False, **names)  # type: ignore[arg-type]
+        assert converted
+        _drop_notes(model := converted.model_proto)
+        content: bytes = model.SerializeToString()
+        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        logits = torch.from_numpy(session.run([OUTPUT], {INPUT: images.numpy()})[0])
+    except Exception as error:
+        raise InputError(f"This model cannot be written as ONNX ({first_line(error)}). Try .pt2.") from error
+    expected = module(images)
+    if not (logits - expected).abs().max() <= TOLERANCE * expected.abs().max():
+        raise InputError("Under onnxruntime this model gives other logits than in torch. Export it to .pt2.")
+    return content
+
+
+def _drop_notes(message: Any) -> None:
+    """The exporter's notes hold stack traces, and so this machine's paths, at any depth."""
+    for field, value in message.ListFields():
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+        elif field.message_type:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                _drop_notes(part)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from raysearch.errors import InputError
-from raysearch.models.classifier import PerChannel, Shape, first_line
+from raysearch.errors import InputError, first_line
+from raysearch.models.classifier import PerChannel, Shape
 from raysearch.spec.code import resolve
 from raysearch.spec.recipe import HUB, LOCAL_DIR, Model
 

@@ -15,8 +15,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from raysearch.errors import InputError
-from raysearch.models.classifier import first_line
+from raysearch.errors import InputError, first_line
 
 MAX_BYTES = 16 * 2**30
 """Of an unpacked archive: four billion float32 weights."""

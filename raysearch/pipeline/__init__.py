@@ -1,1 +1,1 @@
-"""The stages of a run. `stages` is the outline; only `plan` and `publish` are free of torch."""
+"""The stages of a run. `stages` is the outline; `arguments`, `publish` and `clean` need no torch."""

@@ -1,20 +1,24 @@
-"""From a command's SPEC, `--out` and `--set` to a checked spec and its run folder."""
+"""From a command's arguments to a checked spec and its run folder."""
 
 import contextlib
-import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
 
 from raysearch.errors import InputError
-from raysearch.pipeline.descriptions import with_descriptions
 from raysearch.spec import Spec, SpecSource, load_spec
+from raysearch.spec.recipe import BUILT_IN_MODELS, HUB, LOCAL_DIR, WIDE_RESNET
+from raysearch.store.description import with_descriptions
 from raysearch.store.folder import Folder
 from raysearch.store.inputs import with_kept_modules
-from raysearch.store.manifest import Manifest
 from raysearch.store.run import open_run, read_manifest
 
 Location = str | os.PathLike[str]
+TORCHVISION = "torchvision:"
+WEIGHTS_ENDINGS = (".pth", ".pt", ".safetensors", ".ckpt")
+Named = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def spec_and_folder(
@@ -47,49 +51,64 @@ def _saved_edition(folder: Folder) -> int | None:
     return None
 
 
-def free_folder(spec: Spec, manifest: Manifest, folder: Folder) -> Folder:
-    """Where a run with this manifest replaces no audit, and an audit no search.
+def audit_spec(
+    models: Sequence[Named],
+    data: Named,
+    *,
+    weights: Sequence[str | os.PathLike[str]] = (),
+    mean: Sequence[float | str] | None = None,
+    std: Sequence[float | str] | None = None,
+    trust: bool = False,
+    overrides: Iterable[str] = (),
+) -> Spec:
+    """There is one file of `weights` for each model, or several files for one model."""
+    settings = [_settings(model) for model in models]
+    if weights:
+        if len(settings) not in (1, len(weights)):
+            raise InputError(
+                f"There are {len(models)} models and {len(weights)} --weights. Give one for each."
+            )
+        settings *= len(weights) // len(settings)
+        settings = [own | {"weights": os.fspath(file)} for own, file in zip(settings, weights, strict=True)]
+    statistics = {key: list(values) for key, values in (("mean", mean), ("std", std)) if values is not None}
+    references: dict[str, Any] = {}
+    for number, own in enumerate(settings, 1):
+        name = _name(own)
+        if trust and own.get("file"):
+            own = own | {"trusted": True}
+        references[f"{name}_{number}" if name in references else name] = own | statistics
+    if not references:
+        raise InputError("An audit needs at least one model.")
+    source = dict(data) if isinstance(data, Mapping) else {"source": os.fspath(data)}
+    name = f"audit_{next(iter(references))}" if len(references) == 1 else "audit"
+    return with_descriptions(load_spec({"name": name, "data": source, "references": references}, overrides))
 
-    An audit passes from the usual folder to `runs/<name>_2`, and so on. Any other is refused if taken.
-    """
-    if spec.is_audit and folder.location == run_folder(spec, None).location:
-        numbered = (Folder(f"{folder.location}_{number}") for number in itertools.count(2))
-        folders = itertools.chain([folder], numbered)
-        return next(
-            each
-            for each in folders
-            if not (_taken_by(each, spec, manifest) or _has_other_models(each, spec, manifest))
+
+def _settings(model: Named) -> dict[str, Any]:
+    if isinstance(model, Mapping):
+        return dict(model)
+    text = os.fspath(model)
+    if text.lower().endswith(WEIGHTS_ENDINGS):
+        raise InputError(
+            f"{text} holds weights, and MODEL names their network: a timm name, torchvision:NAME or "
+            f"module:function. For example: raysearch audit resnet18 --weights {text} --data photos"
         )
-    if held := _taken_by(folder, spec, manifest):
-        raise InputError(f"{folder} holds {held}, which this would replace. Choose another --out.")
-    return folder
+    if text.startswith(TORCHVISION):
+        return {"torchvision": text.removeprefix(TORCHVISION)}
+    if text.endswith(".pt2"):
+        return {"file": text}
+    if ":" in text and not text.startswith((HUB, LOCAL_DIR)):
+        return {"function": text}
+    # A user's ResNet is a library's, as under `references`.
+    is_built_in = (text in BUILT_IN_MODELS and not text.startswith("resnet")) or WIDE_RESNET.fullmatch(text)
+    return {"name" if is_built_in else "timm": text}
 
 
-def _saved_run(folder: Folder) -> tuple[Spec, Manifest] | None:
-    try:
-        return open_run(folder)
-    except InputError:  # There is none, or it is damaged and this run writes it again.
-        return None
-
-
-def _taken_by(folder: Folder, spec: Spec, manifest: Manifest) -> str | None:
-    if (run := _saved_run(folder)) is None:
-        return None
-    saved, earlier = run
-    if not saved.is_audit:
-        return "a search" if spec.is_audit else None
-    is_same_data = earlier.data.fingerprints["test"] == manifest.data.fingerprints["test"]
-    return None if is_same_data else f"an audit of other images, from {saved.data.source}"
-
-
-def _has_other_models(folder: Folder, spec: Spec, manifest: Manifest) -> bool:
-    """Whether its audit has a model that this one lacks. A rewritten file is still the same model."""
-    if (run := _saved_run(folder)) is None:
-        return False
-    saved, earlier = run
-    for name, model in saved.references.items():
-        own = spec.references.get(name)
-        is_same_file = own and (own.path or str(own)) == (model.path or str(model))
-        if not is_same_file and manifest.references.get(name) != earlier.references[name]:
-            return True
-    return False
+def _name(settings: dict[str, Any]) -> str:
+    if file := settings.get("weights") or settings.get("file"):
+        name = PurePath(str(file)).stem
+    else:
+        name = next(
+            (str(settings[key]) for key in ("timm", "torchvision", "function", "name") if key in settings), ""
+        )
+    return re.sub(r"[^\w.+-]+", "_", name.rpartition("/")[2])[:60] or "model"

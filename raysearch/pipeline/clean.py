@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from raysearch.errors import InputError
-from raysearch.evaluation.jobs import subject_key
-from raysearch.evaluation.kinds.samples import SamplesEvaluation
-from raysearch.state import Progress, RunState
+from raysearch.evaluation.kinds.pictures import SamplesEvaluation
+from raysearch.evaluation.models import subject_key
+from raysearch.results.progress import Progress
+from raysearch.results.run_state import RunState
 from raysearch.store.folder import Folder
 from raysearch.store.lease import hold_lease
 from raysearch.store.records import CHECKPOINT, CLEANED, WEIGHTS, Records, trial_file

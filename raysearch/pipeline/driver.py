@@ -2,43 +2,37 @@
 
 import contextlib
 import signal
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from importlib.metadata import version
-from typing import TextIO
 
 from raysearch.errors import Interrupted
-from raysearch.evaluation.context import RunContext
-from raysearch.evaluation.evaluator import Evaluator
-from raysearch.evaluation.jobs import DATA, Job
-from raysearch.execution.executor import Executor
-from raysearch.execution.in_process import InProcessExecutor
-from raysearch.execution.placement import Placement
-from raysearch.passwords import without_passwords
-from raysearch.pipeline.prepare import check_room, disk_needed
+from raysearch.evaluation.base import Job
+from raysearch.evaluation.models import DATA
+from raysearch.hardware import Hardware, idle_gpu
+from raysearch.measure.context import RunContext
+from raysearch.measure.evaluator import Evaluator
+from raysearch.pipeline import preflight
+from raysearch.pipeline.execution.executor import Executor, ExecutorFactory
 from raysearch.pipeline.publish import Published, publish
-from raysearch.pipeline.rehearse import rehearse
-from raysearch.search.coordinator import Coordinator, record_scores
+from raysearch.pipeline.search.coordinator import Coordinator, record_scores
+from raysearch.results.pending import original_jobs, pending_jobs
+from raysearch.results.progress import Progress, Watcher
+from raysearch.results.run_state import RunState
 from raysearch.spec import Spec
-from raysearch.state import Progress, RunState, Watcher, pending_jobs
-from raysearch.state.pending import original_jobs
 from raysearch.store.atomic import PARTIAL
-from raysearch.store.folder import Folder
 from raysearch.store.inputs import keep_files, keep_modules
 from raysearch.store.lease import Running, hold_lease
 from raysearch.store.manifest import Manifest
-from raysearch.store.run import LOG, write_run
-from raysearch.training.gpus import idle_gpu, usable_gpu_count
-from raysearch.training.hardware import Hardware
+from raysearch.store.run import write_run
 
 CLEANED = "`raysearch clean` removed the weights of trials that {1}, so these are trained again: {0:,}."
 
 
 class Driver(contextlib.ExitStack):
     def __init__(
-        self, context: RunContext, manifest: Manifest, placement: Placement, watcher: Watcher
+        self, context: RunContext, manifest: Manifest, placement: ExecutorFactory, watcher: Watcher
     ) -> None:
         super().__init__()
         self._context, self._placement, self._watcher = context, placement, watcher
@@ -46,16 +40,20 @@ class Driver(contextlib.ExitStack):
         self._executor: Executor | None = None
         self._devices = 1
         """One, unless there is training to do. So any machine can evaluate a finished search."""
-        self._ray = contextlib.ExitStack()
+        self._started = contextlib.ExitStack()
+        """Closing it stops the executor."""
         with contextlib.ExitStack() as opening:
             opening.enter_context(_stop_on_sigterm())
             opening.enter_context(hold_lease(context.folder, self._running.copy))
             self.state = RunState(context.spec, manifest, context.folder)
             self.push(opening.pop_all())
-        self.push(self._ray)
+        self.push(self._started)
 
     def search(self) -> None:
+        """Train and score every trial that has no record."""
         state = self.state
+        if not state.spec.spaces:
+            return
         progress = Progress.of(state, {})
         to_do = progress.left + progress.ended.get("failed", 0)
         total = progress.left + sum(progress.ended.values())
@@ -78,9 +76,9 @@ class Driver(contextlib.ExitStack):
         state = self.state
         if trials:
             if self._devices < state.spec.most_devices:
-                self._ray.close()
+                self._started.close()
                 self._executor, self._devices = None, state.spec.most_devices
-            check_room(state.folder, disk_needed(trials, rehearse(self._context)))
+            preflight.before_training(self._context, trials)
         self._evaluate(original_jobs(state))
         if trials:
             executor = self._start_executor()
@@ -91,6 +89,7 @@ class Driver(contextlib.ExitStack):
             self._watcher.search(Progress.of(state, {}))
 
     def final_stage(self) -> None:
+        """Measure what the picks, the baseline and the references still lack."""
         state = self.state
         # A GPU may not repeat a trial exactly, so the pick can move on to another cleaned one.
         while cleaned := state.cleaned_finalists() - state.retraining:
@@ -114,7 +113,8 @@ class Driver(contextlib.ExitStack):
                 on_progress(done, len(jobs))
 
     def publish(self) -> Published:
-        self._ray.close()
+        """Stop the executor, and write the tables and the report."""
+        self._started.close()
         if self._executor is None:
             self._keep_files()
             self._save_spec()
@@ -126,8 +126,9 @@ class Driver(contextlib.ExitStack):
         """Only once it has passed its checks does the new spec replace the folder's."""
         if self._executor is None:
             context = replace(self._context, spec=self._keep_files())
-            start = InProcessExecutor if self._placement.in_process else self._start_ray
-            executor = start(context, self._devices)
+            executor = self._started.enter_context(
+                self._placement.start(context, self._devices, self._watcher)
+            )
             self._executor, manifest = executor, self.state.manifest
             self._watcher.note(f"{executor.name}: {executor.hardware}.")
             if context.spec.resources.gpu and not self._placement.address and (problem := idle_gpu()):
@@ -140,17 +141,6 @@ class Driver(contextlib.ExitStack):
     def _keep_files(self) -> Spec:
         """The spec for workers, which read the models' files from the run folder."""
         return keep_files(self.state.folder, self.state.spec, self.state.manifest.files)
-
-    def _start_ray(self, context: RunContext, devices: int) -> Executor:
-        from raysearch.cluster.session import ray_session
-
-        log = self._ray.enter_context(_log_file(self.state.folder))
-        private = self._ray.enter_context(ray_session(self._placement.address, log, usable_gpu_count()))
-        from raysearch.cluster.callbacks import check_callbacks
-        from raysearch.cluster.executor import RayExecutor
-
-        check_callbacks(callbacks := self._placement.callbacks)
-        return RayExecutor(context, self._watcher, private=private, devices=devices, callbacks=callbacks)
 
     def _save_spec(self) -> None:
         """With all that reading the run needs: the labels, the user's modules and the manifest."""
@@ -175,28 +165,6 @@ class Driver(contextlib.ExitStack):
             self._watcher.warn(
                 f"{self.state.folder}/{name} is damaged or missing. `raysearch run` redoes what needs it."
             )
-
-
-@contextlib.contextmanager
-def _log_file(folder: Folder) -> Iterator[TextIO]:
-    if folder.local:
-        file = (folder.local / LOG).open("a", buffering=1, encoding="utf-8")
-        try:
-            yield file
-        finally:
-            with contextlib.suppress(OSError):  # On a full disk, this would hide the error that matters.
-                file.close()
-                log_text = (folder.local / LOG).read_text("utf-8", errors="replace")
-                if without_passwords(log_text) != log_text:
-                    folder.write(LOG, without_passwords(log_text).encode())
-        return
-    with tempfile.TemporaryFile("w+", encoding="utf-8") as log:  # An object store cannot append.
-        try:
-            yield log
-        finally:
-            log.seek(0)
-            with contextlib.suppress(OSError):
-                folder.write(LOG, without_passwords(log.read()).encode())
 
 
 @contextlib.contextmanager

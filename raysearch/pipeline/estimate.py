@@ -5,33 +5,39 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
+from statistics import fmean
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from raysearch.analysis import forward_passes
 from raysearch.attacks.modes import exact_convolutions
-from raysearch.evaluation.base import Prices
-from raysearch.evaluation.context import RunContext
+from raysearch.data.split import to_float
+from raysearch.evaluation.base import TimeEstimates
 from raysearch.evaluation.kinds.analysis import AnalysisEvaluation
 from raysearch.evaluation.kinds.attack import AttackEvaluation
-from raysearch.evaluation.scoring import corrupted, pixels
-from raysearch.execution.resources import Capacity, Share, request_for
-from raysearch.pipeline.prepare import disk_needed, gather
-from raysearch.pipeline.rehearse import rehearse
+from raysearch.hardware import Hardware, usable_gpu_count
+from raysearch.measure.context import RunContext
+from raysearch.measure.scoring import corrupted
+from raysearch.pipeline.execution.resources import Capacity, Share, request_for
+from raysearch.pipeline.preflight import gather
+from raysearch.pipeline.preflight.rehearsal import disk_needed, rehearse
+from raysearch.results.pending import expected_jobs, pending_jobs
+from raysearch.results.run_state import FamilyTrial, RunState
 from raysearch.spec import BASELINE, Configuration, Spec
+from raysearch.spec.final import Analyses, AnalysisName
+from raysearch.spec.recipe import Model
 from raysearch.spec.search import Confirm
 from raysearch.spec.trial import Trial
-from raysearch.state import RunState
-from raysearch.state.pending import expected_jobs, pending_jobs
-from raysearch.state.run_state import FamilyTrial
 from raysearch.store.folder import Folder
-from raysearch.training.gpus import usable_gpu_count
-from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer, make_model
 
 START_SECONDS = {"search": 20.0, "final": 8.0}
 """An allowance for Python, Ray and the workers to start, from `raysearch demo` on two cores."""
+
+FEW_IMAGES = 64
+"""Enough to time a gradient or a corruption."""
 
 
 @dataclass(frozen=True)
@@ -61,21 +67,23 @@ def estimate_cost(spec: Spec, folder: Folder) -> Cost:
     torch.backends.cudnn.benchmark = True
     hardware = Hardware(torch.device("cuda" if request.gpu else "cpu"), threads)
 
-    with exact_convolutions():
-        prices = _prices(context, hardware)
-    scoring = sum(evaluation.cost(prices, 1) for evaluation in state.plan.for_selection)
-    starts, training = _training_seconds(state, context, hardware)
-    trials = [seconds + scoring for seconds in training]
+    stopwatch = _Stopwatch(context, hardware)
+    starts, trials = _search_seconds(state, context, hardware, stopwatch)
     jobs = expected_jobs(state) if trials else pending_jobs(state)
-    work = [(job.evaluation, len(job.subjects)) for job in jobs]
-    final = sum(each.cost(prices, models) for each, models in work)
-    analyses = sum(each.cost(prices, models) for each, models in work if isinstance(each, AnalysisEvaluation))
-    survivors = sum(
-        each.survivor_cost(prices, models) for each, models in work if isinstance(each, AttackEvaluation)
-    )
+    final = analyses = survivors = 0.0
+    for job in jobs:
+        times = stopwatch.estimates([each.configuration for each in job.subjects])
+        seconds = job.evaluation.cost(times, len(job.subjects))
+        final += seconds
+        if isinstance(job.evaluation, AnalysisEvaluation):
+            analyses += seconds
+        if isinstance(job.evaluation, AttackEvaluation):
+            survivors += job.evaluation.survivor_cost(times, len(job.subjects))
+    machine = f"{slots} trials at a time on {hardware.name}"
+    if spec.most_devices > 1:
+        machine += f", each on {spec.most_devices} such devices that never wait"
     return Cost(
-        hardware=f"{slots} trials at a time on {hardware.name}"
-        + f", each on {spec.most_devices} such devices that never wait" * (spec.most_devices > 1),
+        hardware=machine,
         search_seconds=_makespan(starts, slots) + _makespan(trials, slots) + START_SECONDS["search"]
         if trials
         else 0.0,
@@ -87,10 +95,10 @@ def estimate_cost(spec: Spec, folder: Folder) -> Cost:
     )
 
 
-def _training_seconds(
-    state: RunState, context: RunContext, hardware: Hardware
+def _search_seconds(
+    state: RunState, context: RunContext, hardware: Hardware, stopwatch: "_Stopwatch"
 ) -> tuple[list[float], list[float]]:
-    """For each shared start, and each trial, still to train. Configurations that are alike are timed once."""
+    """For each shared start still to train, and each trial with its scoring. Similar ones are timed once."""
     spec, starts, paces = state.spec, state.starts, dict[object, float]()
     waiting = [entry for entry in state.entries() if not state.is_done(entry.trial)]
     is_searching = bool(waiting or any(map(state.unproposed, spec.spaces))) and not state.confirmation()
@@ -108,6 +116,8 @@ def _training_seconds(
         train = configuration.train
         kind = (
             family,
+            configuration.model,
+            train.loss,
             train.batch_size,
             train.devices,
             train.adversarial,
@@ -116,12 +126,16 @@ def _training_seconds(
             not train.consistency,
         )
         if kind not in paces:
-            trainer = Trainer(spec.model, configuration.throughout(), 0, context.data, hardware)
+            trainer = Trainer(configuration.throughout(), 0, context.data, hardware)
             batches = itertools.chain.from_iterable(trainer.batches() for _ in itertools.count())
             paces[kind] = trainer.steps_per_epoch * _time(
                 lambda: trainer.step(*next(batches), 0.0), hardware, 1.5
             )
         return paces[kind]
+
+    def scoring(configuration: Configuration) -> float:
+        times = stopwatch.estimates([configuration])
+        return sum(evaluation.cost(times, 1) for evaluation in state.plan.for_selection)
 
     shared = [
         pace(BASELINE, start.plain.configuration)
@@ -131,43 +145,69 @@ def _training_seconds(
     own = [
         pace(family, trial.configuration)
         * (trial.configuration.train.epochs - starts.epochs(starts.of(trial)))
+        + scoring(trial.configuration)
         for family, trial in waiting
     ]
     return shared, own
 
 
-def _prices(context: RunContext, hardware: Hardware) -> Prices:
-    spec, data, task = context.spec, context.data, context.task
-    model: nn.Module
-    if spec.is_audit:
-        name, source = next(iter(spec.references.items()))
-        model = task.place_reference(context.reference(name), source, hardware.device)
-    else:
-        untrained = make_model(spec.model, spec.examples[-1], data)
-        model = task.place(untrained, spec.model, data.shape, hardware.device)
-    model.eval().requires_grad_(False)
-    stored, labels = next(data.test.batches(task.chunk_size(data.shape), hardware.device))
-    images, few = pixels(stored), slice(0, 64)
+class _Stopwatch:
+    """Times each model and each corruption once, on one batch of test images."""
 
-    def gradient(batch: Tensor) -> None:
-        batch = batch.clone().requires_grad_()
-        torch.autograd.grad(model(batch).sum(), batch)
+    def __init__(self, context: RunContext, hardware: Hardware) -> None:
+        self._context, self._hardware = context, hardware
+        size = context.task.chunk_size(context.data.shape)
+        self._images, self._labels = next(context.data.test.batches(size, hardware.device))
+        self._passes, self._corrupt = cache(self._time_passes), cache(self._time_corruption)
 
-    @cache
-    def generating(name: str) -> float:
-        return _time(lambda: next(corrupted([(stored[few], labels[few])], name, 3, task)), hardware, 0) / len(
-            images[few]
+    def estimates(self, configurations: list[Configuration | None]) -> TimeEstimates:
+        """The mean over these configurations' models. None stands for a model that the run was given."""
+        trained = self._context.spec.trained_models
+        usual = trained[0] if trained else None
+        forward, gradient = zip(
+            *(self._passes(each.model if each else usual) for each in configurations), strict=True
+        )
+        return TimeEstimates(
+            self._context.facts, fmean(forward), fmean(gradient), self._corrupt, self._analysis_passes
         )
 
-    is_attacked = spec.task in AttackEvaluation.tasks
-    return Prices(
-        data=context.facts,
-        forward=_time(lambda: task.tally().add(model, images, labels), hardware, 0.7) / len(images),
-        gradient=_time(partial(gradient, images[few]), hardware, 0.5) / len(images[few])
-        if is_attacked
-        else 0.0,
-        corrupt=generating,
-    )
+    def _time_passes(self, source: Model | None) -> tuple[float, float]:
+        """Seconds per image, to score it and to take its gradient."""
+        context, hardware, model = self._context, self._hardware, self._model(source)
+        images = to_float(self._images)
+
+        def score() -> None:
+            context.task.accumulator().add(model, images, self._labels)
+
+        def take_gradient() -> None:
+            batch = images[:FEW_IMAGES].clone().requires_grad_()
+            torch.autograd.grad(model(batch).sum(), batch)
+
+        with exact_convolutions():
+            forward = _time(score, hardware, 0.7) / len(images)
+            if not AttackEvaluation.suits(context.spec.task_spec):
+                return forward, 0.0
+            return forward, _time(take_gradient, hardware, 0.5) / len(images[:FEW_IMAGES])
+
+    def _model(self, source: Model | None) -> nn.Module:
+        """An untrained one or, for None, the first reference."""
+        context, device = self._context, self._hardware.device
+        model: nn.Module
+        if source is None:
+            name, reference = next(iter(context.spec.references.items()))
+            model = context.task.place_reference(context.reference(name), reference, device)
+        else:
+            example = [each for each in context.spec.examples if each.model == source][-1]
+            model = context.task.place(make_model(example, context.data), source, context.data.shape, device)
+        return model.eval().requires_grad_(False)
+
+    def _time_corruption(self, name: str) -> float:
+        batch = self._images[:FEW_IMAGES], self._labels[:FEW_IMAGES]
+        seconds = _time(lambda: next(corrupted([batch], name, 3, self._context.task)), self._hardware, 0)
+        return seconds / len(batch[0])
+
+    def _analysis_passes(self, name: AnalysisName, settings: Analyses) -> float:
+        return forward_passes(name, self._context.facts.shape, settings)
 
 
 def _time(action: Callable[[], object], hardware: Hardware, budget: float) -> float:

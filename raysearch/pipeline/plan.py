@@ -3,11 +3,15 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from raysearch.data.index import DataAbsent
+from raysearch.pipeline import preflight
+from raysearch.pipeline.preflight.manifest import describe
+from raysearch.pipeline.preflight.settings import check_named_things
+from raysearch.results.run_state import RunState
 from raysearch.spec import Spec
-from raysearch.state import RunState
-from raysearch.store.description import read_descriptions
 from raysearch.store.folder import Folder
 from raysearch.store.run import earlier_manifest
+from raysearch.tasks.runtime import task_runtime
 
 
 @dataclass(frozen=True)
@@ -39,30 +43,21 @@ def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
 
     They are opened too if there are records to compare with, since ids need the data's fingerprint.
     """
-    from raysearch.data.index import DataAbsent
-    from raysearch.data.preview import Preview
-    from raysearch.pipeline.given_models import given_by
-    from raysearch.pipeline.inspection import check_named_things, tried_on
-    from raysearch.pipeline.prepare import describe, read_data
-    from raysearch.training.tasks import task_named
-
-    task = task_named(spec.task)
-    task.check_source(spec.data)
     check_named_things(spec)
-    has_records = earlier_manifest(folder) is not None and not spec.is_audit
-    if has_records or thorough:
-        dataset = read_data(spec, download=thorough)
-        seen = tried_on(spec, Preview.of(dataset))
+    has_records = earlier_manifest(folder) is not None and bool(spec.spaces)
+    whole = has_records or thorough
+    try:
+        seen = preflight.before_plan(spec, whole=whole, download=thorough)
+    except DataAbsent as absence:
+        if whole:
+            raise
+        for model in spec.trained_models:
+            task_runtime(spec.task).check_name(model)
+        return replace(_fresh_plan(spec), warnings=(f"The data is not checked: {absence}",))
+    if has_records:
+        plan = _resumed_plan(RunState(spec, describe(spec, seen.stand_in), folder))
     else:
-        try:
-            given = given_by(spec, read_descriptions(spec))
-            seen = tried_on(spec, task.preview(spec.data, audit=spec.is_audit, given=given))
-        except DataAbsent as absence:
-            task.check_name(spec.model)
-            return replace(_fresh_plan(spec), warnings=(f"The data is not checked: {absence}",))
-    plan = (
-        _resumed_plan(RunState(spec, describe(spec, dataset), folder)) if has_records else _fresh_plan(spec)
-    )
+        plan = _fresh_plan(spec)
     unused = ("train", "validation") if spec.is_audit else ()
     counts = {split: own for split, own in seen.counts.items() if split not in unused}
     sizes = {split: seen.sizes[split] for split in counts}
@@ -74,7 +69,7 @@ def _resumed_plan(state: RunState) -> Plan:
     spec, trials = state.spec, []
     for family, trial in state.entries():
         record = state.record(trial)
-        row = {"family": family, "label": trial.configuration.label(spec.train), "seed": trial.seed}
+        row = {"family": family, "label": spec.label(trial.configuration), "seed": trial.seed}
         row |= {"status": record.status if record else "pending", "done": state.is_done(trial)}
         row |= {"trial_id": trial.trial_id, "config_id": trial.config_id}
         trials.append(row | {"settings": trial.configuration.settings})
@@ -86,7 +81,7 @@ def _fresh_plan(spec: Spec) -> Plan:
     trials = [
         {
             "family": family,
-            "label": configuration.label(spec.train),
+            "label": spec.label(configuration),
             "seed": seed,
             "status": "pending",
             "done": False,

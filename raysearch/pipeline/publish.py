@@ -7,14 +7,13 @@ import pyarrow as pa
 
 from raysearch.passwords import without_passwords
 from raysearch.report import WriteUp, write_up
-from raysearch.state import RunState, Unfinished, unfinished
+from raysearch.results.pending import Unfinished, unfinished
+from raysearch.results.run_state import RunState
+from raysearch.results.saved import SavedRun, table_file, to_parquet, write_files
+from raysearch.results.tables import table_schemas, tables_and_chances
 from raysearch.store.folder import Folder
 from raysearch.store.lease import hold_lease, live_lease
-from raysearch.store.published import table_file, to_parquet, write_files
 from raysearch.store.run import write_manifest
-from raysearch.tables.build import tables_and_chances
-from raysearch.tables.saved import SavedRun
-from raysearch.tables.schemas import table_schemas
 
 PREVIEW = "report-so-far.html"
 

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from raysearch.report.formats.latex import to_latex
+from raysearch.report.formats.markdown import to_lines, to_markdown
+from raysearch.report.formats.webpage import to_html
 from raysearch.report.inputs import ReportData
-from raysearch.report.latex import to_latex
-from raysearch.report.markdown import to_markdown
 from raysearch.report.measures import measure
 from raysearch.report.outline import outline
-from raysearch.report.plain_text import to_lines
-from raysearch.report.webpage import to_html
 from raysearch.spec import Spec
 from raysearch.store.manifest import Manifest
 

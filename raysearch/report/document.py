@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from raysearch.report.chart import Chart
+from raysearch.report.charts import Chart
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
-"""A run as the parts of the report see it."""
+"""A run as the parts of the report see it, and the commands that they can suggest for it."""
 
+import math
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,17 +10,19 @@ from typing import Any
 import pandas as pd
 
 from raysearch.report import wording
-from raysearch.report.chart import Style, family_styles
-from raysearch.selection.averages import KEY
-from raysearch.selection.chances import chances
-from raysearch.selection.rule import resolve
+from raysearch.report.charts import Style, family_styles
+from raysearch.selection.outcomes import read_seeds
+from raysearch.selection.rule import KEY, TOLERANCE, resolve
+from raysearch.selection.uncertainty import chances
 from raysearch.spec import BASELINE, ORIGINAL, Spec
 from raysearch.spec.configuration import show
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.space import Axis
-from raysearch.spec.values import Threshold
-from raysearch.statistics.outcomes import read_seeds
+from raysearch.spec.values import read_number
 from raysearch.store.manifest import Manifest
+
+CLOSE_CALL = 0.8
+"""A pick that wins fewer resamples than this is a close call."""
 
 
 @dataclass(frozen=True)
@@ -58,12 +62,12 @@ class ReportData:
     @property
     def metric(self) -> str:
         """What the rule maximises, in words."""
-        return self.spec.terms.named(METRICS[self.spec.selection.metric].title)
+        return self.spec.task_spec.named(METRICS[self.spec.selection.metric].title)
 
     @property
     def noun(self) -> str:
         """What the `accuracy` columns hold: `accuracy`, or `mAP`."""
-        return self.spec.terms.score
+        return self.spec.task_spec.score
 
     @property
     def metric_meaning(self) -> str:
@@ -117,7 +121,7 @@ class ReportData:
     @cached_property
     def minimum(self) -> float:
         """Z, or NaN while it lacks its baseline."""
-        return resolve(Threshold.read(self.spec.selection.min_clean_accuracy), self.tables["trials"])
+        return resolve(self.spec.selection.min_clean_accuracy, self.tables["trials"])
 
     @cached_property
     def styles(self) -> dict[str, Style]:
@@ -221,3 +225,27 @@ class ReportData:
     def position(self, family: str) -> int | None:
         """Where in `models` a family or reference is."""
         return next((index for index, model in enumerate(self.models) if model.family == family), None)
+
+
+def command(run: ReportData, name: str, *arguments: str) -> str:
+    location = f"./{run.location}" if run.location.startswith("-") else run.location
+    return shlex.join(["raysearch", name, location, *arguments])
+
+
+def run_with(run: ReportData, key: str, value: Any) -> str:
+    """Go on with this run, with one setting changed."""
+    return command(run, "run", "--set", f"{key}={_yaml(value)}")
+
+
+def _yaml(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_yaml, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{name}: {_yaml(item)}' for name, item in value.items())}}}"
+    # A rounded value would be another configuration, and train again.
+    return repr(value) if isinstance(value, float) and read_number(show(value)) != value else show(value)
+
+
+def z_up_to(accuracy: float, digits: int = 1) -> str:
+    """The highest Z with so many decimals that this accuracy reaches."""
+    return f"{math.floor((accuracy + TOLERANCE) * 100 * 10**digits) / 10**digits:g}%"

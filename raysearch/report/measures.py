@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from raysearch.report import wording
 from raysearch.report.document import TableCell
 from raysearch.report.inputs import ReportData
+from raysearch.selection.estimates import Estimate, Interval, estimate_accuracies, estimate_mce
+from raysearch.selection.outcomes import read_classes, read_groups
 from raysearch.spec import BASELINE
 from raysearch.spec.corruptions import BENCHMARK, SEVERITIES
-from raysearch.statistics.estimates import Estimate, Interval, estimate_accuracies, estimate_mce
-from raysearch.statistics.outcomes import read_classes, read_groups
 
 
 @dataclass(frozen=True)
@@ -133,12 +133,12 @@ def _corruptions(run: ReportData, outcomes: pd.DataFrame) -> dict[str, Measure]:
     wanted = [f"{name}/{severity}" for name in names for severity in settings.severities]
     cells = outcomes[outcomes["cell"].isin(wanted)]
     cells = cells[cells.groupby("trial_id")["cell"].transform("size") == len(wanted)]
-    terms = run.spec.terms
-    subject = terms.corruption_score if whole else f"{run.noun} on {wording.count(len(names), 'corruption')}"
+    task = run.spec.task_spec
+    subject = task.corruption_score if whole else f"{run.noun} on {wording.count(len(names), 'corruption')}"
     meaning = f"the mean {run.noun} under {wording.corruptions(names, settings.severities)}"
     mark = run.selection_mark(names)
     measures = {"corruption_accuracy": replace(_accuracy(run, subject, meaning, cells), mark=mark)}
-    normalizer = run.position(run.normalizer) if terms.counts_errors else None
+    normalizer = run.position(run.normalizer) if task.counts_errors else None
     if whole and len(cells) and normalizer is not None and run.models[normalizer].evaluated:
         whose = "the baseline's" if run.normalizer == BASELINE else f"{run.normalizer}'s"
         meaning = f"the mean over those corruptions of a model's error divided by {whose}"

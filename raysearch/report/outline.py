@@ -1,20 +1,26 @@
 """What the report says, in order."""
 
-from raysearch.report import audit, curves, wording
-from raysearch.report.advice import advice
-from raysearch.report.analyses import analysis_charts
-from raysearch.report.boxes import boxes
-from raysearch.report.caveats import caveats, provenance
-from raysearch.report.chart import Chart
+from raysearch.report import wording
+from raysearch.report.charts import Chart, curves
+from raysearch.report.charts.grids import grid_charts
+from raysearch.report.charts.tradeoff import slider
 from raysearch.report.document import Block, Bullets, Charts, Item, Picture, Report, Section
-from raysearch.report.grids import grid_charts
 from raysearch.report.inputs import ReportData
-from raysearch.report.leaderboard import leaderboard
 from raysearch.report.measures import Measures
-from raysearch.report.tested import COLUMNS_PER_TABLE, evaluated_table, shifted_tables
-from raysearch.report.tradeoff import slider
-from raysearch.report.verdict import verdict
-from raysearch.report.verdict_table import HEADLINE_ATTACKS, measure_table
+from raysearch.report.sections import audit
+from raysearch.report.sections.advice import advice
+from raysearch.report.sections.analyses import analysis_charts
+from raysearch.report.sections.boxes import boxes
+from raysearch.report.sections.caveats import caveats, provenance
+from raysearch.report.sections.leaderboard import leaderboard
+from raysearch.report.sections.tables import (
+    COLUMNS_PER_TABLE,
+    HEADLINE_ATTACKS,
+    evaluated_table,
+    measure_table,
+    shifted_tables,
+)
+from raysearch.report.sections.verdict import verdict
 
 
 def outline(run: ReportData, measures: Measures) -> Report:
@@ -52,7 +58,7 @@ def _search(run: ReportData, measures: Measures) -> Report:
     ]
     return Report(
         run.spec.name,
-        f"{run.manifest.data.name} · {run.spec.model} · {trials}",
+        f"{run.manifest.data.name} · {run.spec.model_names} · {trials}",
         verdict(run, measures),
         [section for section in sections if section.blocks],
     )

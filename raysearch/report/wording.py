@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from raysearch.selection.estimates import Interval
 from raysearch.spec.configuration import SYMBOLS, show
 from raysearch.spec.corruptions import SEVERITIES
-from raysearch.statistics.estimates import Interval
 
 MISSING = "–"
 ATTACKS = {"autoattack": "AutoAttack", "pgd": "PGD", "cw": "CW"}

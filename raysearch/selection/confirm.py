@@ -4,12 +4,10 @@ import math
 
 import pandas as pd
 
-from raysearch.selection.averages import average
-from raysearch.selection.rule import pick, reaches, resolve, select
+from raysearch.selection.rule import average, pick, reaches, resolve, select
 from raysearch.spec import BASELINE
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.search import Selection
-from raysearch.spec.values import Threshold
 
 NEAR_STANDARD_ERRORS = 2
 
@@ -25,7 +23,7 @@ def worth_confirming(
     The leaders are the rule's first `top` picks. A configuration is near Z if it would beat the first of them
     but for missing Z by less than two standard errors of an accuracy on `images` images.
     """
-    minimum = resolve(Threshold.read(settings.min_clean_accuracy), trials)
+    minimum = resolve(settings.min_clean_accuracy, trials)
     if math.isnan(minimum):
         return []
     ranked_by = METRICS[settings.metric].column

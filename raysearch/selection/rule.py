@@ -1,26 +1,24 @@
 """The Z rule: the most robust configuration whose clean accuracy reaches Z."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from raysearch.errors import InputError
-from raysearch.selection.averages import (
-    Flags,
-    allowed,
-    average,
-    completed,
-    floats,
-    in_table_order,
-    without_repeats,
-)
-from raysearch.spec import BASELINE, ORIGINAL
-from raysearch.spec.metrics import METRICS
-from raysearch.spec.values import Threshold
-from raysearch.statistics.bootstrap import Floats
+from raysearch.selection.bootstrap import Floats
+from raysearch.spec import BASELINE
+from raysearch.spec.metrics import METRICS, trial_scores
+from raysearch.spec.threshold import Threshold
+from raysearch.store.schemas import search_schemas
 
 REQUIRED = ("family", "config_id", "status", "clean_accuracy", "gaussian_accuracy")
 TOLERANCE = 1e-9
 """Accuracies this close are equal: far above rounding error, far below one image."""
+KEY = ["family", "config_id"]
+
+Flags = NDArray[np.bool_]
 
 
 def reaches(values: Floats, minimum: Floats | float) -> Flags:
@@ -43,20 +41,23 @@ def pick(candidates: pd.DataFrame, minimum: float, metric: str) -> int:
 
 
 def resolve(threshold: Threshold, trials: pd.DataFrame) -> float:
-    """Z as an accuracy. NaN if it is relative to a baseline, or an original, that has not been scored."""
-    if not threshold.relative:
-        return threshold.value
-    if threshold.anchor == ORIGINAL:
-        return float(pd.Series(floats(trials, "original_accuracy")).max()) + threshold.value
-    trials = without_repeats(trials)
-    baseline = floats(trials, "clean_accuracy")[
-        completed(trials) & np.asarray(trials["family"].isin([BASELINE]))
-    ]
-    return float(baseline.mean()) + threshold.value if len(baseline) else np.nan
+    """Z for a `trials` table. NaN if it is relative to a model that has not been scored."""
+
+    def baseline() -> float:
+        selecting = without_repeats(trials)
+        is_baseline = completed(selecting) & np.asarray(selecting["family"].isin([BASELINE]))
+        return floats(selecting, "clean_accuracy")[is_baseline].mean() if is_baseline.any() else np.nan
+
+    def original() -> float:
+        return float(pd.Series(floats(trials, "original_accuracy")).max())
+
+    return float(threshold.resolve(baseline=baseline, original=original))
 
 
 def select(
-    trials: pd.DataFrame, min_clean_accuracy: float | str = "baseline - 0.5%", metric: str | None = None
+    trials: pd.DataFrame,
+    min_clean_accuracy: float | str | Threshold = "baseline - 0.5%",
+    metric: str | None = None,
 ) -> pd.DataFrame:
     """Pick one configuration per family, and return the `selection` table.
 
@@ -111,3 +112,73 @@ def _select_run(trials: pd.DataFrame, threshold: Threshold, metric: str) -> pd.D
         overall=picks.index == (pick(picks, minimum, metric) if len(picks) else -1),
     )
     return in_table_order(picks, "selection", trials)
+
+
+def floats(trials: pd.DataFrame, column: str) -> Floats:
+    """A column with NaN for null, or all NaN if it is absent."""
+    if column not in trials:
+        return np.full(len(trials), np.nan)
+    return np.asarray(trials[column].to_numpy(float, na_value=np.nan))
+
+
+def completed(trials: pd.DataFrame) -> Flags:
+    """Which trials finished training and have been scored."""
+    scored = ~np.isnan(floats(trials, "clean_accuracy") + floats(trials, "gaussian_accuracy"))
+    return np.asarray(trials["status"].isin(["completed"]) & scored)
+
+
+def allowed(trials: pd.DataFrame) -> Flags:
+    """False where the optional column `eligible` is."""
+    return np.asarray(floats(trials, "eligible") != 0)
+
+
+def without_repeats(trials: pd.DataFrame) -> pd.DataFrame:
+    """The trials that select. Repeats are trained after the choice, to test it."""
+    return trials[floats(trials, "repeat") != 1].reset_index(drop=True)
+
+
+def setting_columns(trials: pd.DataFrame) -> list[str]:
+    schemas = search_schemas()
+    declared = {"run", *schemas["trials"].columns, *schemas["selection"].columns}
+    return [name for name in trials.columns if name not in declared]
+
+
+def average(trials: pd.DataFrame, ranked_by: str) -> pd.DataFrame:
+    """Each configuration's settings, `seeds`, `eligible`, and the scores' means and `_std`.
+
+    Only completed trials count. Rows are sorted by `config_id`, the order in which the rule breaks ties,
+    and `first_row` is where each first appears in `trials`.
+    """
+    family, config_id = (pd.factorize(trials[name], sort=name == "config_id")[0] for name in KEY)
+    _, first, group = np.unique(config_id * len(trials) + family, return_index=True, return_inverse=True)
+
+    def total(values: Floats | Flags) -> Floats:
+        return np.bincount(group, values, len(first)).astype(float)
+
+    done = completed(trials)
+    scores = {name: np.where(done, floats(trials, name), np.nan) for name in trial_scores()}
+    scores["relative_robustness"] = scores["gaussian_accuracy"] - scores["clean_accuracy"]
+    columns: dict[str, Any] = {"first_row": first, "seeds": total(done).astype(int)}
+    columns["eligible"] = total(np.isnan(scores[ranked_by]) | ~allowed(trials)) == 0
+    for name, values in scores.items():
+        count = total(~np.isnan(values))
+        columns[name] = total(np.nan_to_num(values)) / np.where(count > 0, count, np.nan)
+        squares = total(np.nan_to_num(values - columns[name][group]) ** 2)
+        columns[f"{name}_std"] = np.sqrt(squares / np.where(count > 1, count - 1, np.nan))
+    carried = [name for name in ("run", *KEY, "label") if name in trials] + setting_columns(trials)
+    return pd.concat([trials[carried].iloc[first].reset_index(drop=True), pd.DataFrame(columns)], axis=1)
+
+
+def in_table_order(rows: pd.DataFrame, table: str, trials: pd.DataFrame) -> pd.DataFrame:
+    """Give `rows` the columns of a declared table, and the order they have in `trials`."""
+    family, config_id, label, *rest = search_schemas()[table].columns
+    columns = [
+        *(["run"] if "run" in trials else []),
+        family,
+        config_id,
+        label,
+        *setting_columns(trials),
+        *rest,
+    ]
+    rows = rows if label in rows else rows.assign(label=None)
+    return rows.sort_values("first_row", ignore_index=True).reindex(columns=columns)

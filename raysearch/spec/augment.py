@@ -25,10 +25,11 @@ from raysearch.spec.values import (
     Positive,
     Probability,
     Settings,
+    Width,
     number_if_possible,
+    pixels,
     read_number,
 )
-from raysearch.spec.widths import Width, pixels
 
 Tau = Annotated[Number, Field(ge=1)]
 Scale = Annotated[Number, Field(ge=0, le=100)]

@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from raysearch.spec.augment import Augmentation, AugMix, Custom, OneOf, Step, Transform, leaves
 from raysearch.spec.consistency import check_labels_stay, split_at_loss
-from raysearch.spec.recipe import Train
+from raysearch.spec.recipe import DEFAULT_MODEL, Model, Train
 from raysearch.spec.values import Settings
 
 Cell = bool | int | float | str | None
@@ -18,6 +18,9 @@ WHOLE_LABELS = "mart needs one true class per image; with a step that mixes labe
 
 
 class Configuration(Settings):
+    """A model, the augmentations that it trains with, and the recipe."""
+
+    model: Model = DEFAULT_MODEL
     augment: tuple[Step, ...] = ()
     train: Train = Train()
 
@@ -40,24 +43,31 @@ class Configuration(Settings):
     def is_late(self) -> bool:
         return bool(self.augment and self.train.augment_from)
 
+    def replaced(self, **parts: Any) -> "Configuration":
+        """With another `model`, `augment` or `train`. A copy would keep the cached `settings`."""
+        return Configuration(**{"model": self.model, "augment": self.augment, "train": self.train, **parts})
+
+    def with_train(self, **settings: Any) -> "Configuration":
+        """With these settings of the recipe changed."""
+        return self.replaced(train=self.train.model_copy(update=settings))
+
     def plain(self) -> "Configuration":
         """The same recipe without the augmentation, and so without the settings that act only on that."""
-        return Configuration(train=self.train.model_copy(update={"augment_from": 0.0, "consistency": 0.0}))
+        return self.replaced(augment=()).with_train(augment_from=0.0, consistency=0.0)
 
     def throughout(self) -> "Configuration":
         """With the augmentation on from the first step."""
-        return Configuration(augment=self.augment, train=self.train.model_copy(update={"augment_from": 0.0}))
+        return self.with_train(augment_from=0.0)
 
     def in_pixels(self, side: int) -> "Configuration":
         """With every width in whole pixels, for images whose shorter side is `side`. Ids hash this form."""
         steps = tuple(step.in_pixels(side) for step in self.augment)
-        # Not a copy, which would keep the cached `settings`.
-        return self if steps == self.augment else Configuration(augment=steps, train=self.train)
+        return self if steps == self.augment else self.replaced(augment=steps)
 
     @cached_property
     def settings(self) -> dict[str, Cell]:
         """Every setting by its column name: `patch_gaussian_width`, `cutout2_width`, `train_lr`."""
-        cells: dict[str, Cell] = {"augment": describe(self.augment)}
+        cells: dict[str, Cell] = {"model": describe_model(self.model), "augment": describe(self.augment)}
         seen: Counter[str] = Counter()
         for step in leaves(self.augment):
             prefix = numbered(step.title, seen)
@@ -66,14 +76,23 @@ class Configuration(Settings):
         return cells | train_cells(self.train.model_dump())
 
     @property
-    def functions(self) -> list[str]:
+    def step_functions(self) -> list[str]:
+        """The user's own augmentations, as `module:function`."""
         return [step.function for step in leaves(self.augment) if isinstance(step, Custom)]
 
-    def label(self, shared: Train) -> str:
-        """Such as `W 16, σ 0.3`, followed by whatever differs from the `shared` recipe."""
+    @property
+    def functions(self) -> list[str]:
+        """All of the user's code that training calls: the network, the augmentations and the loss."""
+        named = [self.model.function, *self.step_functions, self.train.own_loss]
+        return [function for function in named if function]
+
+    def label(self, shared: Train, shared_model: Model | None = None) -> str:
+        """Such as `W 16, σ 0.3`, followed by whatever differs from the shared model and recipe."""
         alone = len(self.augment) == 1 and not isinstance(self.augment[0], OneOf)
         parts = [_parameters(self.augment[0]) if alone else ""]
         parts[0] = parts[0] or describe(self.augment)
+        if shared_model and self.model != shared_model:
+            parts.append(f"model {describe_model(self.model)}")
         if self.train != shared:
             common, own = (
                 shared.model_dump(exclude_defaults=True),
@@ -111,6 +130,18 @@ def show(value: Any) -> str:
         return "e"
     levels = round(value * 255, 9)
     return f"{levels:g}/255" if (levels * 4).is_integer() and round(value, 6) != value else f"{value:g}"
+
+
+def describe_model(model: Model) -> str:
+    """Its label, and what tells it from another model of the same network: `resnet18 pretrained`."""
+    words = [model.label]
+    if model.pretrained:
+        words.append("pretrained")
+    if model.mean and not model.weights:
+        words.append(show({"mean": model.mean, "std": model.std}))
+    if detector := model.retinanet.model_dump(exclude_defaults=True):
+        words.append(show(detector))
+    return " ".join(words)
 
 
 def describe(steps: tuple[Augmentation, ...], joint: str = " + ") -> str:

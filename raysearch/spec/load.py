@@ -1,5 +1,7 @@
 """From a file or a dict to a checked `Spec`, and back."""
 
+import functools
+import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -11,16 +13,22 @@ from raysearch.errors import InputError
 from raysearch.passwords import without_passwords
 from raysearch.spec.defaults import current_edition
 from raysearch.spec.document import Document
-from raysearch.spec.fitting import with_fitting_defaults
-from raysearch.spec.paths import check_path
 from raysearch.spec.problems import KeyPath, SpecError, explain
 from raysearch.spec.quoting import for_saving, is_saved
-from raysearch.spec.recipe import LOCAL_DIR
+from raysearch.spec.recipe import LOCAL_DIR, Model, names_files
+from raysearch.spec.space import family_model
 from raysearch.spec.spec import Spec
-from raysearch.spec.tasks import TERMS
+from raysearch.spec.tasks import DEFAULT_TASK, task_spec
+from raysearch.spec.threshold import ORIGINAL, Threshold
+from raysearch.spec.values import Settings, as_list
 from raysearch.spec.yaml_text import to_yaml
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
+RATES_FROM_SCRATCH = {"sgd": 0.1, "adamw": 1e-3, "muon": 0.1}
+FINE_TUNING_RATES = {"sgd": 1e-3, "adamw": 1e-4, "muon": 1e-3}
+MAX_NAME_BYTES = 255
+MAX_PATH_BYTES = 3500
+"""Leaves room below Linux's 4,096 for the files in a folder."""
 
 
 def load_spec(source: SpecSource, overrides: Iterable[str] = (), *, defaults: int | None = None) -> Spec:
@@ -81,7 +89,7 @@ def _validate(document: Document) -> Spec:
 
 
 def _file_settings(values: dict[str, Any]) -> Iterator[KeyPath]:
-    if values["data"]["source"] not in TERMS[values.get("task", "classification")].built_in_data:
+    if values["data"]["source"] not in task_spec(values.get("task", DEFAULT_TASK)).built_in_data:
         yield "data", "source"
     yield from (("data", key) for key in ("root", "images") if values["data"].get(key))
     for name in values["data"].get("shifted", {}):
@@ -97,7 +105,7 @@ def _file_settings(values: dict[str, Any]) -> Iterator[KeyPath]:
 
 
 def _model_files(path: KeyPath, model: Any) -> Iterator[KeyPath]:
-    if isinstance(model, str) and (model.endswith(".pt2") or model.startswith(LOCAL_DIR)):
+    if isinstance(model, str) and names_files(model):
         yield path
     elif isinstance(model, dict):
         yield from ((*path, key) for key in ("file", "weights") if model.get(key))
@@ -111,3 +119,73 @@ def _anchor(node: Any, path: KeyPath, folder: Path) -> None:
     if "://" not in (given := node[path[-1]]):
         prefix = LOCAL_DIR if given.startswith(LOCAL_DIR) else ""
         node[path[-1]] = prefix + os.path.normpath(folder / os.path.expanduser(given.removeprefix(prefix)))
+
+
+def with_fitting_defaults(spec: Spec) -> Spec:
+    """Fill in those that were not given. Edition 1 had none."""
+    if spec.defaults == 1:
+        return spec
+    changes: dict[str, Any] = {}
+    if "lr" not in spec.train.model_fields_set:
+        changes["train"] = _unless_given(
+            spec.train, lr=_usual_rate(spec.train.optimizer, spec.model.is_trained)
+        )
+        changes["families"] = {name: _with_rate(spec, name) for name in spec.families}
+    if spec.has_original:
+        changes["selection"] = _unless_given(
+            spec.selection, min_clean_accuracy=Threshold.read(f"{ORIGINAL} - 0.5%")
+        )
+        if spec.final.corruptions and spec.task_spec.counts_errors:
+            corruptions = _unless_given(spec.final.corruptions, normalize_by=ORIGINAL)
+            changes["final"] = spec.final.model_copy(update={"corruptions": corruptions})
+    return spec.model_copy(update=changes)
+
+
+def _unless_given(group: Settings, **defaults: Any) -> Settings:
+    missing = {name: value for name, value in defaults.items() if name not in group.model_fields_set}
+    return group.model_copy(update=missing)
+
+
+def _usual_rate(optimizer: str, is_trained: bool) -> float:
+    return FINE_TUNING_RATES[optimizer] if is_trained else RATES_FROM_SCRATCH[optimizer]
+
+
+def _with_rate(spec: Spec, name: str) -> dict[str, Any]:
+    """The family, with the learning rate that suits its own optimiser or model if it gives either."""
+    family = spec.families[name]
+    train = family.get("train") or {}
+    if not isinstance(train, dict) or "lr" in train:
+        return family
+    optimizers = [each for each in RATES_FROM_SCRATCH if each in as_list(train.get("optimizer"))]
+    starts = {_is_trained(given, spec.model) for given in as_list(family.get("model"))}
+    if not optimizers and starts == {spec.model.is_trained}:
+        return family
+    rates = {_usual_rate(each, start) for each in optimizers or [spec.train.optimizer] for start in starts}
+    if len(starts) > 1:
+        advice = "trained and untrained models need different learning rates; give each a family, or set `lr`"
+        raise SpecError(("families", name, "model"), advice)
+    if len(rates) > 1:
+        advice = "these need different learning rates; give each optimiser its own family, or set `lr`"
+        raise SpecError(("families", name, "train", "optimizer"), advice, train["optimizer"])
+    return family | {"train": train | {"lr": rates.pop()}} if rates else family
+
+
+def _is_trained(given: Any, shared: Model) -> bool:
+    """Of a family's model, which is checked only later."""
+    try:
+        return Model.model_validate(family_model(given, shared)).is_trained
+    except ValidationError:
+        return shared.is_trained
+
+
+def check_path(values: Any, key: KeyPath) -> None:
+    """Refuse the path that a spec's `values` hold at `key`."""
+    path = functools.reduce(operator.getitem, key, values)
+    if "://" in path:
+        return
+    encoded = path.encode(errors="replace")
+    if b"\0" in encoded:
+        raise SpecError(key, "a path cannot hold the null character")
+    if len(encoded) > MAX_PATH_BYTES or max(map(len, encoded.split(os.sep.encode()))) > MAX_NAME_BYTES:
+        limits = f"{MAX_NAME_BYTES} bytes a name and {MAX_PATH_BYTES:,} in all"
+        raise SpecError(key, f"is too long for a path, which may have {limits}", path)

@@ -37,6 +37,12 @@ WIDE_RESNET = re.compile(r"wrn-(\d{1,3})-([1-9]\d?)")
 HUB, LOCAL_DIR = "hf-hub:", "local-dir:"
 """timm's prefixes for a model on the Hugging Face Hub, and for one in a folder."""
 
+BUILT_IN_LOSSES = ("cross_entropy",)
+MODEL_SOURCES = ("name", "timm", "torchvision", "function", "file")
+"""The keys of a model that say which network it is. Exactly one is given."""
+HEAD_IMAGES = 20_000
+"""`head: fitted` uses at most this many. Any first part of the training split has every class's share."""
+
 
 def _per_channel(values: tuple[float, ...]) -> tuple[float, ...]:
     if len(values) not in (1, 3):
@@ -94,7 +100,7 @@ class Model(Settings):
 
     @model_validator(mode="after")
     def _one_known_source(self) -> Self:
-        if sum(map(bool, (self.name, self.timm, self.torchvision, self.function, self.file))) != 1:
+        if len([key for key in MODEL_SOURCES if getattr(self, key)]) != 1:
             raise ValueError("should give exactly one of name, timm, torchvision, function and file")
         if self.pretrained and not (self.timm or self.torchvision):
             raise ValueError("only timm and torchvision models can be pretrained")
@@ -137,6 +143,11 @@ class Model(Settings):
         return str(self.timm).startswith(HUB)
 
     @property
+    def is_trained(self) -> bool:
+        """Whether training starts from trained weights, and so is fine-tuning."""
+        return bool(self.weights or self.pretrained)
+
+    @property
     def label(self) -> str:
         """For tables, without folders."""
         name = str(self).rpartition("/")[2]
@@ -146,6 +157,16 @@ class Model(Settings):
         """As ids see it, wherever its files lie."""
         timm = LOCAL_DIR + PurePath(self.timm).name if self.timm and self.reads_own_files else self.timm
         return self.model_copy(update={"timm": timm, "weights": weights_digest})
+
+
+DEFAULT_MODEL = Model(name="small")
+
+
+def names_files(model: Any) -> bool:
+    """Whether a model, as it is written in a spec, names a file or a folder."""
+    if isinstance(model, dict):
+        return bool(model.get("file") or model.get("weights")) or str(model.get("timm")).startswith(LOCAL_DIR)
+    return isinstance(model, str) and (model.endswith(".pt2") or model.startswith(LOCAL_DIR))
 
 
 def within_pixel_range(eps: float) -> float:
@@ -194,6 +215,12 @@ def _share_of_training(share: float) -> float:
     return share
 
 
+def _known_loss(loss: str) -> str:
+    if loss not in BUILT_IN_LOSSES and not FUNCTION.fullmatch(loss):
+        raise ValueError(f"should be {', '.join(BUILT_IN_LOSSES)} or module:function")
+    return loss
+
+
 class Train(Settings):
     epochs: Count = 30
     batch_size: Annotated[Count, Field(ge=2)] = 128
@@ -213,6 +240,8 @@ class Train(Settings):
     """The epochs after which a step schedule divides the learning rate by 10."""
     warmup_epochs: NonNegative = 0.0
     """The learning rate rises linearly over this many epochs."""
+    loss: Annotated[str, AfterValidator(_known_loss)] = "cross_entropy"
+    """A built-in loss, or your own `module:function`, which is called as `function(logits, labels)`."""
     label_smoothing: Probability = 0.0
     consistency: NonNegative = 0.0
     """The weight of the Jensen-Shannon loss over a clean and two augmented views. 0 is off."""
@@ -233,11 +262,18 @@ class Train(Settings):
     def _consistent(self) -> Self:
         if self.schedule == "step" and not self.milestones:
             raise ValueError("`schedule: step` needs `milestones`")
+        if self.own_loss and self.label_smoothing:
+            raise ValueError("`label_smoothing` is not passed to your own `loss`; smooth the labels there")
         if self.batch_size < 2 * self.accumulate:
             raise ValueError("`accumulate` should leave at least 2 images of `batch_size` in each pass")
         if self.batch_size % self.devices or self.pass_size < 2:
             raise ValueError("`devices` should divide `batch_size`, and leave at least 2 images in each pass")
         return self
+
+    @property
+    def own_loss(self) -> str | None:
+        """The user's `module:function`, unless the loss is a built-in one."""
+        return None if self.loss in BUILT_IN_LOSSES else self.loss
 
     @property
     def pass_size(self) -> int:

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 CORRECTIONS: dict[str, list[str]] = {}
 """For each method that has been corrected, a sentence on each correction, the oldest first.
 
-The methods of a trial are `training`, `model NAME`, `optimizer NAME`, `step NAME` and `objective NAME`. Those
-of a score are `evaluation KIND`, `corruption NAME`, `attack NAME` and `analysis NAME`. A speed-up that keeps
-the method is no correction.
+The methods of a trial are `training`, `model NAME`, `optimizer NAME`, `loss NAME`, `step NAME` and
+`objective NAME`. Those of a score are `evaluation KIND`, `corruption NAME`, `attack NAME` and
+`analysis NAME`. A speed-up that keeps the method is no correction.
 """
-TRAINING_METHODS = ("training", "model", "optimizer", "step", "objective")
+TRAINING_METHODS = ("training", "model", "optimizer", "loss", "step", "objective")
 
 Revisions = Mapping[str, int]
 """By method. One that is not listed is at revision 1."""

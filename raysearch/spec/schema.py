@@ -12,6 +12,8 @@ from raysearch.spec.metrics import METRICS
 from raysearch.spec.recipe import BUILT_IN_MODELS
 from raysearch.spec.space import Range
 from raysearch.spec.spec import Spec
+from raysearch.spec.tasks import TASKS
+from raysearch.spec.threshold import DEFAULT_Z
 from raysearch.spec.values import FUNCTION
 
 Schema = dict[str, Any]
@@ -50,9 +52,13 @@ def spec_schema() -> Schema:
     spec = parts.pop("Spec")
     parts["Step"], parts["Family"] = _step(parts), _family(parts)
     spec["properties"]["families"]["additionalProperties"] = _either(_link("Family"), NOTHING)
+    spec["properties"]["task"]["enum"] = list(TASKS)
     spec["properties"]["name"]["type"] = ["string", "number"]
     parts["Selection"]["properties"]["metric"]["enum"] = list(METRICS)
-    parts["Selection"]["properties"]["min_clean_accuracy"]["type"] = ["string", "number"]
+    parts["Selection"]["properties"]["min_clean_accuracy"] |= {
+        "type": ["string", "number"],
+        "default": str(DEFAULT_Z),
+    }
     parts["Model"] = _either(parts["Model"], {"enum": list(BUILT_IN_MODELS)}, TEXT)
     parts["Analyses"] = _either(parts["Analyses"], parts["Analyses"]["properties"]["names"], TEXT, SWITCH)
     for name in ("Confirm", "EarlyStopping"):
@@ -73,7 +79,9 @@ def _step(parts: Schema) -> Schema:
 
 def _family(parts: Schema) -> Schema:
     augment = _axis({"type": "array", "items": _link("Step")})
-    return _object({"augment": augment, "train": _either(_with_axes(parts["Train"], parts), NOTHING)})
+    model = _either(_link("Model"), {"type": "array", "items": _link("Model")}, NOTHING)
+    train = _either(_with_axes(parts["Train"], parts), NOTHING)
+    return _object({"model": model, "augment": augment, "train": train})
 
 
 def _with_axes(group: Schema, parts: Schema) -> Schema:

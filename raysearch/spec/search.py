@@ -7,7 +7,8 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 from raysearch.spec.corruptions import EXTRA, SEVERITIES, CorruptionNames, Severities
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.recipe import LinfBudget
-from raysearch.spec.values import Count, NonNegative, Positive, Settings, Threshold, as_list, read_number
+from raysearch.spec.threshold import DEFAULT_Z, ThresholdSetting
+from raysearch.spec.values import Count, NonNegative, Positive, Settings, as_list, read_number
 
 PICK_SEEDS, MOST_PICK_SEEDS = 3, 5
 """How many seeds `confirm: pick` gives the overall pick and the baseline, and how many at most."""
@@ -73,7 +74,7 @@ class SelectionCorruptions(Settings):
 
 
 class Selection(Settings):
-    min_clean_accuracy: Annotated[str, BeforeValidator(lambda z: str(Threshold.read(z)))] = "baseline - 0.5%"
+    min_clean_accuracy: ThresholdSetting = DEFAULT_Z
     """Z. With `model.weights` the default is `original - 0.5%`."""
     metric: str = "absolute"
     """What the rule ranks by: a key of `METRICS`."""

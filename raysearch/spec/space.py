@@ -13,8 +13,8 @@ from pydantic import ValidationError, model_validator
 from raysearch.spec.augment import AUGMENTATIONS, OneOf, Patch
 from raysearch.spec.configuration import Cell, Configuration, numbered, show
 from raysearch.spec.problems import KeyPath, SpecError, dotted, explain
-from raysearch.spec.values import Number, Settings, number_if_possible
-from raysearch.spec.widths import is_share
+from raysearch.spec.recipe import MODEL_SOURCES, Model, names_files
+from raysearch.spec.values import Number, Settings, is_share, number_if_possible
 
 LIST_SETTINGS = ("augment", OneOf.kind, "milestones")
 """Settings whose value is itself a list, so that only a list of lists is an axis."""
@@ -67,11 +67,12 @@ class Space:
     """The configurations of one family. A point is one value for each axis."""
 
     def __init__(
-        self, family: str, template: dict[str, Any], shared_train: dict[str, Any], edition: int
+        self, family: str, template: dict[str, Any], model: Model, train: dict[str, Any], edition: int
     ) -> None:
+        """`template` is the family as written. It overrides the shared `model` and `train`."""
         self.family, self._edition = family, edition
         self._root: KeyPath = ("families", family)
-        self._template, self._shared_train = template, shared_train
+        self._template, self._shared_model, self._shared_train = template, model, train
         self.axes: tuple[Axis, ...] = tuple(_find_axes(template, self._root, "", Counter()))
         self._first = [axis.examples[0] for axis in self.axes]
 
@@ -126,7 +127,13 @@ class Space:
         document = self._template
         for axis, value in zip(self.axes, point, strict=True):
             document = _with_value(document, axis.path[len(self._root) :], value)
-        document = {**document, "train": _merged(self._shared_train, document.get("train") or {})}
+        if names_files(model := document.get("model")):
+            advice = "only the shared `model` can come from files; give a name or module:function here"
+            raise SpecError((*self._root, "model"), advice, model)
+        document = document | {
+            "model": family_model(model, self._shared_model),
+            "train": _merged(self._shared_train, document.get("train") or {}),
+        }
         try:
             return Configuration.model_validate(document, context={"edition": self._edition})
         except ValidationError as error:
@@ -167,6 +174,18 @@ class Space:
         return itertools.product(*options)
 
 
+def family_model(given: Any, shared: Model) -> Any:
+    """What a family's `model` stands for, before it is checked.
+
+    Another network replaces the shared model. Settings alone, such as `pretrained`, change that model.
+    """
+    if given is None:
+        return shared
+    if isinstance(given, dict) and given.keys().isdisjoint(MODEL_SOURCES):
+        return _merged(shared.model_dump(exclude_defaults=True), given)
+    return given
+
+
 def _find_axes(node: Any, path: KeyPath, column: str, seen: Counter[str]) -> Iterator[Axis]:
     """Walk a family as written. `column` is the table column that `node` would fill."""
     is_value_list = path[-1] in LIST_SETTINGS and len(path) > 2
@@ -183,6 +202,8 @@ def _find_axes(node: Any, path: KeyPath, column: str, seen: Counter[str]) -> Ite
         choices = list({repr(choice): choice for choice in values}.values())
         is_whole_step = isinstance(path[-2], int)
         yield Axis(path, "augment" if is_whole_step else column, choices=tuple(choices))
+    elif path[2:] == ("model",):  # A model is taken whole, since `mean` is a list and no axis.
+        return
     elif isinstance(node, dict) and {"low", "high"} & node.keys() and not isinstance(path[-2], int):
         if _is_width(path) and any(map(is_share, node.values())):
             raise SpecError(path, "a range of widths is in pixels; give shares as a list, such as [25%, 50%]")

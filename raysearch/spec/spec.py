@@ -1,6 +1,6 @@
 """The whole search-space file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -9,20 +9,16 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from raysearch.spec.configuration import Configuration
 from raysearch.spec.data import Data
 from raysearch.spec.defaults import current_edition
-from raysearch.spec.detection import check_classification, check_detection
 from raysearch.spec.final import Final
-from raysearch.spec.problems import SpecError
-from raysearch.spec.recipe import HUB, LOCAL_DIR, Model, Train
+from raysearch.spec.problems import KeyPath, SpecError
+from raysearch.spec.recipe import DEFAULT_MODEL, HUB, LOCAL_DIR, Model, Train
 from raysearch.spec.search import MOST_PICK_SEEDS, PICK_SEEDS, Confirm, Resources, Search, Selection, Tracking
 from raysearch.spec.space import Space
-from raysearch.spec.tasks import TERMS, TaskName, TaskTerms
-from raysearch.spec.values import Count, Settings, Threshold, Whole, as_list
+from raysearch.spec.tasks import DEFAULT_TASK, TASKS, TaskSpec, known_task, task_spec
+from raysearch.spec.threshold import BASELINE, ORIGINAL
+from raysearch.spec.values import Count, Settings, Whole, as_list
 
-BASELINE = "baseline"
-ORIGINAL = "original"
-"""The model as it came in `model.weights`, before any training."""
 MAX_TRIALS = 100_000
-TASK_CHECKS = {"classification": check_classification, "detection": check_detection}
 
 
 def _printable(name: str) -> str:
@@ -43,14 +39,15 @@ class Spec(Settings):
     """The edition of the defaults: today's, or that of the saved run that this goes on with."""
     name: Name = "search"
     """By default the file's name."""
-    task: TaskName = "classification"
+    task: Annotated[str, BeforeValidator(known_task)] = DEFAULT_TASK
     """With `detection` the data has boxes, and mAP stands wherever an accuracy does."""
     data: Data
-    model: Model = Model(name="small")
+    model: Model = DEFAULT_MODEL
+    """The baseline's model, and that of every family which gives none."""
     train: Train = Train()
     seeds: Annotated[tuple[Seed, ...], BeforeValidator(as_list), Field(min_length=1)] = (0,)
     families: dict[Name, dict[str, Any]] = Field(default_factory=dict)
-    """The augmentations to search, by name. A list of values is an axis."""
+    """What to search, by name: each may give `model`, `augment` and `train`. A list of values is an axis."""
     search: Search = Search()
     selection: Selection = Selection()
     final: Final = Final()
@@ -65,7 +62,7 @@ class Spec(Settings):
     @classmethod
     def _with_defaults_of_task(cls, values: Any) -> Any:
         task = values.get("task") if isinstance(values, dict) else None
-        for group, defaults in (TERMS[task].defaults if task in list(TERMS) else {}).items():
+        for group, defaults in (task_spec(str(task)).defaults if task in list(TASKS) else {}).items():
             if isinstance(given := values.get(group, {}), dict):
                 values = values | {group: defaults | given}
         return values
@@ -85,8 +82,8 @@ class Spec(Settings):
         return {name: _reference(model) for name, model in references.items()}
 
     @property
-    def terms(self) -> TaskTerms:
-        return TERMS[self.task]
+    def task_spec(self) -> TaskSpec:
+        return task_spec(self.task)
 
     @property
     def is_audit(self) -> bool:
@@ -95,7 +92,7 @@ class Spec(Settings):
 
     @property
     def has_original(self) -> bool:
-        return bool(self.model.weights) and not self.is_audit
+        return bool(self.model.weights)
 
     @property
     def seed_count(self) -> int:
@@ -133,7 +130,13 @@ class Spec(Settings):
         """The same spec, with these in place of the `finished_models` of their names."""
         references = dict(models)
         model = references.pop(ORIGINAL, self.model) if self.has_original else self.model
-        return self.model_copy(update={"model": model, "references": self.references | references})
+        spec = self.model_copy(update={"model": model, "references": self.references | references})
+        if model != self.model:  # The configurations hold the model, and a copy keeps what was cached.
+            for cached in ("spaces", "examples"):
+                vars(spec).pop(cached, None)
+            for space in spec.spaces.values():
+                space.check()
+        return spec
 
     @cached_property
     def spaces(self) -> dict[str, Space]:
@@ -141,12 +144,35 @@ class Spec(Settings):
         if self.is_audit:
             return {}
         shared, families = self.train.model_dump(exclude_unset=True), {BASELINE: {}, **self.families}
-        return {name: Space(name, family, shared, self.defaults) for name, family in families.items()}
+        return {
+            name: Space(name, family, self.model, shared, self.defaults) for name, family in families.items()
+        }
 
     @cached_property
     def examples(self) -> list[Configuration]:
         """A few configurations that between them hold every value of every axis."""
         return [example for space in self.spaces.values() for example in space.examples()]
+
+    @property
+    def trained_models(self) -> list[Model]:
+        """Each model that some trial trains, the shared one first."""
+        return list(dict.fromkeys(example.model for example in self.examples))
+
+    @property
+    def model_names(self) -> str:
+        """The `trained_models`, for a sentence."""
+        return ", ".join(dict.fromkeys(map(str, self.trained_models)))
+
+    def models_by_key(self) -> Iterator[tuple[KeyPath, Model]]:
+        """Each model that is trained or scored, with the key at which the file gives it."""
+        for family, space in self.spaces.items():
+            path: KeyPath = ("model",) if family == BASELINE else ("families", family, "model")
+            yield from ((path, example.model) for example in space.examples())
+        yield from ((("references", name), model) for name, model in self.references.items())
+
+    def label(self, configuration: Configuration) -> str:
+        """A configuration's name for people: its augmentation, and whatever else is not shared."""
+        return configuration.label(self.train, self.model)
 
     @property
     def most_devices(self) -> int:
@@ -155,7 +181,7 @@ class Spec(Settings):
     @property
     def functions(self) -> list[str]:
         """Every `module:function` that the search uses."""
-        named = [model.function for model in (self.model, *self.references.values()) if model.function]
+        named = [model.function for model in self.references.values() if model.function]
         named += [name for name in self.corruption_names if ":" in name]
         return sorted({*named, *(name for example in self.examples for name in example.functions)})
 
@@ -192,10 +218,10 @@ class Spec(Settings):
             self._check_families()
             self._check_search()
             self._check_original()
-        elif self.model != Model(name="small"):
+        elif self.model != DEFAULT_MODEL:
             advice = "is not trained without `families`; to score it, list it under `references`"
             raise SpecError(("model",), advice)
-        TASK_CHECKS[self.task](self)
+        self.task_spec.check(self)
 
     def _check_search(self) -> None:
         if len(set(self.seeds)) < len(self.seeds):
@@ -224,7 +250,7 @@ class Spec(Settings):
 
     def _check_original(self) -> None:
         z = self.selection.min_clean_accuracy
-        if Threshold.read(z).anchor == ORIGINAL and not self.has_original:
+        if z.anchor == ORIGINAL and not self.has_original:
             raise SpecError(("selection", "min_clean_accuracy"), "needs `model.weights`", z)
         for key, names in (("families", self.families), ("references", self.references)):
             if self.has_original and ORIGINAL in names:

@@ -1,30 +1,52 @@
-"""What the models of a run do: classify images, or detect the objects in them."""
+"""What a spec, the tables and the report need to know of a task. The tasks themselves are in `tasks/`."""
 
+import pkgutil
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from raysearch.spec.data import BUILT_IN_DATA
+if TYPE_CHECKING:
+    from raysearch.spec.spec import Spec
 
-TaskName = Literal["classification", "detection"]
+DEFAULT_TASK = "classification"
+TASKS = {
+    "classification": "raysearch.tasks.classification.spec:CLASSIFICATION",
+    "detection": "raysearch.tasks.detection.spec:DETECTION",
+}
+"""By the value of `task`: where its `TaskSpec` is. Tasks are found by name, so nothing else imports one."""
 
 
-@dataclass(frozen=True)
-class TaskTerms:
-    """What the spec, the tables and the report need to know of a task. `VisionTask` has what needs torch."""
+@dataclass(frozen=True, kw_only=True)
+class TaskSpec:
+    """A task's names, defaults and checks. It needs no torch, so that a run can be read without it."""
 
+    runtime: str
+    """The `module:class` of its `TaskRuntime`, which has the data, the model and the loss."""
+    check: "Callable[[Spec], None]"
+    """Raises `SpecError` for a setting that does not apply to this task."""
     score: str
     """What stands in the `accuracy` columns, for a sentence."""
     corruption_score: str
-    """Its mean over the 75 cells of Common Corruptions."""
-    counted: str
-    """What a class has so many of."""
+    """The name of that score's mean over the 75 cells of Common Corruptions."""
     counts_errors: bool
     """Whether each image is right or wrong, so that error rates, mCE and guessing mean something."""
-    built_in_data: tuple[str, ...]
-    published_corruptions: str
+    counted: str = "image"
+    """What a class's size counts."""
+    overview_columns: tuple[str, ...] = ()
+    """Its own columns of `summary` that `Results.overview` shows."""
+    own_evaluations: tuple[str, ...] = ()
+    """The kinds of evaluation that suit it, besides those that suit every task."""
+    built_in_data: tuple[str, ...] = ()
+    has_official_corruptions: bool = False
+    """Whether published files of corrupted test images exist. Otherwise corruptions are generated."""
+    published_corruptions: str = "the official files"
     """What published figures under corruptions were measured on."""
-    export_ending: str
-    """For a suggested command."""
+    models_preprocess: bool = False
+    """Whether its models normalise and resize their images themselves."""
+    describe_images: Callable[[tuple[int, int, int]], str] | None = None
+    """From the data's shape to a sentence for `plan`, unless every image simply has that shape."""
+    libraries: tuple[str, ...] = ()
+    """Further libraries whose versions the manifest records."""
     defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
     """By group, the settings whose usual default does not apply."""
 
@@ -33,24 +55,16 @@ class TaskTerms:
         return title.replace("accuracy", self.score)
 
 
-TERMS: dict[TaskName, TaskTerms] = {
-    "classification": TaskTerms(
-        score="accuracy",
-        corruption_score="corruption accuracy",
-        counted="image",
-        counts_errors=True,
-        built_in_data=BUILT_IN_DATA,
-        published_corruptions="the official files",
-        export_ending=".pt2",
-    ),
-    "detection": TaskTerms(
-        score="mAP",
-        corruption_score="mPC",
-        counted="object",
-        counts_errors=False,
-        built_in_data=("coco",),
-        published_corruptions="images that were corrupted at another size",
-        export_ending=".safetensors",
-        defaults={"train": {"crop": False}, "final": {"attacks": []}},
-    ),
-}
+def task_spec(name: str) -> TaskSpec:
+    found: TaskSpec = pkgutil.resolve_name(TASKS[name])
+    return found
+
+
+def known_task(name: Any) -> Any:
+    if name not in list(TASKS):
+        raise ValueError(f"should be {' or '.join(map(repr, TASKS))}")
+    return name
+
+
+def refusal_of_analyses(names: tuple[str, ...], task: str) -> str:
+    return f"{', '.join(names)}: the analyses are written for classifiers, and not for `task: {task}`"

@@ -11,6 +11,7 @@ from raysearch.spec.defaults import former_defaults
 from raysearch.spec.identity import digest
 from raysearch.spec.recipe import Model, Train
 from raysearch.spec.revisions import Revisions, revision_of
+from raysearch.spec.threshold import Threshold
 from raysearch.spec.values import Settings
 
 
@@ -50,29 +51,40 @@ def augment_step(train: Train, images: int) -> int:
     return math.floor(train.augment_from * train.epochs * steps_per_epoch(train, images) + 1e-6)
 
 
-def training_methods(configuration: Configuration, model: Model) -> list[str]:
+def training_methods(configuration: Configuration) -> list[str]:
     """The methods whose correction would change this configuration's weights."""
     train = configuration.train
-    methods = ["training", f"model {model}", f"optimizer {train.optimizer}"]
+    methods = [
+        "training",
+        f"model {configuration.model}",
+        f"optimizer {train.optimizer}",
+        f"loss {train.loss}",
+    ]
     methods += [f"step {step.kind}" for step in leaves(configuration.augment)]
-    methods += [f"objective {train.adversarial.objective}"] if train.adversarial else []
-    methods += ["step bass"] if train.balance else []
+    if train.adversarial:
+        methods.append(f"objective {train.adversarial.objective}")
+    if train.balance:
+        methods.append("step bass")
     return list(dict.fromkeys(methods))
 
 
 def config_id(
     configuration: Configuration, model: Model, data: str, code: Mapping[str, str], revisions: Revisions
 ) -> str:
-    """Hash what defines the training. `data` is the train split's fingerprint, `code` the users' digests."""
+    """Hash what defines the training.
+
+    `model` is the configuration's own `without_paths`, so that moving a file moves no id. `data` is the train
+    split's fingerprint, and `code` has the digest of each of the user's functions.
+    """
     configuration = configuration if configuration.augment else configuration.plain()
-    functions = filter(None, [model.function, *configuration.functions])
+
     return digest(
         {
-            "revision": revision_of(training_methods(configuration, model), revisions),
+            "revision": revision_of(training_methods(configuration), revisions),
             "data": data,
-            "model": for_id(model),
-            "code": {function: code[function] for function in functions},
+            "code": {function: code[function] for function in configuration.functions},
             **for_id(configuration),
+            "model": for_id(model),
         }
     )
 
@@ -84,6 +96,8 @@ def for_id(value: Any) -> Any:
     """
     if isinstance(value, tuple):
         return [for_id(item) for item in value]
+    if isinstance(value, Threshold):
+        return str(value)
     if not isinstance(value, Settings):
         return value
     if isinstance(value, OneOf):

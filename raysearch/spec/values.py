@@ -3,10 +3,19 @@
 import difflib
 import math
 import re
-from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from raysearch.spec.defaults import current_edition, former_defaults
@@ -104,37 +113,32 @@ FUNCTION = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*:[A-Za-z_]\w*")
 """The form of a user's own code: `module:function`."""
 
 
-@dataclass(frozen=True)
-class Threshold:
-    """Z: an accuracy from 0 to 1 or, if `relative`, an offset from that of the `anchor`."""
+_PIXELS = TypeAdapter(Count)
 
-    value: float
-    relative: bool
-    anchor: str = "baseline"
-    """`baseline`, or `original` for the model as it came."""
 
-    @classmethod
-    def read(cls, given: float | str) -> "Threshold":
-        """Read `baseline - 0.5%`, `baseline`, `96.5%`, `96.5` or `0.965`."""
-        valid = "should be an accuracy up to 100% (96.5%, 96.5 or 0.965), or such as `baseline - 0.5%`"
-        text = str(given).lower().replace("−", "-").replace("–", "-")
-        if match := re.fullmatch(r"\s*(baseline|original)\s*(?:([+-])\s*(\d*\.?\d+)\s*%)?\s*", text):
-            points = float(match[2] + match[3]) if match[2] else 0.0
-            if abs(points) <= 100:
-                return cls(points / 100, relative=True, anchor=match[1])
-            raise ValueError(valid)
-        try:
-            number = read_number(text)
-        except ValueError:
-            raise ValueError(valid) from None
-        if number > 1 and "%" not in text:
-            number = round(number / 100, 15)
-        if not 0 <= number <= 1:
-            raise ValueError(valid)
-        return cls(number, relative=False)
+def is_share(value: Any) -> bool:
+    return isinstance(value, str) and value.strip().endswith("%")
 
-    def __str__(self) -> str:
-        if not self.relative:
-            return f"{self.value * 100:.12g}%"
-        points = f"{abs(self.value) * 100:.10f}".rstrip("0").rstrip(".")
-        return f"{self.anchor} {'-' if self.value <= 0 else '+'} {points}%"
+
+def _read_width(value: Any) -> int | str:
+    if is_share(value):
+        if not 0 < (share := read_number(value)) <= 10:
+            raise ValueError("should be a share above 0%, up to 1000%")
+        return f"{share * 100:.12g}%"
+    try:
+        return _PIXELS.validate_python(value)
+    except ValidationError:
+        raise ValueError(
+            "should be whole pixels, at least 1, or a share of the shorter side such as 40%"
+        ) from None
+
+
+Width = Annotated[int | str, PlainValidator(_read_width, json_schema_input_type=int | str)]
+"""An int is pixels. A share stays text, such as `40%`, so that `100%` is never taken for 1."""
+
+
+def pixels(width: int | str, side: int) -> int:
+    """`width` in images whose shorter side is `side`: the nearest whole number, halves up, and at least 1."""
+    if isinstance(width, int):
+        return width
+    return max(1, math.floor(round(read_number(width) * side, 9) + 0.5))

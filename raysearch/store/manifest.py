@@ -5,8 +5,10 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, Field
 
 from raysearch.passwords import without_passwords
+from raysearch.spec import ORIGINAL
 from raysearch.spec.final import Analyses
-from raysearch.spec.tasks import TaskName
+from raysearch.spec.recipe import Model
+from raysearch.spec.tasks import DEFAULT_TASK
 
 FORMAT = 3
 
@@ -35,7 +37,7 @@ class DataFacts(BaseModel):
     """A digest of each split's images, labels and order."""
     shifted: dict[str, ShiftedFacts] = Field(default_factory=dict)
     warnings: list[Annotated[str, AfterValidator(without_passwords)]] = Field(default_factory=list)
-    task: TaskName = "classification"
+    task: str = DEFAULT_TASK
     category_ids: list[int] = Field(default_factory=list)
     """A COCO file's own number for each class."""
 
@@ -86,3 +88,7 @@ class Manifest(BaseModel):
     """The SHA-256 of each table and report file, by its path."""
     settled: bool = False
     """Whether the tables and the report reflect every record: not while a driver works, or was killed."""
+
+    def without_paths(self, model: Model) -> Model:
+        """A model that the run trains, as ids see it. Only the original can have `weights`."""
+        return model.without_paths(self.files.get(ORIGINAL) if model.weights else None)

@@ -3,9 +3,12 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import TextIO
 
 from raysearch.errors import InputError
+from raysearch.passwords import without_passwords
 from raysearch.spec import Spec, dump_spec, load_spec
 from raysearch.spec.document import parse
 from raysearch.store.atomic import PARTIAL
@@ -105,3 +108,26 @@ def earlier_manifest(folder: Folder) -> Manifest | None:
             f"{folder} is not a run folder, and is not empty: it holds {min(names)}. Choose another --out."
         )
     return None
+
+
+@contextlib.contextmanager
+def log_file(folder: Folder) -> Iterator[TextIO]:
+    """Ray's log, which ends up in the run folder without any password."""
+    if folder.local:
+        file = (folder.local / LOG).open("a", buffering=1, encoding="utf-8")
+        try:
+            yield file
+        finally:
+            with contextlib.suppress(OSError):  # On a full disk, this would hide the error that matters.
+                file.close()
+                log_text = (folder.local / LOG).read_text("utf-8", errors="replace")
+                if without_passwords(log_text) != log_text:
+                    folder.write(LOG, without_passwords(log_text).encode())
+        return
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as log:  # An object store cannot append.
+        try:
+            yield log
+        finally:
+            log.seek(0)
+            with contextlib.suppress(OSError):
+                folder.write(LOG, without_passwords(log.read()).encode())

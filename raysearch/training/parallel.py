@@ -10,13 +10,12 @@ from typing import Any, Protocol
 from torch.distributed import Store  # type: ignore[attr-defined]
 
 from raysearch.data import Dataset
-from raysearch.errors import FatalError
+from raysearch.errors import FatalError, RankError, RankLost
+from raysearch.hardware import Hardware, describe_error
 from raysearch.spec import Spec
 from raysearch.spec.trial import Trial
 from raysearch.training.checkpoint import restore, snapshot
-from raysearch.training.hardware import Hardware, describe_error
-from raysearch.training.ranks import PATIENCE, RankError, RankLost, is_link_error, joined
-from raysearch.training.rendezvous import Address, new_store, open_store
+from raysearch.training.ranks import PATIENCE, Address, is_link_error, joined, new_store, open_store
 from raysearch.training.trainer import Trainer, trainer_for
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,18 +12,13 @@ from typing import Any, TypeVar
 import psutil
 import torch
 from torch import Tensor, distributed
+from torch.distributed import FileStore, Store, TCPStore  # type: ignore[attr-defined]
 
 T = TypeVar("T")
 PATIENCE = timedelta(minutes=30)
 """How long a rank waits for the others: to start, or while rank 0 validates and saves."""
-
-
-class RankError(Exception):
-    """Another rank met an error, which the message describes."""
-
-
-class RankLost(Exception):
-    """Another rank's process or node is gone."""
+Address = str | tuple[str, int]
+"""A file's path, or a host and port."""
 
 
 @dataclass(frozen=True)
@@ -79,3 +75,25 @@ def _interfaces(host: str) -> list[str]:
     found = psutil.net_if_addrs().items()
     families = (socket.AF_INET, socket.AF_INET6)
     return [name for name, own in found if any(a.family in families and a.address == host for a in own)]
+
+
+@contextlib.contextmanager
+def new_store(host: str) -> Iterator[tuple[Store, Address]]:
+    """`host` is this machine's address, as the other ranks reach it."""
+    if host in ("127.0.0.1", "::1", "localhost"):  # A TCPStore would ask DNS for the name of this address.
+        with tempfile.TemporaryDirectory(prefix="raysearch-ranks-") as folder:
+            path = f"{folder}/store"
+            yield open_store(path), path
+    else:
+        listener = socket.create_server((host, 0))  # torch's own would listen on every interface.
+        address = (host, listener.getsockname()[1])
+        descriptor = listener.detach()
+        yield TCPStore(*address, is_master=True, wait_for_workers=False, master_listen_fd=descriptor), address
+
+
+def open_store(address: Address) -> Store:
+    if isinstance(address, tuple):
+        return TCPStore(*address, timeout=PATIENCE)
+    store = FileStore(address)
+    store.set_timeout(PATIENCE)
+    return store

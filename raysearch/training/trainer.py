@@ -15,38 +15,27 @@ from torch.nn.parallel import DistributedDataParallel
 from raysearch.augment import Augmenter, balance_uint8
 from raysearch.data import Dataset, ResidentSplit
 from raysearch.data.split import Labels
+from raysearch.hardware import Hardware
 from raysearch.spec import Configuration, Spec
 from raysearch.spec.identity import stream_seed
 from raysearch.spec.recipe import Model
 from raysearch.spec.trial import Trial, augment_step, steps_per_epoch
 from raysearch.store.records import Epoch
+from raysearch.tasks.runtime import TaskModel, task_runtime
 from raysearch.training.convolutions import guard_small_maps
-from raysearch.training.hardware import Hardware
-from raysearch.training.initialize import initialize
+from raysearch.training.optimizers import learning_rate, make_optimizer
 from raysearch.training.ranks import ALONE
-from raysearch.training.schedule import learning_rate, make_optimizer
-from raysearch.training.task import TaskModel
-from raysearch.training.tasks import task_named
 
 BATCHES_AT_ONCE, PIXELS_AT_ONCE = 16, 2**22
 
 
-def make_model(
-    model: Model, configuration: Configuration, data: Dataset, *, download: bool = True
-) -> TaskModel:
-    return task_named(data.task).build(
-        model,
-        shape=data.shape,
-        classes=len(data.classes),
-        mean=data.mean,
-        std=data.std,
-        train=configuration.train,
-        download=download,
-    )
+def make_model(configuration: Configuration, data: Dataset, *, download: bool = True) -> TaskModel:
+    """The configuration's model before any training, on the CPU."""
+    return task_runtime(data.task).build(configuration, data, download=download)
 
 
 def make_augmenter(configuration: Configuration, data: Dataset) -> Augmenter:
-    return task_named(data.task).augmenter(configuration, data)
+    return task_runtime(data.task).augmenter(configuration, data)
 
 
 @dataclass
@@ -69,23 +58,15 @@ class Trainer:
     from the same weights and see the images in the same order, which makes their differences less noisy.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        configuration: Configuration,
-        seed: int,
-        data: Dataset,
-        hardware: Hardware,
-    ) -> None:
+    def __init__(self, configuration: Configuration, seed: int, data: Dataset, hardware: Hardware) -> None:
+        model = configuration.model
         self.train, self.seed, self.data, self.hardware = configuration.train, seed, data, hardware
-        self.task, self.ranks = task_named(data.task), ALONE
+        self.task, self.ranks = task_runtime(data.task), ALONE
         """With `train.devices`, each rank trains on its part of every batch."""
         self.history: list[Epoch] = []
         self.partial = PartialEpoch()
         torch.manual_seed(stream_seed("weights", seed))
-        self.model = self.task.place(
-            make_model(model, configuration, data), model, data.shape, hardware.device
-        )
+        self.model = self.task.place(make_model(configuration, data), model, data.shape, hardware.device)
         self.dtype = hardware.dtype(self.train.precision)
         if hardware.device.type == "cpu" and self.dtype == torch.bfloat16:
             guard_small_maps()
@@ -103,7 +84,7 @@ class Trainer:
             self.model, self.train, self.augmenter.jsd_weight, self.generator
         )
         self._is_built_in = bool(model.name)
-        self._initialized, self._is_trained = False, bool(model.weights)
+        self._configuration, self._initialized = configuration, False
         # A network may hold infinities of its own, as in an attention mask.
         self._finite = [name for name, tensor in self.model.state_dict().items() if tensor.isfinite().all()]
 
@@ -138,7 +119,7 @@ class Trainer:
     def batches(self) -> Iterator[tuple[list[Tensor], Labels]]:
         """The rest of the epoch's augmented batches, on the device. Mixed labels are N×K."""
         if not self.steps_done and not self._initialized:  # Not before, since a checkpoint spares this.
-            initialize(self.model, self.train, self.data, self.hardware, is_trained=self._is_trained)
+            self.task.initialize(self.model, self._configuration, self.data, self.hardware)
             self._initialized = True
         epoch, rank = len(self.history), self.ranks.rank
         augment, layers = (
@@ -248,9 +229,12 @@ class Trainer:
 
 
 def trainer_for(spec: Spec, trial: Trial, data: Dataset, hardware: Hardware) -> Trainer:
-    trainer = Trainer(spec.model, trial.configuration, trial.seed, data, hardware)
+    configuration = trial.configuration
+    if configuration.model.weights:  # The trial names the user's file, and a worker's spec the run's copy.
+        configuration = configuration.replaced(model=configuration.model.with_path(str(spec.model.weights)))
+    trainer = Trainer(configuration, trial.seed, data, hardware)
     if spec.resources.compile:
-        _forget_graphs_unless_same(spec.model, trial.configuration.train.dropblock)
+        _forget_graphs_unless_same(configuration.model, configuration.train.dropblock)
         # Only the network, so that W, σ, τ and γ never cause a new graph or a miss in the disk cache.
         trainer.model.body.compile()
     return trainer

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from raysearch.data import Dataset
+from raysearch.evaluation.outcomes import PerImage
+from raysearch.hardware import Hardware
 from raysearch.spec import Spec
 from raysearch.spec.trial import Start, Trial
-from raysearch.statistics.per_image import PerImage
 from raysearch.store.folder import Folder
 from raysearch.store.records import (
     CHECKPOINT,
@@ -25,7 +26,6 @@ from raysearch.store.records import (
     trial_file,
 )
 from raysearch.training.checkpoint import restore, snapshot, to_bytes
-from raysearch.training.hardware import Hardware
 from raysearch.training.parallel import Launcher, leading
 from raysearch.training.trainer import Trainer, trainer_for
 
@@ -163,11 +163,11 @@ def _validated(epoch: Epoch, trainer: Trainer, rungs: Collection[int]) -> Epoch:
 
 @torch.no_grad()
 def _outcome(trainer: Trainer, stop: int | None, dtype: torch.dtype) -> PerImage:
-    model, hardware, tally = trainer.model.eval(), trainer.hardware, trainer.task.tally()
+    model, hardware, accumulator = trainer.model.eval(), trainer.hardware, trainer.task.accumulator()
     known_to_fit = max(trainer.batch_size // trainer.train.accumulate, 1)
     size = min(VALIDATION_BATCH, known_to_fit)
     batches = trainer.data.validation.batches(size, hardware.device, stop=stop, workers=hardware.loaders)
     with torch.autocast(hardware.device.type, dtype, enabled=dtype != torch.float32):
         for images, labels in batches:
-            tally.add(model, images / 255, labels)
-    return tally.outcome()
+            accumulator.add(model, images / 255, labels)
+    return accumulator.outcome()

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import raysearch
+from raysearch.results.tables import table_schemas
 from raysearch.spec.final import Analyses
-from raysearch.tables.schemas import table_schemas
 from tests.support import FORMAT_1, ROOT
 
 MANUAL = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")

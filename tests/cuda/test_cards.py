@@ -8,9 +8,8 @@ from torch import nn
 
 import raysearch
 from raysearch.errors import GpuError
-from raysearch.evaluation.evaluator import Evaluator
-from raysearch.evaluation.passes import InPasses, Limits
-from raysearch.training.gpus import assigned_gpu, idle_gpu, usable_gpu_count
+from raysearch.hardware import assigned_gpu, idle_gpu, usable_gpu_count
+from raysearch.measure.evaluator import Evaluator, InPasses, Limits
 from tests.cuda.simulation import simulated_gpu
 from tests.support import TINY
 

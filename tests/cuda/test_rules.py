@@ -6,18 +6,19 @@ from PIL import Image
 
 import raysearch
 from benchmarks.launches import for_a_batch, for_a_step
+from raysearch.cluster.doctor.examination import check
+from raysearch.cluster.doctor.exercises import RECIPES, REQUIRED, example_steps, exercises
 from raysearch.corruptions import corrupt
 from raysearch.data import prepare
-from raysearch.doctor.examination import check
-from raysearch.doctor.exercises import RECIPES, REQUIRED, example_steps, exercises
-from raysearch.evaluation.evaluator import Evaluator
-from raysearch.evaluation.kinds import KINDS
+from raysearch.evaluation.plan import KINDS
+from raysearch.hardware import Hardware
+from raysearch.measure.evaluator import Evaluator
 from raysearch.spec import load_spec
 from raysearch.spec.augment import AUGMENTATIONS
 from raysearch.spec.corruptions import BUILT_IN_CORRUPTIONS
 from raysearch.spec.final import ANALYSES
+from raysearch.tasks.classification.spec import CLASSIFICATION
 from raysearch.training.checkpoint import restore, snapshot
-from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer
 from tests.cuda.simulation import is_on_gpu, simulated_gpu
 from tests.support import TINY
@@ -88,7 +89,7 @@ def assert_steps_never_wait(family, *overrides, bfloat16=True):
     spec = load_spec(TINY | {"train": train, "families": {"own": family}}, overrides)
     data = prepare(spec.data)
     with simulated_gpu(bfloat16) as gpu:
-        trainer = Trainer(spec.model, spec.examples[1], 0, data, Hardware(CUDA, 1))
+        trainer = Trainer(spec.examples[1], 0, data, Hardware(CUDA, 1))
         batches = trainer.batches()
         trainer.step(*next(batches), lr=0.01)
         for _ in range(trainer.batches_at_once - 1):
@@ -185,5 +186,5 @@ def test_a_whole_run_measures_every_kind_of_evaluation_on_the_device(tmp_path, m
         audit |= {"references": {"own": "linear_net:make"}, "code": str(tmp_path)}
         audited = raysearch.run(audit, out=tmp_path / "audit", in_process=True)
     assert trained.unfinished == audited.unfinished == []
-    assert measured >= {(kind, "cuda") for kind, own in KINDS.items() if "classification" in own.tasks}
+    assert measured >= {(kind, "cuda") for kind, own in KINDS.items() if own.suits(CLASSIFICATION)}
     assert not any(map(is_on_gpu, model.parameters()))

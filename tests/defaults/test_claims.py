@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import raysearch
-from raysearch.search.queue import TrialQueue
+from raysearch.pipeline.search.queue import TrialQueue
 from raysearch.spec import load_spec
 from tests.defaults.project import put_levels, search, space
 from tests.support import complete, new_state, stamps
@@ -56,7 +56,7 @@ def test_with_weights_z_and_mce_are_relative_to_the_original(random):
     search().export("baseline", "prod.pth")
     spec = space(model={"function": "plain_nets:make", "weights": "prod.pth"})
     checked = load_spec(spec)
-    assert checked.selection.min_clean_accuracy == "original - 0.5%"
+    assert str(checked.selection.min_clean_accuracy) == "original - 0.5%"
 
     fog = "final={corruptions: {names: gaussian_noise}, attacks: []}"
     errors = raysearch.run(spec, "tuned", overrides=[fog], in_process=True).corruption_errors

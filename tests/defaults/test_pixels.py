@@ -16,9 +16,9 @@ from PIL import Image
 from torchvision import transforms
 
 from raysearch import InputError
-from raysearch.data.boxes import prepare_boxes
 from raysearch.data.decode import Framing
 from raysearch.spec.data import Data
+from raysearch.tasks.detection.data.dataset import prepare_boxes
 from tests.defaults.project import noise, put, read, search
 from tests.support import ROOT
 

@@ -9,17 +9,17 @@ from torchvision.models.detection import retinanet
 from torchvision.ops import sigmoid_focal_loss
 
 from raysearch import InputError
-from raysearch.data.boxes import prepare_boxes
-from raysearch.evaluation.passes import InPasses
-from raysearch.evaluation.scoring import corrupted
-from raysearch.models.detector import build_detector, load_detector
-from raysearch.models.retinanet import anchor_sizes
+from raysearch.hardware import Hardware
+from raysearch.measure.evaluator import InPasses
+from raysearch.measure.scoring import corrupted
 from raysearch.spec import Configuration
 from raysearch.spec.data import Data
-from raysearch.spec.detection import TRANSFORMS
 from raysearch.spec.recipe import Model, RetinaNet
-from raysearch.training.hardware import Hardware
-from raysearch.training.tasks import task_named
+from raysearch.tasks.detection.data.dataset import prepare_boxes
+from raysearch.tasks.detection.detector import build_detector, load_detector
+from raysearch.tasks.detection.retinanet import anchor_sizes
+from raysearch.tasks.detection.spec import TRANSFORMS
+from raysearch.tasks.runtime import task_runtime
 from raysearch.training.trainer import Trainer, make_augmenter
 from tests.detection.made_up import MODEL, scenes, write_voc
 
@@ -45,9 +45,7 @@ def data(tmp_path_factory):
 
 
 def trainer_of(model, data, hardware=CPU, augment=(), **train):
-    return Trainer(
-        Model.model_validate(model), Configuration(augment=augment, train=RECIPE | train), 0, data, hardware
-    )
+    return Trainer(Configuration(model=model, augment=augment, train=RECIPE | train), 0, data, hardware)
 
 
 @pytest.mark.parametrize(
@@ -69,9 +67,9 @@ def test_each_kind_of_network_trains_and_is_scored(data, model, train):
     trainer.run_steps(1)
     moved = [not torch.equal(*pair) for pair in zip(before, trainer.model.parameters(), strict=True)]
     assert trainer.partial.loss > 0 and not trainer.has_diverged() and sum(moved) > len(moved) / 2
-    tally, (images, targets) = trainer.task.tally(), next(data.test.batches(2, "cpu"))
-    tally.add(trainer.model.eval(), images / 255, targets)
-    assert len(tally.outcome().objects) == 4
+    accumulator, (images, targets) = trainer.task.accumulator(), next(data.test.batches(2, "cpu"))
+    accumulator.add(trainer.model.eval(), images / 255, targets)
+    assert len(accumulator.outcome().objects) == 4
 
 
 @pytest.mark.parametrize(("alpha", "gamma"), [(0.25, 2), (0.25, 1.5), (0.6, 0)])
@@ -79,7 +77,7 @@ def test_the_loss_is_torchvisions_with_the_given_focal_settings(data, monkeypatc
     settings = {"channels": 16, "focal_alpha": alpha, "focal_gamma": gamma}
     trainer = trainer_of(MODEL | {"retinanet": settings}, data, batch_size=8)
     objective, head, batch = (
-        trainer.task.objective(trainer.model),
+        trainer.task.objective(trainer.model, trainer.train, 0, trainer.generator),
         trainer.model.network.head,
         next(trainer.batches()),
     )
@@ -109,7 +107,7 @@ def test_the_network_sees_the_images_unresized_and_none_of_the_padding(data, mod
 
 
 def test_a_corruption_sees_each_image_without_its_padding(data):
-    task, whole = task_named("detection"), next(data.test.batches(4, "cpu"))
+    task, whole = task_runtime("detection"), next(data.test.batches(4, "cpu"))
     ((together, targets),) = corrupted([whole], "contrast", 5, task)
     for at, (alone, _) in enumerate(corrupted(data.test.batches(1, "cpu"), "contrast", 5, task)):
         height, width = targets[at].size

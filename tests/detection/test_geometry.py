@@ -12,8 +12,8 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator, DefaultBo
 from torchvision.ops import MultiScaleRoIAlign
 
 from raysearch.models.classifier import UNCHANGED
-from raysearch.models.detector import Detector, build_detector
 from raysearch.spec.recipe import Model
+from raysearch.tasks.detection.detector import Detector, build_detector
 from tests.detection.made_up import MODEL
 
 SIZE = (32, 640)

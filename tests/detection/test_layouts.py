@@ -10,10 +10,10 @@ import torch
 from PIL import ExifTags, Image
 
 from raysearch import InputError
-from raysearch.data.boxes import prepare_boxes, preview_boxes
 from raysearch.data.decode import TO_UPRIGHT
 from raysearch.spec import Configuration
 from raysearch.spec.data import Data
+from raysearch.tasks.detection.data.dataset import prepare_boxes, preview_boxes
 from raysearch.training.trainer import make_augmenter
 from tests.detection.made_up import COLOURS, MODEL, scenes, voc_xml, write_coco, write_voc, write_yolo
 
@@ -246,8 +246,8 @@ def test_the_coco_preset_tests_on_val2017(tmp_path):
 def test_a_preview_of_many_images_counts_all_and_opens_few(tmp_path, monkeypatch):
     settings = Data(source=str(write_yolo(tmp_path, {"": scenes(40)})))
     whole = preview_boxes(settings)
-    monkeypatch.setattr("raysearch.data.boxes.dataset.QUICK_IMAGES", 10)
-    monkeypatch.setattr("raysearch.data.boxes.dataset.SAMPLE_IMAGES", 3)
+    monkeypatch.setattr("raysearch.tasks.detection.data.dataset.QUICK_IMAGES", 10)
+    monkeypatch.setattr("raysearch.tasks.detection.data.dataset.SAMPLE_IMAGES", 3)
     quick = preview_boxes(settings)
     assert (quick.counts, quick.sizes, quick.unopened, whole.unopened) == (whole.counts, whole.sizes, 31, 0)
     assert sum(map(sum, whole.counts.values())) == 70

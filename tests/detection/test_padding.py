@@ -10,11 +10,12 @@ from PIL import Image
 
 from raysearch.augment import Augmenter
 from raysearch.augment.padding import mirrored
-from raysearch.data.boxes import Target, prepare_boxes
-from raysearch.evaluation.samples import sample_strip
+from raysearch.measure.scoring import sample_strip
 from raysearch.spec import Configuration
 from raysearch.spec.data import Data
-from raysearch.spec.detection import TRANSFORMS
+from raysearch.tasks.detection.data.dataset import prepare_boxes
+from raysearch.tasks.detection.data.split import Target
+from raysearch.tasks.detection.spec import TRANSFORMS
 from raysearch.training.trainer import make_augmenter
 from tests.detection.made_up import Scene, write_voc
 

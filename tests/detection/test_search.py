@@ -12,9 +12,10 @@ import torch
 from PIL import Image
 
 import raysearch
-from raysearch.evaluation.evaluator import Evaluator
-from raysearch.evaluation.kinds import KINDS
-from raysearch.statistics.matches import Matches
+from raysearch.evaluation.matches import Matches
+from raysearch.evaluation.plan import KINDS
+from raysearch.measure.evaluator import Evaluator
+from raysearch.tasks.detection.spec import DETECTION
 from tests.cuda.simulation import simulated_gpu
 from tests.detection.made_up import MODEL, coco_evaluation, scenes, write_coco, write_voc
 from tests.support import ROOT
@@ -215,7 +216,7 @@ def test_a_whole_run_keeps_cudas_rules(space, tmp_path, monkeypatch):
             **brief(space, *more, f"families.noise.augment={steps}"), out=tmp_path, in_process=True
         )
     assert results.unfinished == []
-    assert measured >= {(kind, "cuda") for kind, own in KINDS.items() if "detection" in own.tasks}
+    assert measured >= {(kind, "cuda") for kind, own in KINDS.items() if own.suits(DETECTION)}
 
 
 @pytest.mark.slow

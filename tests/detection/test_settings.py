@@ -9,7 +9,7 @@ import pytest
 
 from raysearch.spec import dump_spec, load_spec
 from raysearch.spec.augment import AUGMENTATIONS
-from raysearch.spec.detection import STEPS
+from raysearch.tasks.detection.spec import STEPS
 from tests.detection.made_up import MODEL, scenes, write_yolo
 from tests.support import ROOT, TINY
 

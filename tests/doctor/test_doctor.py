@@ -4,10 +4,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from raysearch.doctor import examination
-from raysearch.doctor.advice import little_shared_memory, other_versions
-from raysearch.doctor.exercises import Exercise, exercises
-from raysearch.doctor.machine import this_machine
+from raysearch.cluster.doctor import examination
+from raysearch.cluster.doctor.exercises import Exercise, exercises
+from raysearch.cluster.doctor.machine import little_shared_memory, other_versions, this_machine
 from tests.cuda.simulation import simulated_gpu
 
 
@@ -17,8 +16,8 @@ def quick(monkeypatch):
     chosen = [each for each in exercises() if each.name in ("bass", "fog", "pgd", "sgd")]
     monkeypatch.setattr(examination, "exercises", lambda: chosen)
     monkeypatch.setattr(examination, "_images_per_second", lambda hardware: 1234.0)
-    monkeypatch.setattr("raysearch.doctor.advice.ENOUGH_DISK", 0)
-    monkeypatch.setattr("raysearch.doctor.advice.ENOUGH_SHARED_MEMORY", 0)
+    monkeypatch.setattr("raysearch.cluster.doctor.diagnosis.ENOUGH_DISK", 0)
+    monkeypatch.setattr("raysearch.cluster.doctor.machine.ENOUGH_SHARED_MEMORY", 0)
     return chosen
 
 

@@ -2,10 +2,11 @@ import pytest
 
 import raysearch
 from raysearch.data import prepare
-from raysearch.evaluation.kinds import KINDS
+from raysearch.evaluation.plan import KINDS
+from raysearch.measure.kinds import MEASUREMENTS
 from raysearch.spec import load_spec
 from raysearch.spec.metrics import METRICS
-from tests.evaluation.upside_down import METRIC, UpsideDown
+from tests.evaluation.upside_down import METRIC, UpsideDown, measure
 from tests.support import TINY
 
 SPACE = TINY | {"selection": {"metric": "upside_down", "min_clean_accuracy": 0, "sigmas": 0.2}}
@@ -13,6 +14,7 @@ SPACE = TINY | {"selection": {"metric": "upside_down", "min_clean_accuracy": 0, 
 
 def test_a_new_metric_reaches_the_tables_the_rule_and_the_report(tmp_path, monkeypatch, cli):
     monkeypatch.setitem(KINDS, "upside_down", UpsideDown)
+    monkeypatch.setitem(MEASUREMENTS, "upside_down", measure)
     monkeypatch.setitem(METRICS, "upside_down", METRIC)
     results = raysearch.run(SPACE, out=tmp_path, in_process=True)
 

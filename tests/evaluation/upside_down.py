@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from raysearch.evaluation.base import Evaluation, Outcome
+from raysearch.evaluation.outcomes import counts
+from raysearch.measure.scoring import on_shared_images
 from raysearch.spec.metrics import Metric
-from raysearch.store.schemas import COUNTS, TEXT, TableSchema, counts
+from raysearch.store.schemas import COUNTS, TEXT, TableSchema
 
 METRIC = Metric("upside_down_accuracy", "upside-down accuracy", "Upside down", "upside_down", "turned")
 
@@ -23,14 +25,8 @@ class UpsideDown(Evaluation):
         wanted = spec.selection.metric == "upside_down"
         return [cls(split=split, data=manifest.data.fingerprints[split])] if wanted else []
 
-    def measure(self, evaluator, subjects):
-        from raysearch.evaluation.scoring import on_shared_images
-
-        turned = ((images.flip(2), labels) for images, labels in evaluator.batches(self.split))
-        return on_shared_images([evaluator.model(subject) for subject in subjects], turned, {"": False})
-
-    def cost(self, prices, models):
-        return models * prices.data.sizes[self.split] * prices.forward
+    def cost(self, times, models):
+        return models * times.data.sizes[self.split] * times.forward
 
     def outcomes(self, scores):
         yield Outcome(self.split, "turned", "", scores[0].correct())
@@ -39,3 +35,8 @@ class UpsideDown(Evaluation):
     def add_rows(cls, tables, results, state):
         for _, model, (score,) in results:
             tables.add("upside_down", counts(score.correct()), trial_id=model.columns["trial_id"])
+
+
+def measure(evaluation, evaluator, models):
+    turned = ((images.flip(2), labels) for images, labels in evaluator.batches(evaluation.split))
+    return on_shared_images([evaluator.model(each) for each in models], turned, {"": False}, evaluator.task)

@@ -1,7 +1,7 @@
 import pytest
 
 from raysearch import InputError
-from raysearch.execution.resources import Capacity, Share, packed_fraction, request_for
+from raysearch.pipeline.execution.resources import Capacity, Share, packed_fraction, request_for
 from raysearch.spec.search import Resources
 
 

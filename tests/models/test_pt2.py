@@ -12,9 +12,8 @@ from torch.export.passes import move_to_device_pass
 
 from raysearch.errors import InputError
 from raysearch.models import build_model, export_model, pt2
-from raysearch.models.export import trace
+from raysearch.models.export import onnx_bytes, trace
 from raysearch.models.pt2 import GRAPH, SAMPLE_INPUTS, load_program, program_bytes
-from raysearch.models.to_onnx import onnx_bytes
 from raysearch.spec.recipe import Balance, Model, Train
 
 SHAPE = (3, 16, 16)

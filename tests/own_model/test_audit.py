@@ -12,13 +12,14 @@ from PIL import Image, ImageOps
 from torchvision import datasets, transforms
 
 import raysearch
-from raysearch.evaluation.evaluator import Evaluator
-from raysearch.evaluation.jobs import Job, Subject
-from raysearch.evaluation.kinds.mistakes import MistakesEvaluation
-from raysearch.pipeline.audit import audit_spec
-from raysearch.pipeline.prepare import gather
+from raysearch.evaluation.base import Job
+from raysearch.evaluation.kinds.pictures import MistakesEvaluation
+from raysearch.evaluation.models import Subject
+from raysearch.hardware import Hardware
+from raysearch.measure.evaluator import Evaluator
+from raysearch.pipeline.arguments import audit_spec
+from raysearch.pipeline.preflight import gather
 from raysearch.store.folder import Folder
-from raysearch.training.hardware import Hardware
 
 QUICK = [
     "final.corruptions={names: [contrast, low_light, gaussian_noise, pixelate], severities: [1, 5]}",

@@ -9,10 +9,10 @@ import raysearch
 from raysearch.cluster import submit
 from raysearch.data import prepare
 from raysearch.errors import InputError
+from raysearch.hardware import Hardware
 from raysearch.models.fast import Whitening
 from raysearch.spec import load_spec
 from raysearch.spec.recipe import Model
-from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer, make_model
 from tests.support import stamps
 
@@ -71,10 +71,10 @@ def test_trials_start_from_the_weights(project):
 def test_a_trained_fast_network_keeps_its_whitening(searched, tmp_path):
     spec = load_spec(searched.spec, [f"model={{name: fast, weights: {tmp_path / 'fast.pth'}}}"])
     data = prepare(spec.data)
-    network = make_model(Model(name="fast"), spec.examples[0], data).body.network
+    network = make_model(spec.examples[0].replaced(model=Model(name="fast")), data).body.network
     (whitening,) = (name for name, layer in network.named_modules() if isinstance(layer, Whitening))
     torch.save(network.state_dict(), tmp_path / "fast.pth")
-    trainer = Trainer(spec.model, spec.examples[0], 0, data, Hardware.here())
+    trainer = Trainer(spec.examples[0], 0, data, Hardware.here())
     next(trainer.batches())
     states = (
         each.get_submodule(whitening).cpu().state_dict() for each in (network, trainer.model.body.network)

@@ -12,11 +12,11 @@ from PIL import Image
 
 import raysearch
 from raysearch.data import scan
-from raysearch.pipeline.prepare import gather
-from raysearch.pipeline.rehearse import rehearse
+from raysearch.hardware import Hardware
+from raysearch.pipeline.preflight import gather
+from raysearch.pipeline.preflight.rehearsal import rehearse
 from raysearch.spec import load_spec
 from raysearch.store.folder import Folder
-from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer
 from tests.support import TINY, stamps
 
@@ -255,7 +255,7 @@ def test_a_network_with_view_and_parameters_of_every_kind_reach_the_tables(comma
 def test_only_a_network_that_needs_it_gives_up_the_fast_layout(tmp_path, network, is_fast):
     spec = load_spec("space.yaml", [f"model=networks:{network}"])
     data = gather(spec, Folder(tmp_path / "run"))[0].data
-    body = Trainer(spec.model, spec.examples[0], 0, data, Hardware(torch.device("cpu"), 1)).model.body
+    body = Trainer(spec.examples[0], 0, data, Hardware(torch.device("cpu"), 1)).model.body
     assert body.network.body[0](torch.rand(2, 1, 8, 8)).is_contiguous() != is_fast
 
 

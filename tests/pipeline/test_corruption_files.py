@@ -62,7 +62,7 @@ def test_outcomes_are_in_the_order_of_labels_and_only_a_changed_cell_is_scored_a
 def test_cells_saved_without_digests_open_under_their_ids_and_run_redoes_them(
     stored, tmp_path, caplog, monkeypatch
 ):
-    from raysearch.pipeline import prepare as module
+    from raysearch.pipeline import preflight as module
 
     facts = module.corruption_facts
     with monkeypatch.context() as patch:  # As format 1 recorded them.

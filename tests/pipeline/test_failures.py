@@ -8,8 +8,8 @@ import time
 import pytest
 
 import raysearch
-from raysearch.search.coordinator import Coordinator
-from raysearch.state import Progress, Watcher
+from raysearch.pipeline.search.coordinator import Coordinator
+from raysearch.results.progress import Progress, Watcher
 from tests.support import TINY, new_state
 
 FAULTY = """

@@ -12,7 +12,7 @@ import pytest
 
 import raysearch
 from raysearch.errors import InputError
-from raysearch.search.coordinator import Coordinator
+from raysearch.pipeline.search.coordinator import Coordinator
 from raysearch.store.lease import live_lease
 from tests.support import COMMAND, PATIENCE, TINY, isolated
 
@@ -36,7 +36,7 @@ def test_epochs_are_seen_while_a_trial_trains(cli, tmp_path, monkeypatch):
         """As the driver will next write it, a few seconds from now."""
         return live_lease(coordinator.state.folder).model_copy(update={"running": coordinator._running})
 
-    monkeypatch.setattr("raysearch.execution.worker.UPDATE_SECONDS", 0)
+    monkeypatch.setattr("raysearch.pipeline.execution.worker.UPDATE_SECONDS", 0)
     monkeypatch.setattr(Coordinator, "updated", look)
     results = raysearch.run(TINY, tmp_path, in_process=True)
     live, text, status = seen

@@ -7,13 +7,13 @@ import torch
 
 import raysearch
 from raysearch.data import prepare
+from raysearch.hardware import Hardware
+from raysearch.results.run_state import RunState
 from raysearch.spec import load_spec
 from raysearch.spec.recipe import Train
 from raysearch.spec.trial import augment_step
-from raysearch.state import RunState
 from raysearch.store.folder import Folder
 from raysearch.training.checkpoint import to_bytes
-from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer
 from tests.support import TINY
 
@@ -49,9 +49,7 @@ def assert_weights_as_if_alone(out):
     state = RunState.open(Folder(out))
     data = prepare(state.spec.data)
     for _, trial in state.entries():
-        trainer = Trainer(
-            state.spec.model, trial.configuration, trial.seed, data, Hardware(torch.device("cpu"), 1)
-        )
+        trainer = Trainer(trial.configuration, trial.seed, data, Hardware(torch.device("cpu"), 1))
         for _ in range(trial.configuration.train.epochs):
             trainer.history.append(trainer.run_epoch())
         saved = (out / "trials" / trial.trial_id / "weights.safetensors").read_bytes()
@@ -69,7 +67,7 @@ def test_the_share_is_rounded_down_to_a_step(share, step):
 def test_batches_are_plain_up_to_that_step_and_augmented_from_it():
     spec = load_spec(LATE)
     data, cpu = prepare(spec.data), Hardware(torch.device("cpu"), 1)
-    plain, late = (Trainer(spec.model, each, 0, data, cpu) for each in spec.examples[:2])
+    plain, late = (Trainer(each, 0, data, cpu) for each in spec.examples[:2])
     for trainer in (plain, late):
         trainer.history.append(trainer.run_epoch())
     same = [a[0][0].equal(b[0][0]) for a, b in zip(plain.batches(), late.batches(), strict=True)]

@@ -8,7 +8,7 @@ import pytest
 import ray
 
 import raysearch
-from raysearch.state import Watcher
+from raysearch.results.progress import Watcher
 from raysearch.store.inputs import CODE
 from tests.support import TINY, assert_same_tables, stamps, wait_for
 

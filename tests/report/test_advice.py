@@ -3,10 +3,10 @@ import shlex
 
 import pytest
 
-from raysearch.report.advice import advice
-from raysearch.report.grid_edges import widen
 from raysearch.report.inputs import ReportData
-from raysearch.selection import select
+from raysearch.report.sections.advice import advice
+from raysearch.report.sections.next_settings import widen
+from raysearch.selection.rule import select
 from raysearch.spec import load_spec
 
 

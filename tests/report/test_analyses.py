@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from raysearch.report.analyses import CAPTIONS, analysis_charts
-from raysearch.report.chart import GREY, PALETTE
+from raysearch.report.charts import GREY, PALETTE
+from raysearch.report.formats.webpage import legend
 from raysearch.report.inputs import ReportData
-from raysearch.report.legend import legend
+from raysearch.report.sections.analyses import CAPTIONS, analysis_charts
 from raysearch.spec.final import ANALYSES
 from tests.report.made_up import analysis_tables
 

@@ -8,14 +8,13 @@ import pytest
 
 import raysearch
 from benchmarks.report import simulate
+from raysearch.cluster.placement import Placement
 from raysearch.errors import InputError
-from raysearch.execution.placement import Placement
 from raysearch.report import write_up
-from raysearch.report.advice import advice
-from raysearch.report.doubts import misled_by_relative
 from raysearch.report.inputs import ReportData
+from raysearch.report.sections.advice import advice, misled_by_relative
+from raysearch.results.tables import table_schemas
 from raysearch.spec import load_spec
-from raysearch.tables.schemas import table_schemas
 from tests.support import TINY
 
 NAME = "lr=0.1 v1.2"

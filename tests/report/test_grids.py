@@ -1,6 +1,6 @@
 import pytest
 
-from raysearch.report.grids import grid_charts
+from raysearch.report.charts.grids import grid_charts
 from raysearch.report.inputs import ReportData
 
 

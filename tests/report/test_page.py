@@ -9,7 +9,7 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from raysearch.report import write_up
-from raysearch.selection import select
+from raysearch.selection.rule import select
 from tests.report.made_up import analysis_tables
 
 NAME = "</script><script>alert(1)</script> <b>a|b</b> 50%_x %{x} &amp;"

@@ -5,15 +5,16 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
-from raysearch.report import latex, markdown, write_up
-from raysearch.report.caveats import provenance
+from raysearch.report import write_up
+from raysearch.report.formats import latex, markdown
 from raysearch.report.inputs import ReportData
-from raysearch.selection import select
+from raysearch.report.sections.caveats import provenance
+from raysearch.results.tables import build_tables
+from raysearch.selection.rule import select
 from raysearch.spec import load_spec
 from raysearch.store.folder import Folder
 from raysearch.store.records import TrialRecord
 from raysearch.store.run import open_run
-from raysearch.tables.build import build_tables
 from tests.support import FORMAT_1, new_state
 
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from raysearch.report import write_up
+from raysearch.report.formats.markdown import to_lines
 from raysearch.report.inputs import ReportData
 from raysearch.report.measures import measure
-from raysearch.report.plain_text import to_lines
-from raysearch.report.verdict import verdict
-from raysearch.selection import select
+from raysearch.report.sections.verdict import verdict
+from raysearch.selection.rule import select
 from tests.report.made_up import set_test_results
 
 FAMILIES = {name: {"augment": [{"cutout": {"width": width}}]} for name, width in (("a", 4), ("b", 8))}

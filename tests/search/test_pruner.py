@@ -1,4 +1,4 @@
-from raysearch.search.pruner import Pruner
+from raysearch.pipeline.search.pruner import Pruner
 from raysearch.store.records import Epoch, TrialRecord
 from tests.support import new_state
 

@@ -1,4 +1,4 @@
-from raysearch.search.queue import TrialQueue
+from raysearch.pipeline.search.queue import TrialQueue
 from tests.support import complete, new_state
 
 SIGMA = "families.noise.augment.0.patch_gaussian.sigma"

@@ -1,6 +1,6 @@
 import math
 
-from raysearch.search.sampler import Observation, suggest
+from raysearch.pipeline.search.sampler import Observation, suggest
 from raysearch.spec import load_spec
 from tests.support import TINY
 

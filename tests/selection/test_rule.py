@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raysearch.errors import InputError
-from raysearch.selection import select
+from raysearch.selection.rule import select
 from raysearch.store.schemas import search_schemas
 
 COLUMNS = ["family", "config_id", "status", "clean_accuracy", "gaussian_accuracy"]

@@ -3,13 +3,12 @@ import pandas as pd
 import pytest
 from scipy.stats import binomtest, norm
 
-from raysearch.selection import configurations
-from raysearch.selection.chances import chances
+from raysearch.selection.bootstrap import draw, interval
+from raysearch.selection.estimates import estimate_accuracies, estimate_mce
+from raysearch.selection.outcomes import Hits
+from raysearch.selection.uncertainty import chances, configurations
 from raysearch.spec.corruptions import BENCHMARK
 from raysearch.spec.search import Selection
-from raysearch.statistics.bootstrap import draw, interval
-from raysearch.statistics.estimates import estimate_accuracies, estimate_mce
-from raysearch.statistics.outcomes import Hits
 
 SIMULATIONS = 2000
 NO_LABELS = pd.DataFrame(columns=["split", "image", "label"])

@@ -44,7 +44,7 @@ def test_values_are_read_as_people_type_them(load, tmp_path):
 
 @pytest.mark.parametrize("z", ["96.5%", "96.5", "0.965", "'96.5 %'"])
 def test_z_in_every_spelling(load, z):
-    assert load(TEXT, f"selection.min_clean_accuracy={z}").selection.min_clean_accuracy == "96.5%"
+    assert str(load(TEXT, f"selection.min_clean_accuracy={z}").selection.min_clean_accuracy) == "96.5%"
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,8 @@
 import pytest
 
-from raysearch.state import pending_jobs, unfinished
-from raysearch.state.pending import expected_jobs
+from raysearch.results.pending import expected_jobs, pending_jobs, unfinished
 from raysearch.store.records import TrialRecord
-from raysearch.store.schemas import search_schemas
-from raysearch.store.table_builder import TableBuilder
+from raysearch.store.schemas import TableBuilder, search_schemas
 from tests.support import complete, new_state
 
 FINAL = "final={corruptions: {names: fog}, attacks: [{name: pgd, images: 30, shard: 20}], analyses: all}"

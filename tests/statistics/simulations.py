@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
+from raysearch.selection.bootstrap import draw, interval
+from raysearch.selection.estimates import mce_of_hits
+from raysearch.selection.outcomes import Hits
 from raysearch.spec.corruptions import BENCHMARK
-from raysearch.statistics.bootstrap import draw, interval
-from raysearch.statistics.estimates import mce_of_hits
-from raysearch.statistics.outcomes import Hits
 
 
 @dataclass(frozen=True)

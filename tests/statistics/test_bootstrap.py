@@ -1,7 +1,7 @@
 import numpy as np
 
-from raysearch.statistics.bootstrap import resample
-from raysearch.statistics.outcomes import Hits
+from raysearch.selection.bootstrap import resample
+from raysearch.selection.outcomes import Hits
 
 
 def test_an_estimate_is_exactly_the_share_that_the_tables_hold():

@@ -1,7 +1,7 @@
 import pytest
 
+from raysearch.evaluation.corruption_error import ALEXNET, corruption_errors, mean_errors
 from raysearch.spec.corruptions import BENCHMARK
-from raysearch.statistics.corruption_error import ALEXNET, corruption_errors, mean_errors
 
 # Lopes et al.: ResNet-50 with Patch Gaussian, against AlexNet.
 PUBLISHED = "623 633 624 751 898 782 783 806 739 566 592 714 736 743 722"

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from raysearch.selection.estimates import estimate_accuracies, mce_of_hits
+from raysearch.selection.outcomes import Hits
 from raysearch.spec.corruptions import BENCHMARK
-from raysearch.statistics.estimates import estimate_accuracies, mce_of_hits
-from raysearch.statistics.outcomes import Hits
 from tests.statistics.simulations import ACCURACIES, MCES, accuracy_coverage, mce_coverage
 
 QUICK = [

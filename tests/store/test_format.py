@@ -10,12 +10,12 @@ import pytest
 import torch
 
 import raysearch
+from raysearch.results.run_state import RunState
+from raysearch.results.tables import table_schemas
 from raysearch.spec.revisions import CORRECTIONS
 from raysearch.spec.trial import training_methods
-from raysearch.state import RunState
 from raysearch.store.description import unpack_identities
 from raysearch.store.folder import Folder
-from raysearch.tables.schemas import table_schemas
 from tests.support import FORMAT_1, stamps
 
 
@@ -42,7 +42,7 @@ def test_the_records_give_the_tables_that_were_saved(copy):
 @pytest.mark.parametrize("corrected", [False, True])
 def test_report_keeps_its_tables_whatever_has_been_corrected_since(copy, cli, monkeypatch, corrected):
     state = RunState.open(Folder(copy / "run"))
-    methods = {name for each in state.spec.examples for name in training_methods(each, state.spec.model)}
+    methods = {name for each in state.spec.examples for name in training_methods(each)}
     evaluations = [state.plan.labels("test"), *state.plan.for_selection, *state.plan.for_final_stage]
     methods |= {name for evaluation in evaluations for name in evaluation.methods}
     assert {"training", "step bass", "attack pgd", "corruption fog", "evaluation labels"} <= methods

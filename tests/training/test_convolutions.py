@@ -10,9 +10,9 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from raysearch.data import prepare
+from raysearch.hardware import Hardware
 from raysearch.spec import load_spec
 from raysearch.training import convolutions
-from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer
 from tests.support import TINY
 
@@ -40,7 +40,7 @@ def trained(lr=0.01, steps=3):
     """At 16 px, the last stage of this network has a 3×3 convolution of stride 2 on a 1×1 map."""
     train = {"batch_size": 8, "lr": lr, "precision": "bfloat16"}
     spec = load_spec(TINY | {"model": {"timm": "test_resnet"}, "train": train}, ["data.image_size=16"])
-    trainer = Trainer(spec.model, spec.examples[0], 0, prepare(spec.data), Hardware(torch.device("cpu"), 1))
+    trainer = Trainer(spec.examples[0], 0, prepare(spec.data), Hardware(torch.device("cpu"), 1))
     for _ in range(steps):
         freed = [torch.full((2**power,), torch.nan) for power in range(8, 20) for _ in range(4)]
         del freed

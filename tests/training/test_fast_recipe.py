@@ -7,14 +7,13 @@ from sklearn.linear_model import LogisticRegression
 
 import raysearch
 from raysearch.data import prepare
+from raysearch.hardware import Hardware
 from raysearch.models import build_model
 from raysearch.models.fast import Whitening
 from raysearch.spec import load_spec
 from raysearch.spec.recipe import Model, Train
-from raysearch.training.hardware import Hardware
-from raysearch.training.initialize import find_head, initialize
-from raysearch.training.muon import Muon, orthogonalize
-from raysearch.training.schedule import learning_rate
+from raysearch.tasks.classification.initialize import find_head, initialize
+from raysearch.training.optimizers import Muon, learning_rate, orthogonalize
 from raysearch.training.trainer import Trainer, make_model
 from tests.support import TINY
 
@@ -78,7 +77,7 @@ def test_the_linear_schedule_falls_to_zero():
 def test_the_recipe_learns_in_two_epochs(digits):
     recipe = "train={epochs: 2, batch_size: 32, optimizer: muon, lr: 0.06, schedule: linear, flip: false}"
     spec = load_spec(TINY, ["model=fast", recipe])
-    trainer = Trainer(spec.model, spec.examples[0], 0, digits, CPU)
+    trainer = Trainer(spec.examples[0], 0, digits, CPU)
     for _ in range(2):
         trainer.history.append(trainer.run_epoch())
     images, labels = digits.validation.on("cpu")
@@ -88,7 +87,7 @@ def test_the_recipe_learns_in_two_epochs(digits):
 def test_a_fitted_head_is_the_logistic_regression_of_the_frozen_features(digits):
     spec = load_spec(TINY, ["train.head=fitted"])
     torch.manual_seed(0)
-    model = make_model(spec.model, spec.examples[0], digits)
+    model = make_model(spec.examples[0], digits)
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     initialize(model, spec.train, digits, CPU)
     changed = {name for name, tensor in model.state_dict().items() if not tensor.equal(before[name])}

@@ -8,7 +8,7 @@ from torch import nn
 from raysearch.attacks import pgd
 from raysearch.models import build_model
 from raysearch.spec.recipe import Adversarial, Model, Train
-from raysearch.training.objectives import batch_loss, mart, perturb
+from raysearch.tasks.classification.losses import batch_loss, mart, perturb
 
 OBJECTIVES = [{"objective": name} for name in ("pgd_at", "trades", "mart")]
 OBJECTIVES.append({"objective": "patch_pgd", "width": 3})
@@ -62,7 +62,7 @@ def test_equals_the_value_worked_out_by_hand(pixels, settings, expected):
 
 def test_mart_stays_finite_when_a_wrong_class_is_certain():
     logits = torch.tensor([[0.0, 200.0]], requires_grad=True)
-    loss = mart(logits, logits, torch.tensor([0]), beta=5, smoothing=0)
+    loss = mart(logits, logits, torch.tensor([0]), beta=5, criterion=torch.nn.functional.cross_entropy)
     assert loss.item() == pytest.approx(400)
     assert torch.autograd.grad(loss, logits)[0].isfinite().all()
 

@@ -4,15 +4,15 @@ import pytest
 import torch
 
 from raysearch.data import prepare
+from raysearch.hardware import Hardware, describe_error
 from raysearch.spec import load_spec
 from raysearch.spec.recipe import Train
 from raysearch.spec.trial import Trial
 from raysearch.store.folder import Folder
 from raysearch.training import trainer as training
 from raysearch.training.checkpoint import restore, snapshot, to_bytes
-from raysearch.training.hardware import Hardware, describe_error
 from raysearch.training.memory import memory_share
-from raysearch.training.schedule import learning_rate, make_optimizer
+from raysearch.training.optimizers import learning_rate, make_optimizer
 from raysearch.training.trainer import Trainer
 from raysearch.training.trial import TrialRunner
 from tests.support import TINY
@@ -29,7 +29,7 @@ def digits():
 
 def trainer_for(data, *overrides, seed=0, hardware=CPU):
     spec = load_spec(TINY, overrides)
-    return Trainer(spec.model, spec.examples[1], seed, data, hardware)
+    return Trainer(spec.examples[1], seed, data, hardware)
 
 
 def weights_after(trainer, epochs):
@@ -119,7 +119,7 @@ def test_a_trial_on_a_gpu(digits, tmp_path, compiled):
     record = runner.train(Trial(spec.examples[1], "a", 0), (), lambda history: None)
     assert (record.status, record.device) == ("completed", torch.cuda.get_device_name())
     assert record.epochs[-1].loss < record.epochs[0].loss / 2
-    assert 0 < memory_share(spec.model, spec.examples[1], digits, CUDA) < 0.5
+    assert 0 < memory_share(spec.examples[1], digits, CUDA) < 0.5
 
 
 def test_a_compiled_network_keeps_its_dropblock_after_one_without(digits, monkeypatch):

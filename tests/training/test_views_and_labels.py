@@ -7,8 +7,8 @@ import torch
 
 from raysearch.data import prepare
 from raysearch.errors import InputError
+from raysearch.hardware import Hardware
 from raysearch.spec import load_spec
-from raysearch.training.hardware import Hardware
 from raysearch.training.trainer import Trainer
 from tests.support import TINY
 
@@ -19,7 +19,7 @@ def trainer_for():
 
     def make(steps, *recipe):
         spec = load_spec(TINY, [f"families.noise.augment={steps}", *(f"train.{each}" for each in recipe)])
-        return Trainer(spec.model, spec.examples[1], 0, digits, Hardware(torch.device("cpu"), 1))
+        return Trainer(spec.examples[1], 0, digits, Hardware(torch.device("cpu"), 1))
 
     return make
 

@@ -1,11 +1,10 @@
 """The frequency analyses of the picks. Frequencies and radii are in cycles per image."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
-from raysearch.evaluation.base import Evaluation, Measured, Prices, Result
-from raysearch.evaluation.jobs import DATA_ALONE, ScoredModel, Subject
+from raysearch.evaluation.base import Evaluation, Measured, RunView, TimeEstimates
+from raysearch.evaluation.models import DATA_ALONE, ScoredModel
 from raysearch.spec import Spec
 from raysearch.spec.final import Analyses, AnalysisName
 from raysearch.store.manifest import Manifest
@@ -16,14 +15,10 @@ from raysearch.store.schemas import (
     INT,
     MODEL_KEY,
     TEXT,
+    TableBuilder,
     TableSchema,
     floats,
 )
-from raysearch.store.table_builder import TableBuilder
-
-if TYPE_CHECKING:
-    from raysearch.evaluation.evaluator import Evaluator
-    from raysearch.state import RunState
 
 ANALYSIS_TABLES: dict[str, TableSchema] = {
     # The first-layer columns are null for a model without a convolution.
@@ -73,6 +68,7 @@ ANALYSIS_SETTINGS: dict[AnalysisName, tuple[str, ...]] = {
 @dataclass(frozen=True, kw_only=True)
 class AnalysisEvaluation(Evaluation):
     kind = "analysis"
+    suits_every_task = False
     tables: ClassVar = ANALYSIS_TABLES
 
     split: str
@@ -102,23 +98,14 @@ class AnalysisEvaluation(Evaluation):
     def applies_to(self, model: ScoredModel) -> bool:
         return model is DATA_ALONE if self.name == "spectrum" else model.leads
 
-    def measure(self, evaluator: "Evaluator", subjects: Sequence[Subject]) -> list[Result]:
-        from raysearch.analysis import analyze
-
-        images, labels = evaluator.images(self.split, 0, self.analyses.images)
-        models = (None if self.name == "spectrum" else evaluator.model(subject) for subject in subjects)
-        findings = (analyze(self.name, model, images, labels, self.analyses) for model in models)
-        return [{"details": {"tables": finding.tables, "note": finding.note}} for finding in findings]
-
-    def cost(self, prices: Prices, models: int) -> float:
-        from raysearch.analysis import forward_passes
-
-        passes = forward_passes(self.name, prices.data.shape, self.analyses)
-        return models * passes * self.analyses.images * prices.forward
+    def cost(self, times: TimeEstimates, models: int) -> float:
+        passes = times.analysis_passes(self.name, self.analyses)
+        return models * passes * self.analyses.images * times.forward
 
     @classmethod
-    def add_rows(cls, tables: TableBuilder, results: list[Measured], state: "RunState") -> None:
-        in_order = sorted(results, key=lambda result: state.plan.for_final_stage.index(result.evaluation))
+    def add_rows(cls, tables: TableBuilder, results: list[Measured], state: RunView) -> None:
+        names = [each.name for each in cls.for_final_stage(state.spec, state.manifest)]
+        in_order = sorted(results, key=lambda result: names.index(result.evaluation.name))
         for analysis, model, (score,) in in_order:
             for name, table in score.details["tables"].items():
                 for values in zip(*table.values(), strict=True):

@@ -1,19 +1,19 @@
 """Adversarial attacks: those of the final stage, and the PGD behind `metric: pgd`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from raysearch.evaluation.base import Evaluation, Measured, Outcome, Prices, Result
-from raysearch.evaluation.jobs import Subject
+from raysearch.evaluation.base import Evaluation, Measured, Outcome, RunView, TimeEstimates
+from raysearch.evaluation.outcomes import counts
 from raysearch.spec import Spec
 from raysearch.spec.final import Attack
 from raysearch.store.manifest import Manifest
-from raysearch.store.records import Score, pack
+from raysearch.store.records import Score
 from raysearch.store.schemas import (
     BOOL,
     COUNTS,
@@ -22,14 +22,9 @@ from raysearch.store.schemas import (
     INT,
     MODEL_KEY,
     TEXT,
+    TableBuilder,
     TableSchema,
-    counts,
 )
-from raysearch.store.table_builder import TableBuilder
-
-if TYPE_CHECKING:
-    from raysearch.evaluation.evaluator import Evaluator
-    from raysearch.state import RunState
 
 SELECTION_SHARD = 250
 SCREEN_STEPS = 20
@@ -42,6 +37,7 @@ class AttackEvaluation(Evaluation):
     """One attack at one budget on the first `images`, or its shard from `start` to `stop`."""
 
     kind = "attack"
+    suits_every_task = False
     tables: ClassVar = {
         "attacks": TableSchema(
             (*MODEL_KEY, "evaluation_id"),
@@ -112,35 +108,13 @@ class AttackEvaluation(Evaluation):
     def methods(self) -> list[str]:
         return [*super().methods, f"attack {self.name}"]
 
-    def measure(self, evaluator: "Evaluator", subjects: Sequence[Subject]) -> list[Result]:
-        return [self._attack(evaluator, subject) for subject in subjects]
-
-    def _attack(self, evaluator: "Evaluator", subject: Subject) -> Result:
-        """The shard's first position is its seed, so the result does not depend on who runs it, or when."""
-        from raysearch.attacks import autoattack, cw, pgd
-        from raysearch.models import Classifier
-
-        assert self.start is not None and self.stop is not None
-        model = evaluator.loaded(subject)
-        images, labels = evaluator.images(self.split, self.start, self.stop)
-        if subject.threat_model == "after_balancing" and isinstance(model, Classifier):
-            images = model.balance(images)
-            model = model.body
-        shared = (evaluator.in_passes(model), images, labels, self.norm, self.eps, self.start)
-        if self.steps is None:
-            result = autoattack(*shared, screen=bool(self.screen))
-        else:
-            result = {"pgd": pgd, "cw": cw}[self.name](*shared, steps=self.steps)
-        details = {"broken_by": result.broken_by, "warnings": result.warnings, "standard": result.standard}
-        return {"total": len(labels), "bits": {"": pack(result.robust.cpu())}, "details": details}
-
-    def cost(self, prices: Prices, models: int) -> float:
+    def cost(self, times: TimeEstimates, models: int) -> float:
         """For AutoAttack, if every image falls to its screen."""
-        return models * self._size * (self.steps or SCREEN_STEPS) * prices.gradient
+        return models * self._size * (self.steps or SCREEN_STEPS) * times.gradient
 
-    def survivor_cost(self, prices: Prices, models: int) -> float:
+    def survivor_cost(self, times: TimeEstimates, models: int) -> float:
         """What AutoAttack adds if every image survives it."""
-        each = SURVIVOR_FORWARDS * prices.forward + SURVIVOR_GRADIENTS * prices.gradient
+        each = SURVIVOR_FORWARDS * times.forward + SURVIVOR_GRADIENTS * times.gradient
         return models * self._size * each if self.name == "autoattack" else 0.0
 
     @property
@@ -152,7 +126,7 @@ class AttackEvaluation(Evaluation):
         yield Outcome(self.split, measure, cell, _robust(scores))
 
     @classmethod
-    def add_rows(cls, tables: TableBuilder, results: list[Measured], state: "RunState") -> None:
+    def add_rows(cls, tables: TableBuilder, results: list[Measured], state: RunView) -> None:
         for attack, model, shards in results:
             if not model.is_finalist:
                 continue

@@ -1,19 +1,25 @@
-"""Common Corruptions on the test images, one cell (a corruption at a severity) at a time."""
+"""Corruptions of the test images, one cell (a corruption at a severity) at a time, and those that select."""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
-from raysearch.evaluation.base import EVERY_TASK, Evaluation, Measured, Outcome, Prices, Result, add_summary
-from raysearch.evaluation.jobs import Subject
+from raysearch.evaluation.base import (
+    Evaluation,
+    Measured,
+    Outcome,
+    RunView,
+    TimeEstimates,
+    add_summary,
+)
+from raysearch.evaluation.corruption_error import ALEXNET, corruption_errors, mean_errors, mean_over
+from raysearch.evaluation.outcomes import counts, outcome_of
 from raysearch.spec import BASELINE, Spec
 from raysearch.spec.corruptions import BENCHMARK, CORRUPTION_GROUPS, CORRUPTIONS, EXTRA, SEVERITIES
 from raysearch.spec.final import Corruptions
-from raysearch.statistics.corruption_error import ALEXNET, corruption_errors, mean_errors, mean_over
-from raysearch.statistics.per_image import outcome_of
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import Score
 from raysearch.store.schemas import (
@@ -24,16 +30,10 @@ from raysearch.store.schemas import (
     INT,
     MODEL_KEY,
     TEXT,
+    TableBuilder,
     TableSchema,
-    counts,
     floats,
 )
-from raysearch.store.table_builder import TableBuilder
-
-if TYPE_CHECKING:
-    from raysearch.evaluation.evaluator import Evaluator
-    from raysearch.evaluation.scoring import Batches
-    from raysearch.state import RunState
 
 GROUP_OF = {name: group for group, names in (CORRUPTION_GROUPS | {"extra": EXTRA}).items() for name in names}
 
@@ -41,7 +41,6 @@ GROUP_OF = {name: group for group, names in (CORRUPTION_GROUPS | {"extra": EXTRA
 @dataclass(frozen=True, kw_only=True)
 class CorruptionEvaluation(Evaluation):
     kind = "corruption"
-    tasks = EVERY_TASK
     tables: ClassVar = {
         "corruptions": TableSchema(
             (*MODEL_KEY, "corruption", "severity"),
@@ -97,37 +96,23 @@ class CorruptionEvaluation(Evaluation):
 
     @property
     def methods(self) -> list[str]:
-        generated = [f"corruption {self.name}"] * (self.source == "generated")
-        return [*super().methods, *generated, *["evaluation balanced"] * self.balanced_images]
+        methods = super().methods
+        if self.source == "generated":
+            methods.append(f"corruption {self.name}")
+        if self.balanced_images:
+            methods.append("evaluation balanced")
+        return methods
 
-    def measure(self, evaluator: "Evaluator", subjects: Sequence[Subject]) -> list[Result]:
-        from raysearch.evaluation.scoring import on_shared_images
-
-        models = [evaluator.model(subject) for subject in subjects]
-        conditions = {"": False, "balanced": True} if self.balanced_images else {"": False}
-        return on_shared_images(models, self._batches(evaluator), conditions, evaluator.task)
-
-    def _batches(self, evaluator: "Evaluator") -> "Batches":
-        from raysearch.evaluation.scoring import chunk_size, corrupted
-
-        context, device = evaluator.context, evaluator.hardware.device
-        if context.official is None or self.source == "generated":
-            return corrupted(
-                evaluator.batches("test", stop=self.images), self.name, self.severity, evaluator.task
-            )
-        size, threads = chunk_size(context.data.shape), evaluator.hardware.threads
-        batches = context.official.batches(self.name, self.severity, size, threads)
-        return ((images.to(device), labels.to(device)) for images, labels in batches)
-
-    def cost(self, prices: Prices, models: int) -> float:
-        generating = prices.corrupt(self.name) if self.source == "generated" else 0.0
-        return self.images * (generating + models * (1 + self.balanced_images) * prices.forward)
+    def cost(self, times: TimeEstimates, models: int) -> float:
+        generating = times.corrupt(self.name) if self.source == "generated" else 0.0
+        passes = 2 if self.balanced_images else 1
+        return self.images * (generating + models * passes * times.forward)
 
     def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
         yield Outcome("test", "corruption", f"{self.name}/{self.severity}", outcome_of(scores[0]))
 
     @classmethod
-    def add_rows(cls, tables: TableBuilder, results: list[Measured], state: "RunState") -> None:
+    def add_rows(cls, tables: TableBuilder, results: list[Measured], state: RunView) -> None:
         by_model: dict[tuple[str, ...], list[Measured]] = defaultdict(list)
         for result in results:
             cell, model, (score,) = result
@@ -141,21 +126,20 @@ class CorruptionEvaluation(Evaluation):
             return
         normalizer = settings.normalize_by or BASELINE
         seeds = [model for model in state.finalists() if model.columns["family"] == normalizer]
-        seeds = (
-            seeds if state.spec.terms.counts_errors else []
-        )  # 1 − mAP is no error rate, so it gives no CE.
+        if not state.spec.task_spec.counts_errors:  # 1 − mAP is no error rate, so it gives no CE.
+            seeds = []
         divisors = _divisors([by_model[normalizer, seed.columns["trial_id"]] for seed in seeds], settings)
         for cells in by_model.values():
             _add_errors(tables, cells, divisors, settings, state)
-            if not state.spec.terms.counts_errors:
+            if not state.spec.task_spec.counts_errors:
                 _add_mpc(tables, cells, settings, state)
 
 
-def _add_mpc(tables: TableBuilder, cells: list[Measured], settings: Corruptions, state: "RunState") -> None:
+def _add_mpc(tables: TableBuilder, cells: list[Measured], settings: Corruptions, state: RunView) -> None:
     """Michaelis et al.'s mean over the 75 cells, and its share of the clean score on the same images."""
     (cell, model, _), *_ = cells
     mpc = mean_over(_accuracies(cells, settings), BENCHMARK) if settings.severities == SEVERITIES else None
-    score = state.score(model.subject, state.plan.clean_test)
+    score = state.test_score(model.subject)
     clean = float(outcome_of(score)[: cell.images].mean()) if score else 0.0
     if mpc is not None:
         add_summary(tables, model, mpc=mpc, rpc=mpc / clean if clean > 0 else None)
@@ -182,7 +166,7 @@ def _add_errors(
     cells: list[Measured],
     divisors: dict[str, float],
     settings: Corruptions,
-    state: "RunState",
+    state: RunView,
 ) -> None:
     accuracies, facts = _accuracies(cells, settings), state.manifest.corruptions
     if not accuracies or facts is None:
@@ -200,7 +184,7 @@ def _add_errors(
         tables,
         model,
         corruption_source=facts.source,
-        normalized_by=(settings.normalize_by or BASELINE) if state.spec.terms.counts_errors else None,
+        normalized_by=(settings.normalize_by or BASELINE) if state.spec.task_spec.counts_errors else None,
         corruption_accuracy_subset=mean_over(accuracies, settings.names),
     )
     if has_all_severities:  # Over fewer, these would be other quantities than the benchmark's.
@@ -214,3 +198,45 @@ def _add_errors(
             mce_alexnet=mean_over(alexnet, BENCHMARK),
             **mean_errors(ce),
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectionCorruptionEvaluation(Evaluation):
+    """One corruption at several severities. It is always generated: the official files hold test images."""
+
+    kind = "selection_corruption"
+
+    split: str
+    images: int
+    name: str
+    severities: tuple[int, ...]
+    code: str | None
+    """The digest of a user's own corruption."""
+
+    @classmethod
+    def for_selection(cls, spec: Spec, manifest: Manifest) -> list[Self]:
+        settings, split = spec.selection.scored_corruptions, spec.selection.split
+        if settings is None:
+            return []
+        return [
+            cls(
+                split=split,
+                data=manifest.data.fingerprints[split],
+                images=min(settings.images, manifest.data.sizes[split]),
+                name=name,
+                severities=settings.severities,
+                code=manifest.code.get(name),
+            )
+            for name in settings.names
+        ]
+
+    @property
+    def methods(self) -> list[str]:
+        return [*super().methods, f"corruption {self.name}"]
+
+    def cost(self, times: TimeEstimates, models: int) -> float:
+        return len(self.severities) * self.images * (times.corrupt(self.name) + models * times.forward)
+
+    def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
+        for severity in map(str, self.severities):
+            yield Outcome(self.split, self.kind, f"{self.name}/{severity}", outcome_of(scores[0], severity))

@@ -1,15 +1,22 @@
-"""Clean accuracy, and accuracy under Gaussian noise of each σ."""
+"""Accuracy on a whole split: clean, under Gaussian noise of each σ, and balanced by BaSS."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
-from raysearch.evaluation.base import EVERY_TASK, Evaluation, Measured, Outcome, Prices, Result, add_summary
-from raysearch.evaluation.jobs import ScoredModel, Subject
+from raysearch.evaluation.base import (
+    Evaluation,
+    Measured,
+    Outcome,
+    RunView,
+    TimeEstimates,
+    add_summary,
+)
+from raysearch.evaluation.models import ScoredModel
+from raysearch.evaluation.outcomes import PerImage, class_scores, counts, outcome_of
 from raysearch.spec import Spec
-from raysearch.statistics.per_image import PerImage, class_scores, outcome_of
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import Score
 from raysearch.store.schemas import (
@@ -19,21 +26,15 @@ from raysearch.store.schemas import (
     INT,
     MODEL_KEY,
     TEXT,
+    TableBuilder,
     TableSchema,
-    counts,
     floats,
 )
-from raysearch.store.table_builder import TableBuilder
-
-if TYPE_CHECKING:
-    from raysearch.evaluation.evaluator import Evaluator
-    from raysearch.state import RunState
 
 
 @dataclass(frozen=True, kw_only=True)
 class GaussianEvaluation(Evaluation):
     kind = "gaussian"
-    tasks = EVERY_TASK
     tables: ClassVar = {
         "gaussian": TableSchema(
             ("trial_id", "split", "sigma"),
@@ -59,16 +60,8 @@ class GaussianEvaluation(Evaluation):
     def for_final_stage(cls, spec: Spec, manifest: Manifest) -> list[Self]:
         return [cls(split="test", data=manifest.data.fingerprints["test"], sigmas=spec.selection.sigmas)]
 
-    def measure(self, evaluator: "Evaluator", subjects: Sequence[Subject]) -> list[Result]:
-        from raysearch.evaluation.scoring import under_noise
-
-        models = map(evaluator.model, subjects)
-        return [
-            under_noise(model, evaluator.batches(self.split), self.sigmas, evaluator.task) for model in models
-        ]
-
-    def cost(self, prices: Prices, models: int) -> float:
-        return models * (1 + len(self.sigmas)) * prices.data.sizes[self.split] * prices.forward
+    def cost(self, times: TimeEstimates, models: int) -> float:
+        return models * (1 + len(self.sigmas)) * times.data.sizes[self.split] * times.forward
 
     def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
         (score,) = scores
@@ -77,7 +70,7 @@ class GaussianEvaluation(Evaluation):
             yield Outcome(self.split, "gaussian", sigma, outcome_of(score, sigma))
 
     @classmethod
-    def add_rows(cls, tables: TableBuilder, results: list[Measured], state: "RunState") -> None:
+    def add_rows(cls, tables: TableBuilder, results: list[Measured], state: RunView) -> None:
         for evaluation, model, (score,) in results:
             noisy = {sigma: outcome_of(score, str(sigma)) for sigma in evaluation.sigmas}
             for sigma, correct in noisy.items():
@@ -93,7 +86,7 @@ def _add_test_figures(
     model: ScoredModel,
     clean: PerImage,
     noisy: list[PerImage],
-    state: "RunState",
+    state: RunView,
 ) -> None:
     gaussian = float(np.mean([state.accuracy(correct, "test") for correct in noisy]))
     add_summary(tables, model, test_accuracy=state.accuracy(clean, "test"), test_gaussian_accuracy=gaussian)
@@ -105,3 +98,27 @@ def _add_test_figures(
     for name, total, own, own_under_noise in zip(names, totals, scores, under_noise, strict=True):
         figures = {"test_accuracy": own, "test_gaussian_accuracy": own_under_noise}
         tables.add("classes", model.columns, figures, class_name=name, total=total)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BalancedEvaluation(Evaluation):
+    kind = "balanced"
+    suits_every_task = False
+    # The corruption cells fill the second, as they have the corrupted images at hand.
+    summary_columns: ClassVar = floats("balanced_images_accuracy", "balanced_images_corruption_accuracy")
+    shares_images = True
+
+    split: str
+
+    @classmethod
+    def for_final_stage(cls, spec: Spec, manifest: Manifest) -> list[Self]:
+        test = cls(split="test", data=manifest.data.fingerprints["test"])
+        return [test] if spec.final.balanced_images else []
+
+    def cost(self, times: TimeEstimates, models: int) -> float:
+        return models * times.data.sizes[self.split] * times.forward
+
+    @classmethod
+    def add_rows(cls, tables: TableBuilder, results: list[Measured], state: RunView) -> None:
+        for _, model, (score,) in results:
+            add_summary(tables, model, balanced_images_accuracy=score.correct().mean())

@@ -1,30 +1,24 @@
 """Accuracy on the labelled sets of `data.shifted`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
-from raysearch.evaluation.base import EVERY_TASK, Evaluation, Measured, Outcome, Prices, Result, add_summary
-from raysearch.evaluation.jobs import Subject
+from raysearch.evaluation.base import (
+    Evaluation,
+    Measured,
+    Outcome,
+    RunView,
+    TimeEstimates,
+    add_summary,
+)
 from raysearch.evaluation.kinds.labels import LabelsEvaluation
+from raysearch.evaluation.outcomes import counts, outcome_of
 from raysearch.spec import Spec
 from raysearch.spec.identity import digest
-from raysearch.statistics.per_image import outcome_of
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import Score
-from raysearch.store.schemas import (
-    COUNTS,
-    MODEL_KEY,
-    TEXT,
-    TableSchema,
-    counts,
-    floats,
-)
-from raysearch.store.table_builder import TableBuilder
-
-if TYPE_CHECKING:
-    from raysearch.evaluation.evaluator import Evaluator
-    from raysearch.state import RunState
+from raysearch.store.schemas import COUNTS, MODEL_KEY, TEXT, TableBuilder, TableSchema, floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +26,6 @@ class ShiftedEvaluation(Evaluation):
     """Every trial meets each set's first half. The final stage has the rest, or all if no half selected."""
 
     kind = "shifted"
-    tasks = EVERY_TASK
     tables: ClassVar = {
         "shifted": TableSchema(
             (*MODEL_KEY, "set", "split"),
@@ -73,26 +66,14 @@ class ShiftedEvaluation(Evaluation):
         split = f"shifted_{self.split}"
         return {split: LabelsEvaluation(split=split, data=self.data, ranges=ranges)}
 
-    def measure(self, evaluator: "Evaluator", subjects: Sequence[Subject]) -> list[Result]:
-        from raysearch.evaluation.scoring import on_shared_images
-
-        batches = (
-            batch
-            for name, start, stop in self.ranges
-            for batch in evaluator.batches(f"shifted/{name}", start, stop)
-        )
-        return on_shared_images(
-            [evaluator.model(subject) for subject in subjects], batches, {"": False}, evaluator.task
-        )
-
-    def cost(self, prices: Prices, models: int) -> float:
-        return models * sum(stop - start for _, start, stop in self.ranges) * prices.forward
+    def cost(self, times: TimeEstimates, models: int) -> float:
+        return models * sum(stop - start for _, start, stop in self.ranges) * times.forward
 
     def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
         yield Outcome(f"shifted_{self.split}", "shifted", "", outcome_of(scores[0]))
 
     @classmethod
-    def add_rows(cls, tables: TableBuilder, results: list[Measured], state: "RunState") -> None:
+    def add_rows(cls, tables: TableBuilder, results: list[Measured], state: RunView) -> None:
         for evaluation, model, (score,) in results:
             key = {column: model.columns[column] for column in MODEL_KEY} | {"split": evaluation.split}
             outcome, first = outcome_of(score), 0

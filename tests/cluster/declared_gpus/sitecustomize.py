@@ -5,6 +5,6 @@ import sys
 if any(part.endswith("default_worker.py") for part in sys.orig_argv[:2]):
     import torch
 
-    from raysearch.training import gpus
+    from raysearch import hardware
 
-    gpus.assigned_gpu = lambda node: torch.device("cpu")
+    hardware.assigned_gpu = lambda node: torch.device("cpu")

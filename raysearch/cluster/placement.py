@@ -1,0 +1,52 @@
+"""Where a command's work runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from raysearch.errors import InputError
+
+if TYPE_CHECKING:
+    from raysearch.measure.context import RunContext
+    from raysearch.pipeline.execution.executor import Executor
+    from raysearch.results.progress import Watcher
+
+
+@dataclass(frozen=True)
+class Placement:
+    """By default, on a private Ray."""
+
+    address: str | None = None
+    """A running Ray to join."""
+    in_process: bool = False
+    callbacks: tuple[object, ...] = ()
+    """The user's, for Ray Tune."""
+
+    def __post_init__(self) -> None:
+        if self.address and self.in_process:
+            raise InputError("--in-process uses no Ray, so it takes no --address. Give one of the two.")
+        if self.callbacks and self.in_process:
+            raise InputError(
+                "Callbacks are Ray Tune's, which in_process does not use. `tracking` works in both."
+            )
+
+    @contextmanager
+    def start(self, context: "RunContext", devices: int, watcher: "Watcher") -> Iterator["Executor"]:
+        """Torch and Ray are imported only here, and Ray only once its environment is set."""
+        if self.in_process:
+            from raysearch.pipeline.execution.in_process import InProcessExecutor
+
+            yield InProcessExecutor(context, devices)
+            return
+
+        from raysearch.cluster.session import ray_session
+        from raysearch.hardware import usable_gpu_count
+        from raysearch.store.run import log_file
+
+        with log_file(context.folder) as log, ray_session(self.address, log, usable_gpu_count()) as private:
+            from raysearch.cluster.callbacks import check_callbacks
+            from raysearch.cluster.executor import RayExecutor
+
+            check_callbacks(self.callbacks)
+            yield RayExecutor(context, watcher, private=private, devices=devices, callbacks=self.callbacks)

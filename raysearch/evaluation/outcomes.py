@@ -1,0 +1,59 @@
+"""A model's outcome on each image of a split, on its way into records and tables, and back."""
+
+import base64
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raysearch.evaluation.matches import Matches
+from raysearch.store.records import Score, pack
+
+PerImage = NDArray[np.bool_] | Matches
+"""Both have a length and can be sliced, and `mean()` is the score: an accuracy, or mAP."""
+
+
+def score_fields(outcomes: Mapping[str, PerImage]) -> dict[str, Any]:
+    """The fields of a `Score` that hold these outcomes, by condition."""
+    fields: dict[str, Any] = {}
+    for condition, own in outcomes.items():
+        fields["total"] = len(own)
+        if isinstance(own, Matches):
+            fields.setdefault("matches", {})[condition] = base64.b64encode(own.to_bytes()).decode()
+        else:
+            fields.setdefault("bits", {})[condition] = pack(own)
+    return fields
+
+
+def outcome_of(score: Score, condition: str = "") -> PerImage:
+    return matches_of(score, condition) if score.matches else score.correct(condition)
+
+
+def matches_of(score: Score, condition: str = "") -> Matches:
+    return Matches.from_bytes(base64.b64decode(score.matches[condition]))
+
+
+def outcome_columns(outcome: PerImage) -> dict[str, Any]:
+    """For a row of the `outcomes` table."""
+    if isinstance(outcome, Matches):
+        return {"total": len(outcome), "matches": outcome.to_bytes()}
+    return {"total": len(outcome), "bits": np.packbits(outcome).tobytes()}
+
+
+def class_scores(
+    outcome: PerImage, labels: NDArray[np.int64], classes: int
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each class's images or objects, and its accuracy or AP. That is NaN for a class without any."""
+    if isinstance(outcome, Matches):
+        known = outcome.by_class()
+        scores = [known[label].mean() if label in known else np.nan for label in range(classes)]
+        return np.bincount(outcome.objects["label"], minlength=classes), np.array(scores)
+    totals = np.bincount(labels, minlength=classes)
+    return totals, np.bincount(labels, outcome, classes) / np.where(totals, totals, np.nan)
+
+
+def counts(correct: PerImage) -> dict[str, Any]:
+    """The values of `COUNTS`. A detector's images are not right or wrong, so it has no `correct`."""
+    right = int(correct.sum()) if isinstance(correct, np.ndarray) else None
+    return {"correct": right, "total": len(correct), "accuracy": float(correct.mean())}

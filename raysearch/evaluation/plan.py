@@ -1,0 +1,102 @@
+"""The evaluations that a spec asks for on a run's data, under that run's revisions."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+
+from raysearch.errors import InputError
+from raysearch.evaluation.base import Evaluation
+from raysearch.evaluation.kinds.analysis import AnalysisEvaluation
+from raysearch.evaluation.kinds.attack import AttackEvaluation
+from raysearch.evaluation.kinds.corruption import CorruptionEvaluation, SelectionCorruptionEvaluation
+from raysearch.evaluation.kinds.gaussian import BalancedEvaluation, GaussianEvaluation
+from raysearch.evaluation.kinds.labels import LabelsEvaluation, TrainingImagesEvaluation
+from raysearch.evaluation.kinds.pictures import BoxesEvaluation, MistakesEvaluation, SamplesEvaluation
+from raysearch.evaluation.kinds.shifted import ShiftedEvaluation
+from raysearch.spec import ORIGINAL, Spec
+from raysearch.spec.metrics import METRICS
+from raysearch.spec.revisions import revision_of
+from raysearch.store.manifest import Manifest
+
+KINDS: dict[str, type[Evaluation]] = {
+    evaluation.kind: evaluation
+    for evaluation in (
+        GaussianEvaluation,
+        BoxesEvaluation,
+        SamplesEvaluation,
+        MistakesEvaluation,
+        ShiftedEvaluation,
+        SelectionCorruptionEvaluation,
+        CorruptionEvaluation,
+        BalancedEvaluation,
+        AttackEvaluation,
+        AnalysisEvaluation,
+    )
+}
+"""In the order of the final stage: quick and widely useful work first, so that a stopped run shows most."""
+
+
+class EvaluationPlan:
+    def __init__(self, spec: Spec, manifest: Manifest) -> None:
+        self._spec, self._manifest = spec, manifest
+        self._kinds = [kind for kind in KINDS.values() if kind.suits(spec.task_spec)]
+        for name, metric in METRICS.items():
+            if metric.evaluation not in KINDS:
+                raise InputError(
+                    f"The metric `{name}` reads `{metric.evaluation}`, which is not a kind of evaluation. "
+                    f"There are: {', '.join(KINDS)}."
+                )
+
+    @cached_property
+    def for_selection(self) -> list[Evaluation]:
+        """What every trial is scored on."""
+        if self._spec.is_audit:
+            return []
+        return self._planned(
+            each for kind in self._kinds for each in kind.for_selection(self._spec, self._manifest)
+        )
+
+    @cached_property
+    def for_final_stage(self) -> list[Evaluation]:
+        return self._planned(
+            each for kind in self._kinds for each in kind.for_final_stage(self._spec, self._manifest)
+        )
+
+    @cached_property
+    def clean_and_gaussian(self) -> Evaluation:
+        """The one of `for_selection` that gives clean accuracy."""
+        return next(each for each in self.for_selection if isinstance(each, GaussianEvaluation))
+
+    @cached_property
+    def clean_test(self) -> Evaluation:
+        """The same of `for_final_stage`."""
+        return next(each for each in self.for_final_stage if isinstance(each, GaussianEvaluation))
+
+    @property
+    def selection_parts(self) -> list[Evaluation]:
+        return [part for evaluation in self.for_selection for part in evaluation.parts]
+
+    @cached_property
+    def labelled_splits(self) -> dict[str, Evaluation]:
+        """What records the labels of each split that is scored."""
+        fingerprints = self._manifest.data.fingerprints
+        found: dict[str, Evaluation] = {
+            split: LabelsEvaluation(split=split, data=fingerprints[split])
+            for split in (["test"] if self._spec.is_audit else [self._spec.selection.split, "test"])
+        }
+        for evaluation in (*self.for_selection, *self.for_final_stage):
+            found |= evaluation.own_labels
+        return dict(zip(found, self._planned(found.values()), strict=True))
+
+    @property
+    def training_images(self) -> Evaluation:
+        original = self._manifest.files.get(ORIGINAL) if self._spec.has_original else None
+        return TrainingImagesEvaluation(data=self._manifest.data.fingerprints["train"], original=original)
+
+    def labels(self, split: str) -> Evaluation:
+        return self.labelled_splits[split]
+
+    def _planned(self, evaluations: Iterable[Evaluation]) -> list[Evaluation]:
+        revisions = self._manifest.revisions
+        revised = (replace(each, revision=revision_of(each.methods, revisions)) for each in evaluations)
+        return list({each.evaluation_id: each for each in revised}.values())

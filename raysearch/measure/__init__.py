@@ -1,0 +1,1 @@
+"""Carrying out the evaluations that `evaluation` plans: the models, the images and the scoring."""

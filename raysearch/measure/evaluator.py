@@ -1,0 +1,137 @@
+"""The models and images that evaluations measure, on one device and within its memory."""
+
+import copy
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from raysearch.attacks.modes import exact_convolutions
+from raysearch.data.split import Batches
+from raysearch.evaluation.base import MODELS_PER_JOB, Evaluation, Job, Result
+from raysearch.evaluation.models import Subject
+from raysearch.hardware import Hardware
+from raysearch.measure.context import RunContext
+from raysearch.measure.kinds import MEASUREMENTS
+from raysearch.store.records import Score, read_weights
+
+FIRST_SPLIT = 128
+TOO_SMALL = (
+    "Out of GPU memory, even with one model and one image in a pass. Give each task more of a GPU with "
+    "`resources.gpu`, or lower an attack's `shard`. Neither trains anything again."
+)
+
+
+@dataclass(frozen=True)
+class Limits:
+    models: int = MODELS_PER_JOB
+    """On the device at once."""
+    images: int | None = None
+    """In one pass through a model. None for a whole batch."""
+
+    def lowered(self, models_loaded: int) -> "Limits":
+        """What to try after running out of memory: first fewer models, then smaller passes."""
+        if models_loaded > 1:
+            return Limits(models_loaded // 2, self.images)
+        if self.images == 1:
+            raise MemoryError(TOO_SMALL)
+        return Limits(1, self.images // 2 if self.images else FIRST_SPLIT)
+
+
+class InPasses(nn.Module):
+    """A model in eval mode that takes any batch, `size` images at a time.
+
+    For a gradient each pass is computed again, so that only one pass's activations are held.
+    """
+
+    def __init__(self, model: nn.Module, size: int) -> None:
+        super().__init__()
+        self.model, self.size, self.training = model, size, False
+
+    def forward(self, images: Tensor, sizes: Sequence[tuple[int, int]] | None = None) -> Any:
+        if sizes is not None:  # A model of padded images returns a list.
+            passes = (slice(start, start + self.size) for start in range(0, len(images), self.size))
+            return [found for part in passes for found in self.model(images[part], sizes[part])]
+        parts = images.tensor_split(-(-len(images) // self.size))
+        if len(parts) > 1 and images.requires_grad and torch.is_grad_enabled():
+            return torch.cat([checkpoint(self.model, part, use_reentrant=False) for part in parts])
+        return torch.cat([self.model(part) for part in parts])
+
+
+class Evaluator:
+    def __init__(self, context: RunContext, hardware: Hardware) -> None:
+        self.context, self.hardware, self.task = context, hardware, context.task
+        self.loaded = lru_cache(MODELS_PER_JOB)(self._load)
+        """A subject's model as it was trained: on the device, in eval mode, and taking pixels in [0, 1]."""
+        self._limits: dict[str, Limits] = defaultdict(Limits)
+        """For each kind of evaluation, what has been found to fit."""
+        self._pass_size: int | None = None
+
+    def model(self, subject: Subject) -> nn.Module:
+        return self.in_passes(self.loaded(subject))
+
+    def in_passes(self, model: nn.Module) -> nn.Module:
+        """So that any batch fits the device's memory."""
+        return InPasses(model, self._pass_size) if self._pass_size else model
+
+    def run(self, job: Job) -> list[Score]:
+        """A score for each of the job's subjects."""
+        started, kind, results = time.perf_counter(), job.evaluation.kind, dict[Subject, Result]()
+        while waiting := [subject for subject in job.subjects if subject not in results]:
+            limits = self._limits[kind]
+            try:
+                results |= self._measure_some(job.evaluation, waiting, limits)
+            except torch.OutOfMemoryError:
+                self._limits[kind] = limits.lowered(self.loaded.cache_info().currsize)
+        seconds = (time.perf_counter() - started) / len(results)
+        return [job.evaluation.score(results[subject], seconds) for subject in job.subjects]
+
+    def _measure_some(
+        self, evaluation: Evaluation, waiting: list[Subject], limits: Limits
+    ) -> dict[Subject, Result]:
+        """As many as fit, of those that see the same images as the first."""
+        framings = [self.context.framings.get(subject.reference or "") for subject in waiting]
+        alike = [subject for subject, own in zip(waiting, framings, strict=True) if own == framings[0]]
+        if limits != Limits():
+            self.loaded.cache_clear()
+        subjects, self._pass_size = alike[: limits.models], limits.images
+        evaluator = self._reframed(*framings[0]) if framings[0] else self
+        with exact_convolutions():
+            return dict(
+                zip(subjects, MEASUREMENTS[evaluation.kind](evaluation, evaluator, subjects), strict=True)
+            )
+
+    def _reframed(self, crop_fraction: float, interpolation: str) -> "Evaluator":
+        """With the same loaded models."""
+        other = copy.copy(self)
+        other.context = replace(self.context, data=self.context.data.reframed(crop_fraction, interpolation))
+        return other
+
+    def batches(self, split: str, start: int = 0, stop: int | None = None) -> Batches:
+        data, hardware = self.context.data, self.hardware
+        return data.split(split).batches(
+            self.task.chunk_size(data.shape), hardware.device, start, stop, hardware.loaders
+        )
+
+    def images(self, split: str, start: int, stop: int) -> tuple[Tensor, Tensor]:
+        """Float N×C×H×W in [0, 1], and their labels."""
+        images, labels = zip(*self.batches(split, start, stop), strict=True)
+        return torch.cat(images) / 255, torch.cat(labels)
+
+    def _load(self, subject: Subject) -> nn.Module:
+        context, device = self.context, self.hardware.device
+        if subject.reference:
+            source = context.spec.finished_models[subject.reference]
+            reference = self.task.place_reference(context.reference(subject.reference), source, device)
+            return reference.requires_grad_(False)
+        assert subject.trial_id and subject.configuration
+        weights = read_weights(context.folder, subject.trial_id, subject.weights)
+        model = self.task.load_trained(subject.configuration, context.facts, weights)
+        placed: nn.Module = self.task.place(model, subject.configuration.model, context.facts.shape, device)
+        return placed.requires_grad_(False)

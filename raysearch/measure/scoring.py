@@ -1,0 +1,93 @@
+"""What a model sees and how it does on each image: clean, under noise, balanced or corrupted."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from raysearch.augment import balance_uint8
+from raysearch.corruptions import corrupt
+from raysearch.data import Dataset
+from raysearch.data.split import Batches, Labels, to_float
+from raysearch.errors import InputError
+from raysearch.evaluation.base import Result, result_of
+from raysearch.evaluation.outcomes import PerImage
+from raysearch.spec import Configuration
+from raysearch.spec.code import resolve
+from raysearch.spec.identity import stream_seed
+from raysearch.spec.recipe import Balance
+from raysearch.tasks.pictures import as_png
+from raysearch.tasks.runtime import TaskRuntime, task_runtime
+from raysearch.training.trainer import make_augmenter
+
+SAMPLES = 8
+
+
+@torch.no_grad()
+def under_noise(model: nn.Module, batches: Batches, sigmas: Sequence[float], task: TaskRuntime) -> Result:
+    """Each image has one noise pattern, scaled to each σ. It is drawn on the CPU, so every device sees it."""
+    accumulators = {condition: task.accumulator() for condition in ("", *map(str, sigmas))}
+    for index, (images, labels) in enumerate(batches):
+        generator = torch.Generator().manual_seed(stream_seed("noise", index))
+        clean = to_float(images)
+        noise = torch.empty_like(clean).copy_(torch.randn(images.shape, generator=generator))
+        accumulators[""].add(model, clean, labels)
+        for sigma in sigmas:
+            accumulators[str(sigma)].add(model, clean.add(noise, alpha=sigma).clamp_(0, 1), labels)
+    return result_of(
+        {condition: accumulator.outcome() for condition, accumulator in accumulators.items()},
+        top_class_share={
+            condition: accumulator.top_class_share() for condition, accumulator in accumulators.items()
+        },
+    )
+
+
+def on_shared_images(
+    models: Sequence[nn.Module], batches: Batches, balanced: Mapping[str, bool], task: TaskRuntime
+) -> list[Result]:
+    """Show each batch to every model. `balanced` says, for each condition, whether BaSS is applied first."""
+    return list(map(result_of, shared_outcomes(models, batches, balanced, task)))
+
+
+@torch.no_grad()
+def shared_outcomes(
+    models: Sequence[nn.Module], batches: Batches, balanced: Mapping[str, bool], task: TaskRuntime
+) -> list[dict[str, PerImage]]:
+    accumulators = [{condition: task.accumulator() for condition in balanced} for _ in models]
+    for images, labels in batches:
+        for condition, balance in balanced.items():
+            shown = to_float(balance_uint8(images, Balance().tau) if balance else images)
+            for model, own in zip(models, accumulators, strict=True):
+                own[condition].add(model, shown, labels)
+    return [{condition: each.outcome() for condition, each in own.items()} for own in accumulators]
+
+
+def corrupted(
+    batches: Batches, name: str, severity: int, task: TaskRuntime
+) -> Iterator[tuple[Tensor, Labels]]:
+    function = _own_corruption if ":" in name else corrupt
+    for index, (images, labels) in enumerate(batches):
+        generator = torch.Generator().manual_seed(stream_seed("corruption", name, severity, index))
+        bound = partial(function, name=name, severity=severity, generator=generator)
+        yield task.on_each_image(bound, images / 255, labels).mul(255).round_().byte(), labels
+
+
+def _own_corruption(images: Tensor, name: str, severity: int, generator: torch.Generator) -> Tensor:
+    """The user's `module:function`. It works on the CPU, so that every device sees the same."""
+    result = resolve(name)(images.cpu(), severity=severity, generator=generator)
+    if not isinstance(result, Tensor) or result.shape != images.shape or not result.is_floating_point():
+        raise InputError(f"`{name}` should return a float tensor of the shape that it is given")
+    if not result.isfinite().all():
+        raise InputError(f"`{name}` returned NaN or infinity at severity {severity}")
+    return result.clamp(0, 1).to(images.device)
+
+
+def sample_strip(configuration: Configuration, data: Dataset) -> str:
+    """A PNG in base64. Flip and crop are left out, so that the strips of different picks line up."""
+    augmenter = make_augmenter(configuration.with_train(flip=False, crop=False), data)
+    augmenter.reseed(0)
+    images, labels = next(data.train.batches(SAMPLES, "cpu", stop=min(SAMPLES, len(data.train))))
+    views, _ = augmenter.labelled(images, labels, torch.Generator().manual_seed(0))
+    shown = views[-1].mul(255).round().byte()
+    return as_png(torch.cat(list(task_runtime(data.task).with_labels_drawn(shown, labels)), dim=2))

@@ -1,0 +1,125 @@
+"""What a run takes over from the one that its folder holds, and what it must do again."""
+
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+
+from raysearch.errors import InputError
+from raysearch.pipeline.arguments import run_folder
+from raysearch.results.progress import Watcher
+from raysearch.results.run_state import RunState
+from raysearch.spec import Spec
+from raysearch.spec.revisions import Revisions, corrections_since
+from raysearch.spec.trial import training_methods
+from raysearch.store.folder import Folder
+from raysearch.store.manifest import Manifest
+from raysearch.store.run import open_run
+
+
+def free_folder(spec: Spec, manifest: Manifest, folder: Folder) -> Folder:
+    """Where a run with this manifest replaces no audit, and an audit no search.
+
+    An audit passes from the usual folder to `runs/<name>_2`, and so on. Any other is refused if taken.
+    """
+    if spec.is_audit and folder.location == run_folder(spec, None).location:
+        numbered = (Folder(f"{folder.location}_{number}") for number in itertools.count(2))
+        folders = itertools.chain([folder], numbered)
+        return next(
+            each
+            for each in folders
+            if not (_taken_by(each, spec, manifest) or _has_other_models(each, spec, manifest))
+        )
+    if held := _taken_by(folder, spec, manifest):
+        raise InputError(f"{folder} holds {held}, which this would replace. Choose another --out.")
+    return folder
+
+
+def _saved_run(folder: Folder) -> tuple[Spec, Manifest] | None:
+    try:
+        return open_run(folder)
+    except InputError:  # There is none, or it is damaged and this run writes it again.
+        return None
+
+
+def _taken_by(folder: Folder, spec: Spec, manifest: Manifest) -> str | None:
+    if (run := _saved_run(folder)) is None:
+        return None
+    saved, earlier = run
+    if not saved.is_audit:
+        return "a search" if spec.is_audit else None
+    is_same_data = earlier.data.fingerprints["test"] == manifest.data.fingerprints["test"]
+    return None if is_same_data else f"an audit of other images, from {saved.data.source}"
+
+
+def _has_other_models(folder: Folder, spec: Spec, manifest: Manifest) -> bool:
+    """Whether its audit has a model that this one lacks. A rewritten file is still the same model."""
+    if (run := _saved_run(folder)) is None:
+        return False
+    saved, earlier = run
+    for name, model in saved.references.items():
+        own = spec.references.get(name)
+        is_same_file = own and (own.path or str(own)) == (model.path or str(model))
+        if not is_same_file and manifest.references.get(name) != earlier.references[name]:
+            return True
+    return False
+
+
+def inherit(manifest: Manifest, earlier: Manifest, *, keep_analyses: bool) -> None:
+    """Take over what earlier commands added to the folder's manifest."""
+    manifest.requested, manifest.hardware = earlier.requested, earlier.hardware
+    manifest.versions = earlier.versions | manifest.versions
+    manifest.starting_weights = earlier.starting_weights | manifest.starting_weights
+    manifest.analyses = earlier.analyses if keep_analyses else None
+
+
+def explain_rework(
+    spec: Spec, folder: Folder, earlier: Manifest, manifest: Manifest, watcher: Watcher
+) -> None:
+    """Warn of each saved result that no longer counts, with the reason."""
+    for name, model in spec.finished_models.items():
+        if earlier.references.get(name, manifest.references[name]) != manifest.references[name]:
+            resize = (
+                ", or did not get its library's resize before"
+                if model.pretrained and not model.weights
+                else ""
+            )
+            watcher.warn(f"`{name}` has changed{resize}, so it is scored again.")
+    before, now = earlier.corruptions, manifest.corruptions
+    if before and now and before.source == now.source == "official":
+        if not before.digests:
+            watcher.warn(
+                "The saved corruption scores are not tied to their files' pixels, so they are redone."
+            )
+        elif changed := [name for name, own in now.digests.items() if before.digests.get(name, own) != own]:
+            watcher.warn(f"The images of {', '.join(changed)} have changed, so those cells are scored again.")
+    if earlier.revisions != manifest.revisions:
+        with contextlib.suppress(InputError):  # A damaged spec.yaml, which this run replaces.
+            for sentence in corrections(RunState.open(folder), manifest.revisions):
+                watcher.warn(sentence)
+
+
+def check_starting_weights(spec: Spec, folder: Folder, earlier: Manifest, manifest: Manifest) -> None:
+    has_changed = any(
+        earlier.starting_weights.get(key, own) != own for key, own in manifest.starting_weights.items()
+    )
+    if has_changed and (folder.sizes("trials") or folder.sizes("starts")):
+        names = " or ".join(str(model) for model in spec.trained_models if model.reads_own_files)
+        raise InputError(
+            f"{names} now starts from other weights than the trials in {folder} did, so a file that it "
+            "reads has changed. Put the earlier file back, or choose another --out. A file that is given as "
+            "`weights` may change: its trials get ids of their own."
+        )
+
+
+def corrections(saved: RunState, revisions: Revisions) -> Iterator[str]:
+    """A sentence for each method of `saved` that `revisions` has moved on from."""
+    trials = {entry.trial.trial_id: entry.trial for entry, _ in saved.rows()}
+    trained = Counter(method for trial in trials.values() for method in training_methods(trial.configuration))
+    planned = (*saved.plan.for_selection, *saved.plan.for_final_stage)
+    scored = {method for evaluation in planned for method in evaluation.methods}
+    for method in (*trained, *sorted(scored)):
+        if revisions.get(method, 1) > saved.manifest.revisions.get(method, 1):
+            work = f"its trials ({trained[method]}) train" if method in trained else "its scores are measured"
+            reasons = " ".join(corrections_since(saved.manifest.revisions, method))
+            yield f"`{method}` has been corrected since this run, so {work} again. {reasons}"

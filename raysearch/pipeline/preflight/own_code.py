@@ -1,0 +1,50 @@
+"""What the user's functions do on this machine. They may read files that a run knows nothing of."""
+
+import torch
+
+from raysearch.data import Dataset
+from raysearch.measure.context import RunContext
+from raysearch.measure.scoring import corrupted
+from raysearch.models.reference import tensors_digest
+from raysearch.spec import Configuration, Spec
+from raysearch.spec.recipe import Model
+from raysearch.training.trainer import make_augmenter, make_model
+
+
+def may_read_files(spec: Spec) -> bool:
+    return bool(spec.functions) or any(
+        each.reads_own_files for each in (*spec.trained_models, *spec.references.values())
+    )
+
+
+def starting_weights(context: RunContext) -> dict[Model, str]:
+    """For each model that may read files of its own, a digest of the tensors that it loads."""
+    models = [model for model in context.spec.trained_models if model.reads_own_files]
+    return {model: _digest_of_loaded(model, context.data) for model in models}
+
+
+def _digest_of_loaded(model: Model, data: Dataset) -> str:
+    """A tensor counts as loaded if it is the same under two seeds."""
+    built = []
+    for seed in (0, 1):
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            built.append(make_model(Configuration(model=model), data).network.state_dict())
+    first, second = ({name: tensors_digest({name: own}) for name, own in state.items()} for state in built)
+    loaded = {name: own for name, own in built[0].items() if first[name] == second.get(name)}
+    return tensors_digest(loaded)[:16]
+
+
+def try_functions(context: RunContext) -> None:
+    """Call each reference, augmentation and corruption that is the user's own. Their errors pass through."""
+    spec, data = context.spec, context.data
+    for name, model in spec.references.items():
+        if model.reads_own_files:
+            context.reference(name)
+    batches = list(data.train.batches(2, "cpu", stop=2))
+    for example in {
+        tuple(each.step_functions): each for each in spec.examples if each.step_functions
+    }.values():
+        make_augmenter(example, data)(batches[0][0], torch.Generator())
+    for name in set(spec.corruption_names) & set(spec.functions):
+        next(corrupted(batches, name, 1, context.task))

@@ -1,0 +1,103 @@
+"""Settings that are valid in themselves, but name nothing that exists or do not suit the images."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+
+from raysearch.corruptions.catalog import SETS
+from raysearch.corruptions.generate import MIN_SIDE
+from raysearch.data import Dataset
+from raysearch.errors import InputError
+from raysearch.models.classifier import Shape
+from raysearch.pipeline.preflight.given_models import check_normalisation, check_weights_files
+from raysearch.spec import Configuration, Spec, code
+from raysearch.spec.augment import Patch, leaves
+from raysearch.spec.values import pixels
+from raysearch.tasks.runtime import task_runtime
+from raysearch.training.trainer import make_model
+
+
+def check_named_things(spec: Spec) -> None:
+    """Refuse data, a function, a file or a reference's name that does not exist."""
+    task_runtime(spec.task).check_source(spec.data)
+    if spec.code:
+        code.activate(code.collect(spec.functions, spec.code), spec.code)
+    for function in spec.functions:
+        code.resolve(function)
+        code.code_digest(function, spec.code)
+    check_weights_files(spec)
+    check_normalisation(spec)
+    for name, model in spec.references.items():
+        if model.file and not os.path.isfile(model.file):
+            raise InputError(f"references.{name}: {model.file} does not exist.")
+        task_runtime(spec.task).check_name(model)
+    source = spec.final.corruptions.source if spec.final.corruptions else "auto"
+    if source == "official" and spec.data.source not in SETS:
+        raise InputError(
+            f"final.corruptions.source: only {', '.join(SETS)} have official corruptions. "
+            "Use `generated`, or give a folder."
+        )
+    if source not in ("auto", "official", "generated") and not os.path.isdir(source):
+        raise InputError(f"final.corruptions.source: {source} is not a folder.")
+
+
+def checked(spec: Spec, data: Dataset, *, download: bool = True) -> Dataset:
+    """The data, with the warnings that the spec adds.
+
+    Each model is tried too, without its weights. One on the Hub is left out unless `download` allows it.
+    """
+    _check_corruptions(spec, data.shape)
+    _check_devices(spec, data)
+    warnings = list(_wide_patches(spec, data.shape))
+    for example in _one_of_each_model(spec):
+        if not example.model.name and (download or not example.model.is_on_hub):
+            with torch.random.fork_rng(devices=[]):
+                model = make_model(example, data, download=False)
+                warnings += task_runtime(data.task).model_warnings(model, example.model, data.shape)
+    return replace(data, warnings=(*data.warnings, *warnings))
+
+
+def _one_of_each_model(spec: Spec) -> list[Configuration]:
+    return list({example.model: example for example in spec.examples}.values())
+
+
+def _check_corruptions(spec: Spec, shape: Shape) -> None:
+    final = spec.final.corruptions
+    is_generated = final and final.source in ("auto", "generated")
+    stages = {"selection": spec.selection.scored_corruptions, "final": final if is_generated else None}
+    for stage, settings in stages.items():
+        if settings and min(shape[1:]) < MIN_SIDE and any(":" not in name for name in settings.names):
+            remedy = "set final.corruptions: null" if stage == "final" else "select without them"
+            raise InputError(
+                f"{stage}.corruptions need images of at least {MIN_SIDE} px a side, and these are "
+                f"{shape[1]}×{shape[2]}. Set data.image_size: {MIN_SIDE}, or {remedy}."
+            )
+
+
+def _check_devices(spec: Spec, data: Dataset) -> None:
+    if spec.most_devices > 1 and len(data.train) < 2 * spec.most_devices:
+        raise InputError(
+            f"train.devices is {spec.most_devices}, and {len(data.train)} training images are too few."
+        )
+
+
+def _wide_patches(spec: Spec, shape: Shape) -> Iterator[str]:
+    """A patch's centre lies in the image, so one of twice its side covers it wherever it falls."""
+    for family, space in spec.spaces.items():
+        examples = space.examples()
+        widths = [
+            step.values["width"]
+            for each in examples
+            for step in leaves(each.augment)
+            if isinstance(step, Patch)
+        ]
+        widths += [each.train.adversarial.width for each in examples if each.train.adversarial]
+        in_pixels = {pixels(width, min(shape[1:])) for width in widths if width}
+        if wide := sorted(width for width in in_pixels if width >= 2 * max(shape[1:])):
+            named = f"{wide[0]} to {wide[-1]}" if len(wide) > 1 else wide[0]
+            yield (
+                f"In {family}, a patch of width {named} covers the whole {shape[1]}×{shape[2]} image "
+                "wherever it falls. A width can also be a share of the image, such as 50%."
+            )

@@ -1,0 +1,127 @@
+"""Which task runs next: whatever has no record, then Optuna's choices, then the confirming seeds."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from statistics import fmean
+
+from raysearch.errors import InputError
+from raysearch.pipeline.search.messages import StartTask, Task, TrialTask
+from raysearch.results.run_state import FamilyTrial, RunState
+from raysearch.spec import BASELINE
+from raysearch.spec.identity import stream_seed
+from raysearch.spec.metrics import METRICS
+from raysearch.spec.trial import Trial
+
+
+class TrialQueue:
+    def __init__(
+        self,
+        state: RunState,
+        parallel: int,
+        rungs: Callable[[FamilyTrial], tuple[int, ...]] = lambda entry: (),
+    ) -> None:
+        self._state, self._parallel, self._rungs = state, parallel, rungs
+        self._waiting: deque[Task] = deque()
+        self._held: dict[str, list[Task]] = {}
+        """By the id of a shared start that has not ended: the tasks that go on from it."""
+        self._offered: set[str] = set()
+        self._open: dict[str, TrialTask] = {}
+        """Trials that are offered and have not ended."""
+        self._confirmed = False
+        self._add(state.first_round())
+
+    def next(self) -> Task | None:
+        """None if nothing can start before another task ends."""
+        if not self._waiting:
+            self._ask_optuna()
+        if not self._open and not self._confirmed:
+            # A guided family also holds what the others trained inside its space.
+            self._state.find_configurations()
+            self._add(self._state.confirmation())
+            # The first repeats of a pick may ask for more.
+            self._confirmed = not self._open or self._state.spec.search.confirm != "pick"
+        return self._waiting.popleft() if self._waiting else None
+
+    def ended(self, task: Task) -> None:
+        """If a start failed, its trials go ahead alone, and each records its own end."""
+        self._open.pop(task.task_id, None)
+        self._waiting += self._held.pop(task.task_id, [])
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether `next` will never give another task."""
+        state = self._state
+        more_rounds = state.spec.search.confirm or any(map(state.unproposed, state.points))
+        return not self._waiting and not self._held and (self._confirmed or not more_rounds)
+
+    def _add(self, entries: list[FamilyTrial]) -> None:
+        state = self._state
+        entries = [entry for entry in entries if not state.is_done(entry.trial)]
+        for start in state.starts.pending(entry.trial for entry in entries):
+            if self._offer(StartTask(start, state.starts.before(start))):
+                self._held[start.start_id] = []
+        for entry in entries:
+            task = TrialTask(entry.family, entry.trial, self._rungs(entry), state.starts.of(entry.trial))
+            if self._offer(task):
+                self._open[task.task_id] = task
+
+    def _offer(self, task: Task) -> bool:
+        if task.task_id in self._offered:
+            return False
+        self._offered.add(task.task_id)
+        self._held.get(task.after.start_id if task.after else "", self._waiting).append(task)
+        return True
+
+    def _ask_optuna(self) -> None:
+        state = self._state
+        for family in sorted(state.points, key=lambda name: len(state.points[name])):
+            while state.unproposed(family) and not self._waiting:
+                in_flight = {task.trial.config_id for task in self._open.values() if task.family == family}
+                if len(in_flight) >= self._parallel or not self._propose(family):
+                    break
+
+    def _propose(self, family: str) -> bool:
+        from raysearch.pipeline.search.sampler import STARTUP_TRIALS, Observation, Point, suggest
+
+        state, minimum = self._state, self._minimum()
+        space, known = state.spec.spaces[family], state.points[family]
+        if math.isnan(minimum) and len(known) >= STARTUP_TRIALS:
+            return False  # Without Z there is nothing to learn from, so wait for the baseline.
+
+        def observe(config_id: str) -> Observation | None:
+            trials = state.seeded(config_id)
+            if math.isnan(minimum) or any(trial.trial_id in self._open for trial in trials):
+                return None
+            return Observation(self._mean(trials, ranked_by), minimum - self._mean(trials, "clean_accuracy"))
+
+        def is_new(point: Point) -> bool:
+            try:
+                return state.identify(space.at(point)) not in known
+            except InputError:  # Each value is valid, but not these together.
+                return False
+
+        ranked_by = METRICS[state.spec.selection.metric].column
+        history = [(point, observe(config_id)) for config_id, point in known.items()]
+        point = suggest(space.axes, history, is_new, seed=stream_seed(family))
+        if point is None:
+            state.manifest.exhausted.append(family)
+        else:
+            self._add([FamilyTrial(family, trial) for trial in state.propose(family, point)])
+        return point is not None
+
+    def _mean(self, trials: list[Trial], score: str) -> float:
+        """NaN unless every trial completed."""
+        return fmean((self._state.selection_scores(trial) or {}).get(score, math.nan) for trial in trials)
+
+    def _minimum(self) -> float:
+        """Z, or NaN until its anchor has been scored."""
+        threshold = self._state.spec.selection.min_clean_accuracy
+        return float(
+            threshold.resolve(baseline=self._baseline_accuracy, original=self._state.original_accuracy)
+        )
+
+    def _baseline_accuracy(self) -> float:
+        (baseline,) = self._state.points[BASELINE]
+        completed = [trial for trial in self._state.seeded(baseline) if self._state.selection_scores(trial)]
+        return self._mean(completed, "clean_accuracy") if completed else math.nan

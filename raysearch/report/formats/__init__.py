@@ -1,0 +1,1 @@
+"""A `Report` written out as HTML, Markdown, plain text or LaTeX."""

@@ -1,0 +1,80 @@
+"""The report as text: GitHub-flavoured Markdown, or lines for a terminal. Charts are left to the HTML."""
+
+import re
+
+from raysearch.report.document import (
+    Block,
+    Bullets,
+    Facts,
+    Gallery,
+    Item,
+    Paragraph,
+    Report,
+    Row,
+    Section,
+    Table,
+    TableCell,
+)
+
+MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
+"""What Markdown could read as markup. An underscore inside a word never is."""
+INDENT = "  "
+
+
+def escape(text: str) -> str:
+    escaped = MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", escaped)
+
+
+def to_markdown(document: Report) -> str:
+    parts = [f"# {escape(document.name)}", escape(document.subtitle)]
+    for section in (document.verdict, *document.sections):
+        if blocks := list(filter(None, map(_block, section.blocks))):
+            parts += [f"## {escape(section.title)}", *blocks]
+    parts.append("The charts and pictures are in [report.html](report.html).")
+    return "\n\n".join(parts) + "\n"
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Paragraph():
+            return escape(block.text)
+        case Bullets():
+            return "\n".join(map(_item, block.items))
+        case Facts():
+            return "\n".join(f"- **{term}:** {escape(text)}" for term, text in block.entries.items())
+        case Gallery():
+            captions = "\n".join(f"- {escape(picture.caption)}" for picture in block.pictures)
+            return f"### {escape(block.title)}\n\n{captions}"
+        case Table():
+            lines = [list(map(escape, block.header)), ["---"] * len(block.header), *map(_row, block.rows)]
+            title = f"### {escape(block.title)}\n\n" if block.title else ""
+            return title + "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    return ""
+
+
+def _item(item: Item) -> str:
+    command = "".join(f"\n      {line}" for line in item.command.splitlines())  # An indented code block.
+    return f"- {escape(item.text)}" + (f"\n{command}\n" if command else "")
+
+
+def _row(row: Row) -> list[str]:
+    return [_cell(cell, bold=row.chosen and index == 0) for index, cell in enumerate(row.cells)]
+
+
+def _cell(cell: TableCell, bold: bool) -> str:
+    text = f"**{escape(cell.text)}**" if bold else escape(cell.text)
+    notes = "; ".join(filter(None, [*cell.notes, cell.warning]))
+    return f"{text} ({escape(notes)})" if notes else text
+
+
+def to_lines(section: Section) -> list[str]:
+    """A section as lines for a terminal. Tables, charts and small print are left out."""
+    lines = [section.title]
+    for block in section.blocks:
+        if isinstance(block, Paragraph) and not block.minor:
+            lines.append(block.text)
+        elif isinstance(block, Bullets):
+            for item in block.items:
+                lines += [item.text, INDENT + item.command] if item.command else [item.text]
+    return lines

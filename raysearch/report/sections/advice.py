@@ -1,0 +1,181 @@
+"""What to try next, each with its command, and signs that a search answers the wrong question."""
+
+import math
+from collections.abc import Iterator
+from itertools import count, islice
+
+import numpy as np
+
+from raysearch.report import wording
+from raysearch.report.document import Bullets, Item, Paragraph, Section
+from raysearch.report.inputs import CLOSE_CALL, ReportData, command, run_with, z_up_to
+from raysearch.report.sections.next_settings import next_settings
+from raysearch.selection.outcomes import read_classes
+from raysearch.selection.rule import TOLERANCE, reaches
+from raysearch.spec import BASELINE
+from raysearch.spec.search import Confirm
+
+ONE_CLASS = 0.9
+"""The share of answers in one class that counts as answering only that class."""
+UNEVEN = 1.25
+"""Classes are uneven when the largest is this many times the smallest."""
+SMALL_SEARCH = 8
+"""Up to this many configurations, more seeds for all cost about as much as confirming the leaders."""
+UNFITTED = 0.25
+"""A baseline is undertrained if this share of the way from guessing to a perfect fit still lies ahead."""
+
+
+def advice(run: ReportData) -> Section:
+    rules = (_failures, _out_of_reach, _one_class, _one_seed, _close_call, next_settings)
+    items = [item for rule in rules for item in rule(run)]
+    if not items:
+        return Section("What to try next", [])
+    how = "Each command goes on with this run, and trains only what is new."
+    return Section("What to try next", [Bullets(items), Paragraph(how, minor=True)])
+
+
+def _failures(run: ReportData) -> Iterator[Item]:
+    trials = run.tables["trials"].drop_duplicates("trial_id")
+    if failed := int((trials["status"] == "failed").sum()):
+        text = f"{wording.count(failed, 'trial')} failed. Fix the cause given below, and run again."
+        yield Item(text, command(run, "run"))
+    diverged = [family for family, table in run.families.items() if (table["outcome"] == "diverged").all()]
+    if diverged:
+        text = f"Every configuration of {wording.listing(diverged)} diverged. Try a lower learning rate."
+        lower = run_with(run, "train.lr", float(f"{run.spec.train.lr / 3:.1g}"))
+        yield Item(text, lower if run.is_shared("lr") else "")
+
+
+def _out_of_reach(run: ReportData) -> Iterator[Item]:
+    short = [pick for pick in run.picks if not pick.meets_minimum]
+    if len(short) < len(run.picks):  # A baseline below Z is no problem if something else is above it.
+        short = [pick for pick in short if pick.family != BASELINE]
+    if not short:
+        return
+    closest = max(short, key=lambda pick: pick.clean_accuracy)
+    z = z_up_to(closest.clean_accuracy)
+    text = f"Nothing in {wording.listing(pick.family for pick in short)} reached Z."
+    text += f" If {z} clean {run.noun} is enough, {wording.name(closest)} qualifies."
+    yield Item(text, run_with(run, "selection.min_clean_accuracy", z))
+    if longer := train_longer(run):
+        text = (
+            f"Or train for longer: augmentation tends to cost less {run.noun} then. Every model trains again."
+        )
+        yield Item(text, longer)
+
+
+def collapsed(run: ReportData) -> str:
+    """A sentence on the picks that answer one class under noise, if any do."""
+    gaussian = run.tables["gaussian"]
+    rows = gaussian[
+        (gaussian["split"] == run.spec.selection.split) & (gaussian["top_class_share"] >= ONE_CLASS)
+    ]
+    sigmas = {model.family: model.rows(rows)["sigma"] for model in run.models if model.pick}
+    found = [f"{family} (from σ {own.min():g})" for family, own in sigmas.items() if len(own)]
+    share = wording.percent(ONE_CLASS, 0)
+    return (
+        f"Under noise, {wording.listing(found)} answered one class for {share} of images or more."
+        if found
+        else ""
+    )
+
+
+def uneven(run: ReportData) -> bool:
+    sizes = np.unique(read_classes(run.tables["labels"], run.spec.selection.split), return_counts=True)[1]
+    return bool(len(sizes) and sizes.max() >= UNEVEN * sizes.min())
+
+
+def _one_class(run: ReportData) -> Iterator[Item]:
+    if run.spec.selection.accuracy == "overall" and (found := collapsed(run)) and uneven(run):
+        text = (
+            f"{found} The classes are uneven, so that can pass for robustness. Score the mean over classes."
+        )
+        yield Item(text, run_with(run, "selection.accuracy", "balanced"))
+
+
+def _one_seed(run: ReportData) -> Iterator[Item]:
+    best = run.recommended
+    if best and best.family != run.anchor and run.spec.seed_count == 1 and not run.spec.search.confirm:
+        text = "One seed cannot tell a gain from luck. This tests the pick and the baseline with two more."
+        yield Item(text, run_with(run, "search.confirm", "pick"))
+
+
+def _close_call(run: ReportData) -> Iterator[Item]:
+    close = [pick for pick in run.picks if pick.meets_minimum and pick.win_probability < CLOSE_CALL]
+    where = [f"{wording.chance(pick.win_probability)} in {pick.family}" for pick in close]
+    if (best := run.recommended) and best.pick.overall_probability < min(
+        CLOSE_CALL, best.pick.win_probability
+    ):
+        close.append(best.pick)
+        where.append(f"{wording.chance(best.pick.overall_probability)} overall")
+    if not close:
+        return
+    have, confirm = run.spec.seeds, run.spec.search.confirm
+    confirm = confirm if isinstance(confirm, Confirm) else None
+    seeds = min(max(pick.seeds for pick in close) + 2, 100)
+    text = (
+        f"The pick is close to a tie: the share of resamples that it wins is only {wording.listing(where)}."
+    )
+    limit = f"They cannot remove the noise of a small {run.spec.selection.split} set."
+    if confirm or run.spec.search.early_stopping or len(run.configurations) > SMALL_SEARCH:
+        leaders = run_with(run, "search.confirm", {"top": confirm.top if confirm else 3, "seeds": seeds})
+        yield Item(f"{text} More seeds for the leaders may settle it. {limit}", leaders)
+    else:
+        more = islice((seed for seed in count() if seed not in have), 2)
+        yield Item(f"{text} More seeds may settle it. {limit}", run_with(run, "seeds", [*have, *more]))
+
+
+def undertrained(run: ReportData) -> Iterator[Item]:
+    trials, epochs, train = run.tables["trials"], run.tables["epochs"], run.spec.train
+    baseline = trials.loc[(trials["family"] == BASELINE) & (trials["status"] == "completed"), "trial_id"]
+    own = epochs[epochs["trial_id"].isin(baseline)]
+    # Only a plain cross-entropy has a known range. An adversarial loss stays high however long it is trained.
+    if own.empty or train.adversarial or train.own_loss or not run.spec.task_spec.counts_errors:
+        return
+    loss = own.loc[own["epoch"] == own["epoch"].max(), "loss"].mean()
+    classes = len(run.manifest.data.classes)
+    guessing, perfect = math.log(classes), _lowest_loss(classes, train.label_smoothing)
+    if loss - perfect > UNFITTED * (guessing - perfect):
+        text = (
+            f"The baseline looks undertrained: its training loss ended at {loss:.2f}, where guessing gives "
+            f"{guessing:.2f} and a perfect fit {perfect:.2f}. Longer training may rank the models otherwise."
+        )
+        longer = train_longer(run)
+        yield Item(text + " This trains them all again, for twice as long:" * bool(longer), longer)
+
+
+def _lowest_loss(classes: int, smoothing: float) -> float:
+    """The entropy of a smoothed label."""
+    other = smoothing / classes
+    shares = [1 - other * (classes - 1), *[other] * (classes - 1)]
+    return sum(share * math.log(1 / share) for share in shares if share)
+
+
+def train_longer(run: ReportData) -> str:
+    """The command for twice the epochs, or nothing if one setting cannot do that."""
+    can = run.spec.train.schedule != "step" and run.is_shared("epochs")
+    return run_with(run, "train.epochs", 2 * run.spec.train.epochs) if can else ""
+
+
+def misled_by_relative(run: ReportData) -> Iterator[Item]:
+    """`relative` rises when clean accuracy falls, so it can prefer a model that is worse on both counts."""
+    if run.spec.selection.metric != "relative" or not (winner := run.recommended):
+        return
+    pick, table = winner.pick, run.configurations
+    better = table[
+        table["eligible"]
+        & (table["clean_accuracy"] > pick.clean_accuracy + TOLERANCE)
+        & reaches(table["gaussian_accuracy"].to_numpy(), pick.gaussian_accuracy)
+    ]
+    if len(better):
+        other = next(better.nlargest(1, "gaussian_accuracy").itertuples())
+        clean, noisy = (
+            " against ".join(wording.percent(getattr(row, column), 2) for row in (other, pick))
+            for column in ("clean_accuracy", "gaussian_accuracy")
+        )
+        text = (
+            f"On the {run.spec.selection.split} images, {wording.name(other)} is more accurate than the pick "
+            f"({clean}) and no less so under noise ({noisy}). In preferring the pick, relative robustness "
+            f"only rewards low clean {run.noun}. This ranks by Gaussian {run.noun} itself:"
+        )
+        yield Item(text, command(run, "select", "--metric", "absolute"))

@@ -1,0 +1,100 @@
+"""The report's "Why" part: each frequency analysis, with what it takes to read it."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from raysearch.report import wording
+from raysearch.report.charts import Chart, analysis_curves, analysis_maps, styles
+from raysearch.report.charts.analysis_maps import Models
+from raysearch.report.document import Charts, Paragraph
+from raysearch.report.inputs import ReportData
+from raysearch.spec import BASELINE
+
+TERMS = (
+    "An image is a sum of waves. A wave's frequency is in cycles per image: low ones carry coarse shapes, "
+    "and high ones fine detail. A ring holds the waves of one frequency, its radius, in every direction."
+)
+CAPTIONS = {
+    "heat_map": (
+        "Fourier heat maps",
+        "Each cell adds one wave to the images, coarse in the middle and fine at the edges. The brighter it "
+        "is, the higher the model's error (left), or the more its first layer's output changes "
+        "(right). All models share the scales.",
+    ),
+    "band_accuracy": (
+        "Accuracy on low and high frequencies",
+        "A model whose low-pass curve rises early needs little fine detail, "
+        "and one whose high-pass curve falls late can still use it.",
+    ),
+    "filters": (
+        "First-layer filters",
+        "The strongest filters come first and grey is a weight of zero; "
+        "smooth ones pass low frequencies, and chequered ones high frequencies.",
+    ),
+    "spectrum": (
+        "The data’s spectrum",
+        "This is of the images, not of a model. The steeper the fitted line (α), the more of the power lies "
+        "in the lowest rings, and the rings up to the Pareto radius hold 80% of it. Entropy, summed over the "
+        "rings, measures how evenly they share the power. BaSS is the augmentation that evens it out.",
+    ),
+    "gradient_spectrum": (
+        "Gradient spectrum",
+        "Each image's waves are ranked by how strongly they move the loss. A curve shows at which radius the "
+        "wave of that rank lies, over the images. A peak on the left under “Strongest” means that the model "
+        "is most sensitive to low frequencies.",
+    ),
+    "landscape": (
+        "Loss landscapes",
+        "The trained weights are in the middle of each map, and move along two random directions; at 1, each "
+        "filter has moved by its own length. The wider the dark basin, the less the loss on that part of the "
+        "images depends on the exact weights. All models share the scale.",
+    ),
+}
+
+
+def analysis_charts(run: ReportData) -> list[Paragraph | Charts]:
+    groups = [
+        Charts(list(_draw(run, name)), title, caption)
+        for name, (title, caption) in CAPTIONS.items()
+        if len(run.tables.get(name, ()))
+    ]
+    if not groups:
+        return []
+    used = "Each analysis is of one trained model per pick, at the seed that is named."
+    if settings := run.manifest.analyses or run.spec.final.analyses:
+        images = min(settings.images, run.manifest.data.sizes["test"])
+        used += f" Those that need images used the first {images:,} of the test set."
+    return [Paragraph(f"{TERMS} {used}", minor=True), *groups]
+
+
+def _draw(run: ReportData, name: str) -> Iterator[Chart]:
+    table = run.tables[name]
+    if name == "spectrum":
+        return analysis_curves.spectrum(table, run.tables["spectrum_fit"])
+    models = _models(run, table)
+    curves = {
+        "band_accuracy": analysis_curves.band_accuracy,
+        "gradient_spectrum": analysis_curves.gradient_spectrum,
+    }
+    if name in curves:
+        return curves[name](models, styles(table["family"]) | run.styles)
+    maps = {
+        "heat_map": analysis_maps.heat_maps,
+        "filters": analysis_maps.filters,
+        "landscape": analysis_maps.landscapes,
+    }
+    return maps[name](models)
+
+
+def _models(run: ReportData, table: pd.DataFrame) -> Models:
+    """Each model's rows under its family, settings and seed, the baseline first."""
+    known = {(row.family, row.trial_id): row for row in run.tables["summary"].itertuples()}
+    models: dict[str, pd.DataFrame] = {}
+    groups = table.groupby(["family", "trial_id"], sort=False)
+    for (family, trial_id), rows in sorted(groups, key=lambda item: item[0][0] != BASELINE):
+        row = known.get((family, trial_id))
+        name = wording.name(row) if row else family
+        name += f", seed {row.seed:.0f}" if row and pd.notna(row.seed) else ""
+        models[f"{name}, {trial_id}" if name in models else name] = rows
+    return models

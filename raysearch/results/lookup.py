@@ -1,0 +1,63 @@
+"""Trials and analyses as users name them."""
+
+from pydantic import ValidationError
+
+from raysearch.errors import InputError
+from raysearch.evaluation.kinds.analysis import AnalysisEvaluation
+from raysearch.results.run_state import RunState
+from raysearch.spec.final import ANALYSES, Analyses
+from raysearch.spec.problems import explain
+from raysearch.spec.tasks import refusal_of_analyses
+from raysearch.spec.trial import Trial
+
+
+def completed_trials(state: RunState) -> dict[str, Trial]:
+    return {row["trial_id"]: entry.trial for entry, row in state.rows() if row["status"] == "completed"}
+
+
+def find_trial(state: RunState, start: str) -> Trial:
+    """A completed trial by its id, or by the first four or more digits of it."""
+    found = [
+        trial for key, trial in completed_trials(state).items() if len(start) >= 4 and key.startswith(start)
+    ]
+    if len(found) != 1:
+        raise InputError(
+            f"`{start}` names {len(found) or 'none'} of the completed trials in {state.folder}. "
+            f"The `trials` table has their ids; the families are {', '.join(state.spec.spaces)}."
+        )
+    return found[0]
+
+
+def overall_family(state: RunState) -> str:
+    """The family of the pick across families."""
+    picks = state.picks()
+    if picks.empty:
+        why = "an audit trains no model" if state.spec.is_audit else "`raysearch status` says why"
+        raise InputError(f"{state.folder} has no pick: {why}.")
+    return str(picks.loc[picks["overall"], "family"].iloc[0])
+
+
+def find_model(state: RunState, name: str) -> Trial:
+    """A family's pick at its lowest seed, or a trial by id."""
+    if name in state.spec.finished_models:
+        raise InputError(f"`{name}` is a model that this run was given, and not one that it trained.")
+    if name not in state.spec.spaces:
+        return find_trial(state, name)
+    picked = set(state.picks().query("family == @name")["config_id"])
+    trials = [trial for family, trial in state.entries() if family == name and trial.config_id in picked]
+    if not trials:
+        raise InputError(f"The family `{name}` has no pick yet; `raysearch status` says why.")
+    return min(trials, key=lambda trial: (state.is_repeat(trial), trial.seed))
+
+
+def choose_analyses(state: RunState, names: list[str] | None, images: int | None) -> Analyses:
+    """The run's own settings, or else the defaults. `names`, by default all, join those that it has."""
+    earlier = state.manifest.analyses or state.spec.final.analyses or Analyses(names=())
+    values = earlier.model_dump(mode="json") | ({} if images is None else {"images": images})
+    values["names"] = list(dict.fromkeys([*earlier.names, *(names or ANALYSES)]))
+    if not AnalysisEvaluation.suits(state.spec.task_spec):
+        raise InputError(f"{refusal_of_analyses(tuple(names or ANALYSES), state.spec.task)}.")
+    try:
+        return Analyses.model_validate(values)
+    except ValidationError as error:
+        raise explain(error, values, ("analyses",)) from None

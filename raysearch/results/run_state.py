@@ -1,0 +1,378 @@
+"""The trials that a spec asks for, and what the records hold of each."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from raysearch.evaluation.base import Evaluation
+from raysearch.evaluation.kinds.pictures import SamplesEvaluation
+from raysearch.evaluation.models import DATA, ScoredModel, Subject
+from raysearch.evaluation.outcomes import PerImage, outcome_of
+from raysearch.evaluation.plan import EvaluationPlan
+from raysearch.results.starts import SharedStarts
+from raysearch.selection.confirm import is_open, worth_confirming, worth_repeating
+from raysearch.selection.rule import select
+from raysearch.spec import BASELINE, ORIGINAL, Configuration, Spec
+from raysearch.spec.metrics import trial_scores
+from raysearch.spec.search import Confirm
+from raysearch.spec.trial import Trial, config_id
+from raysearch.store.folder import Folder
+from raysearch.store.manifest import Manifest
+from raysearch.store.records import WEIGHTS, Proposal, Records, Score, TrialRecord, trial_file
+from raysearch.store.run import open_run
+
+
+class FamilyTrial(NamedTuple):
+    """A trial in its family. Two families can share a trial."""
+
+    family: str
+    trial: Trial
+
+
+class RunState:
+    def __init__(self, spec: Spec, manifest: Manifest, folder: Folder) -> None:
+        self.spec, self.manifest, self.folder = spec, manifest, folder
+        self.records, self.plan = Records(folder), EvaluationPlan(spec, manifest)
+        self.points: dict[str, dict[str, tuple[Any, ...]]] = {family: {} for family in spec.spaces}
+        """Each family's configurations so far, as their values on its axes, by `config_id`."""
+        self._configurations: dict[str, Configuration] = {}
+        self._scores: dict[str, dict[str, float]] = {}
+        self._labels: dict[str, NDArray[np.int64]] = {}
+
+        self.retraining: set[str] = set()
+        """The cleaned trials whose weights are needed again."""
+        self.starts = SharedStarts(self)
+        for example in map(self._in_pixels, spec.examples):  # So that the baseline need not wait for Optuna.
+            self.starts.add(example, self.identify(example))
+        self.find_configurations()
+        seeds = (*spec.seeds, *spec.most_further_seeds)
+        configurations = {trial.config_id: trial for _, trial in self.first_round()}.values()
+        self.records.read_trials(trial.with_seed(seed).trial_id for trial in configurations for seed in seeds)
+        self.records.forget_damage_outside({entry.trial.trial_id for entry in self.entries()})
+        for start in filter(None, (self.starts.of(entry.trial) for entry in self.entries())):
+            self.records.start(start.start_id)  # So that any damage is known from the beginning.
+
+    @classmethod
+    def open(cls, folder: Folder) -> "RunState":
+        return cls(*open_run(folder), folder)
+
+    def find_configurations(self) -> None:
+        """A grid is known in advance. A guided family holds whatever was recorded inside its space."""
+        known = self.records.proposals() if any(map(self.spec.is_guided, self.points)) else []
+        for family, space in self.spec.spaces.items():
+            if not self.spec.is_guided(family):
+                for point in space.points():
+                    self.enter(family, point)
+                continue
+            for proposal in sorted(known, key=lambda proposal: proposal.config_id):
+                for point in space.candidates(proposal.settings):
+                    if self.identify(space.at(point)) == proposal.config_id:
+                        self.enter(family, point)
+
+    def identify(self, configuration: Configuration) -> str:
+        data = self.manifest.data.fingerprints["train"]
+        model = self.manifest.without_paths(configuration.model)
+        return config_id(
+            self._in_pixels(configuration), model, data, self.manifest.code, self.manifest.revisions
+        )
+
+    def _in_pixels(self, configuration: Configuration) -> Configuration:
+        return configuration.in_pixels(min(self.manifest.data.shape[1:]))
+
+    def enter(self, family: str, point: tuple[Any, ...]) -> str:
+        configuration = self._in_pixels(self.spec.spaces[family].at(point))
+        identity = self.identify(configuration)
+        self._configurations[identity] = configuration
+        self.starts.add(configuration, identity)
+        self.points[family].setdefault(identity, point)
+        return identity
+
+    def propose(self, family: str, point: tuple[Any, ...]) -> list[Trial]:
+        trials = self.seeded(self.enter(family, point))
+        self.records.save_proposal(
+            Proposal(config_id=trials[0].config_id, settings=trials[0].configuration.settings)
+        )
+        return trials
+
+    def seeded(self, identity: str) -> list[Trial]:
+        return [Trial(self._configurations[identity], identity, seed) for seed in self.spec.seeds]
+
+    def first_round(self) -> list[FamilyTrial]:
+        """Every configuration so far at the spec's seeds, the baseline first."""
+        return [
+            FamilyTrial(family, trial)
+            for family, points in self.points.items()
+            for identity in points
+            for trial in self.seeded(identity)
+        ]
+
+    def unproposed(self, family: str) -> int:
+        """How many more configurations guided search may choose."""
+        if not self.spec.is_guided(family) or family in self.manifest.exhausted:
+            return 0
+        return max(self.spec.budget(family) - len(self.points[family]), 0)
+
+    def confirmation(self) -> list[FamilyTrial]:
+        """The leaders, or the overall pick, at each seed of `search.confirm`. Empty in the first round."""
+        confirm = self.spec.search.confirm
+        if not confirm or any(map(self.unproposed, self.points)):
+            return []
+        entries = self.first_round()
+        if not entries or not all(self.record(entry.trial) for entry in entries):
+            return []
+        rows = [row for entry in entries if (row := self._row(entry))]
+        if len(rows) < len(entries):
+            return []
+        trials, settings = pd.DataFrame(rows), self.spec.selection
+        if isinstance(confirm, Confirm):
+            chosen = worth_confirming(trials, settings, confirm.top, self.manifest.data.sizes[settings.split])
+        else:
+            chosen = worth_repeating(trials, settings, self.spec.has_original)
+        confirmed = self._at_seeds(chosen, self.spec.further_seeds)
+        ended = [row for entry in confirmed if (row := self._row(entry))] if confirm == "pick" else []
+        if ended and len(ended) == len(confirmed) and is_open(pd.DataFrame(ended), settings):
+            return self._at_seeds(chosen, self.spec.most_further_seeds)
+        return confirmed
+
+    def _at_seeds(self, configurations: list[tuple[str, str]], further: list[int]) -> list[FamilyTrial]:
+        return [
+            FamilyTrial(family, Trial(self._configurations[identity], identity, seed))
+            for family, identity in configurations
+            for seed in (*self.spec.seeds, *further)
+        ]
+
+    def entries(self) -> list[FamilyTrial]:
+        return self._with(self.confirmation())
+
+    def _with(self, confirmed: list[FamilyTrial]) -> list[FamilyTrial]:
+        first = self.first_round()
+        further = {
+            (family, trial.trial_id): trial for family, trial in (*confirmed, *self._past_repeats(first))
+        }
+        return first + [
+            FamilyTrial(family, trial)
+            for (family, _), trial in further.items()
+            if trial.seed not in self.spec.seeds
+        ]
+
+    def _past_repeats(self, first_round: list[FamilyTrial]) -> Iterator[FamilyTrial]:
+        """A former overall pick keeps the repeats that tested it."""
+        for family, first in first_round if self.spec.search.confirm == "pick" else ():
+            for trial in map(first.with_seed, self.spec.most_further_seeds):
+                if self.has_weights(trial) and self.is_done(trial) and self.was_tested(trial):
+                    yield FamilyTrial(family, trial)
+
+    def is_repeat(self, trial: Trial) -> bool:
+        """Whether it is a further seed that tests a pick, and takes no part in the choice."""
+        return self.spec.search.confirm == "pick" and trial.seed not in self.spec.seeds
+
+    def test_score(self, subject: Subject) -> Score | None:
+        """Its clean and noisy score on the test images, which the final stage measures first."""
+        return self.score(subject, self.plan.clean_test)
+
+    def was_tested(self, trial: Trial) -> bool:
+        subject = self.subject(trial)
+        return bool(subject and self.test_score(subject))
+
+    def record(self, trial: Trial) -> TrialRecord | None:
+        return self.records.trial(trial.trial_id)
+
+    def subject(self, trial: Trial) -> Subject | None:
+        """The trial's weights, if it completed."""
+        record = self.record(trial)
+        if record is None or record.weights is None:
+            return None
+        return Subject.trained(record.weights, record.trial_id, trial.configuration)
+
+    def has_weights(self, trial: Trial) -> bool:
+        """Scores outlive their weights, but nothing more can be measured or exported without them."""
+        is_damaged = trial_file(trial.trial_id, WEIGHTS) in self.records.damaged
+        return bool(self.subject(trial)) and not is_damaged and trial.trial_id not in self.records.cleaned
+
+    def is_done(self, trial: Trial) -> bool:
+        """Whether a run has nothing more to do for this trial."""
+        record = self.record(trial)
+        if record is None or record.status == "failed":
+            return False
+        if record.status == "pruned":
+            return self.spec.search.early_stopping is not None and trial.seed in self.spec.seeds
+        is_spared = trial.trial_id in self.records.cleaned and trial.trial_id not in self.retraining
+        has_enough = (is_spared or self.has_weights(trial)) and bool(self.selection_scores(trial))
+        return record.status == "diverged" or has_enough
+
+    def cleaned_finalists(self) -> set[str]:
+        """The trials that the final stage wants and whose weights `raysearch clean` removed."""
+        cleaned = self.records.cleaned
+        return cleaned and cleaned & {model.subject.trial_id for model in self.finalists()}
+
+    @property
+    def original(self) -> ScoredModel | None:
+        """The model of `model.weights` as selection sees it: only its clean accuracy counts, for Z."""
+        if not self.spec.has_original or ORIGINAL not in self.manifest.references:  # `plan` loads no model.
+            return None
+        subject = Subject(self.manifest.references[ORIGINAL], reference=ORIGINAL)
+        return ScoredModel(subject, {"trial_id": ORIGINAL, "family": ORIGINAL})
+
+    def original_accuracy(self) -> float:
+        """On the selection split. NaN if there is no original, or until it is scored."""
+        score = self.original and self.score(self.original.subject, self.plan.clean_and_gaussian)
+        return self.accuracy(outcome_of(score), self.spec.selection.split) if score else np.nan
+
+    def score(self, subject: Subject, evaluation: Evaluation) -> Score | None:
+        return self.records.score(subject.key, evaluation.evaluation_id)
+
+    def scores(self, subject: Subject, evaluation: Evaluation) -> list[Score]:
+        """One for each part. Empty until all are recorded: part of an attack is not a result."""
+        scores = [score for part in evaluation.parts if (score := self.score(subject, part))]
+        return scores if len(scores) == len(evaluation.parts) else []
+
+    def labels(self, split: str) -> NDArray[np.int64] | None:
+        if split not in self._labels and (score := self.score(DATA, self.plan.labels(split))):
+            self._labels[split] = np.array(score.details["labels"], np.int64)
+        return self._labels.get(split)
+
+    def paths(self, split: str) -> list[str | None]:
+        """Each image's file. Empty if the images have none."""
+        score = self.score(DATA, self.plan.labels(split))
+        return list(score.details.get("paths", ())) if score else []
+
+    def groups(self, split: str) -> list[int]:
+        """Each image's group. Empty if no two images share one."""
+        score = self.score(DATA, self.plan.labels(split))
+        return list(score.details.get("groups", ())) if score else []
+
+    def training_images(self) -> str | None:
+        """Their identities, packed. Formats 1 and 2 have no record of them."""
+        score = self.score(DATA, self.plan.training_images)
+        return str(score.details["identities"]) if score else None
+
+    def unlabelled_splits(self) -> list[str]:
+        return [split for split in self.plan.labelled_splits if self.labels(split) is None]
+
+    def accuracy(self, correct: PerImage, split: str) -> float:
+        """Of a split's first images: overall, or the mean over classes, as `selection.accuracy` says."""
+        if self.spec.selection.accuracy == "overall" or not isinstance(correct, np.ndarray):
+            return float(correct.mean())
+        if (labels := self.labels(split)) is None:
+            return float("nan")
+        labels = labels[: len(correct)]
+        sizes = np.bincount(labels)
+        return float((np.bincount(labels, correct)[sizes > 0] / sizes[sizes > 0]).mean())
+
+    def selection_scores(self, trial: Trial) -> dict[str, float] | None:
+        """What the rule reads, by column, or None until all of it is recorded. NaN if it is not asked for."""
+        if (subject := self.subject(trial)) is None:
+            return None
+        if subject.key not in self._scores:
+            cells = defaultdict(list)
+            for evaluation in self.plan.for_selection:
+                if not (scores := self.scores(subject, evaluation)):
+                    return None
+                for outcome in evaluation.outcomes(scores):
+                    if self.spec.selection.accuracy == "balanced" and self.labels(outcome.split) is None:
+                        return None
+                    cells[outcome.measure].append(self.accuracy(outcome.correct, outcome.split))
+            means = {measure: float(np.mean(accuracies)) for measure, accuracies in cells.items()}
+            self._scores[subject.key] = {
+                column: means.get(metric.measure, np.nan)
+                - (means[metric.minus.measure] if metric.minus else 0)
+                for column, metric in trial_scores().items()
+            }
+        return self._scores[subject.key]
+
+    def _row(self, entry: FamilyTrial) -> dict[str, Any] | None:
+        family, trial = entry
+        record, scores = self.record(trial), self.selection_scores(trial)
+        if record is None or (record.status == "completed" and scores is None):
+            return None
+        return {
+            "trial_id": record.trial_id,
+            "family": family,
+            "config_id": trial.config_id,
+            "label": self.spec.label(trial.configuration),
+            "seed": trial.seed,
+            "status": record.status,
+            "split": self.spec.selection.split,
+            **(scores or dict.fromkeys(trial_scores(), float("nan"))),
+            "train_seconds": sum(epoch.seconds for epoch in record.epochs),
+            "device": record.device,
+            "precision": record.precision,
+            "error": record.error,
+            "start_id": start.start_id if (start := self.starts.of(trial)) else None,
+            "original_accuracy": self.original_accuracy(),
+            "repeat": self.is_repeat(trial),
+        }
+
+    def rows(self) -> Iterator[tuple[FamilyTrial, dict[str, Any]]]:
+        """Each trial that has ended, with its row of the `trials` table."""
+        confirmed = self.confirmation()
+        found = [(entry, self._row(entry)) for entry in self._with(confirmed)]
+        lacking = {
+            (family, trial.config_id)
+            for (family, trial), row in found
+            if row is None and not self.is_repeat(trial)
+        }
+        chooses_by_seeds = isinstance(self.spec.search.confirm, Confirm)
+        finalists = {(family, trial.config_id) for family, trial in confirmed if chooses_by_seeds}
+        for entry, row in found:
+            key = (entry.family, entry.trial.config_id)
+            if row is not None:
+                yield entry, row | {"eligible": key not in lacking and (key in finalists or not finalists)}
+
+    def picks(self) -> pd.DataFrame:
+        """The `selection` table without its settings and probabilities: quick enough to show live."""
+        columns = ["trial_id", "family", "config_id", "label", "seed", "status", *trial_scores(), "eligible"]
+        columns += ["original_accuracy", "repeat"]
+        trials = pd.DataFrame([row for _, row in self.rows()], columns=columns)
+        return select(trials, self.spec.selection.min_clean_accuracy, self.spec.selection.metric)
+
+    def finalists(self) -> list[ScoredModel]:
+        """Every seed of each pick and of the baseline, the trials that `evaluate` added, and references."""
+        table = self.picks()
+        picked = dict(zip(table["family"], table["config_id"], strict=True))
+        requested, order = set(self.manifest.requested), list(self.spec.spaces)
+        found, led = [], set()
+        for (family, trial), row in sorted(
+            self.rows(), key=lambda item: (order.index(item[0].family), item[1]["repeat"], item[1]["seed"])
+        ):
+            selected, subject = picked.get(family) == trial.config_id, self.subject(trial)
+            if subject and (selected or family == BASELINE or trial.trial_id in requested):
+                found.append(_finalist(subject, row, selected=selected, leads=selected and family not in led))
+                led |= {family} if selected else set()
+        for name, model in self.spec.finished_models.items():
+            key = self.manifest.references[name]
+            trial_id = ORIGINAL if name == ORIGINAL and self.original else key[:16]
+            columns = {"trial_id": trial_id, "family": name, "selected": False, "reference": True}
+            subject = Subject(key, reference=name)
+            found.append(ScoredModel(subject, columns, model.label, is_finalist=True, leads=True))
+        return found
+
+    def former_finalists(self) -> list[ScoredModel]:
+        """The trials that have been through the final stage, and that it no longer asks for."""
+        today = {model.subject for model in self.finalists()}
+        tested = [(trial, row) for (_, trial), row in self.rows() if self.was_tested(trial)]
+        if (
+            self.spec.selection.split == "test"
+        ):  # Every trial then has test figures, but only picks have samples.
+            picked = {trial.config_id for trial, _ in tested if self._has_samples(trial)}
+            tested = [(trial, row) for trial, row in tested if trial.config_id in picked]
+        return [
+            _finalist(subject, row, selected=False, leads=False)
+            for trial, row in tested
+            if (subject := self.subject(trial)) and subject not in today
+        ]
+
+    def _has_samples(self, trial: Trial) -> bool:
+        (samples,) = (each for each in self.plan.for_final_stage if isinstance(each, SamplesEvaluation))
+        subject = self.subject(trial)
+        return bool(subject and self.score(subject, samples))
+
+
+def _finalist(subject: Subject, row: dict[str, Any], *, selected: bool, leads: bool) -> ScoredModel:
+    columns = {key: row[key] for key in ("trial_id", "family", "config_id", "seed")}
+    columns |= {"selected": selected, "reference": False}
+    return ScoredModel(subject, columns, row["label"], is_finalist=True, leads=leads)

@@ -1,0 +1,152 @@
+"""Every table of `results/`: its columns, and its rows from the records."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import pandas as pd
+import pyarrow as pa
+
+from raysearch.evaluation.base import Measured
+from raysearch.evaluation.models import DATA_ALONE, ScoredModel
+from raysearch.evaluation.outcomes import outcome_columns
+from raysearch.evaluation.plan import KINDS
+from raysearch.results.run_state import RunState
+from raysearch.selection.rule import KEY, in_table_order, select
+from raysearch.selection.uncertainty import chances
+from raysearch.spec import Configuration, Spec
+from raysearch.store.schemas import (
+    BOOL,
+    EVALUATED,
+    FLOAT,
+    INT,
+    MODEL_KEY,
+    TEXT,
+    Columns,
+    TableBuilder,
+    TableSchema,
+    search_schemas,
+)
+
+ALWAYS_SHOWN = ("augment", "train_epochs", "train_batch_size", "train_lr", "train_weight_decay")
+
+
+def build_tables(state: RunState) -> dict[str, pa.Table]:
+    """Every table of a run, by name."""
+    return tables_and_chances(state)[0]
+
+
+def tables_and_chances(state: RunState) -> tuple[dict[str, pa.Table], pd.DataFrame]:
+    """The tables, and the bootstrap behind `configurations`, which the report needs too."""
+    schemas = table_schemas()
+    tables = TableBuilder(schemas, setting_columns(state.spec, state.manifest.data.shape))
+    _add_trials(tables, state)
+    _add_epochs(tables, state)
+    _add_starts(tables, state)
+    _add_labels(tables, state)
+    _add_evaluations(tables, state)
+    drawn = _add_selection(tables, state)
+    return {name: tables.table(name) for name in schemas}, drawn
+
+
+def trials_table(state: RunState) -> pa.Table:
+    """`trials` alone, without the cost of the rest."""
+    tables = TableBuilder(table_schemas(), setting_columns(state.spec, state.manifest.data.shape))
+    _add_trials(tables, state)
+    return tables.table("trials")
+
+
+def _add_trials(tables: TableBuilder, state: RunState) -> None:
+    for entry, row in state.rows():
+        tables.add("trials", tables.shown(entry.trial.configuration.settings), row)
+
+
+def _add_epochs(tables: TableBuilder, state: RunState) -> None:
+    """Of the trials that have ended, and of the trials and shared starts that are training."""
+    records = filter(None, (state.record(entry.trial) for entry in state.entries()))
+    histories = {record.trial_id: record.epochs for record in records}
+    histories |= {task_id: state.records.epochs_so_far(task_id) for task_id in state.records.begun()}
+    for trial_id, epochs in histories.items():
+        for epoch in epochs:
+            tables.add("epochs", epoch.model_dump(exclude={"accuracy"}), trial_id=trial_id)
+
+
+def _add_starts(tables: TableBuilder, state: RunState) -> None:
+    for entry, _ in state.rows():
+        if start := state.starts.of(entry.trial):
+            record, key = state.records.start(start.start_id), {"start_id": start.start_id}
+            tables.add(
+                "starts", key, seed=start.plain.seed, step=start.step, train_seconds=record and record.seconds
+            )
+
+
+def _add_labels(tables: TableBuilder, state: RunState) -> None:
+    for split in state.plan.labelled_splits:
+        labels, paths, groups = state.labels(split), state.paths(split), state.groups(split)
+        for image, label in enumerate(() if labels is None else labels):
+            row = {"path": paths[image] if paths else None, "group": groups[image] if groups else None}
+            tables.add("labels", row, split=split, image=image, label=label)
+
+
+def _add_evaluations(tables: TableBuilder, state: RunState) -> None:
+    results = list(_measured(state))
+    for evaluation, model, scores in results:
+        for split, measure, cell, correct in evaluation.outcomes(scores):
+            key = {"trial_id": model.columns["trial_id"], "split": split, "measure": measure, "cell": cell}
+            tables.add("outcomes", key, outcome_columns(correct))
+    for kind in KINDS.values():
+        kind.add_rows(tables, [result for result in results if type(result.evaluation) is kind], state)
+
+
+def _measured(state: RunState) -> Iterator[Measured]:
+    """Every finished evaluation: the search's of each trial, and then the final stage's."""
+    for entry, row in state.rows():
+        if subject := state.subject(entry.trial):
+            trial = ScoredModel(subject, {key: row[key] for key in ("trial_id", "family")}, row["label"])
+            for evaluation in state.plan.for_selection:
+                if scores := state.scores(subject, evaluation):
+                    yield Measured(evaluation, trial, scores)
+    if state.original and (scores := state.scores(state.original.subject, state.plan.clean_and_gaussian)):
+        yield Measured(state.plan.clean_and_gaussian, state.original, scores)
+    for model in (DATA_ALONE, *state.finalists(), *state.former_finalists()):
+        for evaluation in state.plan.for_final_stage:
+            if evaluation.applies_to(model) and (scores := state.scores(model.subject, evaluation)):
+                yield Measured(evaluation, model, scores)
+
+
+def _add_selection(tables: TableBuilder, state: RunState) -> pd.DataFrame:
+    settings = state.spec.selection
+    trials, outcomes, labels = (tables.table(name).to_pandas() for name in ("trials", "outcomes", "labels"))
+    drawn = chances(trials, outcomes, labels, settings)
+    for row in in_table_order(drawn, "configurations", trials).to_dict("records"):
+        tables.add("configurations", row)
+    picks = select(trials, settings.min_clean_accuracy, settings.metric).drop(columns="win_probability")
+    for row in picks.merge(drawn[[*KEY, "win_probability"]], on=KEY, how="left").to_dict("records"):
+        tables.add("selection", row)
+    return drawn
+
+
+def table_schemas() -> dict[str, TableSchema]:
+    declared = [column for kind in KINDS.values() for column in kind.summary_columns.items()]
+    text_first = dict(sorted(declared, key=lambda column: column[1] != TEXT))
+    summary = TableSchema(MODEL_KEY, {**EVALUATED, "label": TEXT, **text_first}, has_settings=True)
+    evaluated = {name: schema for kind in KINDS.values() for name, schema in kind.tables.items()}
+    return search_schemas() | {"summary": summary} | evaluated
+
+
+def setting_columns(spec: Spec, shape: tuple[int, int, int]) -> Columns:
+    """A column for each augmentation parameter, each recipe setting in use, and the model if it varies."""
+    defaults = Configuration(model=spec.model).settings
+    shown = {*ALWAYS_SHOWN, *(axis.column for space in spec.spaces.values() for axis in space.axes)}
+    kinds: dict[str, set[type]] = defaultdict(set)
+    for example in spec.examples:
+        for column, value in example.in_pixels(min(shape[1:])).settings.items():
+            kinds[column] |= set() if value is None else {type(value)}
+            shown |= {column} if value != defaults.get(column) else set()
+    types = {
+        frozenset({bool}): BOOL,
+        frozenset({int}): INT,
+        frozenset({float}): FLOAT,
+        frozenset({int, float}): FLOAT,
+    }
+    ordered = sorted(filter(shown.__contains__, kinds), key=lambda column: column.startswith("train_"))
+    return {column: types.get(frozenset(kinds[column]), TEXT) for column in ordered}

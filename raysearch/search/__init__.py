@@ -1,1 +1,0 @@
-"""Which trial runs next, and which stops early. None of it needs Ray."""

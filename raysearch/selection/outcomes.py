@@ -1,0 +1,135 @@
+"""How each model did on each image, read from the `outcomes` and `labels` tables."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from raysearch.evaluation.matches import Floats, Matches
+from raysearch.selection.strata import resampler
+
+
+@dataclass(frozen=True)
+class Hits:
+    """One measure of one configuration."""
+
+    counts: NDArray[np.int16]
+    """Seeds × images: in how many of the cells the model got the image right."""
+    cells: int
+    """How many cells (noise levels, severities) the measure averages over."""
+    seeds: tuple[int, ...] = ()
+    """The seed of each row. By default they count from 0."""
+
+    @classmethod
+    def unpacked(cls, cells: list[list[bytes]], images: int, seeds: tuple[int, ...]) -> "Hits":
+        """From seeds × cells of packed bits."""
+        packed = np.array([[np.frombuffer(bits, np.uint8) for bits in own] for own in cells])
+        return cls(np.unpackbits(packed, axis=2, count=images).sum(1, dtype=np.int16), len(cells[0]), seeds)
+
+    @property
+    def images(self) -> int:
+        return int(self.counts.shape[1])
+
+    def minus(self, other: "Hits") -> "Hits":
+        """The difference of two measures of the same trials and images."""
+        counts = self.counts * other.cells - other.counts * self.cells
+        return Hits(counts, self.cells * other.cells, self.seeds)
+
+
+def read_hits(
+    outcomes: pd.DataFrame, groups: list[list[str]], seeds: Mapping[str, int] | None = None
+) -> dict[int, Any]:
+    """Add up the rows of `outcomes` for each group of trial ids, by the group's position.
+
+    A group is left out unless all its trials have as many cells and images as the most complete trial.
+    `seeds` has each trial's seed. Without it, the trials of two groups are paired in their order.
+    The values are `Hits` or, for rows that hold a detector's matches, `MatchedCells`.
+    """
+    images = int(outcomes["total"].max()) if len(outcomes) else 0
+    rows = outcomes[outcomes["total"] == images]
+    are_matches = "matches" in rows and rows["matches"].notna().any()
+    packed = defaultdict(list)
+    for trial_id, cell in zip(
+        rows["trial_id"].tolist(), rows["matches" if are_matches else "bits"].tolist(), strict=True
+    ):
+        packed[trial_id].append(cell)
+    cells = max(map(len, packed.values()), default=0)
+    hits = {}
+    for position, group in enumerate(groups):
+        if group and all(len(packed[trial_id]) == cells > 0 for trial_id in group):
+            own = tuple(seeds.get(trial_id, 0) for trial_id in group) if seeds else ()
+            hits[position] = (MatchedCells if are_matches else Hits.unpacked)(
+                [packed[each] for each in group], images, own
+            )
+    return hits
+
+
+def read_seeds(trials: pd.DataFrame) -> dict[str, int]:
+    """Each trial's seed, by its id. Empty if the table has no seeds."""
+    if "seed" not in trials:
+        return {}
+    return {trial_id: int(seed) for trial_id, seed in trials[["trial_id", "seed"]].dropna().to_numpy(object)}
+
+
+def read_classes(labels: pd.DataFrame, split: str) -> NDArray[np.int64]:
+    """The class of each image of a split."""
+    return np.asarray(labels[labels["split"] == split].sort_values("image")["label"], dtype=np.int64)
+
+
+def read_groups(labels: pd.DataFrame, split: str) -> NDArray[np.int64] | None:
+    """The group of each image of a split. None if no two images share one."""
+    if "group" not in labels:
+        return None
+    groups = labels[labels["split"] == split].sort_values("image")["group"]
+    return np.asarray(groups, dtype=np.int64) if groups.notna().any() else None
+
+
+@dataclass(frozen=True)
+class MatchedCells:
+    """One measure of one configuration, as `Hits` is for a classifier.
+
+    mAP is no mean over images, so each bootstrap draw is summed anew.
+    """
+
+    cells: list[list[bytes]]
+    """Seeds × cells, as the `outcomes` table holds them."""
+    images: int
+    seeds: tuple[int, ...] = ()
+    subtracted: "MatchedCells | None" = None
+
+    def minus(self, other: "MatchedCells") -> "MatchedCells":
+        return replace(self, subtracted=other)
+
+    def resampled(self, draws: int, stream: int, groups: tuple[int, ...] = ()) -> tuple[Floats, Floats]:
+        """Each seed's score, and the mean over seeds in each draw."""
+        _times(self.images, draws, stream, groups)  # Once, and not in every thread.
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+            seeds = [
+                list(pool.map(lambda cell: _scores(cell, draws, stream, groups), own)) for own in self.cells
+            ]
+        means = np.mean(seeds, axis=1)
+        scores, values = means[:, 0], means[:, 1:].mean(0)
+        if self.subtracted:
+            other_scores, other_values = self.subtracted.resampled(draws, stream, groups)
+            return scores - other_scores, values - other_values
+        return scores, values
+
+
+@lru_cache(maxsize=2)
+def _times(images: int, draws: int, stream: int, groups: tuple[int, ...]) -> NDArray[np.uint8]:
+    return resampler(images, None, np.array(groups) if groups else None, draws, stream).times()
+
+
+@lru_cache(maxsize=512)
+def _scores(cell: bytes, draws: int, stream: int, groups: tuple[int, ...]) -> Floats:
+    """The mAP, and then that of each draw. A report asks for one cell several times."""
+    matches = Matches.from_bytes(cell)
+    own, drawn = matches.mean(), matches.weighted(_times(matches.images, draws, stream, groups))
+    return np.concatenate([[own], np.where(np.isnan(drawn), own, drawn)])  # A draw may miss every object.

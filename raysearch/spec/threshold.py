@@ -1,0 +1,76 @@
+"""Z, the lowest clean accuracy that a pick may have."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import (
+    PlainSerializer,
+    PlainValidator,
+)
+
+from raysearch.spec.values import read_number
+
+BASELINE = "baseline"
+
+
+ORIGINAL = "original"
+"""The model as it came in `model.weights`, before any training."""
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """Z: an accuracy from 0 to 1 or, if `relative`, an offset from that of the `anchor`."""
+
+    value: float
+    relative: bool
+    anchor: str = BASELINE
+    """`baseline`, or `original` for the model as it came."""
+
+    @classmethod
+    def read(cls, given: "float | str | Threshold") -> "Threshold":
+        """Read `baseline - 0.5%`, `baseline`, `96.5%`, `96.5` or `0.965`."""
+        if isinstance(given, Threshold):
+            return given
+        valid = "should be an accuracy up to 100% (96.5%, 96.5 or 0.965), or such as `baseline - 0.5%`"
+        text = str(given).lower().replace("−", "-").replace("–", "-")
+        if match := re.fullmatch(r"\s*(baseline|original)\s*(?:([+-])\s*(\d*\.?\d+)\s*%)?\s*", text):
+            points = float(match[2] + match[3]) if match[2] else 0.0
+            if abs(points) <= 100:
+                return cls(points / 100, relative=True, anchor=match[1])
+            raise ValueError(valid)
+        try:
+            number = read_number(text)
+        except ValueError:
+            raise ValueError(valid) from None
+        if number > 1 and "%" not in text:
+            number = round(number / 100, 15)
+        if not 0 <= number <= 1:
+            raise ValueError(valid)
+        return cls(number, relative=False)
+
+    def resolve(self, *, baseline: Callable[[], Any], original: Callable[[], Any]) -> Any:
+        """Z as an accuracy, or as one for each bootstrap draw.
+
+        The arguments give the clean accuracy of each anchor, or NaN while it has none. At most one is called.
+        """
+        if not self.relative:
+            return self.value
+        anchor = original() if self.anchor == ORIGINAL else baseline()
+        return anchor + self.value
+
+    def __str__(self) -> str:
+        if not self.relative:
+            return f"{self.value * 100:.12g}%"
+        points = f"{abs(self.value) * 100:.10f}".rstrip("0").rstrip(".")
+        return f"{self.anchor} {'-' if self.value <= 0 else '+'} {points}%"
+
+
+def _read_setting(given: Any) -> Threshold:
+    """Rounded as the saved spec writes it, so that a resumed run has the very same Z."""
+    return Threshold.read(str(Threshold.read(given)))
+
+
+ThresholdSetting = Annotated[Threshold, PlainValidator(_read_setting), PlainSerializer(str, return_type=str)]
+DEFAULT_Z = Threshold(-0.005, relative=True)

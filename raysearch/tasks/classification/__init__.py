@@ -1,0 +1,1 @@
+"""The task of giving each image one class."""

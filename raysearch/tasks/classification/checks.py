@@ -1,0 +1,156 @@
+"""Signs that a classifier does not fit the data: in the order of its classes, its pixels or its stride."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+from scipy.stats import binomtest
+from torch import nn
+
+from raysearch.data import Dataset, Split
+from raysearch.data.index import some
+from raysearch.errors import InputError
+from raysearch.models.classifier import Classifier, Shape
+from raysearch.spec.recipe import Model
+from raysearch.tasks.classification.scoring import predict
+from raysearch.tasks.runtime import task_runtime
+
+Classes = NDArray[np.int64]
+
+FEWEST_IMAGES, IMAGES_PER_CLASS, MOST_IMAGES = 256, 16, 2000
+NORMALISATION_IMAGES = 96
+SIGNIFICANCE = 0.005
+
+USUAL_NORMALISATIONS = (
+    ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),  # ImageNet's
+    ((0.5,), (0.5,)),
+    ((0.0,), (1.0,)),
+    ((0.0,), (1 / 255,)),
+)
+SEEN_ENOUGH = 0.98
+"""Convolutions without padding often lose an image's last row, which is no cause for a warning."""
+
+
+def check_inputs(
+    name: str, module: nn.Module, split: Split, data: Dataset, *, order: bool, normalisation: bool
+) -> None:
+    """Try a given model on some images. Raises `InputError` if it is clearly fed wrongly."""
+    count = min(max(IMAGES_PER_CLASS * len(data.classes), FEWEST_IMAGES), MOST_IMAGES)
+    labels = split.labels[:count]
+    try:
+        answers = _answers(module, split, data, count)
+    except Exception:  # The rehearsal says what is wrong with it.
+        return
+    if order:
+        _check_order(name, data.classes, labels, answers)
+    if normalisation:
+        few = slice(NORMALISATION_IMAGES)
+        _check_normalisation(name, module, split, data, labels[few], answers[few])
+
+
+def _check_order(name: str, classes: tuple[str, ...], labels: Classes, answers: Classes) -> None:
+    count = len(classes)
+    alphabetical = np.array(sorted(range(count), key=classes.__getitem__))
+    # An order that is fitted to the images must prove itself on others: each half on the other.
+    half = np.zeros(len(labels), bool)
+    half[np.argsort(labels, kind="stable")[::2]] = True
+    fitted = [_best_order(labels[part], answers[part], count)[answers] for part in (~half, half)]
+    if _is_clearly_better(alphabetical[answers], answers, labels, count):
+        order, setting = alphabetical, "alphabetical"
+    elif _is_clearly_better(np.where(half, *fitted), answers, labels, count):
+        order = _best_order(labels, answers, count)
+        setting = f"[{some([repr(classes[at]) for at in order], 100)}]"
+    else:
+        return
+    raise InputError(
+        f"The outputs of `{name}` fit the classes in another order: {some([classes[at] for at in order])}. "
+        f"Of {len(labels):,} images, {np.mean(order[answers] == labels):.0%} are then right, against "
+        f"{np.mean(answers == labels):.0%}. If that is its order, set data.classes: {setting}. If not, list "
+        "its own there."
+    )
+
+
+def _best_order(labels: Classes, answers: Classes, count: int) -> Classes:
+    """The class of each output. Where the images cannot tell, it stays as it is."""
+    agreement = np.eye(count) / 2
+    np.add.at(agreement, (answers, labels), 1)
+    order: Classes = linear_sum_assignment(agreement, maximize=True)[1]
+    return order
+
+
+def _check_normalisation(
+    name: str, module: nn.Module, split: Split, data: Dataset, labels: Classes, answers: Classes
+) -> None:
+    if not _is_clearly_better(labels, answers, labels, len(data.classes)):  # Nothing could be.
+        return
+    tried = _under_each_normalisation(module, split, data, len(labels))
+    mean, std, best = max(tried, key=lambda each: np.sum(each[2] == labels), default=((), (), answers))
+    if _is_clearly_better(best, answers, labels, len(data.classes)):
+        means, deviations = (",".join(f"{value:.4g}" for value in own) for own in (mean, std))
+        raise InputError(
+            f"`{name}` seems to want another normalisation. Of {len(labels):,} images it gets "
+            f"{np.mean(answers == labels):.0%} right, and {np.mean(best == labels):.0%} with the mean "
+            f"{means} and the std {deviations}. Give the `mean` and `std` that it was trained with, or "
+            "--mean and --std."
+        )
+
+
+def _under_each_normalisation(
+    module: nn.Module, split: Split, data: Dataset, count: int
+) -> Iterator[tuple[tuple[float, ...], tuple[float, ...], Classes]]:
+    network = module.network if isinstance(module, Classifier) else module
+    for mean, std in (*USUAL_NORMALISATIONS, (data.mean, data.std)):
+        for channels in dict.fromkeys([len(mean), 3]):
+            with suppress(RuntimeError, AssertionError):  # The network takes another number of channels.
+                means = mean * (channels // len(mean))
+                yield mean, std, _answers(Classifier(network, means, std), split, data, count)
+                break
+
+
+def _is_clearly_better(other: Classes, answers: Classes, labels: Classes, classes: int) -> bool:
+    """Whether `other` is at least halfway from guessing to perfect, and mends far more than it breaks."""
+    right, was_right = other == labels, answers == labels
+    mended, broken = int(np.sum(right & ~was_right)), int(np.sum(was_right & ~right))
+    if right.mean() < (1 + 1 / classes) / 2 or mended - broken < max(np.sum(~was_right) / 4, 1):
+        return False
+    return bool(binomtest(mended, mended + broken, alternative="greater").pvalue < SIGNIFICANCE)
+
+
+@torch.no_grad()
+def _answers(module: nn.Module, split: Split, data: Dataset, count: int) -> Classes:
+    """On the CPU, since the driver must leave the GPUs to the workers."""
+    batches = split.batches(task_runtime(data.task).chunk_size(data.shape), "cpu", stop=count)
+    found = [predict(module.eval(), (images / 255).contiguous()) for images, _ in batches]
+    return torch.cat(found).clamp_min(0).numpy()
+
+
+def unseen_pixels(model: Classifier, source: Model, shape: Shape) -> Iterator[str]:
+    """A warning if the network drops the last rows or columns of images of this shape."""
+    network, (height, width) = model.body.eval(), shape[1:]
+    rows, columns = (_seen(network, shape, axis) for axis in (1, 2))
+    if rows * columns < SEEN_ENOUGH * height * width:
+        yield (
+            f"Model {source} sees only {rows * columns:,} of each image's {height * width:,} pixels: "
+            f"the top left {rows}×{columns} of {height}×{width}. "
+            "Set data.image_size to a multiple of its patch size or stride."
+        )
+
+
+@torch.no_grad()
+def _seen(network: nn.Module, shape: Shape, axis: int) -> int:
+    """How many rows or columns reach the logits. A NaN gets there even through weights that start at zero."""
+    side = shape[axis]
+
+    def ignores_from(start: int) -> bool:
+        images = torch.full((2, *shape), 0.5)
+        images.narrow(axis + 1, start, side - start).fill_(torch.nan)
+        return not network(images).isnan().any()
+
+    with suppress(Exception):  # A network may refuse NaN, or replace it. Then nothing is known.
+        if ignores_from(side - 1):
+            return bisect_left(range(side), True, key=ignores_from) or side
+    return side

@@ -1,0 +1,83 @@
+"""A classifier's answers: which are right, which are the worst mistakes, and what `predict` prints."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from raysearch.data.reader import Pixels
+from raysearch.data.split import Batches, to_float
+from raysearch.evaluation.outcomes import PerImage
+from raysearch.tasks.pictures import as_png
+
+THUMBNAIL_SIDE = 128
+
+
+def predict(model: nn.Module, images: Tensor) -> Tensor:
+    """The class of each image, or −1 where the logits are not finite."""
+    logits = model(images)
+    return torch.where(logits.isfinite().all(1), logits.argmax(1), -1)
+
+
+class Answers:
+    """A classifier's `ScoreAccumulator`. The answers stay on the device until all are in."""
+
+    def __init__(self) -> None:
+        self._given: list[Tensor] = []
+        self._expected: list[Tensor] = []
+
+    def add(self, model: nn.Module, images: Tensor, labels: Tensor) -> None:
+        self._given.append(predict(model, images))
+        self._expected.append(labels)
+
+    def outcome(self) -> PerImage:
+        return (torch.cat(self._given) == torch.cat(self._expected)).cpu().numpy()
+
+    def top_class_share(self) -> float:
+        given = torch.cat(self._given).cpu()
+        return int(given.unique(return_counts=True)[1].max()) / len(given)
+
+
+@torch.no_grad()
+def worst_images(model: nn.Module, batches: Batches, count: int) -> list[dict[str, Any]]:
+    """The misclassified images of the highest cross-entropy, the worst first."""
+    worst: list[dict[str, Any]] = []
+    seen = 0
+    for images, labels in batches:
+        logits = model(to_float(images)).float()
+        losses = functional.cross_entropy(logits, labels, reduction="none")
+        probabilities, answers = logits.softmax(1).max(1)
+        for at in ((answers != labels) & losses.isfinite()).nonzero().flatten().tolist():
+            found = {"image": seen + at, "label": int(labels[at]), "predicted": int(answers[at])}
+            figures = {"probability": float(probabilities[at]), "loss": float(losses[at])}
+            worst.append(found | figures | {"png": images[at].clone()})
+        worst = sorted(worst, key=lambda found: -found["loss"])[:count]
+        seen += len(labels)
+    for each in worst:
+        each["png"] = as_png(each["png"], THUMBNAIL_SIDE)
+    return worst
+
+
+@torch.no_grad()
+def write_labels(
+    model: nn.Module, classes: Sequence[str], batches: Iterable[list[tuple[Path, Pixels]]], out: TextIO
+) -> None:
+    """Write each file's path, label and probability as CSV."""
+    device, writer = next(model.buffers()).device, csv.writer(out, lineterminator="\n")
+    writer.writerow(["path", "label", "probability"])
+    for batch in batches:
+        files, images = zip(*batch, strict=True)
+        logits = model(to_float(torch.from_numpy(np.stack(images)).to(device)))
+        answers = zip(files, logits.argmax(1).tolist(), logits.softmax(1).amax(1).tolist(), strict=True)
+        for file, answer, probability in answers:
+            writer.writerow([_as_text(str(file), "./"), _as_text(classes[answer], "'"), f"{probability:.6f}"])
+
+
+def _as_text(cell: str, prefix: str) -> str:
+    """With the prefix if a spreadsheet would take the cell for a formula."""
+    return prefix + cell if cell.lstrip().startswith(("=", "+", "-", "@")) or cell[:1].isspace() else cell

@@ -1,0 +1,1 @@
+"""The task of putting a box around each object."""

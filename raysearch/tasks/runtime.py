@@ -1,0 +1,220 @@
+"""What a task provides once torch is loaded. Training and scoring know a task only through this."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, Protocol, TextIO
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from raysearch.augment import Augmenter
+from raysearch.data import Dataset
+from raysearch.data.decode import Framing
+from raysearch.data.given import NOTHING_GIVEN, Given
+from raysearch.data.preview import Preview
+from raysearch.data.split import Batches, Labels, Split
+from raysearch.errors import InputError
+from raysearch.evaluation.base import Evaluation, Result
+from raysearch.evaluation.outcomes import PerImage
+from raysearch.hardware import Hardware
+from raysearch.models.classifier import Shape
+from raysearch.models.external import check_library_name
+from raysearch.models.reference import Adapted
+from raysearch.spec import Configuration
+from raysearch.spec.data import Data, is_large
+from raysearch.spec.recipe import Model, Train
+from raysearch.spec.tasks import task_spec
+from raysearch.store.manifest import DataFacts
+
+TaskModel = Any
+"""A module that takes pixels in [0, 1], around its `network`."""
+
+
+class ScoreAccumulator(Protocol):
+    """One model's answers under one condition, batch by batch."""
+
+    def add(self, model: nn.Module, images: Tensor, labels: Labels) -> None:
+        """`images` are float, in [0, 1]."""
+
+    def outcome(self) -> PerImage:
+        """How the model did on each image so far."""
+
+    def top_class_share(self) -> float | None:
+        """The share of images that got the commonest answer, where an image gets one answer."""
+
+
+class TaskRuntime(ABC):
+    """A task's data, model, loss, score, predictions, export and pictures.
+
+    Methods that are not abstract suit a task whose images all have one shape.
+    """
+
+    # Data
+
+    @abstractmethod
+    def check_source(self, settings: Data) -> None:
+        """Refuse data that does not exist. It reads nothing."""
+
+    @abstractmethod
+    def prepare(
+        self, settings: Data, *, download: bool = True, audit: bool = False, given: Given = NOTHING_GIVEN
+    ) -> Dataset:
+        """Read, check and split the data. The result's `task` is this task's name."""
+
+    def preview(self, settings: Data, *, audit: bool = False, given: Given = NOTHING_GIVEN) -> Preview:
+        """What `plan` shows of the data. Override this to open only some of the images."""
+        return Preview.of(self.prepare(settings, download=False, audit=audit, given=given))
+
+    @abstractmethod
+    def augmenter(self, configuration: Configuration, data: Dataset) -> Augmenter:
+        """What turns a training batch into the views that the loss sees."""
+
+    def on_each_image(self, function: Callable[[Tensor], Tensor], images: Tensor, labels: Labels) -> Tensor:
+        """Apply a function of a batch, such as a corruption, to the images without any padding."""
+        return function(images)
+
+    # Model
+
+    def check_name(self, source: Model) -> None:
+        """Refuse a model that its library does not have. It downloads nothing."""
+        check_library_name(source)
+
+    @abstractmethod
+    def build(
+        self,
+        configuration: Configuration,
+        data: Dataset | DataFacts,
+        *,
+        download: bool = True,
+        saved: Collection[str] = (),
+    ) -> TaskModel:
+        """The configuration's model, on the CPU and in training mode.
+
+        Without `download` no weights are read, because those with the keys `saved` will be loaded into it.
+        """
+
+    def load_trained(self, configuration: Configuration, data: DataFacts, weights: bytes) -> TaskModel:
+        """A trial's model from its saved weights, on the CPU and in eval mode."""
+        saved = safetensors.torch.load(weights)
+        model = self.build(configuration, data, download=False, saved=saved)
+        model.load_state_dict(saved)
+        return model.eval()
+
+    def place(self, model: TaskModel, source: Model, shape: Shape, device: torch.device) -> TaskModel:
+        """Move a model from the CPU to the device, in the memory layout that suits it."""
+        return model.to(device)
+
+    def initialize(
+        self, model: TaskModel, configuration: Configuration, data: Dataset, hardware: Hardware
+    ) -> None:
+        """Set the weights that start from the training images, before the first step."""
+        return None
+
+    def model_warnings(self, model: TaskModel, source: Model, shape: Shape) -> list[str]:
+        """Sentences on how an untrained model fits images of this shape."""
+        return []
+
+    def output_fault(self, model: nn.Module, images: Tensor, classes: int) -> str | None:
+        """What the model wrongly gives for this batch, such as `logits of shape (10,)`, if anything."""
+        return None
+
+    # Models that a run is given
+
+    def load_reference(self, source: Model, data: Dataset, exported: bytes | None) -> nn.Module:
+        """A model that was trained elsewhere, in eval mode. `exported` is the content of a `.pt2`."""
+        raise InputError(f"`task: {data.task}` cannot score models that were trained elsewhere.")
+
+    def adapt(self, reference: nn.Module, shape: Shape, outputs: list[int]) -> nn.Module:
+        """Fit a reference of this shape to the data. `outputs` has its number for each of the classes."""
+        return Adapted(reference, shape, outputs)
+
+    def place_reference(self, reference: nn.Module, source: Model, device: torch.device) -> nn.Module:
+        return reference.to(device)
+
+    def identity_beyond_weights(self, reference: nn.Module, source: Model) -> list[Any]:
+        """Whatever changes a reference's answers and is not in its state dict."""
+        return []
+
+    def check_inputs(
+        self,
+        name: str,
+        load: Callable[[], nn.Module],
+        split: Split,
+        data: Dataset,
+        *,
+        order: bool,
+        normalisation: bool,
+    ) -> None:
+        """Raise `InputError` if a given model wants another `order` of classes, or `normalisation`."""
+        return None
+
+    # Loss and score
+
+    @abstractmethod
+    def objective(
+        self, model: TaskModel, train: Train, jsd_weight: float, generator: torch.Generator
+    ) -> nn.Module:
+        """A module from a batch's views and labels to its loss. `jsd_weight` weighs the consistency loss."""
+
+    @abstractmethod
+    def accumulator(self) -> ScoreAccumulator:
+        """A new one, to collect one model's answers."""
+
+    def chunk_size(self, shape: Shape) -> int:
+        """How many images are scored at once. Noise is drawn per chunk, so only the shape may decide this."""
+        return 50 if is_large(*shape[1:]) else 250
+
+    def measure(self, evaluation: Evaluation, model: nn.Module, batches: Batches, data: Dataset) -> Result:
+        """One of the task's `own_evaluations` that reads a model's raw answers on the test images."""
+        raise NotImplementedError(f"`task: {data.task}` cannot measure {evaluation}")
+
+    # Predictions, export and pictures
+
+    def write_predictions(
+        self,
+        model: TaskModel,
+        data: DataFacts,
+        files: list[Path],
+        out: TextIO,
+        on_unreadable: Callable[[str], None],
+    ) -> None:
+        """Write what `raysearch predict` prints. The model is on its device."""
+        raise InputError(f"`task: {data.task}` cannot predict for image files.")
+
+    def check_export(self, ending: str) -> None:
+        """Refuse a file ending that this task's models cannot be written in."""
+        return None
+
+    def export_metadata(self, model: TaskModel, source: Model, data: DataFacts) -> dict[str, Any]:
+        """For an export's description: how to feed the model, and what it takes to build it again."""
+        side = Framing(*data.shape, data.crop_fraction).shorter_side
+        steps = (
+            f"resize the shorter side to {side} px, or to the least at which the crop fits, and the longer "
+            "in proportion, rounded down, with Pillow's bilinear filter, which antialiases and rounds to 8 "
+            "bits; keep the centre. torchvision's Resize and CenterCrop do exactly this to a PIL image"
+        )
+        resizing = {"resize": side, "crop": list(data.shape[1:]), "other_sizes": steps}
+        return {"preprocessing": describe_decoding(data) | resizing}
+
+    def with_labels_drawn(self, images: Tensor, labels: Labels) -> Tensor:
+        """A uint8 batch as the report shows it."""
+        return images
+
+
+def task_runtime(name: str) -> TaskRuntime:
+    """Imports the task, and with it the libraries that only it needs."""
+    runtime: TaskRuntime = pkgutil.resolve_name(task_spec(name).runtime)()
+    return runtime
+
+
+def describe_decoding(data: DataFacts) -> dict[str, Any]:
+    """How an image file becomes pixels, for an export's description."""
+    steps = [
+        "decode the file at its full size, and turn it upright by its EXIF orientation",
+        "of a 16-bit image, keep the top 8 of its bit_depth bits; brighter pixels become 255",
+        "lay transparent pixels over white, and convert to the channels with Pillow",
+    ]
+    return {"decoding": steps, "bit_depth": data.bit_depth, "interpolation": "bilinear", "antialias": True}
