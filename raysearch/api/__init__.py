@@ -25,13 +25,27 @@ def run(
     in_process: bool = False,
     callbacks: Sequence[Any] = (),
 ) -> Results:
-    """Search, select, evaluate and report, doing only what `out` does not hold yet.
+    """Search, select, evaluate and report. Only the work that `out` does not hold yet is done.
 
-    `spec` is a path, a dict, or a run folder to go on with. `overrides` are `--set` assignments.
-    Bad input raises `InputError`.
-    Work that failed raises nothing: see `Results.unfinished`. Progress goes to the `raysearch` logger.
-    With `in_process` the work runs here, one piece at a time, and Ray is not needed.
-    `callbacks` are Ray Tune's.
+    Progress goes to the `raysearch` logger. Work that fails raises nothing: see `Results.unfinished`.
+
+    Args:
+        spec: A search-space file, the same as a dict, or a run folder to go on with.
+        out: The run folder or its URI. By default `runs/<name>`.
+        address: A running Ray, as `host:port` or `auto`. By default a private one starts.
+        overrides: Assignments as `--set` takes them, such as `train.epochs=5`.
+        in_process: Work in this process, one piece at a time, without Ray.
+        callbacks: Ray Tune callbacks, which get each epoch's figures.
+
+    Returns:
+        The run's tables and models.
+
+    Raises:
+        InputError: The spec, the data or the folder cannot be used.
+
+    Example:
+        >>> results = raysearch.run("space.yaml", overrides=["train.epochs=5"])
+        >>> results.overview()
     """
     checked, folder = spec_and_folder(spec, out, overrides)
     from raysearch.pipeline import stages
@@ -53,11 +67,28 @@ def audit(
     overrides: Iterable[str] = (),
     in_process: bool = False,
 ) -> Results:
-    """The final stage for a finished model, or a list of them, with no training.
+    """Measure how robust finished models are. Nothing is trained.
 
-    A model is named as on the command line, or is a dict as under `references`, or a module in memory.
-    `data` is a source, or a dict as under `data`. A module needs `mean` and `std`, unless it is timm's
-    or came from `Results.model`. `trust` loads a `.pt2` even if that runs code in it.
+    Args:
+        model: A name as on the command line, a dict as under `references`, or a module in memory. A list
+            compares several.
+        data: Labelled images: a source, or a dict as under `data`.
+        weights: A state dict's file for each model, or several files for one model.
+        mean: With `std`, how the model wants pixels from 0 to 1 normalised. A module needs both, unless it
+            is timm's or came from `Results.model`.
+        std: See `mean`.
+        trust: Load a `.pt2` even if that runs code in it.
+        out: The run folder or its URI. By default `runs/audit_<model>`.
+        address: A running Ray, as `host:port` or `auto`. By default a private one starts.
+        overrides: Assignments as `--set` takes them, such as `final.attacks=[]`.
+        in_process: Work in this process, one piece at a time, without Ray.
+
+    Returns:
+        The audit's tables. `summary` has a row for each model.
+
+    Example:
+        >>> results = raysearch.audit("resnet18", "photos", weights="model.pth")
+        >>> results.summary[["family", "test_accuracy", "corruption_accuracy"]]
     """
     from raysearch.api.live_models import as_files
     from raysearch.pipeline import stages

@@ -48,7 +48,22 @@ class Run(SavedRun):
 
 
 class Results:
-    """Every table is an attribute, read on first use: `.trials`, `.selection`, `.summary`, `.attacks`, …"""
+    """The tables and the models of one run or several, as `run`, `audit` and `load` return them.
+
+    Every table is an attribute that is read on first use, as a DataFrame. Accuracies are fractions from 0 to 1.
+
+    Attributes:
+        trials: A row for each trained model, with the scores that select.
+        selection: Each family's pick.
+        summary: The test figures of the picks, the baseline and the references.
+        corruptions: Their accuracy under each corruption at each severity.
+        attacks: Their accuracy under each attack. `dir(results)` lists the other tables.
+
+    Example:
+        >>> results = raysearch.load("runs/demo")
+        >>> results.selection.query("overall")
+        >>> results.export(to="model.onnx")
+    """
 
     trials: pd.DataFrame
     selection: pd.DataFrame
@@ -81,7 +96,18 @@ class Results:
         return [sentence for run in self.runs.values() for sentence in run.unfinished]
 
     def model(self, name: str | None = None, run: str | None = None) -> "nn.Module":
-        """A family's pick at its first seed, a trial by id, or the overall pick. On the CPU, for eval."""
+        """Load a trained model.
+
+        Args:
+            name: A family, for its pick at the first seed, or a trial's id. By default the overall pick.
+            run: Which run, if several were loaded.
+
+        Returns:
+            A module on the CPU and in eval mode. It takes float N×C×H×W images in [0, 1].
+
+        Example:
+            >>> logits = results.model("patch_gaussian")(images)
+        """
         from raysearch.api.models import load_model
 
         model: nn.Module = load_model(self._one(run).state, name)
@@ -95,9 +121,16 @@ class Results:
         *,
         force: bool = False,
     ) -> None:
-        """Write that model for use without raysearch, as `.pt2`, `.onnx`, `.safetensors` or `.pth`.
+        """Write a trained model for use without raysearch.
 
-        A file that is there is replaced only with `force`.
+        Args:
+            name: A family or a trial's id, as for `model`. By default the overall pick.
+            to: A file that ends in `.pt2`, `.onnx`, `.safetensors` or `.pth`.
+            run: Which run, if several were loaded.
+            force: Replace a file that is there.
+
+        Example:
+            >>> results.export(to="model.onnx")
         """
         from raysearch.api.models import export
 
@@ -106,7 +139,18 @@ class Results:
         export(self._one(run).state, name, to, force=force)
 
     def transform(self, family: str | None = None, run: str | None = None) -> "StandaloneAugmentation":
-        """The augmentation of a family's pick, or of the overall pick, for a training loop of your own."""
+        """Take a picked augmentation into a training loop of your own.
+
+        Args:
+            family: The family whose pick it is. By default the overall pick.
+            run: Which run, if several were loaded.
+
+        Returns:
+            A callable that augments images as that pick's training did.
+
+        Example:
+            >>> augmented = results.transform()(images)
+        """
         from raysearch.api.models import picked_augmentation
 
         return picked_augmentation(self._one(run).state, family)
@@ -114,17 +158,33 @@ class Results:
     def select(
         self, min_clean_accuracy: float | str | None = None, metric: str | None = None
     ) -> pd.DataFrame:
-        """What the rule picks with another Z or metric. What is not given is each run's own."""
+        """Show what the rule picks with another Z or metric. The run is not changed.
+
+        Args:
+            min_clean_accuracy: Z, such as `0.965` or `"baseline - 2%"`. By default each run's own.
+            metric: A value of `selection.metric` that the run has scored. By default each run's own.
+
+        Returns:
+            A table like `selection`, with a row for each family.
+
+        Example:
+            >>> results.select("baseline - 2%")
+        """
         return self._joined(
             {label: run.select(min_clean_accuracy, metric) for label, run in self.runs.items()}
         )
 
     def overview(self) -> pd.DataFrame:
-        """The picks, with their selection scores and their test figures averaged over seeds.
+        """The main figures in one small table.
 
-        For audits, each model's test figures.
+        Returns:
+            Each pick's selection scores, and its test figures averaged over seeds. For an audit, each model's
+            test figures.
+
+        Example:
+            >>> results.overview().round(3)
         """
-        key = ["run"] * self._with_run_column + ["family", "config_id"]
+        key = ["run", "family", "config_id"] if self._with_run_column else ["family", "config_id"]
         chosen = [
             "label",
             "overall",
@@ -160,7 +220,7 @@ class Results:
             f"{count} {status}" for status, count in self.trials["status"].value_counts().items()
         )
         searched = not all(run.spec.is_audit for run in self.runs.values())
-        trials = f" Trials: {counts or 'none yet'}." * searched
+        trials = f" Trials: {counts or 'none yet'}." if searched else ""
         return " ".join([f"Results of {', '.join(self.runs)}.{trials}", *self.unfinished])
 
     def _one(self, run: str | None) -> Run:
@@ -172,7 +232,19 @@ class Results:
 
 
 def load(run: Location | Iterable[Location], *more: Location) -> Results:
-    """Open a run folder or URI. Given several, or a list, every table gains a `run` column."""
+    """Open one saved run, or several. This needs neither torch nor Ray, and works while a run goes on.
+
+    Args:
+        run: A run folder or its URI, or a list of them.
+        *more: Further runs.
+
+    Returns:
+        Their tables and models. Given several runs, or a list, every table has a `run` column.
+
+    Example:
+        >>> raysearch.load("runs/demo").trials
+        >>> raysearch.load("runs/a", "runs/b").selection
+    """
     single = isinstance(run, str | os.PathLike)
     locations: Sequence[Location] = [run, *more] if isinstance(run, str | os.PathLike) else [*run, *more]
     if not locations:

@@ -22,11 +22,12 @@ def export_pick(run: str, family: str | None, trial: str | None, to: Path, *, fo
 
         export(state, name, to, force=force)
     label = state.spec.label(find_model(state, name).configuration)
-    print(
-        f"Wrote {to}."
-        if trial
-        else f"Wrote {to}: the pick of {name}{f' ({label})' * (label not in ('', name))}."
-    )
+    if trial:
+        print(f"Wrote {to}.")
+    elif label in ("", name):
+        print(f"Wrote {to}: the pick of {name}.")
+    else:
+        print(f"Wrote {to}: the pick of {name} ({label}).")
     if to.suffix.lower() != ".pt2":
         print(f"Its classes and preprocessing are in {description_file(str(to))}.")
 

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from raysearch.results.progress import Progress, RunningTrial
 from raysearch.spec.metrics import trial_scores
+from raysearch.units import duration, percent
 
 RUNNING_SHOWN = 8
 TEST_HEADINGS = {
@@ -25,16 +26,6 @@ TEST_HEADINGS = {
 
 def score_headings() -> dict[str, str]:
     return {column: metric.heading for column, metric in trial_scores().items() if not metric.minus}
-
-
-def percent(value: float) -> str:
-    return "" if pd.isna(value) else f"{value:.1%}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
 
 
 def table(names: Sequence[str], rows: Iterable[Sequence[object]], numbers_from: int = 2) -> Table:
@@ -73,17 +64,21 @@ def finished_table(summary: pd.DataFrame) -> Table:
 
 
 def _figure(column: str, value: float) -> str:
-    return f"{value:.3f}" if column == "mce" and pd.notna(value) else percent(value)
+    return f"{value:.3f}" if column == "mce" and pd.notna(value) else percent(value, missing="")
 
 
 def progress_counts(progress: Progress) -> str:
     others = ", ".join(
         f"{count} {status}" for status, count in progress.ended.items() if status != "completed"
     )
-    line = f"Trials: {sum(progress.ended.values())} done{f' ({others})' * bool(others)}"
+    line = f"Trials: {sum(progress.ended.values())} done"
+    if others:
+        line += f" ({others})"
     line += f", {len(progress.running)} running, {progress.left} left"
     return line + (
-        "." if progress.seconds_left is None else f"; about {duration(progress.seconds_left)} to go."
+        "."
+        if progress.seconds_left is None
+        else f"; about {duration(progress.seconds_left, short=True)} to go."
     )
 
 

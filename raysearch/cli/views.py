@@ -9,15 +9,7 @@ import pandas as pd
 from rich.console import Console
 
 from raysearch.api import Results
-from raysearch.cli.tables import (
-    TEST_HEADINGS,
-    duration,
-    finished_table,
-    percent,
-    picks_table,
-    progress_view,
-    table,
-)
+from raysearch.cli.tables import TEST_HEADINGS, finished_table, picks_table, progress_view, table
 from raysearch.passwords import without_passwords
 from raysearch.results.pending import unfinished
 from raysearch.results.progress import Progress, failures
@@ -28,6 +20,7 @@ from raysearch.spec.configuration import show
 from raysearch.spec.search import MOST_PICK_SEEDS, Confirm
 from raysearch.store.folder import Folder
 from raysearch.store.lease import live_lease
+from raysearch.units import duration, percent
 
 if TYPE_CHECKING:
     from raysearch.pipeline.clean import Cleaning
@@ -84,7 +77,7 @@ def show_plan(spec: Spec, folder: Folder, plan: "Plan", cost: "Cost | None", as_
     if plan.data:
         _show_data(plan.data, spec)
     rows = ([t["family"], t["label"], t["seed"], t["status"]] for t in plan.trials[:ROWS_SHOWN])
-    if not spec.is_audit:
+    if spec.spaces:
         _draw(table(["Family", "Configuration", "Seed", "Status"], rows))
     if len(plan.trials) > ROWS_SHOWN:
         print(f"… and {len(plan.trials) - ROWS_SHOWN:,} more; --json lists them all.")
@@ -108,11 +101,16 @@ def show_plan(spec: Spec, folder: Folder, plan: "Plan", cost: "Cost | None", as_
         print(f"The leaders are then confirmed with {spec.search.confirm.seeds} seeds each.")
     if cost:
         print(f"\nEstimate for this machine, {cost.hardware}:")
-        print(f"  Search       {duration(cost.search_seconds)}")
-        analyses = f", of which analyses {duration(cost.analysis_seconds)}" if cost.analysis_seconds else ""
-        print(f"  Final stage  {duration(cost.final_seconds)}{analyses}")
+        print(f"  Search       {duration(cost.search_seconds, short=True)}")
+        analyses = (
+            f", of which analyses {duration(cost.analysis_seconds, short=True)}"
+            if cost.analysis_seconds
+            else ""
+        )
+        print(f"  Final stage  {duration(cost.final_seconds, short=True)}{analyses}")
         if cost.survivor_seconds:
-            print(f"  AutoAttack   adds {duration(cost.survivor_seconds / 100)} for each 1% that survives it")
+            added = duration(cost.survivor_seconds / 100, short=True)
+            print(f"  AutoAttack   adds {added} for each 1% that survives it")
         print(f"  Disk         {cost.disk_bytes / 1e9:,.2f} GB at most")
     for warning in plan.warnings:
         print(f"Warning: {warning}")
@@ -124,9 +122,8 @@ def _show_data(data: "DataSummary", spec: Spec) -> None:
         [name, *(f"{own[number]:,}" for own in data.counts.values())]
         for number, name in enumerate(data.classes)
     ]
-    rows[ROWS_SHOWN:] = [[f"… and {classes - ROWS_SHOWN:,} more; --json lists them all"]] * (
-        classes > ROWS_SHOWN
-    )
+    if classes > ROWS_SHOWN:
+        rows[ROWS_SHOWN:] = [[f"… and {classes - ROWS_SHOWN:,} more; --json lists them all"]]
     rows.append([f"All {classes:,} classes", *(f"{sum(own):,}" for own in data.counts.values())])
     channels, height, width = data.shape
     about = f"Images are {'grey' if channels == 1 else 'in colour'}, at {height}×{width}."
@@ -188,13 +185,14 @@ def _show_attacks(attacks: pd.DataFrame) -> None:
         return
     rows, headings = {family: [family] for family in attacks["family"]}, []
     for _, same in attacks.groupby("evaluation_id", sort=False):
-        first, note = same.iloc[0], ", non-standard" * (not same["standard"].all())
+        first = same.iloc[0]
+        note = "" if same["standard"].all() else ", non-standard"
         name = f"{first['attack']} {first['norm']} {show(float(first['eps']))}"
         headings.append(f"{name}\n{first['total']:,} images{note}")
         for family, row in rows.items():
             seeds = same[same["family"] == family]
-            mark = " after balancing" * bool((seeds["threat_model"] != "input").any())
-            row.append(percent(seeds["accuracy"].mean()) + mark)
+            mark = " after balancing" if (seeds["threat_model"] != "input").any() else ""
+            row.append(percent(seeds["accuracy"].mean(), missing="") + mark)
     print()
     _draw(table(["Accuracy under attack", *headings], rows.values(), numbers_from=1))
 

@@ -76,7 +76,8 @@ class RayExecutor:
             for sentence in little_shared_memory(machine) if self.request.gpu else ():
                 nodes[sentence].append(name)
         for sentence, names in nodes.items():
-            self._watcher.warn(f"On {names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {sentence}")
+            others = f" and {len(names) - 1} more" if len(names) > 1 else ""
+            self._watcher.warn(f"On {names[0]}{others}: {sentence}")
 
     def _pack(self, spec: Spec) -> None:
         if self.request.gpu < 1 or self._devices > 1:

@@ -89,9 +89,20 @@ class Dataset:
 def prepare(
     settings: Data, *, download: bool = True, audit: bool = False, given: Given = NOTHING_GIVEN
 ) -> Dataset:
-    """Read, check and split the data.
+    """Read, check and split images that each have one class.
 
-    An `audit` needs only test images. Its `train` is a small sample, for the mean and deviation.
+    Args:
+        settings: A spec's `data`.
+        download: Fetch a built-in data set that is not on this machine yet.
+        audit: Only test images are needed. `train` is then a small sample, for the mean and deviation.
+        given: What the models that a run was given need of the data.
+
+    Returns:
+        The `train`, `validation` and `test` splits, with the classes and the images' shape.
+
+    Example:
+        >>> data = prepare(load_spec("space.yaml").data)
+        >>> images, labels = next(data.test.batches(64, "cpu"))
     """
     index = sources.read(settings, download, audit)
     survey = Survey(index, settings.root or settings.source)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, NotRequired, Protocol, TypedDict, 
 import numpy as np
 from numpy.typing import NDArray
 
-from raysearch.evaluation.models import ScoredModel, Subject
+from raysearch.evaluation.models import EvaluatedModel, ListedModel
 from raysearch.evaluation.outcomes import PerImage, score_fields
 from raysearch.spec import Spec
 from raysearch.spec.final import Analyses, AnalysisName
@@ -46,7 +46,7 @@ class Measured(NamedTuple):
     """A finished evaluation of one model, with a score for each of its parts."""
 
     evaluation: Any
-    model: ScoredModel
+    model: ListedModel
     scores: list[Score]
 
 
@@ -56,9 +56,9 @@ class RunView(Protocol):
     spec: Spec
     manifest: Manifest
 
-    def finalists(self) -> list[ScoredModel]: ...
+    def finalists(self) -> list[ListedModel]: ...
 
-    def test_score(self, subject: Subject) -> Score | None: ...
+    def test_score(self, evaluated: EvaluatedModel) -> Score | None: ...
 
     def accuracy(self, correct: PerImage, split: str) -> float: ...
 
@@ -115,7 +115,7 @@ class Evaluation(ABC):
     def for_final_stage(cls, spec: Spec, manifest: Manifest) -> "Sequence[Evaluation]":
         return ()
 
-    def applies_to(self, model: ScoredModel) -> bool:
+    def applies_to(self, model: ListedModel) -> bool:
         """Whether the final stage measures this model."""
         return model.is_finalist
 
@@ -164,9 +164,9 @@ class Evaluation(ABC):
         return " ".join(str(part) for part in (self.kind, *parts) if part)
 
 
-def add_summary(tables: TableBuilder, model: ScoredModel, **figures: Any) -> None:
+def add_summary(tables: TableBuilder, model: ListedModel, **figures: Any) -> None:
     """Add figures to a model's row of `summary`."""
-    configuration = model.subject.configuration
+    configuration = model.evaluated.configuration
     settings = tables.shown(configuration.settings) if configuration else {}
     tables.add("summary", settings, model.columns, figures, label=model.label)
 
@@ -178,7 +178,7 @@ def result_of(outcomes: Mapping[str, PerImage], **details: Any) -> Result:
 
 @dataclass(frozen=True)
 class Job:
-    """One task of the final stage. Its images are made once for all its subjects."""
+    """One task of the final stage. Its images are made once for all its models."""
 
     evaluation: Evaluation
-    subjects: tuple[Subject, ...]
+    models: tuple[EvaluatedModel, ...]

@@ -8,7 +8,7 @@ from raysearch.spec.identity import digest
 
 
 @dataclass(frozen=True)
-class Subject:
+class EvaluatedModel:
     """What is measured: a trial's weights, a reference model, or the data alone."""
 
     key: str
@@ -20,17 +20,15 @@ class Subject:
     """The SHA-256 of a trial's weights file."""
 
     @classmethod
-    def trained(cls, weights: str, trial_id: str, configuration: Configuration) -> "Subject":
-        return cls(
-            subject_key(weights, _threat_model(configuration)), trial_id, configuration, weights=weights
-        )
+    def trained(cls, weights: str, trial_id: str, configuration: Configuration) -> "EvaluatedModel":
+        return cls(score_key(weights, _threat_model(configuration)), trial_id, configuration, weights=weights)
 
     @property
     def threat_model(self) -> str:
         return _threat_model(self.configuration)
 
 
-def subject_key(weights: str, threat_model: str) -> str:
+def score_key(weights: str, threat_model: str) -> str:
     return weights if threat_model == "input" else digest([weights, threat_model])
 
 
@@ -40,10 +38,10 @@ def _threat_model(configuration: Configuration | None) -> str:
 
 
 @dataclass(frozen=True)
-class ScoredModel:
-    """A subject as it appears in the tables."""
+class ListedModel:
+    """An evaluated model as the tables list it."""
 
-    subject: Subject
+    evaluated: EvaluatedModel
     columns: dict[str, Any]
     """What identifies it in them."""
     label: str = ""
@@ -53,5 +51,5 @@ class ScoredModel:
     """Whether it is a pick's lowest seed or a reference: these are analysed."""
 
 
-DATA = Subject("data")
-DATA_ALONE = ScoredModel(DATA, {})
+DATA = EvaluatedModel("data")
+DATA_ALONE = ListedModel(DATA, {})

@@ -50,7 +50,7 @@ class EvaluationPlan:
     @cached_property
     def for_selection(self) -> list[Evaluation]:
         """What every trial is scored on."""
-        if self._spec.is_audit:
+        if not self._spec.spaces:
             return []
         return self._planned(
             each for kind in self._kinds for each in kind.for_selection(self._spec, self._manifest)
@@ -82,7 +82,8 @@ class EvaluationPlan:
         fingerprints = self._manifest.data.fingerprints
         found: dict[str, Evaluation] = {
             split: LabelsEvaluation(split=split, data=fingerprints[split])
-            for split in (["test"] if self._spec.is_audit else [self._spec.selection.split, "test"])
+            for split in (self._spec.selection.split, "test")
+            if split in self._spec.used_splits
         }
         for evaluation in (*self.for_selection, *self.for_final_stage):
             found |= evaluation.own_labels

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from raysearch.attacks.modes import exact_convolutions
 from raysearch.data.split import Batches
 from raysearch.evaluation.base import MODELS_PER_JOB, Evaluation, Job, Result
-from raysearch.evaluation.models import Subject
+from raysearch.evaluation.models import EvaluatedModel
 from raysearch.hardware import Hardware
 from raysearch.measure.context import RunContext
 from raysearch.measure.kinds import MEASUREMENTS
@@ -68,43 +68,43 @@ class Evaluator:
     def __init__(self, context: RunContext, hardware: Hardware) -> None:
         self.context, self.hardware, self.task = context, hardware, context.task
         self.loaded = lru_cache(MODELS_PER_JOB)(self._load)
-        """A subject's model as it was trained: on the device, in eval mode, and taking pixels in [0, 1]."""
+        """A model's module as it was trained: on the device, in eval mode, and taking pixels in [0, 1]."""
         self._limits: dict[str, Limits] = defaultdict(Limits)
         """For each kind of evaluation, what has been found to fit."""
         self._pass_size: int | None = None
 
-    def model(self, subject: Subject) -> nn.Module:
-        return self.in_passes(self.loaded(subject))
+    def model(self, evaluated: EvaluatedModel) -> nn.Module:
+        return self.in_passes(self.loaded(evaluated))
 
     def in_passes(self, model: nn.Module) -> nn.Module:
         """So that any batch fits the device's memory."""
         return InPasses(model, self._pass_size) if self._pass_size else model
 
     def run(self, job: Job) -> list[Score]:
-        """A score for each of the job's subjects."""
-        started, kind, results = time.perf_counter(), job.evaluation.kind, dict[Subject, Result]()
-        while waiting := [subject for subject in job.subjects if subject not in results]:
+        """A score for each of the job's models."""
+        started, kind, results = time.perf_counter(), job.evaluation.kind, dict[EvaluatedModel, Result]()
+        while waiting := [evaluated for evaluated in job.models if evaluated not in results]:
             limits = self._limits[kind]
             try:
                 results |= self._measure_some(job.evaluation, waiting, limits)
             except torch.OutOfMemoryError:
                 self._limits[kind] = limits.lowered(self.loaded.cache_info().currsize)
         seconds = (time.perf_counter() - started) / len(results)
-        return [job.evaluation.score(results[subject], seconds) for subject in job.subjects]
+        return [job.evaluation.score(results[evaluated], seconds) for evaluated in job.models]
 
     def _measure_some(
-        self, evaluation: Evaluation, waiting: list[Subject], limits: Limits
-    ) -> dict[Subject, Result]:
+        self, evaluation: Evaluation, waiting: list[EvaluatedModel], limits: Limits
+    ) -> dict[EvaluatedModel, Result]:
         """As many as fit, of those that see the same images as the first."""
-        framings = [self.context.framings.get(subject.reference or "") for subject in waiting]
-        alike = [subject for subject, own in zip(waiting, framings, strict=True) if own == framings[0]]
+        framings = [self.context.framings.get(evaluated.reference or "") for evaluated in waiting]
+        alike = [evaluated for evaluated, own in zip(waiting, framings, strict=True) if own == framings[0]]
         if limits != Limits():
             self.loaded.cache_clear()
-        subjects, self._pass_size = alike[: limits.models], limits.images
+        models, self._pass_size = alike[: limits.models], limits.images
         evaluator = self._reframed(*framings[0]) if framings[0] else self
         with exact_convolutions():
             return dict(
-                zip(subjects, MEASUREMENTS[evaluation.kind](evaluation, evaluator, subjects), strict=True)
+                zip(models, MEASUREMENTS[evaluation.kind](evaluation, evaluator, models), strict=True)
             )
 
     def _reframed(self, crop_fraction: float, interpolation: str) -> "Evaluator":
@@ -124,14 +124,14 @@ class Evaluator:
         images, labels = zip(*self.batches(split, start, stop), strict=True)
         return torch.cat(images) / 255, torch.cat(labels)
 
-    def _load(self, subject: Subject) -> nn.Module:
+    def _load(self, evaluated: EvaluatedModel) -> nn.Module:
         context, device = self.context, self.hardware.device
-        if subject.reference:
-            source = context.spec.finished_models[subject.reference]
-            reference = self.task.place_reference(context.reference(subject.reference), source, device)
+        if evaluated.reference:
+            source = context.spec.finished_models[evaluated.reference]
+            reference = self.task.place_reference(context.reference(evaluated.reference), source, device)
             return reference.requires_grad_(False)
-        assert subject.trial_id and subject.configuration
-        weights = read_weights(context.folder, subject.trial_id, subject.weights)
-        model = self.task.load_trained(subject.configuration, context.facts, weights)
-        placed: nn.Module = self.task.place(model, subject.configuration.model, context.facts.shape, device)
+        assert evaluated.trial_id and evaluated.configuration
+        weights = read_weights(context.folder, evaluated.trial_id, evaluated.weights)
+        model = self.task.load_trained(evaluated.configuration, context.facts, weights)
+        placed: nn.Module = self.task.place(model, evaluated.configuration.model, context.facts.shape, device)
         return placed.requires_grad_(False)

@@ -14,7 +14,7 @@ from raysearch.evaluation.kinds.gaussian import BalancedEvaluation, GaussianEval
 from raysearch.evaluation.kinds.labels import LabelsEvaluation, TrainingImagesEvaluation
 from raysearch.evaluation.kinds.pictures import SamplesEvaluation
 from raysearch.evaluation.kinds.shifted import ShiftedEvaluation
-from raysearch.evaluation.models import Subject
+from raysearch.evaluation.models import EvaluatedModel
 from raysearch.evaluation.outcomes import PerImage
 from raysearch.measure.scoring import corrupted, on_shared_images, sample_strip, shared_outcomes, under_noise
 from raysearch.models.classifier import Classifier
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from raysearch.measure.evaluator import Evaluator
 
 
-Models = Sequence[Subject]
+Models = Sequence[EvaluatedModel]
 
 
 def _gaussian(evaluation: GaussianEvaluation, evaluator: "Evaluator", models: Models) -> list[Result]:
@@ -83,7 +83,7 @@ def _attack(shard: AttackEvaluation, evaluator: "Evaluator", models: Models) -> 
     return [_attack_one(shard, evaluator, each) for each in models]
 
 
-def _attack_one(shard: AttackEvaluation, evaluator: "Evaluator", model: Subject) -> Result:
+def _attack_one(shard: AttackEvaluation, evaluator: "Evaluator", model: EvaluatedModel) -> Result:
     """The shard's first position is its seed, so the result does not depend on who runs it, or when."""
     assert shard.start is not None and shard.stop is not None
     module = evaluator.loaded(model)

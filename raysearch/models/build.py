@@ -39,11 +39,24 @@ def build_model(
     download: bool = True,
     saved: Collection[str] = (),
 ) -> Classifier:
-    """A classifier in training mode, from `model.weights` or else from torch's global random generator.
+    """Build a classifier, from `model.weights` or else from torch's global random generator.
 
-    `mean` and `std` are the training set's, on the [0, 1] scale. The model's own come first, and then those
-    of a library's weights. `download=False` builds the same modules without reading any weights, for loading
-    saved ones, whose keys are `saved`.
+    Args:
+        model: A spec's `model`.
+        shape: The images' channels, height and width.
+        classes: How many classes there are.
+        mean: The training images' mean in each channel, from 0 to 1. The model's own comes first, and then
+            that of a library's weights.
+        std: Their standard deviation, in the same way.
+        train: The recipe, whose `dropblock` and `balance` add layers.
+        download: False builds the same modules without reading any weights, for loading saved ones.
+        saved: The keys of those saved weights.
+
+    Returns:
+        A module in training mode, from float N×C×H×W images in [0, 1] to logits.
+
+    Example:
+        >>> model = build_model(spec.model, shape=data.shape, classes=10, mean=data.mean, std=data.std)
     """
     if model.file:
         raise InputError(f"{model.file} is an exported model and cannot be trained; list it under references")

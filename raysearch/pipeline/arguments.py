@@ -31,10 +31,8 @@ def spec_and_folder(
         return with_descriptions(with_kept_modules(Folder(source), saved)), Folder(out or source)
     spec = load_spec(source, overrides)
     folder = run_folder(spec, out)
-    if (edition := _saved_edition(folder)) not in (
-        None,
-        spec.defaults,
-    ):  # A run keeps the defaults it began with.
+    edition = _saved_edition(folder)
+    if edition not in (None, spec.defaults):  # A run keeps the defaults it began with.
         spec = load_spec(source, overrides, defaults=edition)
     return with_descriptions(spec), folder
 

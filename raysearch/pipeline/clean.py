@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from raysearch.errors import InputError
 from raysearch.evaluation.kinds.pictures import SamplesEvaluation
-from raysearch.evaluation.models import subject_key
+from raysearch.evaluation.models import score_key
 from raysearch.results.progress import Progress
 from raysearch.results.run_state import RunState
 from raysearch.store.folder import Folder
@@ -23,9 +23,8 @@ class Cleaning:
 
 
 def clean(folder: Folder, announce: Callable[[Cleaning], None], *, dry_run: bool) -> None:
-    cleaning = _plan(
-        RunState.open(folder)
-    )  # Before the lease, which must not be left in a folder that is no run.
+    # Before the lease, which must not be left in a folder that is no run.
+    cleaning = _plan(RunState.open(folder))
     if dry_run:
         return announce(cleaning)
     with hold_lease(folder):
@@ -37,11 +36,11 @@ def clean(folder: Folder, announce: Callable[[Cleaning], None], *, dry_run: bool
 
 
 def _plan(state: RunState) -> Cleaning:
-    if Progress.of(state, {}).left or (state.picks().empty and not state.spec.is_audit):
+    if Progress.of(state, {}).left or (state.spec.spaces and state.picks().empty):
         raise InputError(
             f"The picks of {state.folder} are not known yet. Finish it with `raysearch run` first."
         )
-    kept = {model.subject.trial_id for model in (*state.finalists(), *state.former_finalists())} - {None}
+    kept = {model.evaluated.trial_id for model in (*state.finalists(), *state.former_finalists())} - {None}
     kept |= _ever_picked(state.records)
     files = {
         name: size
@@ -60,7 +59,7 @@ def _ever_picked(records: Records) -> set[str]:
     picked = set()
     for trial in trials:
         threat_model = str(trial.settings.get("train_balance_threat_model") or "input")
-        scores = records.scores_of(subject_key(trial.weights, threat_model)) if trial.weights else []
+        scores = records.scores_of(score_key(trial.weights, threat_model)) if trial.weights else []
         if any(score.kind == SamplesEvaluation.kind for score in scores):
             picked.add(trial.config_id)
     return {trial.trial_id for trial in trials if trial.config_id in picked and trial.weights}

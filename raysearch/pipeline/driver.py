@@ -67,7 +67,7 @@ class Driver(contextlib.ExitStack):
             self._watcher.note(CLEANED.format(unscored, "need new scores"))
         self._train(to_do)
         # Only the weights that the final stage will load are worth reading whole.
-        needed = {each.trial_id for job in pending_jobs(state) for each in job.subjects if each.trial_id}
+        needed = {each.trial_id for job in pending_jobs(state) for each in job.models if each.trial_id}
         if damaged := state.records.verify_weights(needed):
             self._name_damage()
             self._train(damaged)
@@ -147,7 +147,7 @@ class Driver(contextlib.ExitStack):
         state, folder = self.state, self.state.folder
         state.manifest.settled = False
         evaluator = Evaluator(self._context, Hardware.here())
-        of_training = [] if state.spec.is_audit else [state.plan.training_images]
+        of_training = [state.plan.training_images] if "train" in state.spec.used_splits else []
         for labels in (*state.plan.labelled_splits.values(), *of_training):
             (score,), saved = evaluator.run(Job(labels, (DATA,))), state.score(DATA, labels)
             if saved is None or saved.details != score.details:  # The same images may lie elsewhere now.

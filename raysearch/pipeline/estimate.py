@@ -72,13 +72,13 @@ def estimate_cost(spec: Spec, folder: Folder) -> Cost:
     jobs = expected_jobs(state) if trials else pending_jobs(state)
     final = analyses = survivors = 0.0
     for job in jobs:
-        times = stopwatch.estimates([each.configuration for each in job.subjects])
-        seconds = job.evaluation.cost(times, len(job.subjects))
+        times = stopwatch.estimates([each.configuration for each in job.models])
+        seconds = job.evaluation.cost(times, len(job.models))
         final += seconds
         if isinstance(job.evaluation, AnalysisEvaluation):
             analyses += seconds
         if isinstance(job.evaluation, AttackEvaluation):
-            survivors += job.evaluation.survivor_cost(times, len(job.subjects))
+            survivors += job.evaluation.survivor_cost(times, len(job.models))
     machine = f"{slots} trials at a time on {hardware.name}"
     if spec.most_devices > 1:
         machine += f", each on {spec.most_devices} such devices that never wait"

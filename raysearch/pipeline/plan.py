@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from raysearch.data.index import DataAbsent
+from raysearch.data.preview import SPLITS
 from raysearch.pipeline import preflight
 from raysearch.pipeline.preflight.manifest import describe
 from raysearch.pipeline.preflight.settings import check_named_things
@@ -58,7 +59,7 @@ def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
         plan = _resumed_plan(RunState(spec, describe(spec, seen.stand_in), folder))
     else:
         plan = _fresh_plan(spec)
-    unused = ("train", "validation") if spec.is_audit else ()
+    unused = set(SPLITS) - set(spec.used_splits)
     counts = {split: own for split, own in seen.counts.items() if split not in unused}
     sizes = {split: seen.sizes[split] for split in counts}
     summary = DataSummary(seen.stand_in.classes, seen.stand_in.shape, sizes, counts, seen.unopened)

@@ -10,7 +10,7 @@ from raysearch.report import WriteUp, write_up
 from raysearch.results.pending import Unfinished, unfinished
 from raysearch.results.run_state import RunState
 from raysearch.results.saved import SavedRun, table_file, to_parquet, write_files
-from raysearch.results.tables import table_schemas, tables_and_chances
+from raysearch.results.tables import table_schemas, tables_and_bootstrap
 from raysearch.store.folder import Folder
 from raysearch.store.lease import hold_lease, live_lease
 from raysearch.store.run import write_manifest
@@ -29,9 +29,9 @@ class Published:
 
 def publish(state: RunState) -> Published:
     """For the holder of the lease. The manifest comes last, so a run is finished only with its report."""
-    tables, chances = tables_and_chances(state)
+    tables, bootstrapped = tables_and_bootstrap(state)
     left, manifest = unfinished(state), state.manifest
-    report = _write_up(state, tables, left, chances)
+    report = _write_up(state, tables, left, bootstrapped)
     files = {table_file(name): to_parquet(table) for name, table in tables.items()}
     manifest.checksums = write_files(state.folder, files | _encoded(report))
     manifest.unfinished, manifest.settled = left.sentences(), True
@@ -44,8 +44,8 @@ def publish_again(folder: Folder) -> Published:
     """`raysearch report`. It never replaces tables with ones that know less."""
     run = SavedRun(folder)  # Before the lease, which must not be left in a folder that is no run.
     if live_lease(folder):  # The driver may publish at any moment, so its files are left to it.
-        tables, chances = tables_and_chances(run.state)
-        report = _write_up(run.state, tables, left := unfinished(run.state), chances)
+        tables, bootstrapped = tables_and_bootstrap(run.state)
+        report = _write_up(run.state, tables, left := unfinished(run.state), bootstrapped)
         folder.write(PREVIEW, report.files["report.html"].encode())
         return Published(folder, PREVIEW, report.verdict, left)
     with hold_lease(folder):
@@ -62,11 +62,13 @@ def publish_again(folder: Folder) -> Published:
 
 
 def _write_up(
-    state: RunState, tables: dict[str, pa.Table], left: Unfinished, chances: pd.DataFrame | None
+    state: RunState, tables: dict[str, pa.Table], left: Unfinished, bootstrapped: pd.DataFrame | None
 ) -> WriteUp:
     frames = {name: table.to_pandas() for name, table in tables.items()}
     location = without_passwords(state.folder.location)
-    return write_up(state.spec, state.manifest, frames, left.sentences(), chances=chances, location=location)
+    return write_up(
+        state.spec, state.manifest, frames, left.sentences(), chances=bootstrapped, location=location
+    )
 
 
 def _encoded(report: WriteUp) -> dict[str, bytes]:

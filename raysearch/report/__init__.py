@@ -34,11 +34,21 @@ def write_up(
     chances: pd.DataFrame | None = None,
     location: str = "RUN",
 ) -> WriteUp:
-    """The report's files and its verdict.
+    """Make a run's report from its tables. Nothing is written to disk.
 
-    Any table may be empty. `unfinished` holds a sentence for each kind of work that is still missing.
-    `chances` spares a second bootstrap if the caller has made one for these tables.
-    `location` is the run folder, as suggested commands should name it.
+    Args:
+        spec: The run's spec.
+        manifest: The run's manifest.
+        tables: Every table of the run, by name. Any may be empty.
+        unfinished: A sentence for each kind of work that is still missing.
+        chances: The result of `bootstrap_configurations` for these tables, which spares a second bootstrap.
+        location: The run folder, as suggested commands should name it.
+
+    Returns:
+        The text of each report file, and the verdict as lines for a terminal.
+
+    Example:
+        >>> page = write_up(spec, manifest, tables).files["report.html"]
     """
     run = ReportData(spec, manifest, tables, unfinished, chances, location)
     measures = measure(run)

@@ -13,13 +13,14 @@ from raysearch.report import wording
 from raysearch.report.charts import Style, family_styles
 from raysearch.selection.outcomes import read_seeds
 from raysearch.selection.rule import KEY, TOLERANCE, resolve
-from raysearch.selection.uncertainty import chances
+from raysearch.selection.uncertainty import bootstrap_configurations
 from raysearch.spec import BASELINE, ORIGINAL, Spec
 from raysearch.spec.configuration import show
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.space import Axis
 from raysearch.spec.values import read_number
 from raysearch.store.manifest import Manifest
+from raysearch.units import percent
 
 CLOSE_CALL = 0.8
 """A pick that wins fewer resamples than this is a close call."""
@@ -50,8 +51,8 @@ class ReportData:
     manifest: Manifest
     tables: Mapping[str, pd.DataFrame]
     unfinished: Sequence[str]
-    drawn: pd.DataFrame | None = None
-    """The result of `chances` on these tables, if the caller has it already."""
+    bootstrapped: pd.DataFrame | None = None
+    """The result of `bootstrap_configurations` on these tables, if the caller has it already."""
     location: str = "RUN"
     """The run folder, as suggested commands name it."""
 
@@ -116,7 +117,7 @@ class ReportData:
 
     def score(self, value: float) -> str:
         """A value of that metric."""
-        return (wording.points if self.is_difference else wording.percent)(value)
+        return (wording.points if self.is_difference else percent)(value)
 
     @cached_property
     def minimum(self) -> float:
@@ -129,10 +130,12 @@ class ReportData:
 
     @cached_property
     def configurations(self) -> pd.DataFrame:
-        if self.drawn is not None:
-            return self.drawn
+        if self.bootstrapped is not None:
+            return self.bootstrapped
         tables = self.tables
-        return chances(tables["trials"], tables["outcomes"], tables["labels"], self.spec.selection)
+        return bootstrap_configurations(
+            tables["trials"], tables["outcomes"], tables["labels"], self.spec.selection
+        )
 
     @cached_property
     def families(self) -> dict[str, pd.DataFrame]:

@@ -14,6 +14,7 @@ from raysearch.selection.estimates import Estimate, Interval, estimate_accuracie
 from raysearch.selection.outcomes import read_classes, read_groups
 from raysearch.spec import BASELINE
 from raysearch.spec.corruptions import BENCHMARK, SEVERITIES
+from raysearch.units import percent
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Measure:
         return f" ({self.mark})" if self.mark else ""
 
     def write(self, value: float) -> str:
-        return wording.ratio(value) if self.is_error else wording.percent(value)
+        return wording.ratio(value) if self.is_error else percent(value)
 
     def warning(self, position: int) -> str:
         return self.warnings.get(position, self.mark) if self.known(position) else ""

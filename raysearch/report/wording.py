@@ -9,17 +9,9 @@ import pandas as pd
 from raysearch.selection.estimates import Interval
 from raysearch.spec.configuration import SYMBOLS, show
 from raysearch.spec.corruptions import SEVERITIES
+from raysearch.units import MISSING, number, percent
 
-MISSING = "–"
 ATTACKS = {"autoattack": "AutoAttack", "pgd": "PGD", "cw": "CW"}
-
-
-def number(value: float, form: str) -> str:
-    return MISSING if pd.isna(value) else format(value, f"z{form}").replace("-", "−")
-
-
-def percent(fraction: float, digits: int = 1) -> str:
-    return number(fraction, f".{digits}%")
 
 
 def points(fraction: float) -> str:
@@ -37,7 +29,7 @@ def ratio(value: float) -> str:
     return number(value, ".3f")
 
 
-def chance(probability: float) -> str:
+def share_of_draws(probability: float) -> str:
     """A share of bootstrap draws, which cannot show that something is certain."""
     return "over 99%" if probability > 0.99 else "under 1%" if probability < 0.01 else percent(probability, 0)
 
@@ -111,9 +103,3 @@ def attack_warning(rows: pd.DataFrame) -> str:
         "non-standard attack": rows["standard"].isin([False]).any(),
     }
     return ", ".join(warning for warning, found in applies.items() if found)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} seconds"
-    return f"{seconds / 60:.0f} minutes" if seconds < 6000 else f"{seconds / 3600:,.1f} hours"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from raysearch.evaluation.base import MODELS_PER_JOB, Evaluation, Job
-from raysearch.evaluation.models import DATA_ALONE, ScoredModel, Subject
+from raysearch.evaluation.models import DATA_ALONE, EvaluatedModel, ListedModel
 from raysearch.results.progress import Progress
 from raysearch.results.run_state import RunState
 from raysearch.store.run import SPEC, spec_was_changed
@@ -15,14 +15,14 @@ DAMAGE_SHOWN = 5
 
 def pending_jobs(state: RunState) -> list[Job]:
     """The final stage's jobs for today's finalists."""
-    return _jobs(state, state.finalists(), lambda subject, part: state.score(subject, part) is not None)
+    return _jobs(state, state.finalists(), lambda evaluated, part: state.score(evaluated, part) is not None)
 
 
 def original_jobs(state: RunState) -> list[Job]:
     """What comes before the search, since Z may be measured from the original."""
-    if state.original is None or state.score(state.original.subject, state.plan.clean_and_gaussian):
+    if state.original is None or state.score(state.original.evaluated, state.plan.clean_and_gaussian):
         return []
-    return [Job(state.plan.clean_and_gaussian, (state.original.subject,))]
+    return [Job(state.plan.clean_and_gaussian, (state.original.evaluated,))]
 
 
 def expected_jobs(state: RunState) -> list[Job]:
@@ -30,8 +30,8 @@ def expected_jobs(state: RunState) -> list[Job]:
     spec = state.spec
     confirmed = list(spec.spaces)[: 2 if spec.search.confirm == "pick" else None]
     picks = [
-        ScoredModel(
-            Subject(f"{family} {seed}", None, space.at(next(space.points()))),
+        ListedModel(
+            EvaluatedModel(f"{family} {seed}", None, space.at(next(space.points()))),
             {},
             is_finalist=True,
             leads=not seed,
@@ -39,26 +39,26 @@ def expected_jobs(state: RunState) -> list[Job]:
         for family, space in spec.spaces.items()
         for seed in range(spec.seed_count if family in confirmed else len(spec.seeds))
     ]
-    references = [model for model in state.finalists() if model.subject.reference]
+    references = [model for model in state.finalists() if model.evaluated.reference]
     scored = {part.evaluation_id for part in state.plan.selection_parts}
 
-    def is_scored(subject: Subject, part: Evaluation) -> bool:
-        return part.evaluation_id in scored if subject.configuration else bool(state.score(subject, part))
+    def is_scored(evaluated: EvaluatedModel, part: Evaluation) -> bool:
+        return part.evaluation_id in scored if evaluated.configuration else bool(state.score(evaluated, part))
 
     return _jobs(state, picks + references, is_scored)
 
 
 def _jobs(
-    state: RunState, models: list[ScoredModel], is_scored: Callable[[Subject, Evaluation], bool]
+    state: RunState, models: list[ListedModel], is_scored: Callable[[EvaluatedModel, Evaluation], bool]
 ) -> list[Job]:
     jobs = []
     for evaluation in state.plan.for_final_stage:
-        subjects = dict.fromkeys(
-            each.subject for each in (DATA_ALONE, *models) if evaluation.applies_to(each)
+        wanted = dict.fromkeys(
+            each.evaluated for each in (DATA_ALONE, *models) if evaluation.applies_to(each)
         )
         together = MODELS_PER_JOB if evaluation.shares_images else 1
         for part in evaluation.parts:
-            lacking = [subject for subject in subjects if not is_scored(subject, part)]
+            lacking = [evaluated for evaluated in wanted if not is_scored(evaluated, part)]
             jobs += [Job(part, tuple(lacking[i : i + together])) for i in range(0, len(lacking), together)]
     return jobs
 
@@ -75,9 +75,11 @@ class Unfinished:
     """Files of the run that are missing, cut short or changed."""
 
     def sentences(self) -> list[str]:
-        more = f" and {len(self.damaged) - DAMAGE_SHOWN:,} more" * (len(self.damaged) > DAMAGE_SHOWN)
+        damaged = ", ".join(self.damaged[:DAMAGE_SHOWN])
+        if len(self.damaged) > DAMAGE_SHOWN:
+            damaged += f" and {len(self.damaged) - DAMAGE_SHOWN:,} more"
         counts = {
-            "Missing, damaged or changed": ", ".join(self.damaged[:DAMAGE_SHOWN]) + more,
+            "Missing, damaged or changed": damaged,
             "Trials still to train or score": self.trials,
             "Failed trials": self.failed,
             "Final-stage tasks still to do": ", ".join(f"{n} {kind}" for kind, n in self.jobs.items()),
@@ -92,6 +94,8 @@ def unfinished(state: RunState) -> Unfinished:
     progress = Progress.of(state, {})
     jobs = Counter(job.evaluation.kind for job in (*original_jobs(state), *pending_jobs(state)))
     jobs["labels"] = len(state.unlabelled_splits())
-    damaged = [SPEC] * spec_was_changed(state.folder, state.manifest) + sorted(state.records.damaged)
+    damaged = sorted(state.records.damaged)
+    if spec_was_changed(state.folder, state.manifest):
+        damaged.insert(0, SPEC)
     trials = progress.left + len(state.cleaned_finalists() - state.retraining)
     return Unfinished(trials, progress.ended.get("failed", 0), dict(+jobs), damaged)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from raysearch.evaluation.base import Evaluation
 from raysearch.evaluation.kinds.pictures import SamplesEvaluation
-from raysearch.evaluation.models import DATA, ScoredModel, Subject
+from raysearch.evaluation.models import DATA, EvaluatedModel, ListedModel
 from raysearch.evaluation.outcomes import PerImage, outcome_of
 from raysearch.evaluation.plan import EvaluationPlan
 from raysearch.results.starts import SharedStarts
@@ -170,28 +170,32 @@ class RunState:
         """Whether it is a further seed that tests a pick, and takes no part in the choice."""
         return self.spec.search.confirm == "pick" and trial.seed not in self.spec.seeds
 
-    def test_score(self, subject: Subject) -> Score | None:
+    def test_score(self, evaluated: EvaluatedModel) -> Score | None:
         """Its clean and noisy score on the test images, which the final stage measures first."""
-        return self.score(subject, self.plan.clean_test)
+        return self.score(evaluated, self.plan.clean_test)
 
     def was_tested(self, trial: Trial) -> bool:
-        subject = self.subject(trial)
-        return bool(subject and self.test_score(subject))
+        evaluated = self.evaluated_model(trial)
+        return bool(evaluated and self.test_score(evaluated))
 
     def record(self, trial: Trial) -> TrialRecord | None:
         return self.records.trial(trial.trial_id)
 
-    def subject(self, trial: Trial) -> Subject | None:
+    def evaluated_model(self, trial: Trial) -> EvaluatedModel | None:
         """The trial's weights, if it completed."""
         record = self.record(trial)
         if record is None or record.weights is None:
             return None
-        return Subject.trained(record.weights, record.trial_id, trial.configuration)
+        return EvaluatedModel.trained(record.weights, record.trial_id, trial.configuration)
 
     def has_weights(self, trial: Trial) -> bool:
         """Scores outlive their weights, but nothing more can be measured or exported without them."""
         is_damaged = trial_file(trial.trial_id, WEIGHTS) in self.records.damaged
-        return bool(self.subject(trial)) and not is_damaged and trial.trial_id not in self.records.cleaned
+        return (
+            bool(self.evaluated_model(trial))
+            and not is_damaged
+            and trial.trial_id not in self.records.cleaned
+        )
 
     def is_done(self, trial: Trial) -> bool:
         """Whether a run has nothing more to do for this trial."""
@@ -207,27 +211,27 @@ class RunState:
     def cleaned_finalists(self) -> set[str]:
         """The trials that the final stage wants and whose weights `raysearch clean` removed."""
         cleaned = self.records.cleaned
-        return cleaned and cleaned & {model.subject.trial_id for model in self.finalists()}
+        return cleaned and cleaned & {model.evaluated.trial_id for model in self.finalists()}
 
     @property
-    def original(self) -> ScoredModel | None:
+    def original(self) -> ListedModel | None:
         """The model of `model.weights` as selection sees it: only its clean accuracy counts, for Z."""
         if not self.spec.has_original or ORIGINAL not in self.manifest.references:  # `plan` loads no model.
             return None
-        subject = Subject(self.manifest.references[ORIGINAL], reference=ORIGINAL)
-        return ScoredModel(subject, {"trial_id": ORIGINAL, "family": ORIGINAL})
+        evaluated = EvaluatedModel(self.manifest.references[ORIGINAL], reference=ORIGINAL)
+        return ListedModel(evaluated, {"trial_id": ORIGINAL, "family": ORIGINAL})
 
     def original_accuracy(self) -> float:
         """On the selection split. NaN if there is no original, or until it is scored."""
-        score = self.original and self.score(self.original.subject, self.plan.clean_and_gaussian)
+        score = self.original and self.score(self.original.evaluated, self.plan.clean_and_gaussian)
         return self.accuracy(outcome_of(score), self.spec.selection.split) if score else np.nan
 
-    def score(self, subject: Subject, evaluation: Evaluation) -> Score | None:
-        return self.records.score(subject.key, evaluation.evaluation_id)
+    def score(self, evaluated: EvaluatedModel, evaluation: Evaluation) -> Score | None:
+        return self.records.score(evaluated.key, evaluation.evaluation_id)
 
-    def scores(self, subject: Subject, evaluation: Evaluation) -> list[Score]:
+    def scores(self, evaluated: EvaluatedModel, evaluation: Evaluation) -> list[Score]:
         """One for each part. Empty until all are recorded: part of an attack is not a result."""
-        scores = [score for part in evaluation.parts if (score := self.score(subject, part))]
+        scores = [score for part in evaluation.parts if (score := self.score(evaluated, part))]
         return scores if len(scores) == len(evaluation.parts) else []
 
     def labels(self, split: str) -> NDArray[np.int64] | None:
@@ -265,24 +269,24 @@ class RunState:
 
     def selection_scores(self, trial: Trial) -> dict[str, float] | None:
         """What the rule reads, by column, or None until all of it is recorded. NaN if it is not asked for."""
-        if (subject := self.subject(trial)) is None:
+        if (evaluated := self.evaluated_model(trial)) is None:
             return None
-        if subject.key not in self._scores:
+        if evaluated.key not in self._scores:
             cells = defaultdict(list)
             for evaluation in self.plan.for_selection:
-                if not (scores := self.scores(subject, evaluation)):
+                if not (scores := self.scores(evaluated, evaluation)):
                     return None
                 for outcome in evaluation.outcomes(scores):
                     if self.spec.selection.accuracy == "balanced" and self.labels(outcome.split) is None:
                         return None
                     cells[outcome.measure].append(self.accuracy(outcome.correct, outcome.split))
             means = {measure: float(np.mean(accuracies)) for measure, accuracies in cells.items()}
-            self._scores[subject.key] = {
+            self._scores[evaluated.key] = {
                 column: means.get(metric.measure, np.nan)
                 - (means[metric.minus.measure] if metric.minus else 0)
                 for column, metric in trial_scores().items()
             }
-        return self._scores[subject.key]
+        return self._scores[evaluated.key]
 
     def _row(self, entry: FamilyTrial) -> dict[str, Any] | None:
         family, trial = entry
@@ -330,7 +334,7 @@ class RunState:
         trials = pd.DataFrame([row for _, row in self.rows()], columns=columns)
         return select(trials, self.spec.selection.min_clean_accuracy, self.spec.selection.metric)
 
-    def finalists(self) -> list[ScoredModel]:
+    def finalists(self) -> list[ListedModel]:
         """Every seed of each pick and of the baseline, the trials that `evaluate` added, and references."""
         table = self.picks()
         picked = dict(zip(table["family"], table["config_id"], strict=True))
@@ -339,21 +343,23 @@ class RunState:
         for (family, trial), row in sorted(
             self.rows(), key=lambda item: (order.index(item[0].family), item[1]["repeat"], item[1]["seed"])
         ):
-            selected, subject = picked.get(family) == trial.config_id, self.subject(trial)
-            if subject and (selected or family == BASELINE or trial.trial_id in requested):
-                found.append(_finalist(subject, row, selected=selected, leads=selected and family not in led))
+            selected, evaluated = picked.get(family) == trial.config_id, self.evaluated_model(trial)
+            if evaluated and (selected or family == BASELINE or trial.trial_id in requested):
+                found.append(
+                    _finalist(evaluated, row, selected=selected, leads=selected and family not in led)
+                )
                 led |= {family} if selected else set()
         for name, model in self.spec.finished_models.items():
             key = self.manifest.references[name]
             trial_id = ORIGINAL if name == ORIGINAL and self.original else key[:16]
             columns = {"trial_id": trial_id, "family": name, "selected": False, "reference": True}
-            subject = Subject(key, reference=name)
-            found.append(ScoredModel(subject, columns, model.label, is_finalist=True, leads=True))
+            evaluated = EvaluatedModel(key, reference=name)
+            found.append(ListedModel(evaluated, columns, model.label, is_finalist=True, leads=True))
         return found
 
-    def former_finalists(self) -> list[ScoredModel]:
+    def former_finalists(self) -> list[ListedModel]:
         """The trials that have been through the final stage, and that it no longer asks for."""
-        today = {model.subject for model in self.finalists()}
+        today = {model.evaluated for model in self.finalists()}
         tested = [(trial, row) for (_, trial), row in self.rows() if self.was_tested(trial)]
         if (
             self.spec.selection.split == "test"
@@ -361,18 +367,18 @@ class RunState:
             picked = {trial.config_id for trial, _ in tested if self._has_samples(trial)}
             tested = [(trial, row) for trial, row in tested if trial.config_id in picked]
         return [
-            _finalist(subject, row, selected=False, leads=False)
+            _finalist(evaluated, row, selected=False, leads=False)
             for trial, row in tested
-            if (subject := self.subject(trial)) and subject not in today
+            if (evaluated := self.evaluated_model(trial)) and evaluated not in today
         ]
 
     def _has_samples(self, trial: Trial) -> bool:
         (samples,) = (each for each in self.plan.for_final_stage if isinstance(each, SamplesEvaluation))
-        subject = self.subject(trial)
-        return bool(subject and self.score(subject, samples))
+        evaluated = self.evaluated_model(trial)
+        return bool(evaluated and self.score(evaluated, samples))
 
 
-def _finalist(subject: Subject, row: dict[str, Any], *, selected: bool, leads: bool) -> ScoredModel:
+def _finalist(evaluated: EvaluatedModel, row: dict[str, Any], *, selected: bool, leads: bool) -> ListedModel:
     columns = {key: row[key] for key in ("trial_id", "family", "config_id", "seed")}
     columns |= {"selected": selected, "reference": False}
-    return ScoredModel(subject, columns, row["label"], is_finalist=True, leads=leads)
+    return ListedModel(evaluated, columns, row["label"], is_finalist=True, leads=leads)

@@ -7,12 +7,12 @@ import pandas as pd
 import pyarrow as pa
 
 from raysearch.evaluation.base import Measured
-from raysearch.evaluation.models import DATA_ALONE, ScoredModel
+from raysearch.evaluation.models import DATA_ALONE, ListedModel
 from raysearch.evaluation.outcomes import outcome_columns
 from raysearch.evaluation.plan import KINDS
 from raysearch.results.run_state import RunState
 from raysearch.selection.rule import KEY, in_table_order, select
-from raysearch.selection.uncertainty import chances
+from raysearch.selection.uncertainty import bootstrap_configurations
 from raysearch.spec import Configuration, Spec
 from raysearch.store.schemas import (
     BOOL,
@@ -32,10 +32,10 @@ ALWAYS_SHOWN = ("augment", "train_epochs", "train_batch_size", "train_lr", "trai
 
 def build_tables(state: RunState) -> dict[str, pa.Table]:
     """Every table of a run, by name."""
-    return tables_and_chances(state)[0]
+    return tables_and_bootstrap(state)[0]
 
 
-def tables_and_chances(state: RunState) -> tuple[dict[str, pa.Table], pd.DataFrame]:
+def tables_and_bootstrap(state: RunState) -> tuple[dict[str, pa.Table], pd.DataFrame]:
     """The tables, and the bootstrap behind `configurations`, which the report needs too."""
     schemas = table_schemas()
     tables = TableBuilder(schemas, setting_columns(state.spec, state.manifest.data.shape))
@@ -44,8 +44,8 @@ def tables_and_chances(state: RunState) -> tuple[dict[str, pa.Table], pd.DataFra
     _add_starts(tables, state)
     _add_labels(tables, state)
     _add_evaluations(tables, state)
-    drawn = _add_selection(tables, state)
-    return {name: tables.table(name) for name in schemas}, drawn
+    bootstrapped = _add_selection(tables, state)
+    return {name: tables.table(name) for name in schemas}, bootstrapped
 
 
 def trials_table(state: RunState) -> pa.Table:
@@ -100,29 +100,29 @@ def _add_evaluations(tables: TableBuilder, state: RunState) -> None:
 def _measured(state: RunState) -> Iterator[Measured]:
     """Every finished evaluation: the search's of each trial, and then the final stage's."""
     for entry, row in state.rows():
-        if subject := state.subject(entry.trial):
-            trial = ScoredModel(subject, {key: row[key] for key in ("trial_id", "family")}, row["label"])
+        if evaluated := state.evaluated_model(entry.trial):
+            trial = ListedModel(evaluated, {key: row[key] for key in ("trial_id", "family")}, row["label"])
             for evaluation in state.plan.for_selection:
-                if scores := state.scores(subject, evaluation):
+                if scores := state.scores(evaluated, evaluation):
                     yield Measured(evaluation, trial, scores)
-    if state.original and (scores := state.scores(state.original.subject, state.plan.clean_and_gaussian)):
+    if state.original and (scores := state.scores(state.original.evaluated, state.plan.clean_and_gaussian)):
         yield Measured(state.plan.clean_and_gaussian, state.original, scores)
     for model in (DATA_ALONE, *state.finalists(), *state.former_finalists()):
         for evaluation in state.plan.for_final_stage:
-            if evaluation.applies_to(model) and (scores := state.scores(model.subject, evaluation)):
+            if evaluation.applies_to(model) and (scores := state.scores(model.evaluated, evaluation)):
                 yield Measured(evaluation, model, scores)
 
 
 def _add_selection(tables: TableBuilder, state: RunState) -> pd.DataFrame:
     settings = state.spec.selection
     trials, outcomes, labels = (tables.table(name).to_pandas() for name in ("trials", "outcomes", "labels"))
-    drawn = chances(trials, outcomes, labels, settings)
-    for row in in_table_order(drawn, "configurations", trials).to_dict("records"):
+    bootstrapped = bootstrap_configurations(trials, outcomes, labels, settings)
+    for row in in_table_order(bootstrapped, "configurations", trials).to_dict("records"):
         tables.add("configurations", row)
     picks = select(trials, settings.min_clean_accuracy, settings.metric).drop(columns="win_probability")
-    for row in picks.merge(drawn[[*KEY, "win_probability"]], on=KEY, how="left").to_dict("records"):
+    for row in picks.merge(bootstrapped[[*KEY, "win_probability"]], on=KEY, how="left").to_dict("records"):
         tables.add("selection", row)
-    return drawn
+    return bootstrapped
 
 
 def table_schemas() -> dict[str, TableSchema]:

@@ -59,12 +59,22 @@ def select(
     min_clean_accuracy: float | str | Threshold = "baseline - 0.5%",
     metric: str | None = None,
 ) -> pd.DataFrame:
-    """Pick one configuration per family, and return the `selection` table.
+    """Apply the Z rule: in each family, pick the most robust configuration whose clean accuracy reaches Z.
 
-    `trials` needs the columns `family config_id status clean_accuracy gaussian_accuracy`. A configuration
-    is passed over if one of its trials did not complete, or is False in the optional column `eligible`.
-    Rows that are True in the optional column `repeat` take no part. With a `run` column, each run is selected
-    on its own. `metric` is by default that of the run which the table came from, or else `absolute`.
+    A configuration is passed over if one of its trials did not complete.
+
+    Args:
+        trials: A table such as `results.trials`, with the columns `family`, `config_id`, `status`,
+            `clean_accuracy` and `gaussian_accuracy`. Three more are optional. False in `eligible` rules a
+            configuration out, True in `repeat` leaves a row out, and each value of `run` is selected alone.
+        min_clean_accuracy: Z, such as `0.965`, `"96.5%"` or `"baseline - 0.5%"`.
+        metric: What to rank by. By default that of the run which the table came from, or else `absolute`.
+
+    Returns:
+        The `selection` table, with a row for each family. `overall` marks the pick across families.
+
+    Example:
+        >>> raysearch.select(results.trials, "baseline - 1%")
     """
     if metric is None:
         metric = getattr(trials, "attrs", {}).get("metric", "absolute")

@@ -56,7 +56,8 @@ class Clusters:
         self.unit_weights: NDArray[np.float64] = np.bincount(self._groups, self.weights).astype(np.float64)
         # Groups are drawn class by class, unless some hold several classes.
         is_pure = (self._classes[first][self._groups] == self._classes).all()
-        self._times = Strata(self._classes[first] * is_pure, draws, stream).times()
+        strata = self._classes[first] if is_pure else np.zeros(len(first), np.int64)
+        self._times = Strata(strata, draws, stream).times()
         # Percentiles of a few groups are too narrow by the ratio of Student's t to the normal distribution.
         effective = 1 / float(self.unit_weights @ self.unit_weights)
         self.stretch = float(stdtrit(max(effective - 1, 1), 0.975)) / 1.96

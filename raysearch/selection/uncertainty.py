@@ -1,4 +1,4 @@
-"""The `configurations` table: each one's intervals, its chances, and why it won or lost."""
+"""The `configurations` table: each one's intervals, its probability of winning, and why it won or lost."""
 
 from collections.abc import Iterator
 
@@ -33,12 +33,14 @@ def configurations(
 ) -> pd.DataFrame:
     """One row per configuration of one run. The same input always gives the same table.
 
-    Intervals and chances are null where `outcomes` lacks a completed trial that they depend on.
+    Intervals and probabilities are null where `outcomes` lacks a completed trial that they depend on.
     """
-    return in_table_order(chances(trials, outcomes, labels, settings), "configurations", trials)
+    return in_table_order(
+        bootstrap_configurations(trials, outcomes, labels, settings), "configurations", trials
+    )
 
 
-def chances(
+def bootstrap_configurations(
     trials: pd.DataFrame, outcomes: pd.DataFrame, labels: pd.DataFrame, settings: Selection
 ) -> pd.DataFrame:
     """The columns of `configurations`, with `eligible` and `overall_probability`, sorted by `config_id`."""
@@ -64,12 +66,12 @@ def chances(
     known = ~np.isnan(clean[0] + minimum[0])
     table["meets_minimum_probability"] = np.where(known, reaches(clean, minimum).mean(0), np.nan)
 
-    def wins(rivals: pd.Index) -> Floats:
-        if rivals.empty or not known[rivals].all() or np.isnan(robustness[0, rivals]).any():
-            return np.full(len(rivals), np.nan)
-        shares = np.zeros(len(rivals))
+    def win_probability(candidates: pd.Index) -> Floats:
+        if candidates.empty or not known[candidates].all() or np.isnan(robustness[0, candidates]).any():
+            return np.full(len(candidates), np.nan)
+        shares = np.zeros(len(candidates))
         for rows in np.split(np.arange(DRAWS), BLOCKS):
-            cells = np.ix_(rows, rivals)
+            cells = np.ix_(rows, candidates)
             winners = best(clean[cells], robustness[cells], minimum[rows])
             # Ties share the win: `config_id` says nothing about which is better.
             shares += (winners / winners.sum(1, keepdims=True)).sum(0)
@@ -78,9 +80,9 @@ def chances(
     eligible = table[table["eligible"]]
     table["win_probability"] = np.nan
     for _, family in eligible.groupby("family", observed=True):
-        table.loc[family.index, "win_probability"] = wins(family.index)
+        table.loc[family.index, "win_probability"] = win_probability(family.index)
     distinct = eligible["config_id"].drop_duplicates()  # Two families can share a configuration.
-    overall = dict(zip(distinct, wins(distinct.index), strict=True))
+    overall = dict(zip(distinct, win_probability(distinct.index), strict=True))
     table["overall_probability"] = [overall.get(config_id, np.nan) for config_id in table["config_id"]]
     return table
 

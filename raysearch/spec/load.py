@@ -32,9 +32,23 @@ MAX_PATH_BYTES = 3500
 
 
 def load_spec(source: SpecSource, overrides: Iterable[str] = (), *, defaults: int | None = None) -> Spec:
-    """Read and check a spec. Paths in a file are relative to it; all others, to the current folder.
+    """Read and check a search space. No data is read.
 
-    `defaults` is the edition of the defaults for a spec that names none. Without it, they are today's.
+    Args:
+        source: A YAML file, or the same as a dict. Paths in a file are relative to it, and all others to the
+            current folder.
+        overrides: Assignments as `--set` takes them, such as `train.epochs=5`.
+        defaults: The edition of the defaults, for a spec that names none. By default today's.
+
+    Returns:
+        The spec, with every default filled in.
+
+    Raises:
+        InputError: A setting is wrong. The message names it, and its line in the file.
+
+    Example:
+        >>> load_spec("space.yaml", ["train.epochs=5"]).train.epochs
+        5
     """
     if isinstance(source, Mapping):
         document, folder = Document.of(source, "the spec"), Path.cwd()

@@ -87,8 +87,13 @@ class Spec(Settings):
 
     @property
     def is_audit(self) -> bool:
-        """Whether there is nothing to train, and only references to score."""
+        """Whether this run has no trials, and only scores its references."""
         return bool(self.references) and not self.families
+
+    @property
+    def used_splits(self) -> tuple[str, ...]:
+        """Without trials, nothing is trained or selected."""
+        return ("train", "validation", "test") if self.spaces else ("test",)
 
     @property
     def has_original(self) -> bool:

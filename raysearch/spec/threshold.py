@@ -10,7 +10,7 @@ from pydantic import (
     PlainValidator,
 )
 
-from raysearch.spec.values import read_number
+from raysearch.spec.values import read_number, write_share
 
 BASELINE = "baseline"
 
@@ -36,9 +36,9 @@ class Threshold:
         valid = "should be an accuracy up to 100% (96.5%, 96.5 or 0.965), or such as `baseline - 0.5%`"
         text = str(given).lower().replace("−", "-").replace("–", "-")
         if match := re.fullmatch(r"\s*(baseline|original)\s*(?:([+-])\s*(\d*\.?\d+)\s*%)?\s*", text):
-            points = float(match[2] + match[3]) if match[2] else 0.0
-            if abs(points) <= 100:
-                return cls(points / 100, relative=True, anchor=match[1])
+            offset = read_number(f"{match[2]}{match[3]}%") if match[2] else 0.0
+            if abs(offset) <= 1:
+                return cls(offset, relative=True, anchor=match[1])
             raise ValueError(valid)
         try:
             number = read_number(text)
@@ -62,7 +62,7 @@ class Threshold:
 
     def __str__(self) -> str:
         if not self.relative:
-            return f"{self.value * 100:.12g}%"
+            return write_share(self.value)
         points = f"{abs(self.value) * 100:.10f}".rstrip("0").rstrip(".")
         return f"{self.anchor} {'-' if self.value <= 0 else '+'} {points}%"
 

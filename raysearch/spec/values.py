@@ -73,6 +73,11 @@ def read_number(value: Any) -> Any:
         raise ValueError("should be a number, such as 16, 0.5, 5e-4, 8/255, e or 96.5%") from None
 
 
+def write_share(share: float) -> str:
+    """As a percentage that `read_number` reads back."""
+    return f"{share * 100:.12g}%"
+
+
 class Quoted(str):
     """A parameter that was in quotes in YAML, and so is text whatever it looks like."""
 
@@ -124,7 +129,7 @@ def _read_width(value: Any) -> int | str:
     if is_share(value):
         if not 0 < (share := read_number(value)) <= 10:
             raise ValueError("should be a share above 0%, up to 1000%")
-        return f"{share * 100:.12g}%"
+        return write_share(share)
     try:
         return _PIXELS.validate_python(value)
     except ValidationError:

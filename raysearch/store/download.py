@@ -2,11 +2,11 @@
 
 import logging
 import os
-from dataclasses import dataclass
+import sys
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import DownloadColumn, Progress, TaskID
+from rich.progress import DownloadColumn, Progress
 
 from raysearch.errors import InputError
 
@@ -33,10 +33,9 @@ def fetch(url: str, md5: str, folder: Path, *, remedy: str, timeout: float = TIM
     pooch.get_logger().setLevel(logging.WARNING)
     address, name = address_of(url), url.rpartition("/")[2]
     try:
-        with byte_progress() as progress:
-            bar = _Bar(progress, progress.add_task(f"Downloading {name}", total=None))
-            downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=2**20, timeout=timeout)
-            return Path(pooch.retrieve(address, f"md5:{md5}", name, folder, downloader=downloader))
+        print(f"Downloading {name}", file=sys.stderr)
+        downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=2**20, timeout=timeout)
+        return Path(pooch.retrieve(address, f"md5:{md5}", name, folder, downloader=downloader))
     except OSError as error:  # Among them a malformed address, which is a ValueError too.
         cause: BaseException = error
         while cause.__context__:  # requests wraps the cause in three layers of its own
@@ -46,21 +45,3 @@ def fetch(url: str, md5: str, folder: Path, *, remedy: str, timeout: float = TIM
         raise InputError(
             f"{address} has a bad checksum: its MD5 should be {md5}. It was discarded. {remedy}"
         ) from error
-
-
-@dataclass
-class _Bar:
-    """A rich progress bar with the interface that pooch drives."""
-
-    progress: Progress
-    task: TaskID
-    total: int = 0
-
-    def update(self, size: int) -> None:
-        self.progress.update(self.task, advance=size, total=self.total or None)
-
-    def reset(self) -> None:
-        self.progress.update(self.task, completed=0)
-
-    def close(self) -> None:
-        self.progress.refresh()

@@ -76,12 +76,12 @@ def live_lease(folder: Folder) -> Lease | None:
 def hold_lease(folder: Folder, running: Callable[[], Running] = dict) -> Iterator[None]:
     token, done = secrets.token_hex(8), threading.Event()
 
-    def rival() -> Lease | None:
+    def other_driver() -> Lease | None:
         lease = live_lease(folder)
         return lease if lease and lease.token != token else None
 
     def refuse_if_taken() -> None:
-        if other := rival():
+        if other := other_driver():
             raise InputError(
                 f"{folder} is in use by process {other.pid} on {other.host}. If that machine is gone, its "
                 f"lease expires in {max(other.seconds_left, 0):.0f} s ({EXPIRY_SECONDS} s after a heartbeat)."
@@ -95,7 +95,7 @@ def hold_lease(folder: Folder, running: Callable[[], Running] = dict) -> Iterato
     def beat() -> None:
         while not done.wait(HEARTBEAT_SECONDS):
             with contextlib.suppress(OSError):
-                if rival():  # This driver was silent past the expiry, and another took over.
+                if other_driver():  # This driver was silent past the expiry, and another took over.
                     return _thread.interrupt_main()
                 renew()
 
@@ -114,5 +114,5 @@ def hold_lease(folder: Folder, running: Callable[[], Running] = dict) -> Iterato
         done.set()
         heart.join()
         with contextlib.suppress(OSError):
-            if not rival():
+            if not other_driver():
                 folder.delete(LEASE)

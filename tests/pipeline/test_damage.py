@@ -248,5 +248,5 @@ def test_a_kill_before_a_random_write(calm, tmp_path, cli, monkeypatch, seed):
 
 
 def test_one_publish_draws_one_bootstrap_of_the_trials(out, monkeypatch):
-    monkeypatch.setattr("raysearch.report.inputs.chances", pytest.fail)
+    monkeypatch.setattr("raysearch.report.inputs.bootstrap_configurations", pytest.fail)
     assert publish.publish_again(Folder(out)).verdict

@@ -6,7 +6,7 @@ from scipy.stats import binomtest, norm
 from raysearch.selection.bootstrap import draw, interval
 from raysearch.selection.estimates import estimate_accuracies, estimate_mce
 from raysearch.selection.outcomes import Hits
-from raysearch.selection.uncertainty import chances, configurations
+from raysearch.selection.uncertainty import bootstrap_configurations, configurations
 from raysearch.spec.corruptions import BENCHMARK
 from raysearch.spec.search import Selection
 
@@ -115,7 +115,7 @@ def test_a_relative_z_moves_with_the_baseline_in_every_draw():
 def test_a_configuration_in_two_families_is_not_its_own_rival():
     strong = (first(360), first(300))
     trials, outcomes = tables({("f", "x"): strong, ("g", "x"): strong, ("g", "y"): (first(360), first(10))})
-    found = chances(trials, outcomes, NO_LABELS, Selection(min_clean_accuracy=0.5))
+    found = bootstrap_configurations(trials, outcomes, NO_LABELS, Selection(min_clean_accuracy=0.5))
     assert list(found["overall_probability"]) == [1, 1, 0]
 
 

@@ -48,10 +48,10 @@ def test_a_configuration_that_lacks_a_seed_is_not_eligible(tmp_path):
 @pytest.mark.parametrize(("split", "gaussian"), [("validation", 4), ("test", 0)])
 def test_the_jobs_expected_before_a_search_are_those_pending_after_it(tmp_path, split, gaussian):
     state = new_state(tmp_path, overrides=[FINAL, "seeds=[0, 1]", f"selection.split={split}"])
-    expected = [(job.evaluation, len(job.subjects)) for job in expected_jobs(state)]
+    expected = [(job.evaluation, len(job.models)) for job in expected_jobs(state)]
     for trial in trials(state):
         complete(state, trial)
-    assert [(job.evaluation, len(job.subjects)) for job in pending_jobs(state)] == expected
+    assert [(job.evaluation, len(job.models)) for job in pending_jobs(state)] == expected
     kinds = {"gaussian": gaussian, "samples": 1, "corruption": 5, "attack": 8, "analysis": 11}
     kinds["labels"] = len({split, "test"})
     assert unfinished(state).jobs == {kind: count for kind, count in kinds.items() if count}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from raysearch.evaluation.base import Evaluation, Measured, RunView, TimeEstimates
-from raysearch.evaluation.models import DATA_ALONE, ScoredModel
+from raysearch.evaluation.models import DATA_ALONE, ListedModel
 from raysearch.spec import Spec
 from raysearch.spec.final import Analyses, AnalysisName
 from raysearch.store.manifest import Manifest
@@ -95,7 +95,7 @@ class AnalysisEvaluation(Evaluation):
     def methods(self) -> list[str]:
         return [*super().methods, f"analysis {self.name}"]
 
-    def applies_to(self, model: ScoredModel) -> bool:
+    def applies_to(self, model: ListedModel) -> bool:
         return model is DATA_ALONE if self.name == "spectrum" else model.leads
 
     def cost(self, times: TimeEstimates, models: int) -> float:

@@ -138,7 +138,7 @@ class AttackEvaluation(Evaluation):
                 {name: getattr(attack, name) for name in ("norm", "eps", "steps", "screen")},
                 counts(robust),
                 attack=attack.name,
-                threat_model=model.subject.threat_model,
+                threat_model=model.evaluated.threat_model,
                 standard=all(shard.details["standard"] for shard in shards),
                 warnings="\n".join(warnings),
             )

@@ -139,7 +139,7 @@ def _add_mpc(tables: TableBuilder, cells: list[Measured], settings: Corruptions,
     """Michaelis et al.'s mean over the 75 cells, and its share of the clean score on the same images."""
     (cell, model, _), *_ = cells
     mpc = mean_over(_accuracies(cells, settings), BENCHMARK) if settings.severities == SEVERITIES else None
-    score = state.test_score(model.subject)
+    score = state.test_score(model.evaluated)
     clean = float(outcome_of(score)[: cell.images].mean()) if score else 0.0
     if mpc is not None:
         add_summary(tables, model, mpc=mpc, rpc=mpc / clean if clean > 0 else None)

@@ -14,7 +14,7 @@ from raysearch.evaluation.base import (
     TimeEstimates,
     add_summary,
 )
-from raysearch.evaluation.models import ScoredModel
+from raysearch.evaluation.models import ListedModel
 from raysearch.evaluation.outcomes import PerImage, class_scores, counts, outcome_of
 from raysearch.spec import Spec
 from raysearch.store.manifest import Manifest
@@ -83,7 +83,7 @@ class GaussianEvaluation(Evaluation):
 
 def _add_test_figures(
     tables: TableBuilder,
-    model: ScoredModel,
+    model: ListedModel,
     clean: PerImage,
     noisy: list[PerImage],
     state: RunView,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from raysearch.evaluation.base import Evaluation, Measured, RunView, TimeEstimates, add_summary
-from raysearch.evaluation.models import ScoredModel
+from raysearch.evaluation.models import ListedModel
 from raysearch.evaluation.outcomes import matches_of
 from raysearch.spec import Spec
 from raysearch.store.manifest import Manifest
@@ -39,8 +39,8 @@ class SamplesEvaluation(Evaluation):
     def for_final_stage(cls, spec: Spec, manifest: Manifest) -> list[Self]:
         return [cls(split="train", data=manifest.data.fingerprints["train"])]
 
-    def applies_to(self, model: ScoredModel) -> bool:
-        return model.leads and model.subject.configuration is not None
+    def applies_to(self, model: ListedModel) -> bool:
+        return model.leads and model.evaluated.configuration is not None
 
     def cost(self, times: TimeEstimates, models: int) -> float:
         return 0.0

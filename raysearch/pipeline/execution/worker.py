@@ -9,7 +9,7 @@ import torch
 
 from raysearch.errors import FatalError, RankLost
 from raysearch.evaluation.base import Evaluation, Job
-from raysearch.evaluation.models import Subject
+from raysearch.evaluation.models import EvaluatedModel
 from raysearch.hardware import Hardware, describe_error
 from raysearch.measure.context import RunContext
 from raysearch.measure.evaluator import Evaluator
@@ -50,16 +50,16 @@ class Worker:
             record = runner.train(trial, task.rungs, _reporting(report, task.rungs), task.after)
             report(TrialUpdate(len(record.epochs), record.epochs[-1].seconds, record=record))
         if record.weights:
-            subject = Subject.trained(record.weights, record.trial_id, trial.configuration)
+            evaluated = EvaluatedModel.trained(record.weights, record.trial_id, trial.configuration)
             try:
                 for evaluation in evaluations:
-                    if records.score(subject.key, evaluation.evaluation_id) is None:
-                        self.run_job(Job(evaluation, (subject,)), result)
+                    if records.score(evaluated.key, evaluation.evaluation_id) is None:
+                        self.run_job(Job(evaluation, (evaluated,)), result)
             finally:
                 self.evaluator.loaded.cache_clear()
 
     def run_job(self, job: Job, result: TaskResult) -> None:
-        keys = (subject.key for subject in job.subjects)
+        keys = (evaluated.key for evaluated in job.models)
         result.scores += zip(keys, self.evaluator.run(job), strict=True)
 
 

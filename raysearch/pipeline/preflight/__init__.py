@@ -147,9 +147,7 @@ def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> 
 
 def _introduce(spec: Spec, manifest: Manifest, earlier: Manifest | None, watcher: Watcher) -> None:
     data, corruptions = manifest.data, manifest.corruptions
-    sizes = ", ".join(
-        f"{data.sizes[split]:,} {split}" for split in (["test"] if spec.is_audit else data.sizes)
-    )
+    sizes = ", ".join(f"{data.sizes[split]:,} {split}" for split in spec.used_splits)
     watcher.note(
         f"Data: {data.name}, {len(data.classes)} classes at {data.shape[1]}×{data.shape[2]}; {sizes}."
     )
@@ -159,7 +157,7 @@ def _introduce(spec: Spec, manifest: Manifest, earlier: Manifest | None, watcher
         )
     for warning in data.warnings:
         watcher.warn(warning)
-    if earlier and not spec.is_audit and earlier.data.fingerprints["train"] != data.fingerprints["train"]:
+    if earlier and spec.spaces and earlier.data.fingerprints["train"] != data.fingerprints["train"]:
         watcher.warn(
             "The training data differs from the last run's here. Its trials are kept, and not mixed in."
         )

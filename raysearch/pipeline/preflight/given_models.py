@@ -154,6 +154,6 @@ def _check_inputs(context: RunContext, name: str) -> None:
     order = spec.data.classes is None or leading(spec, context.descriptions) is not None
     normalisation = not (model.mean or is_published)
     if order or normalisation:
-        split = data.test if spec.is_audit else data.train
+        split = data.split(spec.used_splits[0])
         load = partial(context.reference, name)
         context.task.check_inputs(name, load, split, data, order=order, normalisation=normalisation)

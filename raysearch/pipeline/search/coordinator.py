@@ -89,7 +89,7 @@ class Coordinator:
             self._errors.add(result.error)
             if len(self._errors) <= ERRORS_SHOWN:
                 self._watcher.warn(f"A trial failed: {result.error}")
-            if state.subject(task.trial) is None:  # Otherwise its record and its scores stay.
+            if state.evaluated_model(task.trial) is None:  # Otherwise its record and its scores stay.
                 state.records.save_trial(TrialRecord.of(task.trial, status="failed", error=result.error))
         self.trackers.ended(task)
 

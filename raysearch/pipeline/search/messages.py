@@ -71,7 +71,7 @@ class TaskResult:
     """How a trial's task or a job ended. An error in the work is returned here, and not raised."""
 
     scores: list[tuple[str, Score]] = field(default_factory=list)
-    """Each with the key of its subject."""
+    """Each with the key of its model."""
     error: str | None = None
     fatal_error: FatalError | None = None
     """The run folder or the GPU cannot be used, which ends the run."""

@@ -25,10 +25,10 @@ class Pruner:
         settings, epochs = self._spec.search.early_stopping, entry.trial.configuration.train.epochs
         if settings is None or entry.family == BASELINE or entry.trial.seed not in self._spec.seeds:
             return ()
-        if self._state.subject(entry.trial):  # It completed once, and only its weights are gone.
+        if self._state.evaluated_model(entry.trial):  # It completed once, and only its weights are gone.
             return ()
         ladder = (settings.grace_epochs * settings.reduction**step for step in range(epochs.bit_length()))
-        shared = self._starts.epochs(self._starts.of(entry.trial))  # Up to here, its rivals are its equals.
+        shared = self._starts.epochs(self._starts.of(entry.trial))  # Up to here, the trials are all alike.
         return tuple(epoch for epoch in ladder if shared < epoch < epochs)
 
     def stops(self, entry: FamilyTrial, history: list[Epoch]) -> bool:

@@ -75,7 +75,9 @@ def severity_charts(run: ReportData) -> Iterator[Chart]:
         sources = " or ".join(cells["source"].unique())
         corruptions = wording.count(cells["corruption"].nunique(), f"{sources} corruption")
         mark = run.selection_mark(cells["corruption"])
-        caption = f"The mean over {corruptions}." + f" It {mark}." * bool(mark)
+        caption = f"The mean over {corruptions}."
+        if mark:
+            caption += f" It {mark}."
         drawing = _accuracy_figure(run, lines, "Severity", xaxis_dtick=1)
         yield Chart(f"{wording.capital(run.noun)} against severity", caption, drawing)
 
@@ -120,7 +122,7 @@ def corruption_charts(run: ReportData) -> Iterator[Chart]:
 def _corruption_label(run: ReportData, name: str) -> str:
     words = name.replace("_", " ")
     words = words if len(words) <= NAME_LENGTH else "…" + words[-NAME_LENGTH:]
-    return text(words) + " †" * (name in run.selected_on)
+    return f"{text(words)} †" if name in run.selected_on else text(words)
 
 
 def attack_charts(run: ReportData) -> Iterator[Chart]:

@@ -12,6 +12,7 @@ from raysearch.report.charts import INK, Chart, figure, spaced, text, wrapped
 from raysearch.report.inputs import ReportData
 from raysearch.selection.rule import pick, reaches
 from raysearch.spec.configuration import show
+from raysearch.units import percent
 
 ACROSS, UP = 6, 8
 """Larger grids show marks without figures, and label only some of their values."""
@@ -91,9 +92,7 @@ def _mark(run: ReportData, row: Any) -> str:
 
 
 def _hover(run: ReportData, row: Any) -> str:
-    scores = (
-        f"clean {wording.percent(row.clean_accuracy)}, robustness {run.score(getattr(row, run.ranked_by))}"
-    )
+    scores = f"clean {percent(row.clean_accuracy)}, robustness {run.score(getattr(row, run.ranked_by))}"
     return f"{text(wording.name(row))}<br>{scores}<br>{row.outcome.replace('_', ' ')}"
 
 
@@ -118,7 +117,7 @@ def _heat_map(run: ReportData, table: pd.DataFrame, columns: list[str], ticks: l
             word = row.outcome if roomy and len(across) < ACROSS - 1 else "!"
             notes.append({"x": x, "y": y, "text": word, "showarrow": False, "font_size": 10})
         else:
-            figures = f"<b>{run.score(score)}</b><br>{wording.percent(row.clean_accuracy)} {mark}"
+            figures = f"<b>{run.score(score)}</b><br>{percent(row.clean_accuracy)} {mark}"
             labels[y][x] = figures.strip() if roomy else mark
         if row.outcome == "picked":
             outlines.append(

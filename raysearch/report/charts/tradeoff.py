@@ -11,6 +11,7 @@ from raysearch.report.charts import GREY, INK, Chart, figure, text, wrapped
 from raysearch.report.document import Slider
 from raysearch.report.inputs import ReportData
 from raysearch.selection.rule import TOLERANCE, pick
+from raysearch.units import percent
 
 REACH = 0.25
 """How far below the best clean accuracy the chart and the slider go, unless a pick or Z is lower still."""
@@ -38,7 +39,7 @@ def _steps(run: ReportData, candidates: pd.DataFrame) -> list[dict[str, Any]]:
             "family": row.family,
             "id": row.config_id,
             "label": wording.label(row),
-            "clean": wording.percent(row.clean_accuracy, 2),
+            "clean": percent(row.clean_accuracy, 2),
             "score": run.score(getattr(row, run.ranked_by)),
             "x": 100 * row.clean_accuracy,
             "y": 100 * getattr(row, run.ranked_by),

@@ -24,20 +24,17 @@ def to_latex(run: ReportData, measures: Measures) -> str:
     for position, model in enumerate(run.models):
         name = escape(wording.name(model))
         name = rf"\textbf{{{name}}}" if model is run.recommended else name
-        note = (
-            ", reference"
-            if model.reference and not run.spec.is_audit
-            else ", below Z"
-            if model.pick and not model.pick.meets_minimum
-            else ""
-        )
-        rows.append([name + note, *(_figure(column, position) for column in columns)])
+        if model.reference and not run.spec.is_audit:
+            name += ", reference"
+        elif model.pick and not model.pick.meets_minimum:
+            name += ", below Z"
+        rows.append([name, *(_figure(column, position) for column in columns)])
     header = ["Model", *(escape(column.title) for column in columns)]
     selection = run.spec.selection
-    lines = [
-        r"% Needs \usepackage{booktabs}. Test-set figures with 95% intervals; the overall pick is bold.",
-        *[f"% Selected on the {selection.split} split, by {selection.accuracy} {run.noun}."]
-        * (not run.spec.is_audit),
+    lines = [r"% Needs \usepackage{booktabs}. Test-set figures with 95% intervals; the overall pick is bold."]
+    if not run.spec.is_audit:
+        lines.append(f"% Selected on the {selection.split} split, by {selection.accuracy} {run.noun}.")
+    lines += [
         rf"\begin{{tabular}}{{l{'r' * len(columns)}}}",
         r"\toprule",
         " & ".join(header) + r" \\",

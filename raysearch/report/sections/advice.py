@@ -14,6 +14,7 @@ from raysearch.selection.outcomes import read_classes
 from raysearch.selection.rule import TOLERANCE, reaches
 from raysearch.spec import BASELINE
 from raysearch.spec.search import Confirm
+from raysearch.units import percent
 
 ONE_CLASS = 0.9
 """The share of answers in one class that counts as answering only that class."""
@@ -72,7 +73,7 @@ def collapsed(run: ReportData) -> str:
     ]
     sigmas = {model.family: model.rows(rows)["sigma"] for model in run.models if model.pick}
     found = [f"{family} (from σ {own.min():g})" for family, own in sigmas.items() if len(own)]
-    share = wording.percent(ONE_CLASS, 0)
+    share = percent(ONE_CLASS, 0)
     return (
         f"Under noise, {wording.listing(found)} answered one class for {share} of images or more."
         if found
@@ -102,12 +103,12 @@ def _one_seed(run: ReportData) -> Iterator[Item]:
 
 def _close_call(run: ReportData) -> Iterator[Item]:
     close = [pick for pick in run.picks if pick.meets_minimum and pick.win_probability < CLOSE_CALL]
-    where = [f"{wording.chance(pick.win_probability)} in {pick.family}" for pick in close]
+    where = [f"{wording.share_of_draws(pick.win_probability)} in {pick.family}" for pick in close]
     if (best := run.recommended) and best.pick.overall_probability < min(
         CLOSE_CALL, best.pick.win_probability
     ):
         close.append(best.pick)
-        where.append(f"{wording.chance(best.pick.overall_probability)} overall")
+        where.append(f"{wording.share_of_draws(best.pick.overall_probability)} overall")
     if not close:
         return
     have, confirm = run.spec.seeds, run.spec.search.confirm
@@ -140,8 +141,9 @@ def undertrained(run: ReportData) -> Iterator[Item]:
             f"The baseline looks undertrained: its training loss ended at {loss:.2f}, where guessing gives "
             f"{guessing:.2f} and a perfect fit {perfect:.2f}. Longer training may rank the models otherwise."
         )
-        longer = train_longer(run)
-        yield Item(text + " This trains them all again, for twice as long:" * bool(longer), longer)
+        if longer := train_longer(run):
+            text += " This trains them all again, for twice as long:"
+        yield Item(text, longer)
 
 
 def _lowest_loss(classes: int, smoothing: float) -> float:
@@ -170,7 +172,7 @@ def misled_by_relative(run: ReportData) -> Iterator[Item]:
     if len(better):
         other = next(better.nlargest(1, "gaussian_accuracy").itertuples())
         clean, noisy = (
-            " against ".join(wording.percent(getattr(row, column), 2) for row in (other, pick))
+            " against ".join(percent(getattr(row, column), 2) for row in (other, pick))
             for column in ("clean_accuracy", "gaussian_accuracy")
         )
         text = (

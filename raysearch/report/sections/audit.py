@@ -23,6 +23,7 @@ from raysearch.report.measures import Measures
 from raysearch.report.sections.boxes import finds_nothing
 from raysearch.report.sections.tables import HEADLINE_ATTACKS, measure_key, measure_table
 from raysearch.selection.outcomes import read_classes, read_hits
+from raysearch.units import percent
 
 NAMED = 3
 CLASSES_SHOWN = 20
@@ -52,10 +53,13 @@ def _headline(run: ReportData, measures: Measures) -> str:
     under = "Gaussian noise" if robust is measures.accuracy.get("test_gaussian_accuracy") else "corruptions"
     scored = [at for at in range(len(run.models)) if robust.known(at)]
     best = max(scored, key=lambda at: robust.estimates[at].own.value)
-    first, second = (wording.percent(each.estimates[best].own.value) for each in (clean, robust))
-    first += f" {run.noun}" * (not run.spec.task_spec.counts_errors)
+    first, second = (percent(each.estimates[best].own.value) for each in (clean, robust))
+    if not run.spec.task_spec.counts_errors:
+        first += f" {run.noun}"
     title = f"{run.models[best].family} scores {first} on clean images, and {second} under {under}"
-    return title + f": none of the {len(scored)} models scores higher there" * (len(scored) > 1)
+    if len(scored) > 1:
+        title += f": none of the {len(scored)} models scores higher there"
+    return title
 
 
 def _findings(run: ReportData, measures: Measures, position: int) -> Iterator[str]:
@@ -75,9 +79,7 @@ def _findings(run: ReportData, measures: Measures, position: int) -> Iterator[st
 
 
 def _named(accuracies: pd.Series) -> str:
-    return wording.listing(
-        f"{name} ({wording.percent(own)})" for name, own in accuracies.iloc[:NAMED].items()
-    )
+    return wording.listing(f"{name} ({percent(own)})" for name, own in accuracies.iloc[:NAMED].items())
 
 
 def _near_chance(run: ReportData, measures: Measures) -> Iterator[Item]:
@@ -87,7 +89,7 @@ def _near_chance(run: ReportData, measures: Measures) -> Iterator[Item]:
     for model, clean in zip(run.models, measures.accuracy["test_accuracy"].estimates, strict=True):
         if clean.own.value < chance + NEAR_CHANCE * (1 - chance):
             yield Item(
-                f"{model.family} is not far from guessing, which gives {wording.percent(chance)}. Check its "
+                f"{model.family} is not far from guessing, which gives {percent(chance)}. Check its "
                 "`mean` and `std`, `data.image_size`, and that its outputs are in the order of the data's "
                 f"classes: {', '.join(run.manifest.data.classes[:NAMED])} and so on."
             )
@@ -148,7 +150,7 @@ def _class_table(run: ReportData, model: ComparedModel) -> Iterator[Table]:
 
 
 def _row(name: str, *accuracies: float) -> Row:
-    return Row([TableCell(name), *(TableCell(wording.percent(own)) for own in accuracies)])
+    return Row([TableCell(name), *(TableCell(percent(own)) for own in accuracies)])
 
 
 def worst_images(run: ReportData) -> Section:
@@ -157,7 +159,7 @@ def worst_images(run: ReportData) -> Section:
         pictures = [
             Picture(
                 f"{row.path if pd.notna(row.path) else f'Test image {row.image}'}: {row.class_name}, "
-                f"taken for {row.predicted} ({wording.percent(row.probability)})",
+                f"taken for {row.predicted} ({percent(row.probability)})",
                 row.png,
             )
             for row in model.rows(run.tables["mistakes"]).itertuples()

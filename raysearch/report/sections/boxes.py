@@ -9,6 +9,7 @@ from raysearch.report.document import Block, Item, Paragraph, Picture, Row, Sect
 from raysearch.report.inputs import ReportData
 from raysearch.report.sections.tables import model_cell
 from raysearch.spec import BASELINE
+from raysearch.units import percent
 
 COLUMNS = {
     "test_accuracy": "mAP",
@@ -36,7 +37,7 @@ def boxes(run: ReportData) -> Section:
     rows = []
     for model in run.models:
         figures = model.rows(summary)[list(COLUMNS)].astype(float).mean(skipna=False)
-        cells = [model_cell(run, model), *(TableCell(wording.percent(own)) for own in figures)]
+        cells = [model_cell(run, model), *(TableCell(percent(own)) for own in figures)]
         rows.append(Row(cells, model is run.recommended))
     table = Table(["Model", *COLUMNS.values()], rows, "AP on the clean test images")
     blocks: list[Block] = [Paragraph(KEY, minor=True), table, *_by_class(run), *_pictures(run)]
@@ -51,7 +52,7 @@ def finds_nothing(run: ReportData) -> Iterator[Item]:
                 "train for longer" if family == BASELINE else "check its class order and `data.image_size`"
             )
             yield Item(
-                f"{family} finds hardly any object: its AP50 is {wording.percent(own['map50'].mean())}. "
+                f"{family} finds hardly any object: its AP50 is {percent(own['map50'].mean())}. "
                 f"See whether the true boxes in report.html lie on their objects, and {cause}."
             )
 
@@ -69,7 +70,7 @@ def _by_class(run: ReportData) -> Iterator[Table]:
         Row(
             [
                 TableCell(name, [wording.count(total, "object")]),
-                *(TableCell(wording.percent(own.get(name))) for own in means),
+                *(TableCell(percent(own.get(name))) for own in means),
             ]
         )
         for name, total in totals[:CLASSES_SHOWN].items()

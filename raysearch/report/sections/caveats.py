@@ -10,6 +10,7 @@ from raysearch.report.inputs import ReportData
 from raysearch.report.sections.advice import collapsed, uneven
 from raysearch.selection.bootstrap import DRAWS
 from raysearch.selection.outcomes import read_classes, read_groups
+from raysearch.units import duration
 
 
 def caveats(run: ReportData) -> Section:
@@ -182,9 +183,9 @@ def _training_time(run: ReportData) -> str:
     seconds = run.tables["trials"].drop_duplicates("trial_id")["train_seconds"].sum()
     starts = run.tables.get("starts")
     if starts is None or starts.empty:
-        return f"{wording.duration(seconds)}, summed over trials"
+        return f"{duration(seconds)}, summed over trials"
     seconds += starts["train_seconds"].sum()
-    return f"{wording.duration(seconds)}, summed over trials and {wording.count(len(starts), 'shared start')}"
+    return f"{duration(seconds)}, summed over trials and {wording.count(len(starts), 'shared start')}"
 
 
 def _corruption_facts(run: ReportData) -> str:

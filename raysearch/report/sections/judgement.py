@@ -10,9 +10,10 @@ from raysearch.report.measures import Measure, Measures
 from raysearch.selection.estimates import Estimate, Interval
 from raysearch.selection.rule import TOLERANCE
 from raysearch.spec import BASELINE
+from raysearch.units import percent
 
 CORRUPTED = ("corruption_accuracy", "shifted_accuracy", "test_gaussian_accuracy")
-"""The first of these that the pick has is what a rival must beat it in."""
+"""The first of these that the pick has is what a runner-up must beat it in."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,9 @@ class Gain:
 
 
 @dataclass(frozen=True)
-class Rival:
+class RunnerUp:
+    """A model that the rule passed over, and that tested better than its pick."""
+
     model: ComparedModel
     figures: list[tuple[Measure, Estimate]]
     """Clean accuracy, then corrupted accuracy. Each `change` is from the rule's pick."""
@@ -36,13 +39,13 @@ class Rival:
         return self.figures[1][1].change.low > 0
 
 
-def headline(run: ReportData, measures: Measures, winner: ComparedModel, rival: Rival | None) -> str:
+def headline(run: ReportData, measures: Measures, winner: ComparedModel, runner_up: RunnerUp | None) -> str:
     if not winner.pick.meets_minimum:
         return "No configuration reached Z"
     name = wording.name(winner)
     if winner.family == run.anchor:
-        if rival and _surely_wins(run, rival):
-            return f"The rule keeps the baseline, but {wording.name(rival.model)} tested more robust"
+        if runner_up and _surely_wins(run, runner_up):
+            return f"The rule keeps the baseline, but {wording.name(runner_up.model)} tested more robust"
         return "Keep the baseline"
     position = run.models.index(winner)
     if objection := _objection(run, measures, position):
@@ -51,15 +54,19 @@ def headline(run: ReportData, measures: Measures, winner: ComparedModel, rival: 
         return f"The rule's pick, {name}, tested more robust, but less accurate than Z allows"
     if not run.counts_training_noise(winner):
         return f"The rule's pick, {name}, looks promising, but needs more seeds to tell a gain from luck"
-    if rival and _surely_wins(run, rival):
-        return f"The rule picks {name}, but {wording.name(rival.model)} tested better"
+    if runner_up and _surely_wins(run, runner_up):
+        return f"The rule picks {name}, but {wording.name(runner_up.model)} tested better"
     if run.spec.has_original and winner.family != BASELINE and not _beats_baseline(run, measures, winner):
         return f"The rule's pick, {name}, beat the original, but is not shown to beat training on without it"
     return f"Use {name}"
 
 
-def _surely_wins(run: ReportData, rival: Rival) -> bool:
-    return rival.wins_on_target and rival.is_surely_more_robust and run.counts_training_noise(rival.model)
+def _surely_wins(run: ReportData, runner_up: RunnerUp) -> bool:
+    return (
+        runner_up.wins_on_target
+        and runner_up.is_surely_more_robust
+        and run.counts_training_noise(runner_up.model)
+    )
 
 
 def _beats_baseline(run: ReportData, measures: Measures, winner: ComparedModel) -> bool:
@@ -100,15 +107,18 @@ def _objection(run: ReportData, measures: Measures, position: int) -> str:
     shifted, attacked = gains("shifted_accuracy"), _gains(measures.attacks, position)
     deciding = _gains(_deciding(run, measures), position)
     if not deciding:
-        return f"has not been tested against {anchor}" + " under attack" * (metric == "pgd")
+        untested = f"has not been tested against {anchor}"
+        return f"{untested} under attack" if metric == "pgd" else untested
     others = shifted + {"pgd": attacked, "corruptions": [], "shifted": []}.get(metric, gaussian)
     better = [gain.subject for gain in deciding if gain.size.low > 0]
     judged = {gain.subject: gain.size for gain in deciding + corrupted + others}
     worse = [subject for subject, size in judged.items() if size.high < 0]
     no_better = [gain.subject for gain in corrupted if gain.size.value <= TOLERANCE]
     if better and (worse or no_better):
-        against = f"worse in {wording.listing(worse)}" if worse else f"not in {wording.listing(no_better)}"
-        return f"beat {anchor} in {better[0]}, but {'did ' * bool(worse)}{against}"
+        against = (
+            f"did worse in {wording.listing(worse)}" if worse else f"not in {wording.listing(no_better)}"
+        )
+        return f"beat {anchor} in {better[0]}, but {against}"
     if worse:
         return f"tested worse than {anchor} in {wording.listing(worse)}"
     if better:
@@ -135,16 +145,15 @@ def _cost_too_much(run: ReportData, measures: Measures, position: int) -> bool:
         return False
     clean = measures.accuracy["test_accuracy"].estimates[position]
     z = run.spec.selection.min_clean_accuracy
-    if (
-        z.relative and z.anchor != run.anchor
-    ):  # Z is measured from the baseline, and `change` from the original.
+    if z.relative and z.anchor != run.anchor:
+        # Z is measured from the baseline, and `change` from the original.
         found = measures.accuracy["test_accuracy"]
         models = [run.models[at or 0].evaluated for at in (run.position(BASELINE), position)]
         clean = found.compared(models, run.seeds)[1]
     return clean.change.high < 0 and (clean.change.high if z.relative else clean.own.high) < z.value
 
 
-def find_rival(run: ReportData, measures: Measures, winner: ComparedModel) -> Rival | None:
+def find_runner_up(run: ReportData, measures: Measures, winner: ComparedModel) -> RunnerUp | None:
     """The most robust model that is at least as accurate as the pick, and better on corrupted images.
 
     Against the baseline, a model that is surely more robust and not surely less accurate counts too.
@@ -164,19 +173,18 @@ def find_rival(run: ReportData, measures: Measures, winner: ComparedModel) -> Ri
     for model, estimates in zip(others, zip(*compared, strict=True), strict=True):
         clean, robust, target = (estimates[index].change for index in (0, 1, -1))
         figures = [(known[column], estimate) for column, estimate in zip(columns, estimates, strict=True)]
-        rival = Rival(model, figures, metric != "pgd" and target.value > TOLERANCE)
+        runner_up = RunnerUp(model, figures, metric != "pgd" and target.value > TOLERANCE)
         if clean.value > -TOLERANCE and robust.value > TOLERANCE:
-            ahead.append(rival)
+            ahead.append(runner_up)
         elif winner.family == BASELINE and clean.high >= 0 and robust.low > 0:
-            level.append(rival)
-    return max(ahead or level, key=lambda rival: rival.figures[-1][1].own.value, default=None)
+            level.append(runner_up)
+    return max(ahead or level, key=lambda runner_up: runner_up.figures[-1][1].own.value, default=None)
 
 
-def rival_item(rival: Rival) -> Item:
+def runner_up_item(runner_up: RunnerUp) -> Item:
     figures = "; ".join(
-        f"{measure.subject} {wording.percent(own.own.value)}{wording.against(own.change, 'the pick')}"
-        + measure.aside
-        for measure, own in rival.figures
+        f"{measure.subject} {percent(own.own.value)}{wording.against(own.change, 'the pick')}" + measure.aside
+        for measure, own in runner_up.figures
     )
-    text = f"On the test set, {wording.name(rival.model)} has {figures}."
+    text = f"On the test set, {wording.name(runner_up.model)} has {figures}."
     return Item(f"{text} The pick stands: choosing a model by its test figures biases them upward.")

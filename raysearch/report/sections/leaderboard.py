@@ -11,6 +11,7 @@ from raysearch.report.inputs import ReportData
 from raysearch.selection.estimates import Interval
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.search import Confirm
+from raysearch.units import percent
 
 ROWS = 1000
 """The most configurations listed per family. `results/configurations.parquet` has them all."""
@@ -57,11 +58,11 @@ def _table(run: ReportData, family: str, table: pd.DataFrame, errors: dict[str, 
             [
                 TableCell(wording.label(row) or family, [f"{row.seeds} seeds"] if row.seeds > 1 else []),
                 TableCell(_reason(run, row, ranked[0]), _error(errors.get(row.config_id, ""))),
-                _score(row, "clean_accuracy", wording.percent),
+                _score(row, "clean_accuracy", percent),
                 _score(row, run.ranked_by, run.score),
-                *(_score(row, metric.column, wording.percent) for metric in also),
-                TableCell(wording.chance(row.meets_minimum_probability)),
-                TableCell(wording.chance(row.win_probability)),
+                *(_score(row, metric.column, percent) for metric in also),
+                TableCell(wording.share_of_draws(row.meets_minimum_probability)),
+                TableCell(wording.share_of_draws(row.win_probability)),
             ],
             chosen=row.outcome == "picked" and run.reaches_z(family),
         )

@@ -12,6 +12,7 @@ from raysearch.report.measures import Measure, Measures
 from raysearch.selection.estimates import Interval
 from raysearch.spec import BASELINE
 from raysearch.spec.corruptions import BENCHMARK, CORRUPTIONS
+from raysearch.units import MISSING, percent
 
 HEADLINE_ATTACKS = 2
 SYMBOLS = {
@@ -53,7 +54,9 @@ def model_cell(run: ReportData, model: ComparedModel) -> TableCell:
         "reference": model.reference and model.family != run.anchor and not run.spec.is_audit,
     }
     seeds = len(model.evaluated or model.trial_ids)
-    notes = [model.label, *(role for role, has in roles.items() if has), f"{seeds} seeds" * (seeds > 1)]
+    notes = [model.label, *(role for role, has in roles.items() if has)]
+    if seeds > 1:
+        notes.append(f"{seeds} seeds")
     return TableCell(model.family, list(filter(None, notes)))
 
 
@@ -80,20 +83,20 @@ def verdict_table(run: ReportData, measures: Measures) -> list[Table | Paragraph
 
 def _selection_cells(run: ReportData, model: ComparedModel) -> list[TableCell]:
     if not (pick := model.pick):
-        return [TableCell(wording.MISSING)] * 2
+        return [TableCell(MISSING)] * 2
     margin = pick.clean_accuracy - run.minimum
     clean = TableCell(
-        wording.percent(pick.clean_accuracy),
+        percent(pick.clean_accuracy),
         [
             wording.span(Interval(pick.clean_accuracy, pick.clean_accuracy_low, pick.clean_accuracy_high)),
             *([f"Z {wording.points(margin)}"] if pick.meets_minimum else []),
         ],
         warning="" if pick.meets_minimum else f"{wording.gap(margin)} below Z",
     )
-    rivals = int(run.families[model.family]["eligible"].sum())
-    if rivals == 1:
+    candidates = int(run.families[model.family]["eligible"].sum())
+    if candidates == 1:
         return [clean, TableCell("no rival")]
-    return [clean, TableCell(wording.chance(pick.win_probability), [f"among {rivals:,}"])]
+    return [clean, TableCell(wording.share_of_draws(pick.win_probability), [f"among {candidates:,}"])]
 
 
 def _key(run: ReportData, measures: Measures, columns: Sequence[Measure]) -> Iterator[str]:
@@ -129,7 +132,7 @@ def measure_key(run: ReportData, measures: Measures, columns: Sequence[Measure])
     ):
         yield "Where an mCE has no interval, none can be given: too few images were wrong under a corruption."
     if run.spec.selection.accuracy == "balanced":
-        shifted = ", and those on shifted sets," * ("shifted_accuracy" in measures.accuracy)
+        shifted = ", and those on shifted sets," if "shifted_accuracy" in measures.accuracy else ""
         yield f"Clean and Gaussian accuracies{shifted} are means over classes."
 
 
@@ -152,7 +155,7 @@ def evaluated_table(run: ReportData) -> list[Block]:
         first, means = next(seeds.itertuples()), seeds[list(columns)].astype(float).mean(skipna=False)
         figures = [
             TableCell(
-                (wording.ratio if "mce" in column else wording.percent)(means[column]),
+                (wording.ratio if "mce" in column else percent)(means[column]),
                 warning=run.selection_mark(names),
             )
             for column, (_, names) in columns.items()
@@ -176,7 +179,7 @@ def shifted_tables(run: ReportData) -> Iterator[Table]:
         header = [f"{name} ({wording.count(own['total'].max(), 'image')})" for name, own in part]
         rows = []
         for model in run.models:
-            figures = [TableCell(wording.percent(model.rows(own)["accuracy"].mean())) for _, own in part]
+            figures = [TableCell(percent(model.rows(own)["accuracy"].mean())) for _, own in part]
             rows.append(Row([model_cell(run, model), *figures], model is run.recommended))
         title = f"{wording.capital(run.noun)} on each shifted set, over all its test images"
         yield Table(["Model", *header], rows, title)

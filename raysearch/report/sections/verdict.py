@@ -11,18 +11,19 @@ from raysearch.report.inputs import CLOSE_CALL, ComparedModel, ReportData
 from raysearch.report.measures import Measure, Measures
 from raysearch.report.sections.advice import misled_by_relative, undertrained
 from raysearch.report.sections.boxes import finds_nothing
-from raysearch.report.sections.judgement import find_rival, headline, rival_item
+from raysearch.report.sections.judgement import find_runner_up, headline, runner_up_item
 from raysearch.report.sections.tables import verdict_table
 from raysearch.selection.bootstrap import DRAWS
 from raysearch.spec import BASELINE, ORIGINAL
+from raysearch.units import percent
 
 
 def verdict(run: ReportData, measures: Measures) -> Section:
     blocks: list[Block] = []
     items: list[Item] = []
     if winner := run.winner:
-        rival = find_rival(run, measures, winner) if run.recommended else None
-        title = headline(run, measures, winner, rival)
+        runner_up = find_runner_up(run, measures, winner) if run.recommended else None
+        title = headline(run, measures, winner, runner_up)
         parts = [
             _reason(run, winner),
             _gains(run, measures, winner),
@@ -30,7 +31,7 @@ def verdict(run: ReportData, measures: Measures) -> Section:
             _certainty(run, winner),
         ]
         blocks += [Paragraph(" ".join(sentences)) for sentences in map(list, parts) if sentences]
-        items += [rival_item(rival)] if rival else []
+        items += [runner_up_item(runner_up)] if runner_up else []
     else:
         title = "No model can be recommended yet"
         blocks.append(Paragraph(_why_none(run)))
@@ -60,7 +61,7 @@ def _why_none(run: ReportData) -> str:
 def _reason(run: ReportData, winner: ComparedModel) -> Iterator[str]:
     selection, pick, name = run.spec.selection, winner.pick, wording.name(winner)
     relative = selection.min_clean_accuracy.relative
-    z = wording.percent(run.minimum, 2)
+    z = percent(run.minimum, 2)
     z += f" ({str(selection.min_clean_accuracy).replace('-', '−')})" if relative else ""
     eligible = run.configurations.loc[run.configurations["eligible"], "config_id"].nunique()
     yield f"Z, the lowest clean {run.noun} to accept, is {z} on the {selection.split} images."
@@ -100,7 +101,7 @@ def _gains(run: ReportData, measures: Measures, winner: ComparedModel) -> Iterat
         estimate = found.estimates[position]
         opening = f"On the test set {whose}" if found is known["test_accuracy"] else "Its"
         meaning = f", {found.meaning}," if found.meaning else ""
-        figure = wording.percent(estimate.own.value) + wording.against(estimate.change, run.anchor_name)
+        figure = percent(estimate.own.value) + wording.against(estimate.change, run.anchor_name)
         aside = f" ({warning})" if (warning := found.warning(position)) else ""
         yield f"{opening} {found.subject}{meaning} is {figure}{aside}."
 
@@ -114,7 +115,7 @@ def _plain_training(run: ReportData, measures: Measures, winner: ComparedModel) 
     for found in measures.accuracy.values():
         if not found.is_error and found.known(baseline) and found.known(run.models.index(winner)):
             own = found.compared(models, run.seeds)[1]
-            figure = wording.percent(own.own.value) + wording.against(own.change, "the baseline")
+            figure = percent(own.own.value) + wording.against(own.change, "the baseline")
             figures.append(f"{found.subject} {figure}")
     if figures:
         yield "The baseline was also trained on from the original, so it shows what augmentation adds."
@@ -137,21 +138,24 @@ def _mce(run: ReportData, mce: Measure, accuracy: Measure | None, position: int)
 
 def _certainty(run: ReportData, winner: ComparedModel) -> Iterator[str]:
     pick, table, split = winner.pick, run.configurations, run.spec.selection.split
-    rivals = table[table["eligible"] & (table["config_id"] != pick.config_id)]
-    if pick.meets_minimum and len(rivals) and pd.notna(pick.overall_probability):
+    runners_up = table[table["eligible"] & (table["config_id"] != pick.config_id)]
+    if pick.meets_minimum and len(runners_up) and pd.notna(pick.overall_probability):
         close = pick.overall_probability < CLOSE_CALL
         if close:
             yield "This is a close call."
-        shifted = " and shifted" * (run.spec.selection.metric == "shifted")
+        shifted = " and shifted" if run.spec.selection.metric == "shifted" else ""
         resampled = f"these {split}{shifted} images{' and seeds' if pick.seeds > 1 else ''}"
-        wins, meets = wording.chance(pick.overall_probability), wording.chance(pick.meets_minimum_probability)
+        wins, meets = (
+            wording.share_of_draws(pick.overall_probability),
+            wording.share_of_draws(pick.meets_minimum_probability),
+        )
         yield f"The rule picks it in {wins} of {DRAWS:,} resamples of {resampled}."
         yield "That is not its chance of being picked again on new images, which tends to be lower."
         yield f"It reaches Z in {meets} of the resamples."
         if close:
-            rival = next(rivals.nlargest(1, "overall_probability").itertuples())
-            theirs = wording.chance(rival.overall_probability)
-            yield f"Its strongest rival, {wording.name(rival)}, is picked in {theirs}."
+            runner_up = next(runners_up.nlargest(1, "overall_probability").itertuples())
+            theirs = wording.share_of_draws(runner_up.overall_probability)
+            yield f"Its strongest rival, {wording.name(runner_up)}, is picked in {theirs}."
     if not run.counts_training_noise(winner):
         yield "With one seed, the intervals and resamples do not cover training noise."
     elif len(winner.evaluated) > pick.seeds:

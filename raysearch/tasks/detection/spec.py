@@ -37,8 +37,9 @@ def check(spec: Spec) -> None:
 def _check_data(spec: Spec) -> None:
     data = spec.data
     given = {"columns": data.columns != Columns(), "group_by": data.group_by, "stream": not data.stream}
-    for key in filter(given.get, given):
-        raise SpecError(("data", key), UNUSABLE)
+    for key, is_given in given.items():
+        if is_given:
+            raise SpecError(("data", key), UNUSABLE)
     if data.image_size and data.image_size < MIN_IMAGE_SIZE:
         raise SpecError(("data", "image_size"), f"should be at least {MIN_IMAGE_SIZE}", data.image_size)
 
@@ -78,8 +79,8 @@ def _check_step(path: KeyPath, step: Augmentation) -> None:
 
 def _check_scoring(spec: Spec) -> None:
     selection, final = spec.selection, spec.final
-    for attack in final.attacks:
-        raise SpecError(("final", "attacks"), f"{attack.name} attacks classifiers, and {UNUSABLE}")
+    if final.attacks:
+        raise SpecError(("final", "attacks"), f"{final.attacks[0].name} attacks classifiers, and {UNUSABLE}")
     if final.analyses:
         raise SpecError(("final", "analyses"), refusal_of_analyses(final.analyses.names, spec.task))
     if selection.metric == "pgd":
@@ -91,12 +92,10 @@ def _check_scoring(spec: Spec) -> None:
         raise SpecError(("final", "corruptions", "source"), advice, final.corruptions.source)
     if final.corruptions and final.corruptions.normalize_by:
         raise SpecError(("final", "corruptions", "normalize_by"), f"{UNUSABLE}, which has mPC and no mCE")
-    switches = {
-        ("final", "balanced_images"): final.balanced_images,
-        ("resources", "compile"): spec.resources.compile,
-    }
-    for path in filter(switches.get, switches):
-        raise SpecError(path, UNUSABLE)
+    if final.balanced_images:
+        raise SpecError(("final", "balanced_images"), UNUSABLE)
+    if spec.resources.compile:
+        raise SpecError(("resources", "compile"), UNUSABLE)
 
 
 def _describe_images(shape: tuple[int, int, int]) -> str:

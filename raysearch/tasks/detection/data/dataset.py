@@ -192,11 +192,8 @@ def _absent_classes(name: str, split: BoxSplit, classes: list[str]) -> Iterator[
         each for each, count in zip(classes, split.class_counts(len(classes)), strict=True) if not count
     ]
     if absent and len(split):
-        yield (
-            f"The {name} split has no objects of {some(absent)}"
-            + ", so its mAP leaves those out" * (name != "train")
-            + "."
-        )
+        effect = "" if name == "train" else ", so its mAP leaves those out"
+        yield f"The {name} split has no objects of {some(absent)}{effect}."
 
 
 def _usual_size(facts: NDArray[Any], side: int) -> tuple[int, int]:

@@ -105,7 +105,7 @@ def _read(splits: list[tuple[str, Any]], classes: list[str], source: Path) -> An
         )
     images = [Annotation(image, split, _boxes(files[image], classes)) for image, split in splits]
     bare = [image for image, file in files.items() if not file]
-    warnings = [f"Images without a .txt file count as having no objects: {some(bare, 3)}."] * bool(bare)
+    warnings = [f"Images without a .txt file count as having no objects: {some(bare, 3)}."] if bare else []
     return Annotations(images, classes, in_fractions=True, warnings=warnings)
 
 
