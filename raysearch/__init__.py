@@ -8,7 +8,6 @@ from raysearch.version import __version__ as __version__
 if TYPE_CHECKING:
     from raysearch.api import Results, audit, load, run, select
 
-
 __all__ = ["InputError", "Results", "audit", "load", "run", "select"]
 
 
@@ -16,7 +15,6 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `--help` and Ray's workers do not pay for pandas."""
     if name not in __all__:
         raise AttributeError(f"module 'raysearch' has no attribute {name!r}")
-
     from raysearch import api
 
     return getattr(api, name)

@@ -1,13 +1,19 @@
-"""A run's trained models and picked augmentations, for use outside it."""
+"""A run's trained models and picked augmentations, for use outside it: loading, exporting and predicting."""
 
 import contextlib
 import os
 import re
 import warnings
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
 
+from PIL import Image
+
+from raysearch.attacks.modes import exact_convolutions
 from raysearch.augment.standalone import StandaloneAugmentation
 from raysearch.errors import ExportWarning, InputError, MissedZ
+from raysearch.hardware import Hardware
 from raysearch.models import export_model
 from raysearch.models.export import check_targets, export_ending
 from raysearch.passwords import without_passwords
@@ -22,6 +28,8 @@ from raysearch.tasks.runtime import TaskModel, task_runtime
 
 FOLDERS = re.compile(r"(?<![\w.])/(?:[^/,()]+/)+")
 """The folders of an absolute path, which may be among the parameters of a user's own function."""
+NOT_PICTURES = {".pdf", ".eps", ".ps", ".h5", ".hdf", ".mpg", ".mpeg"}
+"""Pillow lists these among its formats."""
 
 
 class Origin(NamedTuple):
@@ -126,3 +134,31 @@ def _activate(state: RunState, functions: list[str]) -> None:
         if all(code.code_digest(function, folder) == state.manifest.code[function] for function in functions):
             return code.activate(code.collect(functions, folder), folder)
     raise InputError(f"`{functions[0]}` has been edited since this model was trained.")
+
+
+def image_files(paths: Iterable[Path]) -> list[Path]:
+    """Each file, and the images under each folder in sorted order. Hidden ones are passed over."""
+    endings, files = Image.registered_extensions().keys() - NOT_PICTURES, []
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist.")
+        found = [] if path.is_dir() else [path]
+        for folder, inner, names in os.walk(path):
+            inner[:] = [name for name in inner if not name.startswith(".")]
+            visible = (Path(folder, name) for name in names if not name.startswith("."))
+            found += [file for file in visible if file.suffix.lower() in endings]
+        if not found:
+            raise InputError(f"{path} holds no images.")
+        files += sorted(found)
+    return files
+
+
+def write_predictions(
+    state: RunState, name: str, files: list[Path], out: TextIO, on_unreadable: Callable[[str], None]
+) -> None:
+    """Write a model's answers for these files, in its task's format. `name` is a family or a trial's id."""
+    task, data = task_runtime(state.spec.task), state.manifest.data
+    source = find_model(state, name).configuration.model
+    model = task.place(load_model(state, name), source, data.shape, Hardware.here().device)
+    with exact_convolutions():
+        task.write_predictions(model, data, files, out, on_unreadable)

@@ -50,7 +50,7 @@ class Run(SavedRun):
 class Results:
     """The tables and the models of one run or several, as `run`, `audit` and `load` return them.
 
-    Every table is an attribute that is read on first use, as a DataFrame. Accuracies are fractions from 0 to 1.
+    Each table is a DataFrame attribute, read on first use. Accuracies are fractions from 0 to 1.
 
     Attributes:
         trials: A row for each trained model, with the scores that select.

@@ -36,7 +36,7 @@ def print_predictions(run: str, family: str | None, trial: str | None, paths: li
     """Returns whether every image could be read."""
     unreadable: list[str] = []
     with _chosen(run, family, trial) as (state, name):
-        from raysearch.api.predict import image_files, write_predictions
+        from raysearch.api.models import image_files, write_predictions
 
         with _own_stdout() as stdout:
             write_predictions(state, name, image_files(paths), stdout, unreadable.append)

@@ -11,8 +11,7 @@ from rich.console import Console
 from raysearch.api import Results
 from raysearch.cli.tables import TEST_HEADINGS, finished_table, picks_table, progress_view, table
 from raysearch.passwords import without_passwords
-from raysearch.results.pending import unfinished
-from raysearch.results.progress import Progress, failures
+from raysearch.results.progress import Progress, failures, unfinished
 from raysearch.results.run_state import RunState
 from raysearch.results.saved import stale_files
 from raysearch.spec import BASELINE, Spec

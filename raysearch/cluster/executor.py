@@ -18,9 +18,9 @@ from raysearch.errors import FatalError, InputError
 from raysearch.evaluation.base import Job
 from raysearch.measure.context import RunContext
 from raysearch.models.external import FILES_STAY
+from raysearch.pipeline.execution import own_code
 from raysearch.pipeline.execution.resources import Capacity, awaited, packed_fraction, request_for
 from raysearch.pipeline.execution.worker import LOST, LOST_WORKER_RETRIES
-from raysearch.pipeline.preflight import own_code
 from raysearch.pipeline.search.coordinator import Coordinator
 from raysearch.pipeline.search.messages import TaskResult
 from raysearch.results.progress import Watcher

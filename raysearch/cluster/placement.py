@@ -45,8 +45,8 @@ class Placement:
         from raysearch.store.run import log_file
 
         with log_file(context.folder) as log, ray_session(self.address, log, usable_gpu_count()) as private:
-            from raysearch.cluster.callbacks import check_callbacks
             from raysearch.cluster.executor import RayExecutor
+            from raysearch.cluster.tuning import check_callbacks
 
             check_callbacks(self.callbacks)
             yield RayExecutor(context, watcher, private=private, devices=devices, callbacks=self.callbacks)

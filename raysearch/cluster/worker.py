@@ -19,9 +19,9 @@ from raysearch.cluster.session import REAL_HOME
 from raysearch.errors import FatalError, RankLost, StorageError
 from raysearch.evaluation.base import Evaluation, Job
 from raysearch.hardware import Hardware, describe_error
+from raysearch.pipeline.execution import own_code
 from raysearch.pipeline.execution.resources import Share
 from raysearch.pipeline.execution.worker import Worker, task_result
-from raysearch.pipeline.preflight import own_code
 from raysearch.pipeline.search.messages import TaskResult
 from raysearch.spec import Configuration, code
 from raysearch.spec.recipe import Model

@@ -9,11 +9,10 @@ import numpy as np
 from raysearch.data import sources
 from raysearch.data.classes import matched
 from raysearch.data.given import Given
-from raysearch.data.holdout import Division, left_out
+from raysearch.data.holdout import Division, halves, left_out
 from raysearch.data.images import Keys, Rows
 from raysearch.data.index import ImageIndex, some
 from raysearch.data.split import Split
-from raysearch.data.stratified import halves
 from raysearch.data.subjects import Subjects
 from raysearch.errors import InputError
 from raysearch.spec.data import Data

@@ -10,8 +10,7 @@ from raysearch.models.classifier import UNCHANGED, Classifier, PerChannel, Shape
 from raysearch.models.dropblock import add_dropblock
 from raysearch.models.external import from_function, from_library
 from raysearch.models.fast import fast
-from raysearch.models.residual import bottleneck_resnet, densenet, resnet18, small, wide_resnet
-from raysearch.models.shake import shake_shake
+from raysearch.models.residual import bottleneck_resnet, densenet, resnet18, shake_shake, small, wide_resnet
 from raysearch.models.weights import load_weights, read_weights_file
 from raysearch.spec.recipe import WIDE_RESNET, Model, Train
 

@@ -23,7 +23,7 @@ from raysearch.measure.scoring import corrupted
 from raysearch.pipeline.execution.resources import Capacity, Share, request_for
 from raysearch.pipeline.preflight import gather
 from raysearch.pipeline.preflight.rehearsal import disk_needed, rehearse
-from raysearch.results.pending import expected_jobs, pending_jobs
+from raysearch.results.progress import expected_jobs, pending_jobs
 from raysearch.results.run_state import FamilyTrial, RunState
 from raysearch.spec import BASELINE, Configuration, Spec
 from raysearch.spec.final import Analyses, AnalysisName

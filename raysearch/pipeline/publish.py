@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from raysearch.passwords import without_passwords
 from raysearch.report import WriteUp, write_up
-from raysearch.results.pending import Unfinished, unfinished
+from raysearch.results.progress import Unfinished, unfinished
 from raysearch.results.run_state import RunState
 from raysearch.results.saved import SavedRun, table_file, to_parquet, write_files
 from raysearch.results.tables import table_schemas, tables_and_bootstrap

@@ -1,16 +1,34 @@
-"""The outline of a run: preflight, search, final stage, tables and report. Each does what has no record."""
+"""A run's stages, and the driver that goes through them. Each stage does only what has no record."""
 
-from collections.abc import Sequence
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from importlib.metadata import version
 
+from raysearch.errors import Interrupted
+from raysearch.evaluation.base import Job
+from raysearch.evaluation.models import DATA
+from raysearch.hardware import Hardware, idle_gpu
+from raysearch.measure.context import RunContext
+from raysearch.measure.evaluator import Evaluator
 from raysearch.pipeline import preflight
-from raysearch.pipeline.driver import Driver
-from raysearch.pipeline.execution.executor import ExecutorFactory
-from raysearch.pipeline.publish import Published
-from raysearch.results.progress import Watcher
+from raysearch.pipeline.execution.executor import Executor, ExecutorFactory
+from raysearch.pipeline.publish import Published, publish
+from raysearch.pipeline.search.coordinator import Coordinator, record_scores
+from raysearch.results.progress import Progress, Watcher, original_jobs, pending_jobs
 from raysearch.results.run_state import RunState
 from raysearch.spec import Spec
 from raysearch.spec.final import Analyses
+from raysearch.store.atomic import PARTIAL
 from raysearch.store.folder import Folder
+from raysearch.store.inputs import keep_files, keep_modules
+from raysearch.store.lease import Running, hold_lease
+from raysearch.store.manifest import Manifest
+from raysearch.store.run import write_run
+
+CLEANED = "`raysearch clean` removed the weights of trials that {1}, so these are trained again: {0:,}."
 
 
 def run(spec: Spec, folder: Folder, placement: ExecutorFactory, watcher: Watcher) -> Published:
@@ -34,3 +52,159 @@ def evaluate(
     with Driver(context, manifest, placement, watcher) as driver:
         driver.final_stage()
         return driver.publish()
+
+
+class Driver(contextlib.ExitStack):
+    """The process in charge of a run: it holds the lease, writes the records, and starts the executor."""
+
+    def __init__(
+        self, context: RunContext, manifest: Manifest, placement: ExecutorFactory, watcher: Watcher
+    ) -> None:
+        super().__init__()
+        self._context, self._placement, self._watcher = context, placement, watcher
+        self._running: Running = {}
+        self._executor: Executor | None = None
+        self._devices = 1
+        """One, unless there is training to do. So any machine can evaluate a finished search."""
+        self._started = contextlib.ExitStack()
+        """Closing it stops the executor."""
+        with contextlib.ExitStack() as opening:
+            opening.enter_context(_stop_on_sigterm())
+            opening.enter_context(hold_lease(context.folder, self._running.copy))
+            self.state = RunState(context.spec, manifest, context.folder)
+            self.push(opening.pop_all())
+        self.push(self._started)
+
+    def search(self) -> None:
+        """Train and score every trial that has no record."""
+        state = self.state
+        if not state.spec.spaces:
+            return
+        progress = Progress.of(state, {})
+        to_do = progress.left + progress.ended.get("failed", 0)
+        total = progress.left + sum(progress.ended.values())
+        self._name_damage()
+        self._watcher.note(f"Search: {total} trials, {total - to_do} already done.")
+        if unscored := sum(
+            not state.is_done(trial)
+            for _, trial in state.entries()
+            if trial.trial_id in state.records.cleaned
+        ):
+            self._watcher.note(CLEANED.format(unscored, "need new scores"))
+        self._train(to_do)
+        # Only the weights that the final stage will load are worth reading whole.
+        needed = {each.trial_id for job in pending_jobs(state) for each in job.models if each.trial_id}
+        if damaged := state.records.verify_weights(needed):
+            self._name_damage()
+            self._train(damaged)
+
+    def _train(self, trials: int) -> None:
+        state = self.state
+        if trials:
+            if self._devices < state.spec.most_devices:
+                self._started.close()
+                self._executor, self._devices = None, state.spec.most_devices
+            preflight.before_training(self._context, trials)
+        self._evaluate(original_jobs(state))
+        if trials:
+            executor = self._start_executor()
+            coordinator = Coordinator(state, self._watcher, self._running, executor.slots)
+            with contextlib.closing(coordinator.trackers):
+                executor.search(coordinator)
+            state.find_configurations()
+            self._watcher.search(Progress.of(state, {}))
+
+    def final_stage(self) -> None:
+        """Measure what the picks, the baseline and the references still lack."""
+        state = self.state
+        # A GPU may not repeat a trial exactly, so the pick can move on to another cleaned one.
+        while cleaned := state.cleaned_finalists() - state.retraining:
+            self._watcher.note(CLEANED.format(len(cleaned), "are now wanted"))
+            state.retraining |= cleaned
+            self._train(len(cleaned))
+        jobs = original_jobs(state) + pending_jobs(state)
+        self._name_damage()
+        self._evaluate(jobs, self._watcher.final)
+
+    def _evaluate(self, jobs: list[Job], on_progress: Callable[[int, int], None] = lambda *_: None) -> None:
+        if not jobs:
+            return
+        executor = self._start_executor()
+        on_progress(0, len(jobs))
+        with contextlib.closing(executor.evaluate(jobs)) as results:
+            for done, (job, result) in enumerate(results, 1):
+                record_scores(self.state.records, result)
+                if result.error:
+                    self._watcher.warn(f"{job.evaluation} failed: {result.error}")
+                on_progress(done, len(jobs))
+
+    def publish(self) -> Published:
+        """Stop the executor, and write the tables and the report."""
+        self._started.close()
+        if self._executor is None:
+            self._keep_files()
+            self._save_spec()
+        self._name_damage()
+        self.state.records.discard_damaged()
+        return publish(self.state)
+
+    def _start_executor(self) -> Executor:
+        """Only once it has passed its checks does the new spec replace the folder's."""
+        if self._executor is None:
+            context = replace(self._context, spec=self._keep_files())
+            executor = self._started.enter_context(
+                self._placement.start(context, self._devices, self._watcher)
+            )
+            self._executor, manifest = executor, self.state.manifest
+            self._watcher.note(f"{executor.name}: {executor.hardware}.")
+            if context.spec.resources.gpu and not self._placement.address and (problem := idle_gpu()):
+                self._watcher.warn(f"This machine's GPU is not used: {problem}.")
+            manifest.hardware = executor.hardware
+            manifest.versions |= {name: version(name) for name in executor.libraries}
+            self._save_spec()
+        return self._executor
+
+    def _keep_files(self) -> Spec:
+        """The spec for workers, which read the models' files from the run folder."""
+        return keep_files(self.state.folder, self.state.spec, self.state.manifest.files)
+
+    def _save_spec(self) -> None:
+        """With all that reading the run needs: the labels, the user's modules and the manifest."""
+        state, folder = self.state, self.state.folder
+        state.manifest.settled = False
+        evaluator = Evaluator(self._context, Hardware.here())
+        of_training = [state.plan.training_images] if "train" in state.spec.used_splits else []
+        for labels in (*state.plan.labelled_splits.values(), *of_training):
+            (score,), saved = evaluator.run(Job(labels, (DATA,))), state.score(DATA, labels)
+            if saved is None or saved.details != score.details:  # The same images may lie elsewhere now.
+                state.records.save_score(DATA.key, score)
+        for task_id in state.records.begun():
+            state.records.discard_epochs_so_far(task_id)
+        keep_modules(folder, self._context.sources)
+        write_run(folder, state.spec, state.manifest)
+        for name in folder.sizes("trials") | folder.sizes("starts"):
+            if name.endswith(PARTIAL):  # Left by a worker that was killed as it wrote.
+                folder.delete(name)
+
+    def _name_damage(self) -> None:
+        for name in sorted(self.state.records.damaged):
+            self._watcher.warn(
+                f"{self.state.folder}/{name} is damaged or missing. `raysearch run` redoes what needs it."
+            )
+
+
+@contextlib.contextmanager
+def _stop_on_sigterm() -> Iterator[None]:
+    """Let SIGTERM unwind the stack as Ctrl-C does."""
+
+    def stop(*_: object) -> None:
+        raise Interrupted
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

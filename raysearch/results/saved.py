@@ -6,7 +6,7 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raysearch.results.pending import unfinished
+from raysearch.results.progress import unfinished
 from raysearch.results.run_state import RunState
 from raysearch.results.tables import build_tables, trials_table
 from raysearch.store.folder import Folder

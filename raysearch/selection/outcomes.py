@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from raysearch.evaluation.matches import Floats, Matches
+from raysearch.evaluation.outcomes import Floats, Matches
 from raysearch.selection.strata import resampler
 
 

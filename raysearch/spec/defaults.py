@@ -9,7 +9,7 @@ Nothing in raysearch is kept for old programs. These are kept for runs that earl
 - Edition 1 has no defaults that depend on other settings (`spec.load`). It reads no export's description
   (`store.description`), and does not check how a given model is fed (`pipeline.preflight`).
 - `data.rules: 1` reads and splits data as formats 1 and 2 did. The `data` package tests `settings.rules`.
-- A spec that was saved before `data.columns` existed has its numbers in quotes (`spec.quoting`).
+- A spec that was saved before `data.columns` existed has its numbers in quotes (`spec.yaml_text`).
 - Format 1 has no seal on its manifest (`store.run`), no checksums of its tables (`results.saved`) and no
   digests of official corruption files (`pipeline.stages`).
 - Formats 1 and 2 have no record of their training images, so an export reads the data again (`api.models`).

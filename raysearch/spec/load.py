@@ -14,14 +14,13 @@ from raysearch.passwords import without_passwords
 from raysearch.spec.defaults import current_edition
 from raysearch.spec.document import Document
 from raysearch.spec.problems import KeyPath, SpecError, explain
-from raysearch.spec.quoting import for_saving, is_saved
 from raysearch.spec.recipe import LOCAL_DIR, Model, names_files
 from raysearch.spec.space import family_model
 from raysearch.spec.spec import Spec
 from raysearch.spec.tasks import DEFAULT_TASK, task_spec
 from raysearch.spec.threshold import ORIGINAL, Threshold
 from raysearch.spec.values import Settings, as_list
-from raysearch.spec.yaml_text import to_yaml
+from raysearch.spec.yaml_text import for_saving, is_saved, to_yaml
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 RATES_FROM_SCRATCH = {"sgd": 0.1, "adamw": 1e-3, "muon": 0.1}

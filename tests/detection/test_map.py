@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from raysearch.evaluation.matches import Matches
+from raysearch.evaluation.outcomes import Matches
 from raysearch.selection.estimates import estimate_accuracies
 from raysearch.tasks.detection.data.annotations import BOX
-from raysearch.tasks.detection.matching import Detections, match
+from raysearch.tasks.detection.scoring import Detections, match
 from tests.detection.made_up import coco_evaluation
 
 NOTHING = Detections(np.zeros((0, 4)), np.zeros(0, np.float32), np.zeros(0, np.int64))

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 import raysearch
-from raysearch.evaluation.matches import Matches
+from raysearch.evaluation.outcomes import Matches
 from raysearch.evaluation.plan import KINDS
 from raysearch.measure.evaluator import Evaluator
 from raysearch.tasks.detection.spec import DETECTION

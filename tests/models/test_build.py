@@ -9,8 +9,7 @@ from raysearch.augment import bass
 from raysearch.errors import InputError
 from raysearch.models import build_model
 from raysearch.models.build import NETWORKS
-from raysearch.models.residual import bottleneck_resnet
-from raysearch.models.shake import shake, shake_shake
+from raysearch.models.residual import bottleneck_resnet, shake, shake_shake
 from raysearch.spec.recipe import BUILT_IN_MODELS, Balance, Model, Train
 
 CIFAR, IMAGENET = (3, 32, 32), (3, 224, 224)

@@ -14,7 +14,7 @@ from torchvision import datasets, transforms
 import raysearch
 from raysearch.evaluation.base import Job
 from raysearch.evaluation.kinds.pictures import MistakesEvaluation
-from raysearch.evaluation.models import Subject
+from raysearch.evaluation.models import EvaluatedModel
 from raysearch.hardware import Hardware
 from raysearch.measure.evaluator import Evaluator
 from raysearch.pipeline.arguments import audit_spec
@@ -131,7 +131,7 @@ def test_a_timm_reference_sees_what_timms_own_transform_gives(tmp_path):
     context, _ = gather(spec, Folder(tmp_path / "run"))
     evaluator, subject, seen = (
         Evaluator(context, Hardware.here()),
-        Subject("key", reference=min(spec.references)),
+        EvaluatedModel("key", reference=min(spec.references)),
         [],
     )
     evaluator.model(subject).register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].cpu()))

@@ -8,7 +8,7 @@ from tests.support import PATIENCE, isolated
 MEET = """
 import multiprocessing, psutil, torch
 from raysearch.training.ranks import joined
-from raysearch.training.rendezvous import new_store, open_store
+from raysearch.training.ranks import new_store, open_store
 
 HOST = "192.0.2.1"
 

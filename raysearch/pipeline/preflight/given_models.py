@@ -18,7 +18,7 @@ from raysearch.measure.context import RunContext
 from raysearch.models import weights_digest
 from raysearch.models.reference import own_preprocessing
 from raysearch.models.weights import read_weights_file
-from raysearch.pipeline.preflight import own_code
+from raysearch.pipeline.execution import own_code
 from raysearch.spec import ORIGINAL, Spec
 from raysearch.spec.identity import digest
 from raysearch.spec.recipe import Model

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from raysearch.report import wording
-from raysearch.report.charts import Chart, analysis_curves, analysis_maps, styles
-from raysearch.report.charts.analysis_maps import Models
+from raysearch.report.charts import Chart, analyses, styles
+from raysearch.report.charts.analyses import Models
 from raysearch.report.document import Charts, Paragraph
 from raysearch.report.inputs import ReportData
 from raysearch.spec import BASELINE
@@ -71,18 +71,18 @@ def analysis_charts(run: ReportData) -> list[Paragraph | Charts]:
 def _draw(run: ReportData, name: str) -> Iterator[Chart]:
     table = run.tables[name]
     if name == "spectrum":
-        return analysis_curves.spectrum(table, run.tables["spectrum_fit"])
+        return analyses.spectrum(table, run.tables["spectrum_fit"])
     models = _models(run, table)
     curves = {
-        "band_accuracy": analysis_curves.band_accuracy,
-        "gradient_spectrum": analysis_curves.gradient_spectrum,
+        "band_accuracy": analyses.band_accuracy,
+        "gradient_spectrum": analyses.gradient_spectrum,
     }
     if name in curves:
         return curves[name](models, styles(table["family"]) | run.styles)
     maps = {
-        "heat_map": analysis_maps.heat_maps,
-        "filters": analysis_maps.filters,
-        "landscape": analysis_maps.landscapes,
+        "heat_map": analyses.heat_maps,
+        "filters": analyses.filters,
+        "landscape": analyses.landscapes,
     }
     return maps[name](models)
 
