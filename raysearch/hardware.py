@@ -14,6 +14,8 @@ DRIVERS = {"12": 525, "13": 580}
 
 @dataclass(frozen=True)
 class Hardware:
+    """The device and the CPU threads that one process computes with."""
+
     device: torch.device
     threads: int
 

@@ -48,6 +48,7 @@ def load_model(state: RunState, name: str | None) -> TaskModel:
 
 
 def export(state: RunState, name: str | None, to: str | os.PathLike[str], *, force: bool = False) -> None:
+    """Write a family's pick, a trial or, for None, the overall pick to a file."""
     task_runtime(state.spec.task).check_export(export_ending(to))
     check_targets(to, force=force)
     trial = _find(state, name)
@@ -88,6 +89,7 @@ def _read_training_images(state: RunState) -> str | None:
 
 
 def picked_augmentation(state: RunState, name: str | None) -> StandaloneAugmentation:
+    """The augmentation of a family's pick or, for None, of the overall pick."""
     configuration, data = _find(state, name).configuration, state.manifest.data
     _activate(state, configuration.step_functions)
     if configuration.train.adversarial or configuration.train.balance:

@@ -17,6 +17,8 @@ PLAIN_SECONDS = 30
 
 
 class LiveWatcher(Watcher):
+    """Shows a run's progress in the terminal."""
+
     def __init__(self, *, plain: bool = False) -> None:
         """`plain` prints lines even in a terminal, where a live table would hide a debugger's prompt."""
         super().__init__()

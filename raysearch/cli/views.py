@@ -157,6 +157,7 @@ def show_selection(picks: pd.DataFrame, as_json: bool = False) -> None:
 
 
 def show_outcome(results: Results, published: "Published") -> None:
+    """What a run prints at its end: the picks, the attacks, any failures and the verdict."""
     (run,) = results.runs.values()
     if not run.spec.is_audit:
         _show_picks(results, run.spec)

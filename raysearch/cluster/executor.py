@@ -33,6 +33,8 @@ WAITING_NOTE_SECONDS = 60
 
 
 class RayExecutor:
+    """Runs the trials through Tune, and the final stage's jobs on actors."""
+
     name = "Ray"
     libraries: tuple[str, ...] = ("ray", "optuna")
 

@@ -77,6 +77,8 @@ def send_large_files(spec: Spec, out: str) -> tuple[Spec, list[str | None]]:
 
 
 class Submission:
+    """A search that has been handed to a Ray job server."""
+
     def __init__(self, address: str, spec: Spec, out: str) -> None:
         with environment(ALWAYS), tempfile.TemporaryDirectory() as folder:
             from ray.exceptions import AuthenticationError

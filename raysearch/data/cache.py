@@ -41,6 +41,7 @@ def keep(key: str, array: NDArray[Any]) -> None:
 
 
 def remembered(key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+    """The array that is cached under `key`. It is computed and kept if there is none."""
     array = recall(key)
     if array is None:
         array = compute()

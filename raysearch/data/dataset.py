@@ -34,6 +34,8 @@ STATISTICS_PIXELS = 2**26
 
 @dataclass(frozen=True)
 class Dataset:
+    """The train, validation and test images of a run, with their classes and shape."""
+
     name: str
     classes: tuple[str, ...]
     shape: tuple[int, int, int]
@@ -190,6 +192,7 @@ def _fitting_framing(facts: NDArray[Any], side: int | None) -> Framing:
 
 
 def streams(settings: Data, large: bool, size: int) -> bool:
+    """Whether images are decoded batch by batch. `size` is their pixels' bytes."""
     if settings.stream == "auto":
         return large or size > RESIDENT_BYTES
     if large and not settings.stream:

@@ -10,6 +10,8 @@ from raysearch.data.images import Keys
 
 @dataclass(frozen=True, eq=False)
 class Given:
+    """What the descriptions of a run's given models say about the data."""
+
     framing: Framing | None = None
     """How the images were framed that the original, or the first audited model, was trained on."""
     started_from: Keys = field(default_factory=lambda: np.zeros(0, np.uint64))

@@ -20,6 +20,8 @@ UNRELATED = "If images of one group or file name are unrelated, set data.group_b
 
 @dataclass(frozen=True)
 class Division:
+    """Which of a source's images went to which split."""
+
     rows: dict[str, Rows]
     """Of `train`, `validation` and `test`, each in the order in which it is served."""
     subjects: Subjects

@@ -26,6 +26,8 @@ class DataAbsent(InputError):
 
 @dataclass
 class ImageIndex:
+    """A source's images, labels and splits, before any image is opened."""
+
     images: Images
     labels: NDArray[np.int64]
     classes: tuple[str, ...]
@@ -88,6 +90,7 @@ class ImageIndex:
 
 
 def some(names: Sequence[str], limit: int = 5) -> str:
+    """The first few names, and how many more there are."""
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more
 

@@ -25,6 +25,8 @@ STAND_IN_IMAGES = 8
 
 @dataclass(frozen=True)
 class Preview:
+    """What `plan` shows of the data."""
+
     stand_in: Dataset
     """Has the data's name, classes, shape and warnings, and some of its images to try things on."""
     counts: dict[str, list[int]]

@@ -20,6 +20,8 @@ from raysearch.spec.data import Data
 
 @dataclass(frozen=True)
 class ShiftedSet:
+    """Labelled images from another camera or site, in two halves."""
+
     images: Split
     validation: int
     """The first this many may take part in selection. The rest never do."""

@@ -29,6 +29,7 @@ class EvaluatedModel:
 
 
 def score_key(weights: str, threat_model: str) -> str:
+    """What a model's scores are filed under. Attacks on the same weights differ by threat model."""
     return weights if threat_model == "input" else digest([weights, threat_model])
 
 

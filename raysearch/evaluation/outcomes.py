@@ -97,9 +97,8 @@ class Matches:
         """Draws × thresholds."""
         found = self.detections[self.detections["label"] == label]
         found = found[np.argsort(-found["score"], kind="stable")]
-        found = found[
-            : np.flatnonzero(found["hit"]).max(initial=-1) + 1
-        ]  # What follows the last hit is moot.
+        last_hit = np.flatnonzero(found["hit"]).max(initial=-1)
+        found = found[: last_hit + 1]  # What follows it cannot raise the precision.
         objects = times[:, self.objects["image"][self.objects["label"] == label]].sum(1, dtype=np.int64)
         block = max(CELLS_AT_ONCE // max(len(found), len(RECALLS)), 1)
         parts = [slice(start, start + block) for start in range(0, len(times), block)]
@@ -157,6 +156,7 @@ def score_fields(outcomes: Mapping[str, PerImage]) -> dict[str, Any]:
 
 
 def outcome_of(score: Score, condition: str = "") -> PerImage:
+    """How the model did on each image under one of a score's conditions."""
     return matches_of(score, condition) if score.matches else score.correct(condition)
 
 

@@ -37,6 +37,8 @@ KINDS: dict[str, type[Evaluation]] = {
 
 
 class EvaluationPlan:
+    """What a run measures of every trial, and what it measures in the final stage."""
+
     def __init__(self, spec: Spec, manifest: Manifest) -> None:
         self._spec, self._manifest = spec, manifest
         self._kinds = [kind for kind in KINDS.values() if kind.suits(spec.task_spec)]

@@ -30,6 +30,8 @@ TOO_SMALL = (
 
 @dataclass(frozen=True)
 class Limits:
+    """How much an evaluation may hold on the device at once."""
+
     models: int = MODELS_PER_JOB
     """On the device at once."""
     images: int | None = None
@@ -65,6 +67,8 @@ class InPasses(nn.Module):
 
 
 class Evaluator:
+    """Runs jobs on one device. It loads the models, serves the images, and retries in less memory."""
+
     def __init__(self, context: RunContext, hardware: Hardware) -> None:
         self.context, self.hardware, self.task = context, hardware, context.task
         self.loaded = lru_cache(MODELS_PER_JOB)(self._load)

@@ -54,6 +54,7 @@ def on_shared_images(
 def shared_outcomes(
     models: Sequence[nn.Module], batches: Batches, balanced: Mapping[str, bool], task: TaskRuntime
 ) -> list[dict[str, PerImage]]:
+    """For each model, its outcome under each condition of `balanced`."""
     accumulators = [{condition: task.accumulator() for condition in balanced} for _ in models]
     for images, labels in batches:
         for condition, balance in balanced.items():
@@ -66,6 +67,7 @@ def shared_outcomes(
 def corrupted(
     batches: Batches, name: str, severity: int, task: TaskRuntime
 ) -> Iterator[tuple[Tensor, Labels]]:
+    """The uint8 batches under a built-in corruption or a `module:function`. Every call draws the same."""
     function = _own_corruption if ":" in name else corrupt
     for index, (images, labels) in enumerate(batches):
         generator = torch.Generator().manual_seed(stream_seed("corruption", name, severity, index))

@@ -23,7 +23,7 @@ from raysearch.store.records import checksum
 
 WHOLE_MODELS, STATE_DICTS = (".pt2", ".onnx"), (".safetensors", ".pth", ".pt")
 INPUT, OUTPUT = "images", "logits"
-TOLERANCE = 1e-2
+ONNX_TOLERANCE = 1e-2
 """The largest difference from torch's logits, as a share of the largest of those. Rounding gives far less."""
 
 
@@ -179,7 +179,7 @@ def onnx_bytes(program: torch.export.ExportedProgram, module: nn.Module, shape: 
     except Exception as error:
         raise InputError(f"This model cannot be written as ONNX ({first_line(error)}). Try .pt2.") from error
     expected = module(images)
-    if not (logits - expected).abs().max() <= TOLERANCE * expected.abs().max():
+    if not (logits - expected).abs().max() <= ONNX_TOLERANCE * expected.abs().max():
         raise InputError("Under onnxruntime this model gives other logits than in torch. Export it to .pt2.")
     return content
 

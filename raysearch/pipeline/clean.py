@@ -16,6 +16,8 @@ from raysearch.store.records import CHECKPOINT, CLEANED, WEIGHTS, Records, trial
 
 @dataclass(frozen=True)
 class Cleaning:
+    """What `raysearch clean` removes and keeps."""
+
     files: dict[str, int]
     """What goes, with its size in bytes."""
     kept: int
@@ -24,6 +26,7 @@ class Cleaning:
 
 def clean(folder: Folder, announce: Callable[[Cleaning], None], *, dry_run: bool) -> None:
     # Before the lease, which must not be left in a folder that is no run.
+    """Tell `announce` what will go and then, unless this is a `dry_run`, remove it."""
     cleaning = _plan(RunState.open(folder))
     if dry_run:
         return announce(cleaning)

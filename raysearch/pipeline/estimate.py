@@ -42,6 +42,8 @@ FEW_IMAGES = 64
 
 @dataclass(frozen=True)
 class Cost:
+    """The time and the disk that the rest of a run is expected to take."""
+
     hardware: str
     search_seconds: float
     final_jobs: int
@@ -54,6 +56,7 @@ class Cost:
 
 
 def estimate_cost(spec: Spec, folder: Folder) -> Cost:
+    """Time a few real steps of each kind of work that has no record yet, and scale them up."""
     context, manifest = gather(spec, folder, download_corruptions=False)
     weight_bytes = rehearse(context)  # First, so that what fails is explained.
     state = RunState(spec, manifest, folder)

@@ -17,6 +17,8 @@ from raysearch.tasks.runtime import task_runtime
 
 @dataclass(frozen=True)
 class DataSummary:
+    """The data's classes and sizes, as `plan` prints them."""
+
     classes: tuple[str, ...]
     shape: tuple[int, int, int]
     sizes: dict[str, int]
@@ -29,6 +31,8 @@ class DataSummary:
 
 @dataclass(frozen=True)
 class Plan:
+    """The trials of a spec, and which of them are done."""
+
     trials: list[dict[str, Any]]
     """Each known trial's family, label, seed, status and settings; its ids too once the run exists."""
     guided: dict[str, int]

@@ -20,6 +20,8 @@ PREVIEW = "report-so-far.html"
 
 @dataclass(frozen=True)
 class Published:
+    """A report that has been written, with its verdict and the work that it still lacks."""
+
     folder: Folder
     report: str
     """The page's name in the run folder."""

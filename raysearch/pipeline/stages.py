@@ -28,7 +28,7 @@ from raysearch.store.lease import Running, hold_lease
 from raysearch.store.manifest import Manifest
 from raysearch.store.run import write_run
 
-CLEANED = "`raysearch clean` removed the weights of trials that {1}, so these are trained again: {0:,}."
+CLEANED = "`raysearch clean` removed the weights of trials that {why}, so these are trained again: {count:,}."
 
 
 def run(spec: Spec, folder: Folder, placement: ExecutorFactory, watcher: Watcher) -> Published:
@@ -90,7 +90,7 @@ class Driver(contextlib.ExitStack):
             for _, trial in state.entries()
             if trial.trial_id in state.records.cleaned
         ):
-            self._watcher.note(CLEANED.format(unscored, "need new scores"))
+            self._watcher.note(CLEANED.format(why="need new scores", count=unscored))
         self._train(to_do)
         # Only the weights that the final stage will load are worth reading whole.
         needed = {each.trial_id for job in pending_jobs(state) for each in job.models if each.trial_id}
@@ -119,7 +119,7 @@ class Driver(contextlib.ExitStack):
         state = self.state
         # A GPU may not repeat a trial exactly, so the pick can move on to another cleaned one.
         while cleaned := state.cleaned_finalists() - state.retraining:
-            self._watcher.note(CLEANED.format(len(cleaned), "are now wanted"))
+            self._watcher.note(CLEANED.format(why="are now wanted", count=len(cleaned)))
             state.retraining |= cleaned
             self._train(len(cleaned))
         jobs = original_jobs(state) + pending_jobs(state)

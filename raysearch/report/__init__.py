@@ -19,6 +19,8 @@ __all__ = ["WriteUp", "write_up"]
 
 @dataclass(frozen=True)
 class WriteUp:
+    """A run's report in every format."""
+
     files: dict[str, str]
     """The text of each report file, by its path in the run folder."""
     verdict: list[str]

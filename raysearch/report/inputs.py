@@ -47,6 +47,8 @@ class ComparedModel:
 
 @dataclass(frozen=True)
 class ReportData:
+    """A run's spec and tables, with what several sections work out from them."""
+
     spec: Spec
     manifest: Manifest
     tables: Mapping[str, pd.DataFrame]
@@ -231,6 +233,7 @@ class ReportData:
 
 
 def command(run: ReportData, name: str, *arguments: str) -> str:
+    """A `raysearch` command on this run, quoted for a POSIX shell."""
     location = f"./{run.location}" if run.location.startswith("-") else run.location
     return shlex.join(["raysearch", name, location, *arguments])
 

@@ -19,6 +19,8 @@ from raysearch.units import percent
 
 @dataclass(frozen=True)
 class Measure:
+    """One test-set figure, such as clean accuracy, for every compared model."""
+
     title: str
     subject: str
     """Its name inside a sentence."""
@@ -77,6 +79,7 @@ class Measures:
 
 
 def measure(run: ReportData) -> Measures:
+    """Each compared model's test figures, with their intervals."""
     outcomes = run.tables["outcomes"]
     outcomes = outcomes[outcomes["trial_id"].isin(run.tables["summary"]["trial_id"])]
     test = outcomes[outcomes["split"] == "test"]

@@ -24,6 +24,7 @@ from raysearch.report.sections.verdict import verdict
 
 
 def outline(run: ReportData, measures: Measures) -> Report:
+    """The whole report as blocks, ready for any format."""
     return _audit(run, measures) if run.spec.is_audit else _search(run, measures)
 
 

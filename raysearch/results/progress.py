@@ -29,6 +29,8 @@ DAMAGE_SHOWN = 5
 
 @dataclass(frozen=True)
 class RunningTrial:
+    """A trial or a shared start that is training now."""
+
     trial_id: str
     family: str
     label: str
@@ -50,6 +52,8 @@ class RunningTrial:
 
 @dataclass(frozen=True)
 class Progress:
+    """How many trials have ended, which are running, and which lead so far."""
+
     ended: dict[str, int]
     """Trials by status."""
     running: list[RunningTrial]
@@ -230,6 +234,7 @@ class Unfinished:
 
 
 def unfinished(state: RunState) -> Unfinished:
+    """Compare what the spec asks for with the records."""
     progress = Progress.of(state, {})
     jobs = Counter(job.evaluation.kind for job in (*original_jobs(state), *pending_jobs(state)))
     jobs["labels"] = len(state.unlabelled_splits())

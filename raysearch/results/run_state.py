@@ -34,6 +34,8 @@ class FamilyTrial(NamedTuple):
 
 
 class RunState:
+    """A spec's trials beside the run's records. The search, the tables and `status` all read this."""
+
     def __init__(self, spec: Spec, manifest: Manifest, folder: Folder) -> None:
         self.spec, self.manifest, self.folder = spec, manifest, folder
         self.records, self.plan = Records(folder), EvaluationPlan(spec, manifest)
@@ -361,9 +363,8 @@ class RunState:
         """The trials that have been through the final stage, and that it no longer asks for."""
         today = {model.evaluated for model in self.finalists()}
         tested = [(trial, row) for (_, trial), row in self.rows() if self.was_tested(trial)]
-        if (
-            self.spec.selection.split == "test"
-        ):  # Every trial then has test figures, but only picks have samples.
+        if self.spec.selection.split == "test":
+            # Every trial then has test figures, but only picks have samples.
             picked = {trial.config_id for trial, _ in tested if self._has_samples(trial)}
             tested = [(trial, row) for trial, row in tested if trial.config_id in picked]
         return [

@@ -16,6 +16,8 @@ from raysearch.store.run import open_run, spec_was_changed
 
 
 class SavedRun:
+    """A run folder that is opened for reading."""
+
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
         self.spec, self.manifest = open_run(folder)

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class SharedStarts:
+    """Which plain first steps each trial can take from a shared checkpoint."""
+
     def __init__(self, state: "RunState") -> None:
         self._state, self._images = state, state.manifest.data.sizes["train"]
         self._steps: dict[str, set[int]] = defaultdict(set)

@@ -24,6 +24,8 @@ class Interval:
 
 @dataclass(frozen=True)
 class Estimate:
+    """One model's figure on one measure, and its difference from the baseline's."""
+
     own: Interval
     change: Interval
     """The model's value minus the baseline's, on the same images."""

@@ -22,6 +22,7 @@ Flags = NDArray[np.bool_]
 
 
 def reaches(values: Floats, minimum: Floats | float) -> Flags:
+    """Which values are at least the minimum, allowing for rounding."""
     return values >= minimum - TOLERANCE
 
 

@@ -39,6 +39,7 @@ def no_exit() -> Iterator[None]:
 
 
 def resolve(reference: str) -> Callable[..., Any]:
+    """Import a `module:function`. Raises `InputError` with the cause if that fails."""
     module, _, name = reference.partition(":")
     try:
         with no_exit():

@@ -110,6 +110,7 @@ def numbered(title: str, seen: Counter[str]) -> str:
 
 
 def train_cells(values: dict[str, Any], prefix: str = "train") -> dict[str, Cell]:
+    """A recipe's settings by column, such as `train_lr` and `train_adversarial_eps`."""
     cells: dict[str, Cell] = {}
     for name, value in values.items():
         cells[f"{prefix}_{name}"] = show(value) if isinstance(value, dict | tuple) else value
@@ -145,6 +146,8 @@ def describe_model(model: Model) -> str:
 
 
 def describe(steps: tuple[Augmentation, ...], joint: str = " + ") -> str:
+    """The steps in words: `cutout(W 8) + mixup(strength 1)`."""
+
     def one(step: Augmentation) -> str:
         inside = describe(step.choices, " or ") if isinstance(step, OneOf) else _parameters(step)
         return f"{step.title}({inside})" if inside else step.title

@@ -89,6 +89,8 @@ class Splits(Settings):
 
 
 class Data(Settings):
+    """Which images a run uses, and how they are split."""
+
     source: str = Field(min_length=1)
     """A built-in name; class folders, Parquet, `.npz` or CSV; for detection, COCO, Pascal VOC or YOLO."""
     root: str | None = None

@@ -24,6 +24,8 @@ AFTER_KEY = re.compile(r"\s*(=|\.(?=.*=))", re.DOTALL)
 
 @dataclass
 class Document:
+    """A spec's plain values, with the line or the `--set` that gave each."""
+
     source: str
     values: dict[str, Any] = field(default_factory=dict)
     lines: dict[KeyPath, int] = field(default_factory=dict)

@@ -19,6 +19,8 @@ ANALYSES: tuple[AnalysisName, ...] = get_args(AnalysisName)
 
 
 class Corruptions(Settings):
+    """The corruptions of the final stage."""
+
     source: str = Field(default="auto", min_length=1)
     """`auto` (official files if present, else generated), `official`, `generated`, or a folder."""
     images: Count | None = None
@@ -31,6 +33,8 @@ class Corruptions(Settings):
 
 
 class Attack(Settings):
+    """One adversarial attack of the final stage."""
+
     name: Literal["autoattack", "pgd", "cw"] = "autoattack"
     norm: Literal["Linf", "L2"] = "Linf"
     eps: Annotated[tuple[Positive, ...], BeforeValidator(as_list), Field(min_length=1)] = (8 / 255,)
@@ -84,6 +88,8 @@ class Analyses(Settings):
 
 
 class Final(Settings):
+    """What is measured of the picks, the baseline and the references."""
+
     corruptions: Corruptions | None = Corruptions()
     attacks: tuple[Attack, ...] = (Attack(),)
     balanced_images: bool = False

@@ -87,12 +87,14 @@ def _validate(document: Document) -> Spec:
         if type(edition) is not int or not 1 <= edition <= current_edition():
             raise SpecError(("defaults",), f"should be a whole number from 1 to {current_edition()}", edition)
         try:
-            spec = with_fitting_defaults(Spec.model_validate(document.values, context={"edition": edition}))
+            spec = _with_dependent_defaults(
+                Spec.model_validate(document.values, context={"edition": edition})
+            )
         except ValidationError as error:
             raise explain(error, document.values) from None
         spec.check()
         for path in _file_settings(document.values):
-            check_path(document.values, path)
+            _check_path(document.values, path)
         if document.overridden or not is_saved(document.values):  # Guided search may never have met one.
             for space in spec.spaces.values():
                 space.check_combinations()
@@ -134,9 +136,9 @@ def _anchor(node: Any, path: KeyPath, folder: Path) -> None:
         node[path[-1]] = prefix + os.path.normpath(folder / os.path.expanduser(given.removeprefix(prefix)))
 
 
-def with_fitting_defaults(spec: Spec) -> Spec:
-    """Fill in those that were not given. Edition 1 had none."""
-    if spec.defaults == 1:
+def _with_dependent_defaults(spec: Spec) -> Spec:
+    """Fill in the defaults that depend on the optimiser, or on whether the model is trained."""
+    if spec.defaults == 1:  # The first edition had none.
         return spec
     changes: dict[str, Any] = {}
     if "lr" not in spec.train.model_fields_set:
@@ -191,8 +193,8 @@ def _is_trained(given: Any, shared: Model) -> bool:
         return shared.is_trained
 
 
-def check_path(values: Any, key: KeyPath) -> None:
-    """Refuse the path that a spec's `values` hold at `key`."""
+def _check_path(values: Any, key: KeyPath) -> None:
+    """Refuse the path at `key` if no file system takes it, since every look at the disk would raise."""
     path = functools.reduce(operator.getitem, key, values)
     if "://" in path:
         return

@@ -16,6 +16,8 @@ def dotted(path: KeyPath) -> str:
 
 
 class SpecError(InputError):
+    """A wrong setting, with its key, so that the message can give its line."""
+
     def __init__(self, path: KeyPath, advice: str, value: Any = NO_VALUE) -> None:
         self.path, self.advice = path, advice
         shown = "" if value is NO_VALUE else without_passwords(f" = {'null' if value is None else value}")

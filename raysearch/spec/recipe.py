@@ -222,6 +222,8 @@ def _known_loss(loss: str) -> str:
 
 
 class Train(Settings):
+    """The recipe: how a model is trained, apart from its augmentations."""
+
     epochs: Count = 30
     batch_size: Annotated[Count, Field(ge=2)] = 128
     """Images per optimiser step."""

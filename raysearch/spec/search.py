@@ -15,6 +15,8 @@ PICK_SEEDS, MOST_PICK_SEEDS = 3, 5
 
 
 class Confirm(Settings):
+    """More seeds for each family's leaders, before the rule picks."""
+
     top: Count = 3
     """Per family: confirm this many leaders, and up to as many again that are near Z."""
     seeds: Annotated[Count, Field(le=100)] = 3
@@ -31,6 +33,8 @@ class EarlyStopping(Settings):
 
 
 class Search(Settings):
+    """How each family's configurations are chosen and repeated."""
+
     method: Literal["grid", "optuna"] = "grid"
     trials: Annotated[Count, Field(le=100_000)] = 12
     """With optuna: configurations per family."""
@@ -74,6 +78,8 @@ class SelectionCorruptions(Settings):
 
 
 class Selection(Settings):
+    """The Z rule: the most robust configuration whose clean accuracy reaches Z."""
+
     min_clean_accuracy: ThresholdSetting = DEFAULT_Z
     """Z. With `model.weights` the default is `original - 0.5%`."""
     metric: str = "absolute"

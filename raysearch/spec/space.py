@@ -23,6 +23,8 @@ MAX_CORNERS = 512
 
 
 class Range(Settings):
+    """An axis from `low` to `high`, for guided search."""
+
     low: Number
     high: Number
     log: bool = False
@@ -36,6 +38,8 @@ class Range(Settings):
 
 @dataclass(frozen=True)
 class Axis:
+    """A setting that a family varies, with its values or their range."""
+
     path: KeyPath
     """From the top of the spec."""
     column: str

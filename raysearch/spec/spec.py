@@ -34,6 +34,8 @@ Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 
 
 class Spec(Settings):
+    """A search-space file."""
+
     version: Literal[1] = 1
     defaults: Count = Field(default_factory=current_edition)
     """The edition of the defaults: today's, or that of the saved run that this goes on with."""

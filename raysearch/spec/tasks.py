@@ -56,6 +56,7 @@ class TaskSpec:
 
 
 def task_spec(name: str) -> TaskSpec:
+    """The `TaskSpec` of one of the `TASKS`. Finding it imports no torch."""
     found: TaskSpec = pkgutil.resolve_name(TASKS[name])
     return found
 

@@ -5,16 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import (
-    PlainSerializer,
-    PlainValidator,
-)
+from pydantic import PlainSerializer, PlainValidator
 
 from raysearch.spec.values import read_number, write_share
 
 BASELINE = "baseline"
-
-
+"""The family that trains the shared model and recipe, with no augmentation."""
 ORIGINAL = "original"
 """The model as it came in `model.weights`, before any training."""
 

@@ -17,6 +17,8 @@ from raysearch.spec.values import Settings
 
 @dataclass(frozen=True)
 class Trial:
+    """One configuration trained with one seed."""
+
     configuration: Configuration
     config_id: str
     seed: int

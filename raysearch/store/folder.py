@@ -15,6 +15,8 @@ from raysearch.store.atomic import written_whole
 
 
 class Folder:
+    """A local path or a URI, with files that are named from its top."""
+
     def __init__(self, location: str | os.PathLike[str]) -> None:
         location = os.fspath(location)
         if "://" not in location:

@@ -27,6 +27,8 @@ Running = dict[str, tuple[int, float] | tuple[int, float, float]]
 
 
 class Lease(BaseModel):
+    """Which process holds a run, when it was last heard from, and what it is training."""
+
     token: str
     host: str
     machine: str
@@ -74,6 +76,7 @@ def live_lease(folder: Folder) -> Lease | None:
 
 @contextlib.contextmanager
 def hold_lease(folder: Folder, running: Callable[[], Running] = dict) -> Iterator[None]:
+    """Keep other drivers out of the folder. Raises `InputError` if one is in it already."""
     token, done = secrets.token_hex(8), threading.Event()
 
     def other_driver() -> Lease | None:

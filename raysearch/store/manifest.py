@@ -21,6 +21,8 @@ class ShiftedFacts(BaseModel):
 
 
 class DataFacts(BaseModel):
+    """What is known of the data without reading it again."""
+
     name: str
     classes: list[str]
     shape: tuple[int, int, int]
@@ -43,6 +45,8 @@ class DataFacts(BaseModel):
 
 
 class CorruptionFacts(BaseModel):
+    """Which corrupted images the final stage scored."""
+
     source: Literal["official", "generated"]
     name: str = ""
     """The official set, such as `CIFAR-10-C`."""
@@ -55,6 +59,8 @@ class CorruptionFacts(BaseModel):
 
 
 class Manifest(BaseModel):
+    """The data, the code and the versions that a run's records were made with."""
+
     format: int = FORMAT
     updated: str
     """When a run last started in this folder: ISO 8601, UTC."""

@@ -27,6 +27,8 @@ class Record(BaseModel):
 
 
 class Epoch(Record):
+    """One epoch of a trial."""
+
     epoch: int
     """From 1."""
     loss: float | None
@@ -54,6 +56,8 @@ class Proposal(Record):
 
 
 class TrialRecord(Proposal):
+    """How a trial ended, and the checksum of its weights."""
+
     trial_id: str
     seed: int
     status: Status
@@ -84,6 +88,8 @@ class StartRecord(Record):
 
 
 class Score(Record):
+    """The result of one evaluation of one model."""
+
     evaluation_id: str
     kind: str
     settings: dict[str, Any]
@@ -101,6 +107,7 @@ class Score(Record):
 
 
 def pack(correct: ArrayLike) -> str:
+    """One bit for each image, in base64."""
     return base64.b64encode(np.packbits(np.asarray(correct, np.bool_)).tobytes()).decode()
 
 
@@ -291,6 +298,7 @@ class Records:
 
 
 def seal(body: Any) -> str:
+    """The checksum that is saved beside a record, so that damage shows."""
     return checksum(json.dumps(body).encode())
 
 

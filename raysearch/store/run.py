@@ -32,6 +32,7 @@ class DamagedManifest(InputError):
 
 
 def read_manifest(folder: Folder) -> Manifest | None:
+    """None if the folder has none. Raises `InputError` if it is damaged, or from a later version."""
     try:
         content = folder.read(MANIFEST)
     except OSError as error:
@@ -63,6 +64,7 @@ def write_manifest(folder: Folder, manifest: Manifest) -> None:
 
 
 def open_run(folder: Folder, overrides: Iterable[str] = ()) -> tuple[Spec, Manifest]:
+    """A saved run's spec, with any `--set` assignments, and its manifest."""
     manifest = read_manifest(folder)
     content = manifest and folder.read(SPEC)
     if not manifest or not content:

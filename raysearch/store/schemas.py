@@ -5,16 +5,12 @@ Accuracies are fractions from 0 to 1.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
 from raysearch.spec.configuration import Cell, show
 from raysearch.spec.metrics import trial_scores
-
-if TYPE_CHECKING:
-    pass
-
 
 TEXT, INT, FLOAT, BOOL, BYTES = pa.string(), pa.int64(), pa.float64(), pa.bool_(), pa.binary()
 Columns = dict[str, pa.DataType]
@@ -23,6 +19,8 @@ TableRow = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class TableSchema:
+    """A table's typed columns, and those of them that identify a row."""
+
     key: tuple[str, ...]
     columns: Columns
     has_settings: bool = False
@@ -94,6 +92,8 @@ def search_schemas() -> dict[str, TableSchema]:
 
 
 class TableBuilder:
+    """Collects rows, and turns them into typed Arrow tables."""
+
     def __init__(self, schemas: Mapping[str, TableSchema], settings: Columns) -> None:
         """`settings` are the columns that the spec adds to the tables that show settings."""
         self._schemas, self._settings = schemas, settings

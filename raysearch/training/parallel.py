@@ -33,6 +33,8 @@ class Assignment:
 
 
 class Launcher(Protocol):
+    """Starts the ranks after the first, as Ray actors or as local processes."""
+
     host: str
     """This machine's address, as the other ranks reach it."""
 

@@ -229,6 +229,7 @@ class Trainer:
 
 
 def trainer_for(spec: Spec, trial: Trial, data: Dataset, hardware: Hardware) -> Trainer:
+    """A trainer at the trial's first step, compiled if the spec asks for that."""
     configuration = trial.configuration
     if configuration.model.weights:  # The trial names the user's file, and a worker's spec the run's copy.
         configuration = configuration.replaced(model=configuration.model.with_path(str(spec.model.weights)))

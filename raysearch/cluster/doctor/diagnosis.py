@@ -12,12 +12,15 @@ ENOUGH_DISK = 5 * 2**30
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """One node's examination, or None if it gave no answer, and what to change there."""
+
     node: str
     examination: Examination | None
     advice: list[str]
 
 
 def diagnose(address: str | None) -> list[Diagnosis]:
+    """Examine each node of the Ray at `address`, or this machine if there is none."""
     here = this_machine()
     found = _examine_cluster(address) if address else {here.host: examine(None)}
     return [

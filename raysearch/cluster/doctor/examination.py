@@ -22,6 +22,8 @@ SPEED_MODEL, SPEED_SECONDS = "resnet18", 3.0
 
 @dataclass(frozen=True)
 class Check:
+    """How one exercise went on a device."""
+
     kind: str
     name: str
     difference: float | None
@@ -31,6 +33,8 @@ class Check:
 
 @dataclass(frozen=True)
 class Examination:
+    """All that `doctor` found on one machine."""
+
     machine: Machine
     gpus: list[str]
     """The names of those that work."""

@@ -47,6 +47,8 @@ RECIPES: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Exercise:
+    """A small piece of work, as a function from a device to its answer."""
+
     kind: str
     name: str
     answer: Callable[[torch.device], Tensor]

@@ -9,13 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from raysearch.version import __version__
-
-if TYPE_CHECKING:
-    pass
-
 
 LIBRARIES = ("torch", "torchvision", "timm", "pyautoattack", "ray")
 NVIDIA_DRIVER, SHARED_MEMORY = Path("/proc/driver/nvidia/version"), Path("/dev/shm")
@@ -24,6 +19,8 @@ ENOUGH_SHARED_MEMORY = 2**30
 
 @dataclass(frozen=True)
 class Machine:
+    """A machine's system, versions and free space."""
+
     host: str
     system: str
     cpus: int

@@ -67,6 +67,8 @@ ANALYSIS_SETTINGS: dict[AnalysisName, tuple[str, ...]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class AnalysisEvaluation(Evaluation):
+    """One frequency analysis of a model, or of the data alone."""
+
     kind = "analysis"
     suits_every_task = False
     tables: ClassVar = ANALYSIS_TABLES

@@ -7,14 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import ClassVar, Self
 
-from raysearch.evaluation.base import (
-    Evaluation,
-    Measured,
-    Outcome,
-    RunView,
-    TimeEstimates,
-    add_summary,
-)
+from raysearch.evaluation.base import Evaluation, Measured, Outcome, RunView, TimeEstimates, add_summary
 from raysearch.evaluation.corruption_error import ALEXNET, corruption_errors, mean_errors, mean_over
 from raysearch.evaluation.outcomes import counts, outcome_of
 from raysearch.spec import BASELINE, Spec
@@ -40,6 +33,8 @@ GROUP_OF = {name: group for group, names in (CORRUPTION_GROUPS | {"extra": EXTRA
 
 @dataclass(frozen=True, kw_only=True)
 class CorruptionEvaluation(Evaluation):
+    """One corruption at one severity, on the first `images` of the test set."""
+
     kind = "corruption"
     tables: ClassVar = {
         "corruptions": TableSchema(

@@ -6,14 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from raysearch.evaluation.base import (
-    Evaluation,
-    Measured,
-    Outcome,
-    RunView,
-    TimeEstimates,
-    add_summary,
-)
+from raysearch.evaluation.base import Evaluation, Measured, Outcome, RunView, TimeEstimates, add_summary
 from raysearch.evaluation.models import ListedModel
 from raysearch.evaluation.outcomes import PerImage, class_scores, counts, outcome_of
 from raysearch.spec import Spec
@@ -34,6 +27,8 @@ from raysearch.store.schemas import (
 
 @dataclass(frozen=True, kw_only=True)
 class GaussianEvaluation(Evaluation):
+    """Clean accuracy on a split, and accuracy under Gaussian noise of each σ."""
+
     kind = "gaussian"
     tables: ClassVar = {
         "gaussian": TableSchema(
@@ -102,6 +97,8 @@ def _add_test_figures(
 
 @dataclass(frozen=True, kw_only=True)
 class BalancedEvaluation(Evaluation):
+    """Accuracy on test images whose spectrum BaSS has flattened."""
+
     kind = "balanced"
     suits_every_task = False
     # The corruption cells fill the second, as they have the corrupted images at hand.

@@ -4,14 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from raysearch.evaluation.base import (
-    Evaluation,
-    Measured,
-    Outcome,
-    RunView,
-    TimeEstimates,
-    add_summary,
-)
+from raysearch.evaluation.base import Evaluation, Measured, Outcome, RunView, TimeEstimates, add_summary
 from raysearch.evaluation.kinds.labels import LabelsEvaluation
 from raysearch.evaluation.outcomes import counts, outcome_of
 from raysearch.spec import Spec

@@ -12,6 +12,8 @@ from raysearch.results.progress import Watcher
 
 
 class Executor(Protocol):
+    """Runs a run's trials and jobs, on Ray or in the driver's process."""
+
     name: str
     libraries: tuple[str, ...]
     """Those whose versions the manifest should record."""

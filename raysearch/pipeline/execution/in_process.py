@@ -31,6 +31,8 @@ class _Pruned(BaseException):
 
 
 class InProcessExecutor:
+    """Runs one task at a time in the driver's process."""
+
     name = "In process"
     libraries: tuple[str, ...] = ()
     slots = 1
@@ -142,6 +144,7 @@ def _process() -> Iterator["subprocess.Popen[bytes]"]:
 
 
 def main() -> None:
+    """The whole life of a rank after the first. Its assignment comes on standard input."""
     launcher, assignment, rank = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_rank_0, daemon=True).start()
     context, hardware = launcher.context, launcher.hardware

@@ -33,6 +33,8 @@ class Share:
 
 @dataclass(frozen=True)
 class Capacity:
+    """The CPUs and GPUs that a cluster has, and those that it may get."""
+
     nodes: dict[str, Share]
     """The nodes that are alive, by id."""
     launchable: list[Share]

@@ -28,6 +28,8 @@ Report = Callable[[TrialUpdate], None]
 
 
 class Worker:
+    """Trains and scores on one device. It is reused from task to task."""
+
     def __init__(self, context: RunContext, hardware: Hardware, launcher: Launcher) -> None:
         self.context, self.hardware, self._launcher = context, hardware, launcher
         self.evaluator = Evaluator(context, hardware)

@@ -100,6 +100,7 @@ def explain_rework(
 
 
 def check_starting_weights(spec: Spec, folder: Folder, earlier: Manifest, manifest: Manifest) -> None:
+    """Refuse to mix trials that a model's own files started from different weights."""
     has_changed = any(
         earlier.starting_weights.get(key, own) != own for key, own in manifest.starting_weights.items()
     )

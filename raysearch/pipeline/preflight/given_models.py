@@ -36,6 +36,7 @@ def check_weights_files(spec: Spec) -> None:
 
 
 def check_normalisation(spec: Spec) -> None:
+    """Refuse a given model whose `mean` and `std` cannot be known."""
     for name, model in spec.finished_models.items():
         if _lacks_normalisation(spec, model) and spec.defaults > 1:
             raise InputError(
@@ -51,6 +52,7 @@ def _lacks_normalisation(spec: Spec, model: Model) -> bool:
 
 
 def given_by(spec: Spec, descriptions: Mapping[str, Description]) -> Given:
+    """The framing that the given models ask for, and the images that they have trained on."""
     trained_on = {name: unpack_identities(own.training_images) for name, own in descriptions.items()}
     nothing, lead = NOTHING_GIVEN.trained_on, leading(spec, descriptions)
     return Given(

@@ -69,6 +69,7 @@ def describe(spec: Spec, dataset: data.Dataset) -> Manifest:
 
 
 def find_official(spec: Spec, dataset: data.Dataset, download: bool) -> Official | None:
+    """The published corruption files, or None if the corruptions are to be generated."""
     settings = spec.final.corruptions
     published = [name for name in settings.names if name in CORRUPTIONS] if settings else []
     if settings is None or settings.source == "generated" or not published:

@@ -26,6 +26,8 @@ ERRORS_SHOWN = 3
 
 
 class Coordinator:
+    """Hands an executor its next task, and saves what each task reports."""
+
     def __init__(self, state: RunState, watcher: Watcher, running: Running, slots: int) -> None:
         """`running` is kept up to date for the lease. `slots` is how many tasks can run at once."""
         self.state, self._watcher, self._running = state, watcher, running

@@ -13,6 +13,8 @@ from raysearch.store.records import Epoch
 
 
 class Pruner:
+    """Decides at each rung whether a trial stops early."""
+
     def __init__(self, state: RunState) -> None:
         self._state, self._spec, self._starts = state, state.spec, state.starts
         self._rungs: dict[tuple[str, int], dict[str, float]] = defaultdict(dict)

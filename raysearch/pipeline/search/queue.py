@@ -15,6 +15,8 @@ from raysearch.spec.trial import Trial
 
 
 class TrialQueue:
+    """The tasks that have no record, in the order in which they can start."""
+
     def __init__(
         self,
         state: RunState,

@@ -14,15 +14,15 @@ from raysearch.spec.configuration import Cell
 from raysearch.spec.identity import digest
 from raysearch.store.folder import Folder
 
-NAME_LENGTH = 50
-ENVIRONMENT = {
+TENSORBOARD_NAME_LENGTH = 50
+MLFLOW_ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     # By default a server that is down would hold the search up for minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
-STATUSES = {"completed": "FINISHED", "pruned": "KILLED"}
+MLFLOW_STATUSES = {"completed": "FINISHED", "pruned": "KILLED"}
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class TrackedTrial:
 
 
 class Tracker(Protocol):
+    """Another tool's log of the trials."""
+
     name: str
 
     def log(self, trial: TrackedTrial, epoch: int, figures: Mapping[str, float]) -> None:
@@ -79,7 +81,7 @@ class TensorBoardTracker:
     def _open(self, trial: TrackedTrial) -> Any:
         from tensorboardX import SummaryWriter
 
-        words = re.sub(r"[^\w.]+", "_", str(trial))[:NAME_LENGTH]
+        words = re.sub(r"[^\w.]+", "_", str(trial))[:TENSORBOARD_NAME_LENGTH]
         name = f"tensorboard/{words}_{trial.trial_id}"
         for earlier in self._folder.sizes(name):  # Their epochs come again.
             self._folder.delete(earlier)
@@ -104,7 +106,7 @@ class MlflowTracker:
     def end(self, trial: TrackedTrial, epoch: int, scores: Mapping[str, float], status: str) -> None:
         run_id, _ = self._run(trial)
         self._send(run_id, epoch, scores)
-        self._client.set_terminated(run_id, STATUSES.get(status, "FAILED"))
+        self._client.set_terminated(run_id, MLFLOW_STATUSES.get(status, "FAILED"))
         del self._runs[trial.trial_id]
 
     def close(self) -> None:
@@ -113,7 +115,7 @@ class MlflowTracker:
 
     @cached_property
     def _client(self) -> Any:
-        for name, value in ENVIRONMENT.items():
+        for name, value in MLFLOW_ENVIRONMENT.items():
             os.environ.setdefault(name, value)
         from mlflow import MlflowClient
 

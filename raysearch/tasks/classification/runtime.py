@@ -34,6 +34,8 @@ from raysearch.tasks.runtime import ScoreAccumulator, TaskRuntime
 
 
 class Classification(TaskRuntime):
+    """Its models are `Classifier`s, and its labels are N class numbers."""
+
     def check_source(self, settings: Data) -> None:
         check(settings)
 

@@ -37,6 +37,8 @@ NO_LIBRARY = "`task: detection` needs pycocotools. In raysearch's folder, run: p
 
 
 class BoxObjective(nn.Module):
+    """A detector's own loss, as the module that the trainer calls."""
+
     def __init__(self, model: Detector) -> None:
         super().__init__()
         self.model = model
@@ -47,6 +49,8 @@ class BoxObjective(nn.Module):
 
 
 class Detection(TaskRuntime):
+    """Its models are `Detector`s. A batch is padded to one shape, and its labels are a list of `Target`s."""
+
     def __init__(self) -> None:
         if find_spec("pycocotools") is None:
             raise InputError(NO_LIBRARY)

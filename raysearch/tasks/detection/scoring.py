@@ -44,7 +44,7 @@ class Detections(NamedTuple):
 
 
 def match(detections: Sequence[Detections], truths: Sequence[NDArray[Any]], size: str = "all") -> Matches:
-    """`truths` are each image's boxes, as `data.boxes` holds them. Only objects of this `size` count."""
+    """`truths` are each image's boxes, as a `BoxSplit` holds them. Only objects of this `size` count."""
     from pycocotools.cocoeval import COCOeval
 
     true, found = [_as_coco(boxes) for boxes in truths], [own.as_coco() for own in detections]
