@@ -72,7 +72,7 @@ def shown(page):
 
 
 def picked(run, z):
-    picks = select(run[2]["trials"], z)
+    picks = select(run[2]["trials"], z, run[0].selection.metric)
     picks["overall"] &= picks["meets_minimum"]
     return picks[["config_id", "meets_minimum", "overall"]].values.tolist()
 
