@@ -10,13 +10,15 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from raysearch.cli.tables import progress_line, progress_view
-from raysearch.state import Progress, Watcher
+from raysearch.results.progress import Progress, Watcher
 
 PLAIN_SECONDS = 30
 """Without a terminal, a line is printed when a trial ends, and otherwise this often."""
 
 
 class LiveWatcher(Watcher):
+    """Shows a run's progress in the terminal."""
+
     def __init__(self, *, plain: bool = False) -> None:
         """`plain` prints lines even in a terminal, where a live table would hide a debugger's prompt."""
         super().__init__()

@@ -9,29 +9,22 @@ import pandas as pd
 from rich.console import Console
 
 from raysearch.api import Results
-from raysearch.cli.tables import (
-    TEST_HEADINGS,
-    duration,
-    finished_table,
-    percent,
-    picks_table,
-    progress_view,
-    table,
-)
+from raysearch.cli.tables import TEST_HEADINGS, finished_table, picks_table, progress_view, table
 from raysearch.passwords import without_passwords
-from raysearch.pipeline.plan import DataSummary, Plan
+from raysearch.results.progress import Progress, failures, unfinished
+from raysearch.results.run_state import RunState
+from raysearch.results.saved import stale_files
 from raysearch.spec import BASELINE, Spec
 from raysearch.spec.configuration import show
 from raysearch.spec.search import MOST_PICK_SEEDS, Confirm
-from raysearch.state import Progress, RunState, unfinished
-from raysearch.state.progress import failures
 from raysearch.store.folder import Folder
 from raysearch.store.lease import live_lease
-from raysearch.store.published import stale_files
+from raysearch.units import duration, percent
 
 if TYPE_CHECKING:
     from raysearch.pipeline.clean import Cleaning
     from raysearch.pipeline.estimate import Cost
+    from raysearch.pipeline.plan import DataSummary, Plan
     from raysearch.pipeline.publish import Published
 
 ROWS_SHOWN = 60
@@ -63,7 +56,7 @@ def show_cleaning(cleaning: "Cleaning") -> None:
     print(f"What stays: the weights of {cleaning.kept:,} trials, shared starts, every table and the report.")
 
 
-def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_json: bool) -> None:
+def show_plan(spec: Spec, folder: Folder, plan: "Plan", cost: "Cost | None", as_json: bool) -> None:
     total = len(plan.trials) + sum(plan.guided.values()) * len(spec.seeds)
     done = sum(trial["done"] for trial in plan.trials)
     is_listed = any(trial["seed"] not in spec.seeds for trial in plan.trials)
@@ -83,7 +76,7 @@ def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_js
     if plan.data:
         _show_data(plan.data, spec)
     rows = ([t["family"], t["label"], t["seed"], t["status"]] for t in plan.trials[:ROWS_SHOWN])
-    if not spec.is_audit:
+    if spec.spaces:
         _draw(table(["Family", "Configuration", "Seed", "Status"], rows))
     if len(plan.trials) > ROWS_SHOWN:
         print(f"… and {len(plan.trials) - ROWS_SHOWN:,} more; --json lists them all.")
@@ -95,7 +88,7 @@ def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_js
             f"{without_passwords(spec.data.source)}, in {folder}."
         )
     else:
-        trials = f"{total:,} trials of {spec.model} on {without_passwords(spec.data.source)}"
+        trials = f"{total:,} trials of {spec.model_names} on {without_passwords(spec.data.source)}"
         print(f"\n{spec.name}: {trials}, {done:,} done, in {folder}.")
     if repeats:
         print(
@@ -107,31 +100,36 @@ def show_plan(spec: Spec, folder: Folder, plan: Plan, cost: "Cost | None", as_js
         print(f"The leaders are then confirmed with {spec.search.confirm.seeds} seeds each.")
     if cost:
         print(f"\nEstimate for this machine, {cost.hardware}:")
-        print(f"  Search       {duration(cost.search_seconds)}")
-        analyses = f", of which analyses {duration(cost.analysis_seconds)}" if cost.analysis_seconds else ""
-        print(f"  Final stage  {duration(cost.final_seconds)}{analyses}")
+        print(f"  Search       {duration(cost.search_seconds, short=True)}")
+        analyses = (
+            f", of which analyses {duration(cost.analysis_seconds, short=True)}"
+            if cost.analysis_seconds
+            else ""
+        )
+        print(f"  Final stage  {duration(cost.final_seconds, short=True)}{analyses}")
         if cost.survivor_seconds:
-            print(f"  AutoAttack   adds {duration(cost.survivor_seconds / 100)} for each 1% that survives it")
+            added = duration(cost.survivor_seconds / 100, short=True)
+            print(f"  AutoAttack   adds {added} for each 1% that survives it")
         print(f"  Disk         {cost.disk_bytes / 1e9:,.2f} GB at most")
     for warning in plan.warnings:
         print(f"Warning: {warning}")
 
 
-def _show_data(data: DataSummary, spec: Spec) -> None:
+def _show_data(data: "DataSummary", spec: Spec) -> None:
     classes = len(data.classes)
     rows = [
         [name, *(f"{own[number]:,}" for own in data.counts.values())]
         for number, name in enumerate(data.classes)
     ]
-    rows[ROWS_SHOWN:] = [[f"… and {classes - ROWS_SHOWN:,} more; --json lists them all"]] * (
-        classes > ROWS_SHOWN
-    )
+    if classes > ROWS_SHOWN:
+        rows[ROWS_SHOWN:] = [[f"… and {classes - ROWS_SHOWN:,} more; --json lists them all"]]
     rows.append([f"All {classes:,} classes", *(f"{sum(own):,}" for own in data.counts.values())])
     channels, height, width = data.shape
     about = f"Images are {'grey' if channels == 1 else 'in colour'}, at {height}×{width}."
-    if spec.task == "detection":
+    if spec.task_spec.counted != "image":
         rows.append(["Images", *(f"{size:,}" for size in data.sizes.values())])
-        about = f"The classes count boxes. Images are brought to {max(height, width)} px on the longer side."
+    if spec.task_spec.describe_images:
+        about = spec.task_spec.describe_images(data.shape)
     _draw(table(["Class", *data.counts], rows, numbers_from=1))
     print(f"\n{about}")
     if data.unopened:
@@ -159,6 +157,7 @@ def show_selection(picks: pd.DataFrame, as_json: bool = False) -> None:
 
 
 def show_outcome(results: Results, published: "Published") -> None:
+    """What a run prints at its end: the picks, the attacks, any failures and the verdict."""
     (run,) = results.runs.values()
     if not run.spec.is_audit:
         _show_picks(results, run.spec)
@@ -186,13 +185,14 @@ def _show_attacks(attacks: pd.DataFrame) -> None:
         return
     rows, headings = {family: [family] for family in attacks["family"]}, []
     for _, same in attacks.groupby("evaluation_id", sort=False):
-        first, note = same.iloc[0], ", non-standard" * (not same["standard"].all())
+        first = same.iloc[0]
+        note = "" if same["standard"].all() else ", non-standard"
         name = f"{first['attack']} {first['norm']} {show(float(first['eps']))}"
         headings.append(f"{name}\n{first['total']:,} images{note}")
         for family, row in rows.items():
             seeds = same[same["family"] == family]
-            mark = " after balancing" * bool((seeds["threat_model"] != "input").any())
-            row.append(percent(seeds["accuracy"].mean()) + mark)
+            mark = " after balancing" if (seeds["threat_model"] != "input").any() else ""
+            row.append(percent(seeds["accuracy"].mean(), missing="") + mark)
     print()
     _draw(table(["Accuracy under attack", *headings], rows.values(), numbers_from=1))
 

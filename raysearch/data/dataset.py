@@ -22,7 +22,7 @@ from raysearch.data.split import ResidentSplit, Split, StreamedSplit
 from raysearch.data.warnings import data_warnings
 from raysearch.errors import InputError
 from raysearch.spec.data import SMALL_SIDE, Data, is_large
-from raysearch.spec.tasks import TaskName
+from raysearch.spec.tasks import DEFAULT_TASK
 
 IMAGENET_SIDE = 224
 IMAGENET_CROP = 224 / 256
@@ -34,6 +34,8 @@ STATISTICS_PIXELS = 2**26
 
 @dataclass(frozen=True)
 class Dataset:
+    """The train, validation and test images of a run, with their classes and shape."""
+
     name: str
     classes: tuple[str, ...]
     shape: tuple[int, int, int]
@@ -52,7 +54,7 @@ class Dataset:
     """The name of each test image's file, if the images are files."""
     paths: dict[str, tuple[str | None, ...]] = field(default_factory=dict, repr=False)
     """Each image's path, for every split but `train`."""
-    task: TaskName = "classification"
+    task: str = DEFAULT_TASK
     category_ids: tuple[int, ...] = ()
     """A COCO file's own number for each class."""
     bit_depth: int | None = None
@@ -89,9 +91,20 @@ class Dataset:
 def prepare(
     settings: Data, *, download: bool = True, audit: bool = False, given: Given = NOTHING_GIVEN
 ) -> Dataset:
-    """Read, check and split the data.
+    """Read, check and split images that each have one class.
 
-    An `audit` needs only test images. Its `train` is a small sample, for the mean and deviation.
+    Args:
+        settings: A spec's `data`.
+        download: Fetch a built-in data set that is not on this machine yet.
+        audit: Only test images are needed. `train` is then a small sample, for the mean and deviation.
+        given: What the models that a run was given need of the data.
+
+    Returns:
+        The `train`, `validation` and `test` splits, with the classes and the images' shape.
+
+    Example:
+        >>> data = prepare(load_spec("space.yaml").data)
+        >>> images, labels = next(data.test.batches(64, "cpu"))
     """
     index = sources.read(settings, download, audit)
     survey = Survey(index, settings.root or settings.source)
@@ -179,6 +192,7 @@ def _fitting_framing(facts: NDArray[Any], side: int | None) -> Framing:
 
 
 def streams(settings: Data, large: bool, size: int) -> bool:
+    """Whether images are decoded batch by batch. `size` is their pixels' bytes."""
     if settings.stream == "auto":
         return large or size > RESIDENT_BYTES
     if large and not settings.stream:

@@ -1,8 +1,10 @@
-"""The residual networks that need torch alone: `small`, ResNet-18 and the wide ResNets."""
+"""The built-in residual networks, and DenseNet."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raysearch.models.classifier import Shape
@@ -107,3 +109,77 @@ def wide_resnet(shape: Shape, classes: int, depth: int, factor: int) -> nn.Modul
     widths = (16 * factor, 32 * factor, 64 * factor)
     last = [nn.BatchNorm2d(widths[-1]), nn.ReLU(inplace=True), *head(widths[-1], classes)]
     return assemble(conv(shape[0], 16), groups(WideBlock, 16, widths, (depth - 4) // 6), last)
+
+
+def bottleneck_resnet(
+    shape: Shape, classes: int, depths: tuple[int, ...], cardinality: int = 1, width: int = 64
+) -> nn.Module:
+    """A ResNet or, with `cardinality` paths of `width` channels, a ResNeXt, of three or four groups."""
+    from torchvision.models.resnet import Bottleneck, ResNet
+
+    whole = ResNet(Bottleneck, [*depths, 1][:4], groups=cardinality, width_per_group=width)
+    middle = [whole.layer1, whole.layer2, whole.layer3, whole.layer4][: len(depths)]
+    return assemble(stem(shape, 64), middle, head(128 * 2 ** len(depths), classes))
+
+
+def densenet(shape: Shape, classes: int) -> nn.Module:
+    """DenseNet-BC with 100 layers and growth rate 12 (Huang et al., 2017), as in the AugMix paper."""
+    from torchvision.models import DenseNet
+
+    network = DenseNet(growth_rate=12, block_config=(16, 16, 16), num_init_features=24, num_classes=classes)
+    if not is_large(*shape[1:]):
+        network.features.conv0 = conv(shape[0], 24)
+        del network.features.norm0, network.features.relu0, network.features.pool0
+    else:
+        network.features.conv0 = conv(shape[0], 24, 7, 2)
+    assert isinstance(network, nn.Module)
+    return network
+
+
+def shake(first: Tensor, second: Tensor) -> Tensor:
+    """Mix two branches with one random weight per image going forward, and another going backward."""
+    forward, backward = torch.rand(2, len(first), 1, 1, 1, device=first.device).to(first.dtype)
+    difference = first - second
+    mixed: Tensor = second + backward * difference + ((forward - backward) * difference).detach()
+    return mixed
+
+
+class ShiftedShortcut(nn.Module):
+    """Two 1×1 convolutions on pixel grids one step apart, each giving half of the channels."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.even = conv(inputs, outputs // 2, 1, stride)
+        self.odd = conv(inputs, outputs // 2, 1, stride)
+        self.norm = nn.BatchNorm2d(outputs)
+
+    def forward(self, features: Tensor) -> Tensor:
+        active = features.relu()
+        shifted = F.pad(active[:, :, 1:, 1:], (0, 1, 0, 1))
+        joined: Tensor = self.norm(torch.cat([self.even(active), self.odd(shifted)], dim=1))
+        return joined
+
+
+class ShakeBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(
+            nn.Sequential(
+                *conv_norm(inputs, outputs, 3, stride), nn.ReLU(inplace=True), *conv_norm(outputs, outputs)
+            )
+            for _ in range(2)
+        )
+        self.shortcut = nn.Identity() if inputs == outputs else ShiftedShortcut(inputs, outputs, stride)
+
+    def forward(self, features: Tensor) -> Tensor:
+        active = features.relu()
+        first, second = (branch(active) for branch in self.branches)
+        mixed = shake(first, second) if self.training else (first + second) / 2
+        total: Tensor = self.shortcut(features) + mixed
+        return total
+
+
+def shake_shake(shape: Shape, classes: int, width: int) -> nn.Module:
+    """Shake-Shake-26 2×`width`d."""
+    middle = groups(ShakeBlock, 16, (width, 2 * width, 4 * width), 4)
+    return assemble(nn.Sequential(*conv_norm(shape[0], 16)), middle, [nn.ReLU(), *head(4 * width, classes)])

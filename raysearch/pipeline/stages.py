@@ -1,155 +1,210 @@
-"""spec → search → select → final stage → Parquet → report. Each stage does only what has no record."""
+"""A run's stages, and the driver that goes through them. Each stage does only what has no record."""
 
 import contextlib
-from collections.abc import Sequence
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from importlib.metadata import version
 
-import torch
-
-from raysearch.errors import InputError
-from raysearch.evaluation.context import RunContext
-from raysearch.execution.placement import Placement
-from raysearch.pipeline.arguments import free_folder
-from raysearch.pipeline.driver import Driver
-from raysearch.pipeline.given_models import check_starting_weights
-from raysearch.pipeline.misfit import check_fit
-from raysearch.pipeline.prepare import gather
-from raysearch.pipeline.publish import Published
-from raysearch.pipeline.rehearse import rehearse
-from raysearch.spec import ORIGINAL, Spec
-from raysearch.spec.defaults import current_edition
+from raysearch.errors import Interrupted
+from raysearch.evaluation.base import Job
+from raysearch.evaluation.models import DATA
+from raysearch.hardware import Hardware, idle_gpu
+from raysearch.measure.context import RunContext
+from raysearch.measure.evaluator import Evaluator
+from raysearch.pipeline import preflight
+from raysearch.pipeline.execution.executor import Executor, ExecutorFactory
+from raysearch.pipeline.publish import Published, publish
+from raysearch.pipeline.search.coordinator import Coordinator, record_scores
+from raysearch.results.progress import Progress, Watcher, original_jobs, pending_jobs
+from raysearch.results.run_state import RunState
+from raysearch.spec import Spec
 from raysearch.spec.final import Analyses
-from raysearch.spec.revisions import current_revisions, revisions_for_scoring
-from raysearch.state import EvaluationPlan, RunState, Watcher
-from raysearch.state.corrections import corrections
+from raysearch.store.atomic import PARTIAL
 from raysearch.store.folder import Folder
-from raysearch.store.inputs import with_kept_modules
+from raysearch.store.inputs import keep_files, keep_modules
+from raysearch.store.lease import Running, hold_lease
 from raysearch.store.manifest import Manifest
-from raysearch.store.run import earlier_manifest
+from raysearch.store.run import write_run
+
+CLEANED = "`raysearch clean` removed the weights of trials that {why}, so these are trained again: {count:,}."
 
 
-def run(spec: Spec, folder: Folder, placement: Placement, watcher: Watcher) -> Published:
-    earlier = earlier_manifest(folder)
-    watcher.note(f"Reading {spec.data.source}.")
-    context, manifest = gather(spec, folder)
-    if (free := free_folder(spec, manifest, folder)) is not folder:
-        watcher.note(f"{folder} holds another run, so this one goes to {free}.")
-        folder, context, earlier = free, replace(context, folder=free), earlier_manifest(free)
-    if spec.task == "classification" and spec.defaults > 1:
-        _check_new_models(context, manifest, earlier)
-    if earlier:
-        check_starting_weights(spec, folder, earlier, manifest)
-        _inherit(manifest, earlier, keep_analyses=spec.final.analyses is None)
-        _explain_rework(spec, folder, earlier, manifest, watcher)
-    _introduce(spec, manifest, earlier, watcher)
+def run(spec: Spec, folder: Folder, placement: ExecutorFactory, watcher: Watcher) -> Published:
+    """A whole run. An audit is one whose search has no trials."""
+    context, manifest = preflight.before_run(spec, folder, watcher)
     with Driver(context, manifest, placement, watcher) as driver:
-        if spec.is_audit:
-            rehearse(context)
-        else:
-            driver.search()
+        driver.search()
         driver.final_stage()
         return driver.publish()
 
 
 def evaluate(
     saved: RunState,
-    placement: Placement,
+    placement: ExecutorFactory,
     watcher: Watcher,
     trials: Sequence[str] = (),
     analyses: Analyses | None = None,
 ) -> Published:
     """The final stage of a saved run, with more `trials` beside the picks, or with `analyses`."""
-    context, manifest = gather(with_kept_modules(saved.folder, saved.spec), saved.folder)
-    if (manifest.data.fingerprints, manifest.code) != (saved.manifest.data.fingerprints, saved.manifest.code):
-        raise InputError(
-            f"The data or the code has changed since {saved.folder} was trained. Use `raysearch run`."
-        )
-    if saved.spec.has_original and manifest.files[ORIGINAL] != saved.manifest.files.get(ORIGINAL):
-        raise InputError(
-            f"{saved.spec.model.weights} has changed since {saved.folder} was trained. Use `raysearch run`."
-        )
-    check_starting_weights(saved.spec, saved.folder, saved.manifest, manifest)
-    _inherit(manifest, saved.manifest, keep_analyses=True)
-    manifest.exhausted = saved.manifest.exhausted
-    manifest.requested = sorted({*manifest.requested, *trials})
-    manifest.analyses = analyses or manifest.analyses
-    manifest.revisions = revisions_for_scoring(saved.manifest.revisions)
-    if manifest.revisions != current_revisions() and saved.records.cleaned & set(trials):
-        raise InputError("A cleaned trial cannot be trained again by its old method. Use `raysearch run`.")
-    if EvaluationPlan(saved.spec, manifest).for_selection != saved.plan.for_selection:
-        raise InputError(
-            f"The trials of {saved.folder} must be scored again, since a shifted set has changed or a method "
-            "has been corrected. Use `raysearch run`."
-        )
-    _explain_rework(saved.spec, saved.folder, saved.manifest, manifest, watcher)
-    _introduce(saved.spec, manifest, None, watcher)
+    context, manifest = preflight.before_final_stage(saved, watcher, trials, analyses)
     with Driver(context, manifest, placement, watcher) as driver:
         driver.final_stage()
         return driver.publish()
 
 
-def _check_new_models(context: RunContext, manifest: Manifest, earlier: Manifest | None) -> None:
-    is_same_data = earlier and (earlier.defaults, earlier.data.fingerprints) == (
-        manifest.defaults,
-        manifest.data.fingerprints,
-    )
-    known = earlier.references.values() if earlier and is_same_data else ()
-    if new := [name for name, key in manifest.references.items() if key not in known]:
-        with torch.random.fork_rng(devices=[]):
-            for name in new:
-                check_fit(context, name)
+class Driver(contextlib.ExitStack):
+    """The process in charge of a run: it holds the lease, writes the records, and starts the executor."""
 
+    def __init__(
+        self, context: RunContext, manifest: Manifest, placement: ExecutorFactory, watcher: Watcher
+    ) -> None:
+        super().__init__()
+        self._context, self._placement, self._watcher = context, placement, watcher
+        self._running: Running = {}
+        self._executor: Executor | None = None
+        self._devices = 1
+        """One, unless there is training to do. So any machine can evaluate a finished search."""
+        self._started = contextlib.ExitStack()
+        """Closing it stops the executor."""
+        with contextlib.ExitStack() as opening:
+            opening.enter_context(_stop_on_sigterm())
+            opening.enter_context(hold_lease(context.folder, self._running.copy))
+            self.state = RunState(context.spec, manifest, context.folder)
+            self.push(opening.pop_all())
+        self.push(self._started)
 
-def _inherit(manifest: Manifest, earlier: Manifest, *, keep_analyses: bool) -> None:
-    manifest.requested, manifest.hardware = earlier.requested, earlier.hardware
-    manifest.versions = earlier.versions | manifest.versions
-    manifest.starting_weights = earlier.starting_weights | manifest.starting_weights
-    manifest.analyses = earlier.analyses if keep_analyses else None
+    def search(self) -> None:
+        """Train and score every trial that has no record."""
+        state = self.state
+        if not state.spec.spaces:
+            return
+        progress = Progress.of(state, {})
+        to_do = progress.left + progress.ended.get("failed", 0)
+        total = progress.left + sum(progress.ended.values())
+        self._name_damage()
+        self._watcher.note(f"Search: {total} trials, {total - to_do} already done.")
+        if unscored := sum(
+            not state.is_done(trial)
+            for _, trial in state.entries()
+            if trial.trial_id in state.records.cleaned
+        ):
+            self._watcher.note(CLEANED.format(why="need new scores", count=unscored))
+        self._train(to_do)
+        # Only the weights that the final stage will load are worth reading whole.
+        needed = {each.trial_id for job in pending_jobs(state) for each in job.models if each.trial_id}
+        if damaged := state.records.verify_weights(needed):
+            self._name_damage()
+            self._train(damaged)
 
+    def _train(self, trials: int) -> None:
+        state = self.state
+        if trials:
+            if self._devices < state.spec.most_devices:
+                self._started.close()
+                self._executor, self._devices = None, state.spec.most_devices
+            preflight.before_training(self._context, trials)
+        self._evaluate(original_jobs(state))
+        if trials:
+            executor = self._start_executor()
+            coordinator = Coordinator(state, self._watcher, self._running, executor.slots)
+            with contextlib.closing(coordinator.trackers):
+                executor.search(coordinator)
+            state.find_configurations()
+            self._watcher.search(Progress.of(state, {}))
 
-def _explain_rework(
-    spec: Spec, folder: Folder, earlier: Manifest, manifest: Manifest, watcher: Watcher
-) -> None:
-    for name, model in spec.finished_models.items():
-        if earlier.references.get(name, manifest.references[name]) != manifest.references[name]:
-            resize = (
-                ", or did not get its library's resize before"
-                if model.pretrained and not model.weights
-                else ""
+    def final_stage(self) -> None:
+        """Measure what the picks, the baseline and the references still lack."""
+        state = self.state
+        # A GPU may not repeat a trial exactly, so the pick can move on to another cleaned one.
+        while cleaned := state.cleaned_finalists() - state.retraining:
+            self._watcher.note(CLEANED.format(why="are now wanted", count=len(cleaned)))
+            state.retraining |= cleaned
+            self._train(len(cleaned))
+        jobs = original_jobs(state) + pending_jobs(state)
+        self._name_damage()
+        self._evaluate(jobs, self._watcher.final)
+
+    def _evaluate(self, jobs: list[Job], on_progress: Callable[[int, int], None] = lambda *_: None) -> None:
+        if not jobs:
+            return
+        executor = self._start_executor()
+        on_progress(0, len(jobs))
+        with contextlib.closing(executor.evaluate(jobs)) as results:
+            for done, (job, result) in enumerate(results, 1):
+                record_scores(self.state.records, result)
+                if result.error:
+                    self._watcher.warn(f"{job.evaluation} failed: {result.error}")
+                on_progress(done, len(jobs))
+
+    def publish(self) -> Published:
+        """Stop the executor, and write the tables and the report."""
+        self._started.close()
+        if self._executor is None:
+            self._keep_files()
+            self._save_spec()
+        self._name_damage()
+        self.state.records.discard_damaged()
+        return publish(self.state)
+
+    def _start_executor(self) -> Executor:
+        """Only once it has passed its checks does the new spec replace the folder's."""
+        if self._executor is None:
+            context = replace(self._context, spec=self._keep_files())
+            executor = self._started.enter_context(
+                self._placement.start(context, self._devices, self._watcher)
             )
-            watcher.warn(f"`{name}` has changed{resize}, so it is scored again.")
-    before, now = earlier.corruptions, manifest.corruptions
-    if before and now and before.source == now.source == "official":
-        if not before.digests:
-            watcher.warn(
-                "The saved corruption scores are not tied to their files' pixels, so they are redone."
+            self._executor, manifest = executor, self.state.manifest
+            self._watcher.note(f"{executor.name}: {executor.hardware}.")
+            if context.spec.resources.gpu and not self._placement.address and (problem := idle_gpu()):
+                self._watcher.warn(f"This machine's GPU is not used: {problem}.")
+            manifest.hardware = executor.hardware
+            manifest.versions |= {name: version(name) for name in executor.libraries}
+            self._save_spec()
+        return self._executor
+
+    def _keep_files(self) -> Spec:
+        """The spec for workers, which read the models' files from the run folder."""
+        return keep_files(self.state.folder, self.state.spec, self.state.manifest.files)
+
+    def _save_spec(self) -> None:
+        """With all that reading the run needs: the labels, the user's modules and the manifest."""
+        state, folder = self.state, self.state.folder
+        state.manifest.settled = False
+        evaluator = Evaluator(self._context, Hardware.here())
+        of_training = [state.plan.training_images] if "train" in state.spec.used_splits else []
+        for labels in (*state.plan.labelled_splits.values(), *of_training):
+            (score,), saved = evaluator.run(Job(labels, (DATA,))), state.score(DATA, labels)
+            if saved is None or saved.details != score.details:  # The same images may lie elsewhere now.
+                state.records.save_score(DATA.key, score)
+        for task_id in state.records.begun():
+            state.records.discard_epochs_so_far(task_id)
+        keep_modules(folder, self._context.sources)
+        write_run(folder, state.spec, state.manifest)
+        for name in folder.sizes("trials") | folder.sizes("starts"):
+            if name.endswith(PARTIAL):  # Left by a worker that was killed as it wrote.
+                folder.delete(name)
+
+    def _name_damage(self) -> None:
+        for name in sorted(self.state.records.damaged):
+            self._watcher.warn(
+                f"{self.state.folder}/{name} is damaged or missing. `raysearch run` redoes what needs it."
             )
-        elif changed := [name for name, own in now.digests.items() if before.digests.get(name, own) != own]:
-            watcher.warn(f"The images of {', '.join(changed)} have changed, so those cells are scored again.")
-    if earlier.revisions != manifest.revisions:
-        with contextlib.suppress(InputError):  # A damaged spec.yaml, which this run replaces.
-            for sentence in corrections(RunState.open(folder), manifest.revisions):
-                watcher.warn(sentence)
 
 
-def _introduce(spec: Spec, manifest: Manifest, earlier: Manifest | None, watcher: Watcher) -> None:
-    data, corruptions = manifest.data, manifest.corruptions
-    sizes = ", ".join(
-        f"{data.sizes[split]:,} {split}" for split in (["test"] if spec.is_audit else data.sizes)
-    )
-    watcher.note(
-        f"Data: {data.name}, {len(data.classes)} classes at {data.shape[1]}×{data.shape[2]}; {sizes}."
-    )
-    if spec.defaults < current_edition():
-        watcher.note(
-            "This run keeps the defaults and the splits that it began with. A new folder gets today's."
-        )
-    for warning in data.warnings:
-        watcher.warn(warning)
-    if earlier and not spec.is_audit and earlier.data.fingerprints["train"] != data.fingerprints["train"]:
-        watcher.warn(
-            "The training data differs from the last run's here. Its trials are kept, and not mixed in."
-        )
-    if corruptions:
-        source = f"official {corruptions.name}" if corruptions.source == "official" else "generated"
-        watcher.note(f"Corruptions: {source}, {corruptions.images:,} images in each cell.")
+@contextlib.contextmanager
+def _stop_on_sigterm() -> Iterator[None]:
+    """Let SIGTERM unwind the stack as Ctrl-C does."""
+
+    def stop(*_: object) -> None:
+        raise Interrupted
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

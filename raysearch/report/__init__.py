@@ -5,21 +5,22 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from raysearch.report.formats.latex import to_latex
+from raysearch.report.formats.markdown import to_lines, to_markdown
+from raysearch.report.formats.webpage import to_html
 from raysearch.report.inputs import ReportData
-from raysearch.report.latex import to_latex
-from raysearch.report.markdown import to_markdown
 from raysearch.report.measures import measure
 from raysearch.report.outline import outline
-from raysearch.report.plain_text import to_lines
-from raysearch.report.webpage import to_html
 from raysearch.spec import Spec
 from raysearch.store.manifest import Manifest
 
-__all__ = ["WriteUp", "render", "write_up"]
+__all__ = ["WriteUp", "write_up"]
 
 
 @dataclass(frozen=True)
 class WriteUp:
+    """A run's report in every format."""
+
     files: dict[str, str]
     """The text of each report file, by its path in the run folder."""
     verdict: list[str]
@@ -35,11 +36,21 @@ def write_up(
     chances: pd.DataFrame | None = None,
     location: str = "RUN",
 ) -> WriteUp:
-    """The report's files and its verdict.
+    """Make a run's report from its tables. Nothing is written to disk.
 
-    Any table may be empty. `unfinished` holds a sentence for each kind of work that is still missing.
-    `chances` spares a second bootstrap if the caller has made one for these tables.
-    `location` is the run folder, as suggested commands should name it.
+    Args:
+        spec: The run's spec.
+        manifest: The run's manifest.
+        tables: Every table of the run, by name. Any may be empty.
+        unfinished: A sentence for each kind of work that is still missing.
+        chances: The result of `bootstrap_configurations` for these tables, which spares a second bootstrap.
+        location: The run folder, as suggested commands should name it.
+
+    Returns:
+        The text of each report file, and the verdict as lines for a terminal.
+
+    Example:
+        >>> page = write_up(spec, manifest, tables).files["report.html"]
     """
     run = ReportData(spec, manifest, tables, unfinished, chances, location)
     measures = measure(run)
@@ -50,16 +61,3 @@ def write_up(
         "results/summary.tex": to_latex(run, measures),
     }
     return WriteUp(files, to_lines(document.verdict))
-
-
-def render(
-    spec: Spec,
-    manifest: Manifest,
-    tables: Mapping[str, pd.DataFrame],
-    unfinished: Sequence[str] = (),
-    *,
-    chances: pd.DataFrame | None = None,
-    location: str = "RUN",
-) -> dict[str, str]:
-    """The `files` of `write_up`."""
-    return write_up(spec, manifest, tables, unfinished, chances=chances, location=location).files

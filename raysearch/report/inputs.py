@@ -1,5 +1,7 @@
-"""A run as the parts of the report see it."""
+"""A run as the parts of the report see it, and the commands that they can suggest for it."""
 
+import math
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,17 +10,20 @@ from typing import Any
 import pandas as pd
 
 from raysearch.report import wording
-from raysearch.report.chart import Style, family_styles
-from raysearch.selection.averages import KEY
-from raysearch.selection.chances import chances
-from raysearch.selection.rule import resolve
+from raysearch.report.charts import Style, family_styles
+from raysearch.selection.outcomes import read_seeds
+from raysearch.selection.rule import KEY, TOLERANCE, resolve
+from raysearch.selection.uncertainty import bootstrap_configurations
 from raysearch.spec import BASELINE, ORIGINAL, Spec
 from raysearch.spec.configuration import show
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.space import Axis
-from raysearch.spec.values import Threshold
-from raysearch.statistics.outcomes import read_seeds
+from raysearch.spec.values import read_number
 from raysearch.store.manifest import Manifest
+from raysearch.units import percent
+
+CLOSE_CALL = 0.8
+"""A pick that wins fewer resamples than this is a close call."""
 
 
 @dataclass(frozen=True)
@@ -42,12 +47,14 @@ class ComparedModel:
 
 @dataclass(frozen=True)
 class ReportData:
+    """A run's spec and tables, with what several sections work out from them."""
+
     spec: Spec
     manifest: Manifest
     tables: Mapping[str, pd.DataFrame]
     unfinished: Sequence[str]
-    drawn: pd.DataFrame | None = None
-    """The result of `chances` on these tables, if the caller has it already."""
+    bootstrapped: pd.DataFrame | None = None
+    """The result of `bootstrap_configurations` on these tables, if the caller has it already."""
     location: str = "RUN"
     """The run folder, as suggested commands name it."""
 
@@ -58,12 +65,12 @@ class ReportData:
     @property
     def metric(self) -> str:
         """What the rule maximises, in words."""
-        return self.spec.terms.named(METRICS[self.spec.selection.metric].title)
+        return self.spec.task_spec.named(METRICS[self.spec.selection.metric].title)
 
     @property
     def noun(self) -> str:
         """What the `accuracy` columns hold: `accuracy`, or `mAP`."""
-        return self.spec.terms.score
+        return self.spec.task_spec.score
 
     @property
     def metric_meaning(self) -> str:
@@ -112,12 +119,12 @@ class ReportData:
 
     def score(self, value: float) -> str:
         """A value of that metric."""
-        return (wording.points if self.is_difference else wording.percent)(value)
+        return (wording.points if self.is_difference else percent)(value)
 
     @cached_property
     def minimum(self) -> float:
         """Z, or NaN while it lacks its baseline."""
-        return resolve(Threshold.read(self.spec.selection.min_clean_accuracy), self.tables["trials"])
+        return resolve(self.spec.selection.min_clean_accuracy, self.tables["trials"])
 
     @cached_property
     def styles(self) -> dict[str, Style]:
@@ -125,10 +132,12 @@ class ReportData:
 
     @cached_property
     def configurations(self) -> pd.DataFrame:
-        if self.drawn is not None:
-            return self.drawn
+        if self.bootstrapped is not None:
+            return self.bootstrapped
         tables = self.tables
-        return chances(tables["trials"], tables["outcomes"], tables["labels"], self.spec.selection)
+        return bootstrap_configurations(
+            tables["trials"], tables["outcomes"], tables["labels"], self.spec.selection
+        )
 
     @cached_property
     def families(self) -> dict[str, pd.DataFrame]:
@@ -221,3 +230,28 @@ class ReportData:
     def position(self, family: str) -> int | None:
         """Where in `models` a family or reference is."""
         return next((index for index, model in enumerate(self.models) if model.family == family), None)
+
+
+def command(run: ReportData, name: str, *arguments: str) -> str:
+    """A `raysearch` command on this run, quoted for a POSIX shell."""
+    location = f"./{run.location}" if run.location.startswith("-") else run.location
+    return shlex.join(["raysearch", name, location, *arguments])
+
+
+def run_with(run: ReportData, key: str, value: Any) -> str:
+    """Go on with this run, with one setting changed."""
+    return command(run, "run", "--set", f"{key}={_yaml(value)}")
+
+
+def _yaml(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_yaml, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{name}: {_yaml(item)}' for name, item in value.items())}}}"
+    # A rounded value would be another configuration, and train again.
+    return repr(value) if isinstance(value, float) and read_number(show(value)) != value else show(value)
+
+
+def z_up_to(accuracy: float, digits: int = 1) -> str:
+    """The highest Z with so many decimals that this accuracy reaches."""
+    return f"{math.floor((accuracy + TOLERANCE) * 100 * 10**digits) / 10**digits:g}%"

@@ -14,7 +14,6 @@ from raysearch.errors import InputError
 from raysearch.spec.problems import KeyPath, dotted
 from raysearch.spec.values import Quoted
 from raysearch.spec.yaml_text import MAX_DEPTH, MAX_VALUES, YamlReader, too_large
-from raysearch.spec.yaml_text import to_yaml as to_yaml
 
 MAX_BYTES = 256 * 1024
 MAX_DIGITS = 100
@@ -25,6 +24,8 @@ AFTER_KEY = re.compile(r"\s*(=|\.(?=.*=))", re.DOTALL)
 
 @dataclass
 class Document:
+    """A spec's plain values, with the line or the `--set` that gave each."""
+
     source: str
     values: dict[str, Any] = field(default_factory=dict)
     lines: dict[KeyPath, int] = field(default_factory=dict)

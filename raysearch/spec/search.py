@@ -7,13 +7,16 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 from raysearch.spec.corruptions import EXTRA, SEVERITIES, CorruptionNames, Severities
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.recipe import LinfBudget
-from raysearch.spec.values import Count, NonNegative, Positive, Settings, Threshold, as_list, read_number
+from raysearch.spec.threshold import DEFAULT_Z, ThresholdSetting
+from raysearch.spec.values import Count, NonNegative, Positive, Settings, as_list, read_number
 
 PICK_SEEDS, MOST_PICK_SEEDS = 3, 5
 """How many seeds `confirm: pick` gives the overall pick and the baseline, and how many at most."""
 
 
 class Confirm(Settings):
+    """More seeds for each family's leaders, before the rule picks."""
+
     top: Count = 3
     """Per family: confirm this many leaders, and up to as many again that are near Z."""
     seeds: Annotated[Count, Field(le=100)] = 3
@@ -30,6 +33,8 @@ class EarlyStopping(Settings):
 
 
 class Search(Settings):
+    """How each family's configurations are chosen and repeated."""
+
     method: Literal["grid", "optuna"] = "grid"
     trials: Annotated[Count, Field(le=100_000)] = 12
     """With optuna: configurations per family."""
@@ -73,7 +78,9 @@ class SelectionCorruptions(Settings):
 
 
 class Selection(Settings):
-    min_clean_accuracy: Annotated[str, BeforeValidator(lambda z: str(Threshold.read(z)))] = "baseline - 0.5%"
+    """The Z rule: the most robust configuration whose clean accuracy reaches Z."""
+
+    min_clean_accuracy: ThresholdSetting = DEFAULT_Z
     """Z. With `model.weights` the default is `original - 0.5%`."""
     metric: str = "absolute"
     """What the rule ranks by: a key of `METRICS`."""
