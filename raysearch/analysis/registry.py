@@ -4,13 +4,10 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor, nn
 
-from raysearch.analysis.bands import band_accuracy, filter_radii
-from raysearch.analysis.finding import Finding
-from raysearch.analysis.first_layer import filters
-from raysearch.analysis.gradients import gradient_spectrum
-from raysearch.analysis.heat_map import frequencies, heat_map
-from raysearch.analysis.landscape import landscape
-from raysearch.analysis.spectrum import spectrum
+from raysearch.analysis.base import Finding
+from raysearch.analysis.sensitivity import frequencies, gradient_spectrum, heat_map
+from raysearch.analysis.spectrum import band_accuracy, filter_radii, spectrum
+from raysearch.analysis.weights import filters, landscape
 from raysearch.errors import InputError
 from raysearch.spec.final import ANALYSES, Analyses
 

@@ -1,4 +1,8 @@
-"""The long tail of the data's spectrum, before and after BaSS (Lin et al., 2023)."""
+"""Analyses that divide the images' spectrum into rings.
+
+`spectrum` measures the power in each ring before and after BaSS (Lin et al., 2023). `band_accuracy` scores
+a model on the rings inside and outside a radius (Lopes et al., 2019).
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,12 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from raysearch.analysis.batches import batch_size
-from raysearch.analysis.finding import Finding, columns
+from raysearch.analysis.base import Finding, batch_size, batches, columns
 from raysearch.augment import bass
-from raysearch.augment.rings import radii, ring_count, ring_means
+from raysearch.augment.rings import radii, ring_count, ring_index, ring_means
 from raysearch.spec.final import Analyses
 
 PARETO_SHARE = 0.8
@@ -74,3 +77,54 @@ def spectrum(images: Tensor, settings: Analyses) -> Finding:
         for name, rings in versions.items()
     )
     return Finding({"spectrum": columns(rows), "spectrum_fit": columns(fits)})
+
+
+BANDS = ("low", "high")
+MAX_RADII = 24
+
+
+def split(images: Tensor, radius: int) -> tuple[Tensor, Tensor]:
+    """The rings up to and including `radius`, and the rest. The two parts add up to `images`."""
+    height, width = images.shape[-2:]
+    inside = ring_index(height, width, images.device) <= radius
+    low = torch.fft.irfft2(torch.fft.rfft2(images) * inside, s=(height, width))
+    return low, images - low
+
+
+def filtered(images: Tensor, radius: int, mean: Tensor) -> tuple[Tensor, Tensor]:
+    """The two parts as images in [0, 1]. The high part, which has no colour, lies on `mean`, C×1×1."""
+    low, high = split(images, radius)
+    return low.clamp(0, 1), (high + mean).clamp(0, 1)
+
+
+def mean_colour(images: Tensor) -> Tensor:
+    """C×1×1."""
+    return images.mean((0, 2, 3))[:, None, None]
+
+
+def filter_radii(height: int, width: int) -> list[int]:
+    """Every ring of a small image. For a large one 24 radii, closer together at the low end."""
+    last = ring_count(height, width) - 1
+    steps = min(last, MAX_RADII - 1)
+    return [0, *(step + round((last - steps) * (step / steps) ** 2) for step in range(1, steps + 1))]
+
+
+@torch.no_grad()
+def band_accuracy(model: nn.Module, images: Tensor, labels: Tensor, settings: Analyses) -> Finding:
+    """Accuracy after a low-pass and after a high-pass filter, against the filter's radius."""
+    total, _, height, width = images.shape
+    radii = filter_radii(height, width)
+    if len(radii) < 3:
+        return Finding(note=f"Images of {height}×{width} px are too small to filter at a radius of 1.")
+    mean = mean_colour(images)
+    counts = labels.new_zeros(len(BANDS), len(radii))
+    for batch, truth in batches(images, labels):
+        for column, radius in enumerate(radii):
+            for row, part in enumerate(filtered(batch, radius, mean)):
+                counts[row, column] += (model(part).argmax(1) == truth).sum()
+    rows = (
+        {"band": band, "radius": radius, "correct": correct, "total": total, "accuracy": correct / total}
+        for band, band_counts in zip(BANDS, counts.tolist(), strict=True)
+        for radius, correct in zip(radii, band_counts, strict=True)
+    )
+    return Finding({"band_accuracy": columns(rows)})

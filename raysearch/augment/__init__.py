@@ -5,14 +5,12 @@ Each function also takes one C×H×W image, or uint8, and returns what it was gi
 
 from raysearch.augment.augmenter import Augmenter
 from raysearch.augment.balance import balance_uint8, bass
-from raysearch.augment.erasing import random_erasing
-from raysearch.augment.libraries import transform
+from raysearch.augment.external import transform
 from raysearch.augment.mixing import cutmix, mixup
-from raysearch.augment.patches import cutout, gaussian, patch_gaussian, patch_mask
+from raysearch.augment.noise import afa, cutout, gaussian, patch_gaussian, patch_mask, random_erasing
 from raysearch.augment.policies import augmix, autoaugment, rand_augment, trivial_augment
 from raysearch.augment.primitives import prime
 from raysearch.augment.recombination import apr, hybrid_augment
-from raysearch.augment.waves import afa
 
 __all__ = [
     "Augmenter",

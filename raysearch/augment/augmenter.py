@@ -1,4 +1,4 @@
-"""A family's `augment` list, with the flip and the crop, as one call per training batch."""
+"""Apply a family's `augment` list, the horizontal flip and the crop to each training batch."""
 
 import random
 from collections.abc import Callable
@@ -9,10 +9,8 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from raysearch.augment.balance import balance_uint8
-from raysearch.augment.custom import checked, takes_labels
-from raysearch.augment.draws import chance
-from raysearch.augment.framing import flip_and_crop
-from raysearch.augment.libraries import try_transform
+from raysearch.augment.draws import chance, integers
+from raysearch.augment.external import checked, takes_labels, try_transform
 from raysearch.augment.registry import FUNCTIONS
 from raysearch.errors import InputError
 from raysearch.spec.augment import Augmentation, Bass, Custom, Cutout, OneOf, Transform, leaves
@@ -128,3 +126,31 @@ def _apply(
     for step in steps:
         images, labels = step(images, labels, generator)
     return images, labels
+
+
+def _padding(side: int) -> int:
+    """CIFAR's 4 pixels, and less for very small images."""
+    return 4 if side >= 24 else side // 8
+
+
+def flip_and_crop(
+    views: list[Tensor], generator: Generator | None, *, flip: bool, crop: bool
+) -> list[Tensor]:
+    """Flip and shift each image at random, alike in all `views` (N×C×H×W), into channels-last tensors.
+
+    The flip, the crop and the change of layout are a single gather.
+    """
+    first = views[0]
+    count, channels, height, width = first.shape
+    down, across = (_padding(height), _padding(width)) if crop else (0, 0)
+    each = (count, 1, 1, 1)
+    rows = torch.arange(height, device=first.device)[:, None] + integers(2 * down + 1, each, first, generator)
+    columns = torch.arange(width, device=first.device) + integers(2 * across + 1, each, first, generator)
+    if flip:
+        columns = torch.where(chance(0.5, first, generator), columns.flip(3), columns)
+    source = (rows * (width + 2 * across) + columns).flatten(2).expand(-1, channels, -1)
+    framed = [torch.empty_like(view, memory_format=torch.channels_last) for view in views]
+    for view, target in zip(views, framed, strict=True):
+        padded = functional.pad(view.detach(), (across, across, down, down))
+        torch.gather(padded.flatten(2), 2, source, out=target.flatten(2))
+    return framed

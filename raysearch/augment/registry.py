@@ -4,14 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from raysearch.augment.balance import random_bass
-from raysearch.augment.erasing import random_erasing
-from raysearch.augment.libraries import transform
+from raysearch.augment.external import transform
 from raysearch.augment.mixing import cutmix, mixup
-from raysearch.augment.patches import cutout, gaussian, patch_gaussian
+from raysearch.augment.noise import afa, cutout, gaussian, patch_gaussian, random_erasing
 from raysearch.augment.policies import augmix, autoaugment, rand_augment, trivial_augment
 from raysearch.augment.primitives import prime
 from raysearch.augment.recombination import apr, hybrid_augment
-from raysearch.augment.waves import afa
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "patch_gaussian": patch_gaussian,

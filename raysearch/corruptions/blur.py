@@ -5,8 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raysearch.corruptions.draws import Draws
-from raysearch.corruptions.filters import bell, correlate, gaussian, mean_zoom, streak
-from raysearch.corruptions.levels import truncate
+from raysearch.corruptions.filters import bell, correlate, gaussian, mean_zoom, streak, truncate
 
 
 def gaussian_blur(x: Tensor, _: Draws, sigma: float) -> Tensor:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from raysearch.corruptions import blur, digital, noise, spatter, tone, weather
+from raysearch.corruptions import blur, digital, noise, weather
 from raysearch.corruptions.constants import Arguments, arguments, size_class
 from raysearch.corruptions.draws import Draws
-from raysearch.corruptions.levels import WHITE, truncate
+from raysearch.corruptions.filters import WHITE, truncate
 from raysearch.errors import InputError
 from raysearch.spec.corruptions import BUILT_IN_CORRUPTIONS, SEVERITIES
 
@@ -29,15 +29,15 @@ PROCEDURES: dict[str, Callable[..., Tensor]] = {
     "snow": weather.snow,
     "frost": weather.frost,
     "fog": weather.fog,
-    "brightness": tone.brightness,
-    "contrast": tone.contrast,
+    "brightness": digital.brightness,
+    "contrast": digital.contrast,
     "elastic_transform": digital.elastic_transform,
     "pixelate": digital.pixelate,
     "jpeg_compression": digital.jpeg_compression,
     "speckle_noise": noise.speckle_noise,
     "gaussian_blur": blur.gaussian_blur,
-    "spatter": spatter.spatter,
-    "saturate": tone.saturate,
+    "spatter": weather.spatter,
+    "saturate": digital.saturate,
     "low_light": noise.low_light,
 }
 

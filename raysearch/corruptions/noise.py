@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from raysearch.corruptions.draws import Draws
-from raysearch.corruptions.levels import WHITE
+from raysearch.corruptions.filters import WHITE
 
 QUANTILES = 2**14
 GAMMA = 2.2

@@ -9,11 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysearch.corruptions.arrays import ArrayLayout
-from raysearch.corruptions.catalog import SETS, OfficialSet, find, home
-from raysearch.corruptions.download import download
-from raysearch.corruptions.folders import FolderLayout
+from raysearch.corruptions.catalog import SETS, OfficialSet, download, find, home
 from raysearch.corruptions.generate import check_cell
+from raysearch.corruptions.layouts import ArrayLayout, FolderLayout
 from raysearch.errors import InputError
 from raysearch.spec.final import SEVERITIES
 

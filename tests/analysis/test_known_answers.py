@@ -8,9 +8,9 @@ from torch import nn
 from torch.nn import functional
 
 from raysearch.analysis import analyze, forward_passes
-from raysearch.analysis.bands import filter_radii, split
-from raysearch.analysis.gradients import density
-from raysearch.analysis.landscape import direction
+from raysearch.analysis.sensitivity import density
+from raysearch.analysis.spectrum import filter_radii, split
+from raysearch.analysis.weights import direction
 from raysearch.spec.final import Analyses
 
 ZEROS = torch.zeros(4, dtype=torch.long)

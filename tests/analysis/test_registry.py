@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from raysearch.analysis import analyze, batches, forward_passes
+from raysearch.analysis import analyze, base, forward_passes
 from raysearch.errors import InputError
 from raysearch.evaluation.kinds.analysis import ANALYSIS_SETTINGS, ANALYSIS_TABLES
 from raysearch.spec.final import ANALYSES, Analyses
@@ -44,7 +44,7 @@ def test_repeats_and_changes_nothing(name, net, images, labels):
 @each_analysis
 def test_batches_do_not_change_the_result(name, net, images, labels, table, monkeypatch):
     whole = table(name, net, images, labels, grid=3)
-    monkeypatch.setattr(batches, "MAX_BATCH", 5)
+    monkeypatch.setattr(base, "MAX_BATCH", 5)
     pd.testing.assert_frame_equal(table(name, net, images, labels, grid=3), whole, rtol=1e-4)
 
 
@@ -88,7 +88,7 @@ def test_tiny_images_get_a_note(name, side, net, images, labels):
 
 
 def test_batches_shrink_as_images_grow():
-    assert [batches.batch_size(torch.empty(0, 3, side, side)) for side in (32, 224, 4000)] == [128, 10, 1]
+    assert [base.batch_size(torch.empty(0, 3, side, side)) for side in (32, 224, 4000)] == [128, 10, 1]
 
 
 def test_bad_calls_name_the_cause(net, images, labels):

@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from raysearch.corruptions.catalog import SETS
-from raysearch.corruptions.download import url
+from raysearch.corruptions.catalog import SETS, url
 from raysearch.errors import InputError
 
 IMAGENET = {"data_name": "imagenet", "shape": (3, 224, 224)}

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from benchmarks.process import fresh_process
-from raysearch.corruptions.folders import FolderLayout
+from raysearch.corruptions.layouts import FolderLayout
 from raysearch.corruptions.matching import match_files
 from raysearch.errors import InputError
 

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from scipy import ndimage, signal, stats
 
-from raysearch.corruptions import blur, corrupt, digital, filters, spatter, tone, weather
+from raysearch.corruptions import blur, corrupt, digital, filters, weather
 from raysearch.corruptions.draws import Draws
 
 
@@ -110,8 +110,8 @@ def test_brightness_and_saturation_equal_a_trip_through_hsv(draws):
     hsv = [colorsys.rgb_to_hsv(*pixel) for pixel in pixels]
     brighter = [colorsys.hsv_to_rgb(h, s, min(v + 51, 255)) for h, s, v in hsv]
     stronger = [colorsys.hsv_to_rgb(h, min(2 * s + 0.1, 1), v) for h, s, v in hsv]
-    assert np.allclose(tone.brightness(x.clone(), draws, 0.2).flatten(1), brighter, atol=1e-3)
-    assert np.allclose(tone.saturate(x.clone(), draws, 2, 0.1).flatten(1), stronger, atol=1e-3)
+    assert np.allclose(digital.brightness(x.clone(), draws, 0.2).flatten(1), brighter, atol=1e-3)
+    assert np.allclose(digital.saturate(x.clone(), draws, 2, 0.1).flatten(1), stronger, atol=1e-3)
 
 
 @pytest.mark.parametrize(("size", "roughness"), [(32, 19.5), (64, 15), (224, 11.8)])
@@ -125,14 +125,14 @@ def test_distance_is_euclidean_up_to_the_cap(draws):
     mask = draws.uniform(0, 1, 1, 1, 60, 90) < 0.001
     expected = np.minimum(ndimage.distance_transform_edt(~mask[0, 0]), 20)
     assert expected.max() == 20
-    assert np.allclose(spatter.distance_to(mask)[0, 0], expected)
+    assert np.allclose(weather.distance_to(mask)[0, 0], expected)
 
 
 def test_canny_keeps_a_weak_edge_only_where_it_joins_a_strong_one():
     x = torch.zeros(2, 1, 12, 8)
     x[0, 0, :, 4:] = torch.arange(42, 18, -2)[:, None]
     x[1, 0, :, 4:] = 20
-    edges = spatter.canny(x, 50, 150)
+    edges = weather.canny(x, 50, 150)
     assert edges[0, 0].sum(1).tolist() == [1] * 12
     assert not edges[1].any()
 

@@ -11,7 +11,7 @@ from raysearch.data.cache import cache_folder
 from raysearch.data.classes import choose_classes
 from raysearch.data.holdout import for_audit
 from raysearch.data.index import DataAbsent, ImageIndex
-from raysearch.data.sources import built_in, folders, imagenet, npz, parquet, table
+from raysearch.data.sources import built_in, folders, npz, parquet, table
 from raysearch.data.sources.options import ReadOptions
 from raysearch.errors import InputError
 from raysearch.passwords import without_passwords
@@ -22,9 +22,9 @@ BUILT_IN: dict[str, Callable[[Path, bool], ImageIndex]] = {
     "cifar10": built_in.cifar10,
     "cifar100": built_in.cifar100,
     "fashion_mnist": built_in.fashion_mnist,
-    "imagenet": imagenet.imagenet,
-    "tiny_imagenet": imagenet.tiny_imagenet,
-    "restricted_imagenet": imagenet.restricted_imagenet,
+    "imagenet": built_in.imagenet,
+    "tiny_imagenet": built_in.tiny_imagenet,
+    "restricted_imagenet": built_in.restricted_imagenet,
 }
 """Each takes the folder that holds the data, and whether it may download."""
 

@@ -1,8 +1,14 @@
-"""Which columns of a table hold the images' paths and their labels."""
+"""Find the columns of a label table that hold each image's path, label, split and group.
 
-from raysearch.data.index import some
+A group is a subject, such as a patient, whose images must all stay in one split.
+"""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
+
+from raysearch.data.index import SPLIT_NAMES, some
 from raysearch.data.sources.options import ReadOptions
-from raysearch.data.sources.split_column import FLAG, flag_of, may_be_split
 from raysearch.data.sources.table_files import Table, column_key
 from raysearch.errors import InputError
 
@@ -113,3 +119,183 @@ def _marked(table: Table, positions: list[int]) -> list[str]:
             )
         labels.append(marked[0])
     return labels
+
+
+FLAG = re.compile(rf"is({'|'.join(SPLIT_NAMES)})(?:image|img|set)?")
+"""The heading of a true-or-false column that marks one split, such as fastai's `is_valid`."""
+TRUE = re.compile(r"true|yes|1([.,]0+)?(e\+?0+)?", re.IGNORECASE)
+FALSE = re.compile(r"false|no|0([.,]0+)?(e\+?0+)?", re.IGNORECASE)
+SPLIT_HEADINGS = {"split", "splits", "fold", "folds", "kfold", "partition", "holdout"}
+MAX_FOLDS = 20
+
+
+@lru_cache(64)
+def flag_of(cell: str) -> bool | None:
+    return True if TRUE.fullmatch(cell) else False if FALSE.fullmatch(cell) else None
+
+
+def words(name: str) -> list[str]:
+    """Of `seg_train`, `PublicTest` or `val2017`, in lower case."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def split_in(name: str) -> str | None:
+    """The split that a word of this name stands for."""
+    stems = (re.sub("(set|data|images)$", "", word) for word in words(name))
+    return next((SPLIT_NAMES[stem] for stem in stems if stem in SPLIT_NAMES), None)
+
+
+def find_split(
+    table: Table, options: ReadOptions, used: Collection[int | None], *, is_divided: bool = False
+) -> int | None:
+    """The split column, if there is one. Raises `InputError` where a column only may be that.
+
+    Unless files or folders show that the data `is_divided`, every column that is not `used` is looked at.
+    """
+    if (heading := options.columns.split) is not None:
+        return table.named(heading, "data.columns.split") if heading else None
+    if (position := table.find(["split"])) is not None or is_divided or options.is_shifted:
+        return position
+    clear, unclear = [], []
+    for position, (name, cells) in enumerate(zip(table.header, table.columns, strict=True)):
+        if position not in used and 1 < len(values := set(cells) - {""}) <= MAX_FOLDS:
+            if _is_clear(name, cells, values, options):
+                clear.append(position)
+            elif may_be_split(name, values):
+                unclear.append(position)
+    if len(clear) == 1 or not (doubted := clear or unclear):
+        return clear[0] if clear else None
+    name, found = table.header[doubted[0]], sorted(set(table.columns[doubted[0]]))
+    raise InputError(
+        f"{table.path}: the column {some([repr(table.header[position]) for position in doubted])} may be a "
+        f"split, with the values {some(found)}. To use it, set data.columns.split to {name!r} and say in "
+        "data.splits which values are train, validation and test. "
+        "To ignore it, set data.columns.split: false."
+    )
+
+
+def _is_clear(heading: str, cells: list[str], values: set[str], options: ReadOptions) -> bool:
+    if flag := FLAG.fullmatch(column_key(heading)):
+        if None in map(flag_of, values):
+            return False
+        # An `is_valid` that holds for most images more likely says that they are sound.
+        return flag[1] != "valid" or 2 * sum(flag_of(cell) is True for cell in cells) < len(cells)
+    splits = {_split_of(value, options) for value in values}
+    return None not in splits and "train" in splits and len(splits) > 1
+
+
+def may_be_split(heading: str, values: set[str]) -> bool:
+    is_flag = split_in(heading) and None not in map(flag_of, values)
+    named = set(map(split_in, values)) - {None}
+    return bool(
+        is_flag or SPLIT_HEADINGS.intersection(words(heading)) or ("train" in named and len(named) > 1)
+    )
+
+
+def _split_of(value: str, options: ReadOptions) -> str | None:
+    return options.splits.get(value) or SPLIT_NAMES.get(value.lower())
+
+
+def splits_of(table: Table, position: int, options: ReadOptions) -> list[str]:
+    """Each row's split."""
+    cells, heading = table.filled(position), table.header[position]
+    meanings = {value: _split_of(value, options) for value in set(cells)}
+    key = column_key(heading)
+    if marked := SPLIT_NAMES.get(flag[1] if (flag := FLAG.fullmatch(key)) else key):
+        by_flag = {True: marked, False: "test" if marked == "train" else "train", None: None}
+        meanings = {value: split or by_flag[flag_of(value)] for value, split in meanings.items()}
+    for row, cell in enumerate(cells):
+        if meanings[cell] is None:
+            raise InputError(
+                f"{table.where(row)}: the split {cell[:80]!r} should be train, validation or test. "
+                "Say in data.splits what other values stand for."
+            )
+    return [str(meanings[cell]) for cell in cells]
+
+
+SUBJECTS = (
+    *(
+        "patient",
+        "mrn",
+        "pid",
+        "subject",
+        "subj",
+        "participant",
+        "person",
+        "individual",
+        "donor",
+        "animal",
+        "case",
+    ),
+    *(
+        "study",
+        "exam",
+        "lesion",
+        "specimen",
+        "slide",
+        "series",
+        "session",
+        "video",
+        "clip",
+        "sequence",
+        "scene",
+        "group",
+    ),
+)
+"""Each tends to hold those after it: a patient has several studies, and a study several series."""
+
+BEFORE = r"anon\w*|pseudo\w*|hashed|source|src|unique|original|id"
+AFTER = r"ids?|no|nr|nbr|num|number|code|key|name|idx|index|hash|identifier|ref|u?uid|instanceuid"
+SUBJECT = re.compile(rf"(?:{BEFORE})?({'|'.join(SUBJECTS)})s?(?:{AFTER})*")
+"""A heading without its spaces, such as `patient`, `Study Instance UID` or `anon_patient_id`."""
+
+IDS = ("id", "uid", "uuid")
+FEWEST_GROUPS = 5
+"""A column with fewer values more likely describes the images, as `group: treated` does."""
+
+
+def table_groups(
+    table: Table, options: ReadOptions, used: Collection[int | None], labels: Sequence[str]
+) -> list[str]:
+    """Each row's group, from `data.group_by` or else from the columns that are not `used`. Empty if none."""
+    if options.group_by:
+        return table.filled(table.named(options.group_by, "data.group_by"))
+    unused = {table.header[at]: cells for at, cells in enumerate(table.columns) if at not in used}
+    return found_groups(table.path, unused, labels, options)
+
+
+def found_groups(
+    path: str, columns: Mapping[str, Sequence[str]], labels: Sequence[str], options: ReadOptions
+) -> list[str]:
+    """Where `data.group_by` is not given. Raises `InputError` if a column only may be the groups."""
+    shared, single, unclear = dict[str, int](), dict[str, int](), list[str]()
+    for heading, cells in columns.items() if options.settings.finds_groups else ():
+        subject = SUBJECT.fullmatch(column_key(heading))
+        if not (subject or (words(heading) or [""])[-1] in IDS):
+            continue
+        filled = [(cell, label) for cell, label in zip(cells, labels, strict=True) if cell]
+        values = {cell for cell, _ in filled}
+        if len(values) < 2 or len(set(filled)) == len(values) == len({label for _, label in filled}):
+            continue  # It says nothing, or it only repeats the labels, as `class_id` does.
+        if len(values) == len(filled):  # So far: the next image may be a second of some patient.
+            single |= {heading: SUBJECTS.index(subject[1])} if subject else {}
+        elif subject and len(values) >= FEWEST_GROUPS:
+            shared[heading] = SUBJECTS.index(subject[1])
+        elif subject or len(values) >= FEWEST_GROUPS:
+            unclear.append(heading)
+    if unclear and not shared and not options.is_shifted:
+        raise InputError(
+            f"{path}: several images have the same {some(list(map(repr, unclear)))}, so they may show one "
+            f"subject. To keep those in one split, set data.group_by: {unclear[0]}. If they are unrelated, "
+            "set data.group_by: false."
+        )
+    ranks = shared or single
+    return _widest([(heading, columns[heading]) for heading in sorted(ranks, key=ranks.__getitem__)])
+
+
+def _widest(columns: list[tuple[str, Sequence[str]]]) -> list[str]:
+    """Each row's cell of the first column. Where that is empty, the next column's stands in."""
+    groups = list(columns[0][1]) if columns else []
+    for heading, cells in columns[1:]:
+        groups = [group or (cell and f"{heading} {cell}") for group, cell in zip(groups, cells, strict=True)]
+    return groups

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from raysearch.data.index import SPLIT_NAMES, some
-from raysearch.data.sources.listing import subfolders
-from raysearch.data.sources.split_column import split_in
-from raysearch.data.sources.split_folders import SplitFolders
+from raysearch.data.sources.columns import split_in
+from raysearch.data.sources.listing import SplitFolders, subfolders
 
 THEY_ARE_CLASSES = "If the folders are the classes, say so with data.splits, as in {train: .}."
 COMPANIONS = "mask|seg|segmentation|annotation|label|gt|ground_?truth|trimap|depth|thumb|thumbnail|preview"

@@ -7,15 +7,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from raysearch.data.index import SPLIT_NAMES, ImageIndex, some
-from raysearch.data.sources import columns
+from raysearch.data.sources.columns import (
+    find_labels,
+    find_path,
+    find_split,
+    label_headings,
+    labels_of,
+    no_labels,
+    path_headings,
+    split_in,
+    table_groups,
+)
 from raysearch.data.sources.doubts import alike_but_for_split
-from raysearch.data.sources.group_column import table_groups
-from raysearch.data.sources.image_paths import matches, tidy
-from raysearch.data.sources.listing import is_image, subfolders, walk, within
+from raysearch.data.sources.listing import SplitFolders, is_image, subfolders, walk, within
 from raysearch.data.sources.options import ReadOptions
-from raysearch.data.sources.split_column import find_split, split_in
-from raysearch.data.sources.split_folders import SplitFolders
-from raysearch.data.sources.table import LabelledFiles, labelled_files, read_table
+from raysearch.data.sources.table import LabelledFiles, labelled_files, matches, read_table, tidy
 from raysearch.data.sources.table_files import Table
 from raysearch.errors import InputError
 
@@ -41,7 +47,7 @@ def deciding_tables(
     if any(is_asked or not _adds_nothing(table, folder_labels, is_divided, options) for table in labelled):
         return labelled, []
     if metadata and not labelled and len(set(folder_labels.values())) < 2:
-        raise columns.no_labels(metadata[0])
+        raise no_labels(metadata[0])
     others = [table for path in paths if not is_metadata(path) and (table := _if_readable(path, options))]
     doubts = (_compare(table, folder_labels, options) for table in (*metadata, *others))
     return [], [doubt for doubt in doubts if doubt]
@@ -56,14 +62,14 @@ def _if_readable(path: str, options: ReadOptions) -> Table | None:
 
 def _has_labels(table: Table, options: ReadOptions) -> bool:
     """Test images often come with no labels, or with -1 for each."""
-    if options.columns.label and table.find(columns.label_headings(options)) is None:
+    if options.columns.label and table.find(label_headings(options)) is None:
         return False
-    return any(set(table.columns[position]) - {"", "-1"} for position in columns.find_labels(table, options))
+    return any(set(table.columns[position]) - {"", "-1"} for position in find_labels(table, options))
 
 
 def _folders_of_rows(table: Table, folder_labels: dict[str, str], options: ReadOptions) -> dict[int, str]:
     """The class folder of each row that names exactly one image."""
-    if (position := table.find(columns.path_headings(options))) is None:
+    if (position := table.find(path_headings(options))) is None:
         return {}
     home = os.path.dirname(table.path) + os.sep
     near = [path for path in folder_labels if path.startswith(home)]
@@ -82,13 +88,13 @@ def _adds_nothing(
 ) -> bool:
     """Whether the table only repeats the class folders, by their names or by numbers."""
     folders = _folders_of_rows(table, folder_labels, options)
-    positions = columns.find_labels(table, options)
-    labels = columns.labels_of(table, positions)
+    positions = find_labels(table, options)
+    labels = labels_of(table, positions)
     if not folders or not _agrees(labels, folders):
         return False
     if find_split(table, options, positions, is_divided=is_divided) is not None and not is_divided:
         return False
-    if table_groups(table, options, [columns.find_path(table, options), *positions], labels):
+    if table_groups(table, options, [find_path(table, options), *positions], labels):
         return False
     pairs = {(labels[row], folder) for row, folder in folders.items()}
     return all(label.isdecimal() or label == unicodedata.normalize("NFC", folder) for label, folder in pairs)
@@ -102,7 +108,7 @@ def _compare(table: Table, folder_labels: dict[str, str], options: ReadOptions) 
         "give it as data.source" if not is_metadata(table.path) else "name the column in data.columns.label"
     )
     _refuse_unused_groups(table, folders, options)
-    if positions := columns.find_labels(table, options):
+    if positions := find_labels(table, options):
         marks = [table.columns[position] for position in positions]
         labels = marks[0] if len(marks) == 1 else [" ".join(row) for row in zip(*marks, strict=True)]
         if len(set(labels)) > 1 and not _agrees(
@@ -136,7 +142,7 @@ def _refuse_unused_groups(table: Table, folders: dict[int, str], options: ReadOp
     if options.group_by or options.is_shifted:
         return
     labels = [folders.get(row, "") for row in range(len(table.numbers))]
-    groups = list(filter(None, table_groups(table, options, [columns.find_path(table, options)], labels)))
+    groups = list(filter(None, table_groups(table, options, [find_path(table, options)], labels)))
     if len(set(groups)) < len(groups):
         raise InputError(
             f"{table.path} says which images show one subject, and the folders do not. To keep those in one "

@@ -8,9 +8,16 @@ from raysearch.data.images import Files
 from raysearch.data.index import DataAbsent, ImageIndex, some
 from raysearch.data.sources.doubts import THEY_ARE_CLASSES, companions, doubt_about, unused_split
 from raysearch.data.sources.folder_tables import deciding_tables, is_metadata, read_by_tables
-from raysearch.data.sources.listing import entries, is_image, subfolders, walk, within
+from raysearch.data.sources.listing import (
+    SplitFolders,
+    entries,
+    is_image,
+    split_folders,
+    subfolders,
+    walk,
+    within,
+)
 from raysearch.data.sources.options import ReadOptions
-from raysearch.data.sources.split_folders import SplitFolders, split_folders
 from raysearch.data.sources.table import TABLE_ENDINGS
 from raysearch.errors import InputError
 

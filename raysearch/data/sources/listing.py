@@ -1,9 +1,13 @@
-"""The files in a folder, in an order that is the same on every system."""
+"""List a source's files and split folders, in an order that is the same on every system."""
 
 import os
 import unicodedata
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+
+from raysearch.data.index import SPLIT_NAMES, some
+from raysearch.errors import InputError
 
 IMAGE_ENDINGS = tuple(".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .avif .ppm .pgm".split())  # noqa: SIM905
 CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
@@ -38,3 +42,60 @@ def walk(folder: Path) -> Iterator[str]:
 
 def within(root: Path, path: str) -> str:
     return path.removeprefix(f"{root}{os.sep}")
+
+
+@dataclass(frozen=True)
+class SplitFolders:
+    levels: list[Path]
+    """The source, and each folder that is the only one in the last. An unpacked archive often adds one."""
+    parts: list[tuple[str, Path]]
+    """Each split with a folder of it. Without splits, `root` is `train`."""
+    others: list[Path]
+    """The folders beside those."""
+
+    @property
+    def root(self) -> Path:
+        return self.levels[-1]
+
+
+def split_folders(source: Path, given: dict[str, str]) -> SplitFolders:
+    """`given` is `data.splits`. Without it, a `train` that holds only images is a class, like `car`."""
+    levels = [source]
+    while len(inner := subfolders(levels[-1])) == 1 and subfolders(inner[0]) and not inner[0].is_symlink():
+        levels.append(inner[0])
+    if given:
+        return _as_given(levels, given)
+    folders = subfolders(levels[-1])
+    parts = [(SPLIT_NAMES[each.name.lower()], each) for each in folders if each.name.lower() in SPLIT_NAMES]
+    if any(subfolders(folder) for _, folder in parts) or len(parts) == len(folders) > 0:
+        others = [folder for folder in folders if folder.name.lower() not in SPLIT_NAMES]
+        return SplitFolders(levels, [(split, _undoubled(folder)) for split, folder in parts], others)
+    return SplitFolders(levels, [("train", levels[-1])], [])
+
+
+def _as_given(levels: list[Path], given: dict[str, str]) -> SplitFolders:
+    parts = []
+    for name, split in given.items():
+        places = (Path(os.path.normpath(level / name)) for level in (*reversed(levels), levels[0].parent))
+        if (folder := next(filter(os.path.isdir, places), None)) is None:
+            there = some([each.name for each in subfolders(levels[-1])], 20) or "none"
+            raise InputError(f"data.splits.{split}: {levels[-1]} has no folder {name}. It has {there}.")
+        parts.append((split, folder))
+    folders = [folder for _, folder in parts]
+    for number, folder in enumerate(folders):
+        if any(folder.is_relative_to(other) for other in folders[:number] + folders[number + 1 :]):
+            raise InputError(
+                f"data.splits: {folder} is also part of another split. Give folders that are apart."
+            )
+    others = [
+        each
+        for each in subfolders(levels[-1])
+        if not any(folder.is_relative_to(each) or each.is_relative_to(folder) for folder in folders)
+    ]
+    return SplitFolders(levels, [(split, _undoubled(folder)) for split, folder in parts], others)
+
+
+def _undoubled(folder: Path) -> Path:
+    """`train/train`, where an archive of one folder was unpacked into a folder of its name."""
+    inner = subfolders(folder)
+    return inner[0] if len(inner) == 1 and inner[0].name.lower() == folder.name.lower() else folder

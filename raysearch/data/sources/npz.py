@@ -13,7 +13,7 @@ from raysearch.data.bit_depth import choose_bit_depth
 from raysearch.data.decode import bits_used, top_8_bits
 from raysearch.data.images import Arrays
 from raysearch.data.index import SPLIT_NAMES, ImageIndex, distinct, some
-from raysearch.data.sources.group_column import found_groups
+from raysearch.data.sources.columns import found_groups
 from raysearch.data.sources.options import ReadOptions
 from raysearch.errors import InputError
 

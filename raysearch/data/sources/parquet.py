@@ -11,16 +11,20 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from raysearch.data.index import SPLIT_NAMES, ImageIndex, some
-from raysearch.data.sources import columns
-from raysearch.data.sources.group_column import table_groups
-from raysearch.data.sources.image_paths import find_files
+from raysearch.data.sources.columns import (
+    PATH_COLUMNS,
+    find_labels,
+    find_split,
+    label_headings,
+    labels_of,
+    splits_of,
+    table_groups,
+)
 from raysearch.data.sources.listing import is_clutter
 from raysearch.data.sources.options import ReadOptions
-from raysearch.data.sources.parquet_table import class_names, plain_columns
 from raysearch.data.sources.shards import Shard, Shards, file_system
-from raysearch.data.sources.split_column import find_split, splits_of
-from raysearch.data.sources.table import LabelledFiles, split_by_folders
-from raysearch.data.sources.table_files import Table, find_column
+from raysearch.data.sources.table import LabelledFiles, find_files, split_by_folders
+from raysearch.data.sources.table_files import Table, class_names, find_column, plain_columns
 from raysearch.errors import InputError
 
 
@@ -193,8 +197,8 @@ def _read_part(
             file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
             schema, table = file.schema_arrow, plain_columns(file, info.path)
             image = _image_column(schema, options)
-            label = find_column(schema.names, columns.label_headings(options))
-            marks = columns.find_labels(table, options) if label is None or _lists_classes(options) else []
+            label = find_column(schema.names, label_headings(options))
+            marks = find_labels(table, options) if label is None or _lists_classes(options) else []
             if image is None or (label is None and not marks):
                 raise InputError(
                     f"{info.path} needs a column of encoded images (binary, or a struct with `bytes`) or of "
@@ -204,7 +208,7 @@ def _read_part(
                 )
             used = [table.header[mark] for mark in marks] or [schema.names[label]]
             classes = None if marks else class_names(schema, used[0])
-            values = columns.labels_of(table, marks) if marks else _column(file, used[0])
+            values = labels_of(table, marks) if marks else _column(file, used[0])
             groups, paths = _groups(file, info.path, options.group_by), _paths(file, image, info.path)
     except pa.ArrowException as error:
         raise InputError(f"{info.path} cannot be read as Parquet: {error}") from error
@@ -244,7 +248,7 @@ def _image_column(schema: pa.Schema, options: ReadOptions) -> str | None:
     position = find_column(schema.names, [options.columns.path or ""])
     if position is None and (options.is_shifted or not options.columns.path):
         position = next((n for n, field in enumerate(schema) if _is_image(field.type)), None)
-        position = find_column(schema.names, columns.PATH_COLUMNS) if position is None else position
+        position = find_column(schema.names, PATH_COLUMNS) if position is None else position
     return None if position is None else str(schema.names[position])
 
 

@@ -1,9 +1,11 @@
-"""A label table: a row for each image file, with its label and perhaps its split and group."""
+"""Read a label table, which has a row for each image, and find the files that its rows name."""
 
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
@@ -11,14 +13,21 @@ import numpy as np
 
 from raysearch.data.images import Files
 from raysearch.data.index import SPLIT_NAMES, ImageIndex, some
-from raysearch.data.sources import columns
+from raysearch.data.sources.columns import (
+    find_labels,
+    find_path,
+    find_split,
+    label_headings,
+    labels_of,
+    path_headings,
+    split_in,
+    splits_of,
+    table_groups,
+)
 from raysearch.data.sources.doubts import alike_but_for_split
-from raysearch.data.sources.group_column import table_groups
-from raysearch.data.sources.image_paths import find_files
+from raysearch.data.sources.listing import is_clutter, is_image, within
 from raysearch.data.sources.options import ReadOptions
-from raysearch.data.sources.parquet_table import read_parquet_table
-from raysearch.data.sources.split_column import find_split, splits_of
-from raysearch.data.sources.table_files import Table, read_csv, read_json_lines
+from raysearch.data.sources.table_files import Table, read_csv, read_json_lines, read_parquet_table
 from raysearch.errors import InputError
 
 TABLE_ENDINGS = (".csv", ".tsv", ".jsonl", ".parquet")
@@ -62,15 +71,15 @@ def read_table(path: str, options: ReadOptions) -> Table:
         return read_json_lines(path)
     if path.lower().endswith(".parquet"):
         return read_parquet_table(path)
-    return read_csv(path, columns.path_headings(options), columns.label_headings(options))
+    return read_csv(path, path_headings(options), label_headings(options))
 
 
 def labelled_files(
     table: Table, folder: Path, options: ReadOptions, *, is_divided: bool = False
 ) -> tuple[LabelledFiles, bool]:
     """The table's rows, and whether a column gave their splits. If none did, all are `train`."""
-    path, label_columns = columns.find_path(table, options), columns.find_labels(table, options)
-    cells, labels = table.filled(path), columns.labels_of(table, label_columns)
+    path, label_columns = find_path(table, options), find_labels(table, options)
+    cells, labels = table.filled(path), labels_of(table, label_columns)
     used = [path, *label_columns]
     split = find_split(table, options, [*used, table.find([options.group_by or ""])], is_divided=is_divided)
     splits = ["train"] * len(cells) if split is None else splits_of(table, split, options)
@@ -119,3 +128,96 @@ def _named_splits(homes: set[str], labels: set[str]) -> dict[str, str | None]:
         home: next((known[part] for part in own if part in known), None) for home, own in parts.items()
     }
     return meanings if len(set(meanings.values())) > 1 else {}
+
+
+SEARCH_DEPTH = 3
+"""How many folders deep below a table its images are looked for."""
+
+
+def find_files(table: Table, cells: Sequence[str], folder: Path, splits: Sequence[str]) -> list[str]:
+    """Each row's file, relative to `folder`. If none is right there, they are looked for below it."""
+    typed = [tidy(cell) for cell in cells]
+    found = _in_place(folder, typed)
+    if not any(found):
+        own = split_in(Path(table.path).stem) or "train"
+        wanted = (own if split == "train" else split for split in splits)
+        found = list(map(_of_split, matches(typed, _images_below(folder)), wanted))
+    lines: dict[str, int] = {}
+    for row, names in enumerate(found):
+        if len(names) > 1:
+            raise InputError(
+                f"{table.where(row)}: {cells[row]} could be {some(sorted(names))}. "
+                "Set data.images to the right folder, or give whole file names."
+            )
+        if names and lines.setdefault(names[0], row) != row:
+            first = f"{table.unit} {table.numbers[lines[names[0]]]}"
+            raise InputError(f"{table.where(row)}: {names[0]} is already on {first}. List each image once.")
+    if missing := [row for row, names in enumerate(found) if not names]:
+        listed = [f"{cells[row][:200]} ({table.unit} {table.numbers[row]})" for row in missing]
+        raise InputError(
+            f"{table.path} lists files that are missing: {some(listed)}. Paths start from {folder}; "
+            "data.images sets another folder, and data.columns.path another column."
+        )
+    return list(lines)
+
+
+def tidy(typed: str) -> str:
+    """Windows writes backslashes."""
+    return os.path.normpath(typed.replace("\\", "/"))
+
+
+def matches(typed: Sequence[str], files: Iterable[str]) -> list[list[str]]:
+    """For each tidy name, the files whose path ends in it, with or without their ending."""
+    depths = {name.count(os.sep) + 1 for name in typed}
+    by_tail = defaultdict(list)
+    for file in files:
+        parts = _composed(file).split(os.sep)
+        for depth in depths:
+            if depth <= len(parts):
+                tail = os.sep.join(parts[-depth:])
+                by_tail[tail].append(file)
+                by_tail[tail.rpartition(".")[0]].append(file)
+    return [by_tail.get(_composed(name), []) for name in typed]
+
+
+def _in_place(folder: Path, typed: Sequence[str]) -> list[list[str]]:
+    @cache
+    def by_stem(inner: str) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        if os.path.isdir(place := os.path.join(folder, inner)):
+            for name in filter(is_image, os.listdir(place)):
+                found[_composed(name.rpartition(".")[0])].append(os.path.join(inner, name))
+        return found
+
+    def find(name: str) -> list[str]:
+        # macOS decomposes accents.
+        for spelling in dict.fromkeys((name, _composed(name), unicodedata.normalize("NFD", name))):
+            if os.path.isfile(os.path.join(folder, spelling)):
+                return [spelling]
+        inner, stem = os.path.split(name)
+        return by_stem(inner).get(_composed(stem), [])
+
+    return list(map(find, typed))
+
+
+def _images_below(folder: Path) -> Iterator[str]:
+    for place, inner, names in os.walk(folder, followlinks=True):
+        is_deepest = len(Path(place).relative_to(folder).parts) >= SEARCH_DEPTH
+        inner[:] = [] if is_deepest else [name for name in inner if not is_clutter(name)]
+        images = (name for name in names if is_image(name) and not is_clutter(name))
+        yield from (within(folder, os.path.join(place, name)) for name in images)
+
+
+def _of_split(files: list[str], split: str) -> list[str]:
+    """Kaggle's `train` and `test` often use the same ids, and a test image never stands in for a lost one."""
+    homes = [_split_of_folder(file.partition(os.sep)[0]) for file in files]
+    own = [file for file, home in zip(files, homes, strict=True) if home == split]
+    others = [file for file, home in zip(files, homes, strict=True) if home != "test" or split == "test"]
+    return own + [file for file, home in zip(files, homes, strict=True) if home is None] if own else others
+
+
+_split_of_folder = cache(split_in)
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)

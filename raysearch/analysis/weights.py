@@ -1,4 +1,4 @@
-"""The loss about a model's weights (Li et al., 2018), for whole images and their two bands."""
+"""Analyses of a model's weights: its first filters, and the loss landscape (Li et al., 2018)."""
 
 import copy
 from itertools import product
@@ -7,11 +7,28 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from raysearch.analysis.bands import BANDS, filtered, mean_colour
-from raysearch.analysis.batches import batches
-from raysearch.analysis.finding import Finding, columns
-from raysearch.analysis.spectrum import pareto_radius
+from raysearch.analysis.base import Finding, batches, columns, first_convolution
+from raysearch.analysis.spectrum import BANDS, filtered, mean_colour, pareto_radius
 from raysearch.spec.final import Analyses
+
+MAX_FILTERS = 64
+
+
+def filters(model: nn.Module, images: Tensor, labels: Tensor, settings: Analyses) -> Finding:
+    """The weights of the first convolution's 64 strongest filters, by L2 norm."""
+    layer = first_convolution(model, images)
+    if layer is None:
+        return Finding(note="The model has no first convolution, so there are no filters to show.")
+    weights = layer.weight.detach()
+    strongest = weights.flatten(1).norm(dim=1).argsort(descending=True, stable=True)[:MAX_FILTERS]
+    places = product(strongest.tolist(), *map(range, weights.shape[1:]))
+    rows = (
+        {"filter": index, "channel": channel, "row": row, "column": column, "weight": weight}
+        for (index, channel, row, column), weight in zip(
+            places, weights[strongest].flatten().tolist(), strict=True
+        )
+    )
+    return Finding({"filters": columns(rows)})
 
 
 def direction(weight: Tensor, generator: torch.Generator) -> Tensor:
