@@ -14,6 +14,8 @@ Columns = dict[str, list[Any]]
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one analysis."""
+
     tables: dict[str, Columns] = field(default_factory=dict)
     """Tables of `ANALYSIS_TABLES` without the columns that name the model, as plain JSON values."""
     note: str | None = None
@@ -37,13 +39,13 @@ GPU_FACTOR = 4
 
 
 def batch_size(images: Tensor) -> int:
-    """On a CPU, 128 images up to 64 px and 10 at 224 px."""
+    """Return a batch size that bounds memory. On a CPU it is 128 up to 64 px, and 10 at 224 px."""
     size = min(MAX_BATCH, max(1, BATCH_PIXELS // (images.shape[2] * images.shape[3])))
     return size if images.is_cpu else size * GPU_FACTOR
 
 
 def batches(images: Tensor, *per_image: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    """Matching slices of `images`, N×C×H×W, and of other tensors of length N."""
+    """Split `images`, N×C×H×W, and other tensors of length N into matching batches."""
     return zip(*(tensor.split(batch_size(images)) for tensor in (images, *per_image)), strict=True)
 
 

@@ -1,4 +1,4 @@
-"""Each analysis by name, and what it costs."""
+"""Run an analysis by name, and estimate its cost."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,7 +11,7 @@ from raysearch.analysis.weights import filters, landscape
 from raysearch.errors import InputError
 from raysearch.spec.final import ANALYSES, Analyses
 
-OF_A_MODEL: dict[str, Callable[[nn.Module, Tensor, Tensor, Analyses], Finding]] = {
+MODEL_ANALYSES: dict[str, Callable[[nn.Module, Tensor, Tensor, Analyses], Finding]] = {
     "heat_map": heat_map,
     "band_accuracy": band_accuracy,
     "filters": filters,
@@ -23,10 +23,28 @@ OF_A_MODEL: dict[str, Callable[[nn.Module, Tensor, Tensor, Analyses], Finding]] 
 def analyze(
     name: str, model: nn.Module | None, images: Tensor, labels: Tensor, settings: Analyses
 ) -> Finding:
-    """Run one analysis on the first `settings.images` images. The same call gives the same finding.
+    """Run one frequency analysis. The same call always gives the same result.
 
-    `images` is float N×C×H×W in [0, 1], on the device of `model`, which is in eval mode and is left
-    unchanged. `spectrum` is of the data, and needs no model.
+    Args:
+        name: `heat_map`, `band_accuracy`, `filters`, `spectrum`, `gradient_spectrum` or `landscape`.
+        model: A classifier in eval mode, which is left unchanged. `spectrum` analyses the data, and takes
+            None.
+        images: Float N×C×H×W in [0, 1], on the model's device. The first `settings.images` are used.
+        labels: The N true classes, as integers.
+        settings: The analyses' settings, as under `final.analyses` in a spec.
+
+    Returns:
+        A `Finding`. Its `tables` map a table's name to its columns, and its `note` says what was left out.
+
+    Example:
+        >>> import torch
+        >>> from raysearch.analysis import analyze
+        >>> from raysearch.spec.final import Analyses
+        >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, 10)).eval()
+        >>> images, labels = torch.rand(4, 3, 8, 8), torch.arange(4)
+        >>> finding = analyze("band_accuracy", model, images, labels, Analyses())
+        >>> list(finding.tables["band_accuracy"])
+        ['band', 'radius', 'correct', 'total', 'accuracy']
     """
     if name not in ANALYSES:
         raise InputError(f"`{name}` is not an analysis; use {', '.join(ANALYSES)}")
@@ -37,7 +55,7 @@ def analyze(
         return spectrum(images, settings)
     if model is None:
         raise InputError(f"`{name}` needs a model; only `spectrum` is of the data")
-    return OF_A_MODEL[name](model, images, labels[: settings.images].to(images.device).long(), settings)
+    return MODEL_ANALYSES[name](model, images, labels[: settings.images].to(images.device).long(), settings)
 
 
 def forward_passes(name: str, shape: Sequence[int], settings: Analyses) -> float:

@@ -22,7 +22,7 @@ Frequency = tuple[int, int]
 
 
 def frequencies(height: int, width: int, limit: int) -> dict[Frequency, Frequency]:
-    """Each cell of the map, with the one frequency that stands for all that give the same grating."""
+    """Map each cell of the heat map to a canonical frequency. Opposite frequencies give the same grating."""
     down, across = min(limit, height // 2), min(limit, width // 2)
     return {
         (y, x): min((y % height, x % width), (-y % height, -x % width))
@@ -31,17 +31,17 @@ def frequencies(height: int, width: int, limit: int) -> dict[Frequency, Frequenc
 
 
 def grating(frequency: Frequency, height: int, width: int, device: torch.device) -> Tensor:
-    """H×W: a cosine wave of L2 norm 1."""
+    """Return an H×W cosine wave of L2 norm 1."""
     down = torch.arange(height, device=device)[:, None] * (2 * math.pi * frequency[0] / height)
     across = torch.arange(width, device=device) * (2 * math.pi * frequency[1] / width)
     wave = (down + across).cos()
     return wave / wave.square().sum().sqrt()
 
 
-class _Response:
-    """A forward hook that measures, per image, how far a layer's output is from its first one.
+class _LayerChangeHook:
+    """A forward hook that records each image's L2 distance from the layer's output on the clean pass.
 
-    It measures at once, because the next layer may overwrite the output.
+    It measures inside the hook, because the next layer may overwrite the output in place.
     """
 
     def __init__(self) -> None:
@@ -60,13 +60,13 @@ def _norms(values: Tensor) -> Tensor:
     return norms
 
 
-def _sums(
+def _grating_sums(
     model: nn.Module, layer: nn.Module | None, batch: tuple[Tensor, ...], waves: list[Frequency]
 ) -> Tensor:
-    """Waves×3: the errors, L2 changes and relative L2 changes of one batch, summed over its images."""
+    """Sum the errors, L2 changes and relative L2 changes over one batch, giving waves×3."""
     images, labels, amplitudes = batch
     sums = images.new_zeros(len(waves), 3)
-    response = _Response()
+    response = _LayerChangeHook()
     with nullcontext() if layer is None else layer.register_forward_hook(response):
         model(images)
         size = None if response.clean is None else _norms(response.clean).clamp(min=1e-12)
@@ -90,7 +90,7 @@ def heat_map(model: nn.Module, images: Tensor, labels: Tensor, settings: Analyse
     layer = first_convolution(model, images)
     sums = images.new_zeros(len(waves), 3)
     for batch in batches(images, labels, norm * signs.to(images)):
-        sums += _sums(model, layer, batch, waves)
+        sums += _grating_sums(model, layer, batch, waves)
     notes = []
     if layer is None:
         sums[:, 1:] = math.nan
@@ -115,7 +115,10 @@ POINTS = 101
 
 
 def _patch_side(model: nn.Module, images: Tensor) -> int | None:
-    """A vision transformer has attention, and a first convolution that cuts the image into squares."""
+    """Return a vision transformer's patch side in pixels, or None for any other model.
+
+    Such a model has attention, and a first convolution whose stride equals its square kernel.
+    """
     if not any("Attention" in type(layer).__name__ for layer in model.modules()):
         return None
     layer = first_convolution(model, images)
@@ -126,7 +129,7 @@ def _patch_side(model: nn.Module, images: Tensor) -> int | None:
 
 @torch.enable_grad()
 def _gradient(model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-    """N×H×W: the loss's gradient, averaged over the channels. Zero if the model gives none."""
+    """Return the loss's gradient averaged over the channels, N×H×W. It is zero if the model has none."""
     images = images.detach().requires_grad_()
     # In float32, a confident model's probability rounds to 1 and its term drops out of the gradient.
     loss = functional.cross_entropy(model(images).double(), labels, reduction="sum")
@@ -136,7 +139,10 @@ def _gradient(model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
 
 
 def _ranked_radii(gradient: Tensor, height: int, width: int) -> Tensor:
-    """Images×ranks, from tiles of `height`×`width`. Images without a gradient are left out."""
+    """Return the radius of the Fourier coefficient at each of `RANKS`, as images×ranks.
+
+    The spectrum is averaged over tiles of `height`×`width`. Images without a gradient are left out.
+    """
     tiles = gradient.unfold(1, height, height).unfold(2, width, width)
     repeats = multiplicity(width, gradient.device)
     magnitude = torch.fft.rfft2(tiles).abs().mean((1, 2)).repeat_interleave(repeats, -1).flatten(1)

@@ -22,8 +22,8 @@ NO_POWER = 1e-12
 """What rounding leaves in the rings of a flat image."""
 
 
-def _rings(parts: Iterable[Tensor], height: int, width: int) -> pd.DataFrame:
-    """The rings that hold power, without the two that BaSS leaves out: the mean and the outermost."""
+def _ring_powers(parts: Iterable[Tensor], height: int, width: int) -> pd.DataFrame:
+    """Tabulate the rings that hold power, except ring 0 and the outermost, which BaSS leaves alone."""
     powers = [ring_means(torch.fft.rfft2(part, norm="ortho").abs().square(), width) for part in parts]
     rings = pd.DataFrame(
         {
@@ -43,12 +43,12 @@ def _pareto(rings: pd.DataFrame) -> int:
 
 
 def pareto_radius(images: Tensor) -> int | None:
-    """The first ring by which the shares reach 80%. None for flat or tiny images."""
-    rings = _rings(images.split(batch_size(images)), *images.shape[2:])
+    """Return the first ring at which the cumulative share of power reaches 80%, or None if there is none."""
+    rings = _ring_powers(images.split(batch_size(images)), *images.shape[2:])
     return None if rings.empty else _pareto(rings)
 
 
-def _fit(rings: pd.DataFrame, last: int) -> dict[str, Any]:
+def _fit_power_law(rings: pd.DataFrame, last: int) -> dict[str, Any]:
     """Least squares for share = scale × radius^(−α), on logarithmic axes, over the rings up to `last`."""
     fitted = rings[rings["ring"] <= last]
     slope, intercept = np.polyfit(np.log(fitted["radius"]), np.log(fitted["share"]), 1)
@@ -62,8 +62,8 @@ def spectrum(images: Tensor, settings: Analyses) -> Finding:
     height, width = images.shape[2:]
     parts = images.split(batch_size(images))
     versions = {
-        "original": _rings(parts, height, width),
-        "balanced": _rings((bass(part, settings.tau) for part in parts), height, width),
+        "original": _ring_powers(parts, height, width),
+        "balanced": _ring_powers((bass(part, settings.tau) for part in parts), height, width),
     }
     # Further out only the spectrum's corners are left, and they lack the power that lies on its axes.
     last = max(height, width) // 2
@@ -73,7 +73,7 @@ def spectrum(images: Tensor, settings: Analyses) -> Finding:
         )
     rows = ({"images": name} | row for name, rings in versions.items() for row in rings.to_dict("records"))
     fits = (
-        {"images": name, "tau": settings.tau if name == "balanced" else None} | _fit(rings, last)
+        {"images": name, "tau": settings.tau if name == "balanced" else None} | _fit_power_law(rings, last)
         for name, rings in versions.items()
     )
     return Finding({"spectrum": columns(rows), "spectrum_fit": columns(fits)})
@@ -84,7 +84,7 @@ MAX_RADII = 24
 
 
 def split(images: Tensor, radius: int) -> tuple[Tensor, Tensor]:
-    """The rings up to and including `radius`, and the rest. The two parts add up to `images`."""
+    """Split images into the rings up to and including `radius`, and the rest. The parts sum to `images`."""
     height, width = images.shape[-2:]
     inside = ring_index(height, width, images.device) <= radius
     low = torch.fft.irfft2(torch.fft.rfft2(images) * inside, s=(height, width))
@@ -92,18 +92,18 @@ def split(images: Tensor, radius: int) -> tuple[Tensor, Tensor]:
 
 
 def filtered(images: Tensor, radius: int, mean: Tensor) -> tuple[Tensor, Tensor]:
-    """The two parts as images in [0, 1]. The high part, which has no colour, lies on `mean`, C×1×1."""
+    """Return the low-pass and high-pass images in [0, 1], with the colour `mean` added to the latter."""
     low, high = split(images, radius)
     return low.clamp(0, 1), (high + mean).clamp(0, 1)
 
 
 def mean_colour(images: Tensor) -> Tensor:
-    """C×1×1."""
+    """Return the mean of each channel over N×C×H×W images, as C×1×1."""
     return images.mean((0, 2, 3))[:, None, None]
 
 
 def filter_radii(height: int, width: int) -> list[int]:
-    """Every ring of a small image. For a large one 24 radii, closer together at the low end."""
+    """Return the radii to filter at: every ring of a small image, or 24 that are denser at the low end."""
     last = ring_count(height, width) - 1
     steps = min(last, MAX_RADII - 1)
     return [0, *(step + round((last - steps) * (step / steps) ** 2) for step in range(1, steps + 1))]

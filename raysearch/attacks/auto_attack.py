@@ -1,4 +1,4 @@
-"""AutoAttack (Croce and Hein, 2020) through pyautoattack, behind a cheap screen."""
+"""AutoAttack (Croce and Hein, 2020) through pyautoattack, after a short PGD that removes the easy images."""
 
 import logging
 from functools import partial
@@ -9,7 +9,7 @@ from pyautoattack import AutoAttack, checks
 from torch import Tensor, nn
 
 from raysearch.attacks.ball import Ball
-from raysearch.attacks.gradient import descend, log_odds
+from raysearch.attacks.gradient import log_odds, run_pgd
 from raysearch.attacks.state import AttackResult, AttackState, start_attack
 
 SCREEN_STEPS = (2, 1, 0.5, *[0.25] * 17)
@@ -31,29 +31,52 @@ def autoattack(
     screen: bool = True,
     batch_size: int = 250,
 ) -> AttackResult:
-    """Standard AutoAttack on N×C×H×W `images` in [0, 1], within `eps` on that scale under Linf or L2.
+    """Attack with standard AutoAttack: APGD-CE, targeted APGD, targeted FAB and Square.
 
-    The screen is a short PGD that spares the full attack every image that it breaks. Without it, each
-    verdict is pyautoattack's own for the same `seed` and `batch_size`.
+    Args:
+        model: Maps N×C×H×W images in [0, 1] to N×K logits. Its modes and weights are left as they were.
+        images: Float N×C×H×W in [0, 1].
+        labels: The N true classes, as integers.
+        norm: The threat model's norm, `Linf` or `L2`.
+        eps: The largest perturbation under that norm, on the [0, 1] scale.
+        seed: Seeds the attack's random draws.
+        screen: Run a short PGD first, and skip the full attack for the images that it breaks. Without it, the
+            result is exactly pyautoattack's for the same `seed` and `batch_size`.
+        batch_size: The number of images attacked at a time.
+
+    Returns:
+        The adversarial images, and which images stayed correctly classified (`robust`).
+
+    Example:
+        >>> import torch
+        >>> from raysearch.attacks import autoattack
+        >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, 10))
+        >>> images = torch.rand(4, 3, 8, 8)
+        >>> result = autoattack(model, images, model(images).argmax(dim=1), eps=64 / 255)
+        >>> result.robust.float().mean().item()  # The robust accuracy.
+        0.0
     """
     with start_attack(model, images, labels, Ball(norm, eps), batch_size) as state:
         # With no attack named the library only inspects the model, which the screen must not skip.
         _run_library(state, seed, [], state.images[:2], state.labels[:2])
         accuracies = {"clean": state.accuracy}
         if screen:
-            descend(state, "screen", log_odds, [eps * step for step in SCREEN_STEPS], seed)
+            run_pgd(state, "screen", log_odds, [eps * step for step in SCREEN_STEPS], seed)
         for name in FEW_CLASSES.get(state.classes, STANDARD):
             state.run(name, partial(_run_library, state, seed, [name]))
             accuracies[name] = state.accuracy
         checks.check_square_sr(accuracies, logger=_logger(state.warnings))
 
-        departures = _departures(state)
-        state.warnings += departures
-        return state.result(images.device, standard=not departures)
+        notes = _non_standard_notes(state)
+        state.warnings += notes
+        return state.result(images.device, standard=not notes)
 
 
 def _run_library(state: AttackState, seed: int, attacks: list[str], images: Tensor, labels: Tensor) -> Tensor:
-    """Run part of the standard version on one batch. Each part seeds itself, so the parts add up to it."""
+    """Run some of the standard attacks on one batch.
+
+    Each attack seeds itself, so running them one at a time gives the same result as the whole suite.
+    """
     height, width = images.shape[2:]
     if attacks == ["square"]:
         rows, columns = _square_padding(state)
@@ -88,16 +111,16 @@ def _square_padding(state: AttackState) -> tuple[int, int]:
     return rows, next(extra for extra in count() if fits(height + rows, width + extra))
 
 
-def _departures(state: AttackState) -> list[str]:
-    departures = []
+def _non_standard_notes(state: AttackState) -> list[str]:
+    notes = []
     if attacks := FEW_CLASSES.get(state.classes):
-        departures.append(f"non-standard: {state.classes} classes allow only {', '.join(attacks)}")
+        notes.append(f"non-standard: {state.classes} classes allow only {', '.join(attacks)}")
     if any(_square_padding(state)):
-        departures.append("non-standard: at this image size the L2 Square attack works on a padded image")
-    return departures
+        notes.append("non-standard: at this image size the L2 Square attack works on a padded image")
+    return notes
 
 
-class _Collector(logging.Handler):
+class _WarningCollector(logging.Handler):
     def __init__(self, warnings: list[str]) -> None:
         super().__init__()
         self.warnings = warnings
@@ -109,5 +132,5 @@ class _Collector(logging.Handler):
 def _logger(warnings: list[str]) -> logging.Logger:
     """A logger outside the global tree, which keeps the library's warnings and prints nothing."""
     logger = logging.Logger("autoattack", logging.WARNING)
-    logger.addHandler(_Collector(warnings))
+    logger.addHandler(_WarningCollector(warnings))
     return logger

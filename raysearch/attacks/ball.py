@@ -1,4 +1,4 @@
-"""The set of images that an attacker may choose from."""
+"""The threat model: the set of images that an attacker may choose from."""
 
 import math
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Ball:
                 raise InputError(str(error)) from None
 
     def sample(self, clean: Tensor, generator: torch.Generator) -> Tensor:
-        """A random start: uniform under L∞; under L2, a uniform direction at a uniform distance."""
+        """Draw a random start: uniform under L∞, and a uniform direction at a uniform distance under L2."""
         where = generator.device
         if self.norm == "Linf":
             offset = 2 * torch.rand(clean.shape, generator=generator, device=where) - 1
@@ -48,7 +48,7 @@ class Ball:
         return (clean + offset).clamp_(0, 1)
 
     def contains(self, clean: Tensor, images: Tensor) -> Tensor:
-        """A bool per image, allowing for float32 rounding. NaN is outside."""
+        """Return whether each image is in the ball, allowing for float32 rounding. NaN is outside."""
         order, slack = (math.inf, 1e-6) if self.norm == "Linf" else (2, 1e-5 * (1 + self.eps))
         distance: Tensor = torch.linalg.vector_norm((images - clean).flatten(1).double(), order, dim=1)
         return (distance <= self.eps + slack) & ((images >= 0) & (images <= 1)).flatten(1).all(dim=1)

@@ -43,9 +43,30 @@ def pgd(
     step_size: float | None = None,
     batch_size: int = 250,
 ) -> AttackResult:
-    """Raise the cross-entropy from a random start, by `steps` steps of `step_size` (eps / 4 by default).
+    """Attack with projected gradient descent on the cross-entropy, from a random start.
 
-    `images` are N×C×H×W in [0, 1], and `eps` is on that scale. Any step that fools the model counts.
+    Args:
+        model: Maps N×C×H×W images in [0, 1] to N×K logits. Its modes and weights are left as they were.
+        images: Float N×C×H×W in [0, 1].
+        labels: The N true classes, as integers.
+        norm: The threat model's norm, `Linf` or `L2`.
+        eps: The largest perturbation under that norm, on the [0, 1] scale.
+        seed: Seeds the attack's random draws.
+        steps: The number of gradient steps. An image counts as broken if any step misclassifies it.
+        step_size: The length of a step on the [0, 1] scale. By default, `eps` / 4.
+        batch_size: The number of images attacked at a time.
+
+    Returns:
+        The adversarial images, and which images stayed correctly classified (`robust`).
+
+    Example:
+        >>> import torch
+        >>> from raysearch.attacks import pgd
+        >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, 10))
+        >>> images = torch.rand(4, 3, 8, 8)
+        >>> result = pgd(model, images, model(images).argmax(dim=1), eps=64 / 255)
+        >>> result.robust.float().mean().item()  # The robust accuracy.
+        0.0
     """
     return _attack("pgd", model, images, labels, Ball(norm, eps), seed, steps, step_size, batch_size)
 
@@ -62,12 +83,36 @@ def cw(
     step_size: float | None = None,
     batch_size: int = 250,
 ) -> AttackResult:
-    """`pgd` on the logit margin."""
+    """Attack as `pgd` does, but on the Carlini-Wagner logit margin, whose gradient never saturates.
+
+    Args:
+        model: Maps N×C×H×W images in [0, 1] to N×K logits. Its modes and weights are left as they were.
+        images: Float N×C×H×W in [0, 1].
+        labels: The N true classes, as integers.
+        norm: The threat model's norm, `Linf` or `L2`.
+        eps: The largest perturbation under that norm, on the [0, 1] scale.
+        seed: Seeds the attack's random draws.
+        steps: The number of gradient steps. An image counts as broken if any step misclassifies it.
+        step_size: The length of a step on the [0, 1] scale. By default, `eps` / 4.
+        batch_size: The number of images attacked at a time.
+
+    Returns:
+        The adversarial images, and which images stayed correctly classified (`robust`).
+
+    Example:
+        >>> import torch
+        >>> from raysearch.attacks import cw
+        >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, 10))
+        >>> images = torch.rand(4, 3, 8, 8)
+        >>> result = cw(model, images, model(images).argmax(dim=1), eps=64 / 255)
+        >>> result.robust.float().mean().item()  # The robust accuracy.
+        0.0
+    """
     return _attack("cw", model, images, labels, Ball(norm, eps), seed, steps, step_size, batch_size)
 
 
-def descend(state: AttackState, name: str, loss: Loss, step_sizes: Sequence[float], seed: int) -> None:
-    """Run PGD on the images that still stand in `state`, with one step of each size."""
+def run_pgd(state: AttackState, name: str, loss: Loss, step_sizes: Sequence[float], seed: int) -> None:
+    """Run PGD on the images that are still robust in `state`, with one step of each size."""
     generator = torch.Generator().manual_seed(seed)  # On the CPU, so that every device starts alike.
 
     def attack(clean: Tensor, labels: Tensor) -> Tensor:
@@ -77,13 +122,13 @@ def descend(state: AttackState, name: str, loss: Loss, step_sizes: Sequence[floa
             with torch.enable_grad():
                 images = candidates[rows].requires_grad_()
                 logits = state.model(images)
-                standing = logits.argmax(dim=1) == labels[rows]
-                if not standing.any():
+                correct = logits.argmax(dim=1) == labels[rows]
+                if not correct.any():
                     break
                 if not logits.requires_grad:
                     raise InputError("the model's logits have no gradient; remove no_grad or detach from it")
                 (gradient,) = torch.autograd.grad(loss(logits, labels[rows]).sum(), images)
-            rows, gradient = rows[standing], gradient[standing]
+            rows, gradient = rows[correct], gradient[correct]
             if not gradient.nan_to_num().flatten(1).any(dim=1).all():
                 state.warnings.append(f"{name} met zero gradients, so it may overstate robustness")
             candidates[rows] = state.ball.ascend(clean[rows], candidates[rows], gradient, size)
@@ -107,5 +152,5 @@ def _attack(
     if steps < 1 or not 0 < size < math.inf:
         raise InputError(f"steps and step_size should be positive, not {steps} and {size}")
     with start_attack(model, images, labels, ball, batch_size) as state:
-        descend(state, name, LOSSES[name], [size] * steps, seed)
+        run_pgd(state, name, LOSSES[name], [size] * steps, seed)
         return state.result(images.device)

@@ -1,4 +1,4 @@
-"""Put a model in the state that an attack needs, and give it back as it was."""
+"""Context managers that put a model in the state that an attack needs, and restore it afterwards."""
 
 import sys
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from torch import nn
 
 @contextmanager
 def exact_convolutions() -> Iterator[None]:
-    """On a GPU: float32 and not TF32, and no tuning anew each time that an attack's batch shrinks."""
+    """Make GPU convolutions deterministic float32, not TF32, and stop cuDNN retuning for each batch size."""
     # Not `cudnn.flags`: it reads `allow_tf32`, which raises once a user's code has set `fp32_precision`.
     cudnn: Any = torch.backends.cudnn
     before = cudnn.benchmark, cudnn.deterministic, cudnn.conv.fp32_precision
@@ -25,7 +25,7 @@ def exact_convolutions() -> Iterator[None]:
 
 @contextmanager
 def eval_mode(model: nn.Module) -> Iterator[None]:
-    """Eval mode for a while. Each submodule then gets its own mode back, a frozen BatchNorm too."""
+    """Switch to eval mode, then restore each submodule's own mode, so a frozen BatchNorm stays frozen."""
     modes = [(module, module.training) for module in model.modules()]
     try:
         try:

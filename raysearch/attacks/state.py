@@ -1,4 +1,4 @@
-"""Which images still stand. No attack is taken at its word: every image it returns is scored again here."""
+"""Track which images are still robust during an attack, and verify every image that an attack returns."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +17,8 @@ BatchAttack = Callable[[Tensor, Tensor], Tensor]
 
 @dataclass(frozen=True)
 class AttackResult:
+    """The outcome of an attack on N images. The mean of `robust` is the robust accuracy."""
+
     adversarial: Tensor
     """N×C×H×W, float32: a misclassified image within the budget where one was found, else the original."""
     robust: Tensor
@@ -29,7 +31,7 @@ class AttackResult:
 
 
 class _LogProbabilities(nn.Module):
-    """Logits from a model that ends in a softmax, through which the attacks' losses would barely move."""
+    """Turns a softmax output back into logits, since the attacks' gradients would otherwise be tiny."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -41,6 +43,8 @@ class _LogProbabilities(nn.Module):
 
 
 class AttackState:
+    """The images under attack, the adversarial examples found so far, and which images are still robust."""
+
     def __init__(self, model: nn.Module, images: Tensor, labels: Tensor, ball: Ball, batch_size: int) -> None:
         self.model, self.images, self.labels = model, images, labels
         self.ball, self.batch_size = ball, batch_size
@@ -59,7 +63,7 @@ class AttackState:
         return int(self.robust.sum()) / len(self.robust)
 
     def run(self, name: str, attack: BatchAttack) -> None:
-        """Attack the images that still stand, in order and in full batches, as pyautoattack does."""
+        """Attack the images that are still robust, in order and in full batches, as pyautoattack does."""
         if not self.robust.any():
             return
         for rows in self.robust.nonzero().flatten().split(self.batch_size):

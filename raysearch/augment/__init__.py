@@ -1,6 +1,7 @@
-"""Batched augmentations. `images` is float N×C×H×W in [0, 1], on any device, and is never changed.
+"""Batched image augmentations that run on any device.
 
-Each function also takes one C×H×W image, or uint8, and returns what it was given.
+Each function takes N×C×H×W or one C×H×W image, as floats in [0, 1] or as uint8. It returns the same kind and
+leaves its input unchanged.
 """
 
 from raysearch.augment.augmenter import Augmenter

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from raysearch.augment.balance import balance_uint8
 from raysearch.augment.draws import chance, integers
-from raysearch.augment.external import checked, takes_labels, try_transform
+from raysearch.augment.external import check_transform, checked_function, takes_labels
 from raysearch.augment.registry import FUNCTIONS
 from raysearch.errors import InputError
 from raysearch.spec.augment import Augmentation, Bass, Custom, Cutout, OneOf, Transform, leaves
@@ -23,9 +23,15 @@ BoundStep = Callable[[Tensor, Tensor, Generator], tuple[Tensor, Tensor]]
 class Augmenter:
     """Turns a uint8 batch into the views that a model trains on.
 
-    Small images get the steps, then the flip and the crop. `large` ones, which the loader has
-    cropped, get the flip and then the steps. `mean` holds the training set's channel means in [0, 1].
-    `consistency` is `train.consistency`. Steps that mix labels need the number of `classes`.
+    Args:
+        steps: The family's `augment` list.
+        mean: The training set's channel means in [0, 1], with which Cutout fills its patch.
+        flip: Whether to flip half of the images horizontally.
+        crop: Whether to take a random crop of each zero-padded image.
+        large: Whether the loader has cropped the images already. Large images get the flip and then the
+            steps. Small ones get the steps, then the flip and the crop.
+        consistency: The value of `train.consistency`.
+        classes: The number of classes, which steps that mix labels need.
     """
 
     def __init__(
@@ -51,35 +57,36 @@ class Augmenter:
         self.mixes_labels = any(map(_mixes_labels, leaves(steps)))
         """Whether `labelled` returns class probabilities."""
         self.takes_many = bool(steps) and not any(isinstance(s, Custom | Transform | OneOf) for s in steps)
-        """Whether several batches are worth augmenting in one call. `one_of` chooses once a call, and other
-        people's code may count on the batch's size."""
+        """Whether several batches may be augmented in one call. Not with `one_of`, which chooses once per
+        call, nor with outside code, which may rely on the batch size."""
         self._leading = shared[0] if shared and isinstance(shared[0], Bass) and not large else None
         self.leading_tau = self._leading.tau if self._leading else None
         """τ of a first step that is BaSS: the caller may balance its data once, with `balance_uint8`."""
         self._shared = [self._bind(step) for step in (shared[1:] if self._leading else shared)]
         self._separate = [self._bind(step) for step in separate]
-        self._untried = [step for step in leaves(steps) if isinstance(step, Transform)]
+        self._unchecked_transforms = [step for step in leaves(steps) if isinstance(step, Transform)]
 
     def reseed(self, seed: int) -> None:
-        """Restart the choices of `one_of`, which are drawn on the host so that no GPU is waited for."""
+        """Seed the choices of `one_of`. They are drawn on the host, which avoids waiting for a GPU."""
         self._choices.seed(seed)
 
     def __call__(self, images: Tensor, generator: Generator, balanced: Tensor | None = None) -> list[Tensor]:
-        """From uint8 N×C×H×W to float32 channels-last views in [0, 1]: one, or clean and two augmented.
+        """Augment uint8 N×C×H×W images into float32 channels-last views in [0, 1].
 
-        `balanced` is `balance_uint8(images, leading_tau)`. It saves time and changes nothing.
+        There is one view or, with a consistency loss, a clean view and two augmented ones. `balanced` may be
+        a precomputed `balance_uint8(images, leading_tau)`, which saves time and gives the same result.
         """
-        stand_ins = torch.arange(len(images), device=images.device) % self._classes
-        return self.labelled(images, stand_ins, generator, balanced)[0]
+        dummy_labels = torch.arange(len(images), device=images.device) % self._classes
+        return self.labelled(images, dummy_labels, generator, balanced)[0]
 
     def labelled(
         self, images: Tensor, labels: Any, generator: Generator, balanced: Tensor | None = None
     ) -> tuple[list[Tensor], Any]:
-        """The same views, and their labels: the int64 N given or, if `mixes_labels`, float32 N×K."""
-        # All on the first batch, or a fault inside a `one_of` could wait until it is picked.
-        for step in self._untried:
-            try_transform(step.name, step.parameters, images.shape[1:])
-        self._untried = []
+        """Return the views as `__call__` does, with labels: int64 N, or float32 N×K if `mixes_labels`."""
+        # Check every transform on the first batch, so that one inside a `one_of` cannot fail late.
+        for step in self._unchecked_transforms:
+            check_transform(step.name, step.parameters, images.shape[1:])
+        self._unchecked_transforms = []
         if self.mixes_labels:
             labels = functional.one_hot(labels, self._classes).float()
         if self._leading:
@@ -87,12 +94,12 @@ class Augmenter:
             images = torch.where(chance(self._leading.gamma, images, generator), balanced, images)
         if self._large:
             (images,) = flip_and_crop([images], generator, flip=self._flip, crop=False)
-        first, labels = _apply(
-            self._shared, images if images.is_floating_point() else images / 255, labels, generator
-        )
+        if not images.is_floating_point():
+            images = images / 255
+        first, labels = _apply_steps(self._shared, images, labels, generator)
         views = [first]
         if self._separate:
-            views += [_apply(self._separate, first, labels, generator)[0] for _ in range(2)]
+            views += [_apply_steps(self._separate, first, labels, generator)[0] for _ in range(2)]
         if not self._large:
             views = flip_and_crop(views, generator, flip=self._flip, crop=self._crop)
         return [view.contiguous(memory_format=torch.channels_last) for view in views], labels
@@ -101,7 +108,7 @@ class Augmenter:
         if isinstance(step, OneOf):
             choices = [self._bind(choice) for choice in step.choices]
             return lambda images, labels, generator: self._choices.choice(choices)(images, labels, generator)
-        function = checked(step) if isinstance(step, Custom) else self._built_in(step)
+        function = checked_function(step) if isinstance(step, Custom) else self._built_in(step)
         if _mixes_labels(step):
             return lambda images, labels, generator: function(images, generator=generator, labels=labels)
         return lambda images, labels, generator: (function(images, generator=generator), labels)
@@ -120,7 +127,7 @@ def _mixes_labels(step: Augmentation) -> bool:
     return takes_labels(step) if isinstance(step, Custom) else step.mixes_labels
 
 
-def _apply(
+def _apply_steps(
     steps: list[BoundStep], images: Tensor, labels: Tensor, generator: Generator
 ) -> tuple[Tensor, Tensor]:
     for step in steps:
@@ -128,8 +135,8 @@ def _apply(
     return images, labels
 
 
-def _padding(side: int) -> int:
-    """CIFAR's 4 pixels, and less for very small images."""
+def _crop_padding(side: int) -> int:
+    """Return the padding in pixels: 4 as is usual for CIFAR, and less for very small images."""
     return 4 if side >= 24 else side // 8
 
 
@@ -142,7 +149,7 @@ def flip_and_crop(
     """
     first = views[0]
     count, channels, height, width = first.shape
-    down, across = (_padding(height), _padding(width)) if crop else (0, 0)
+    down, across = (_crop_padding(height), _crop_padding(width)) if crop else (0, 0)
     each = (count, 1, 1, 1)
     rows = torch.arange(height, device=first.device)[:, None] + integers(2 * down + 1, each, first, generator)
     columns = torch.arange(width, device=first.device) + integers(2 * across + 1, each, first, generator)

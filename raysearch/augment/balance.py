@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor
 
 from raysearch.augment.draws import chance
-from raysearch.augment.inputs import check_images, takes_any_images
+from raysearch.augment.inputs import accepts_single_and_uint8, check_images
 from raysearch.augment.rings import ring_index, ring_means
 from raysearch.errors import InputError
 
@@ -15,7 +15,10 @@ CPU_CHUNK, GPU_CHUNK = 2**17, 2**24
 
 
 def _ring_weights(amplitude: Tensor, tau: float) -> Tensor:
-    """Target share over present share, …×rings, from mean amplitudes on the 0–255 scale."""
+    """Return the factor for each ring, …×rings, from the rings' mean amplitudes on the 0–255 scale.
+
+    The factor is the ring's target share of the total amplitude divided by its present share.
+    """
     ring = torch.arange(amplitude.shape[-1], device=amplitude.device)
     balanced = (amplitude > 1) & (ring > 0) & (ring < amplitude.shape[-1] - 1)
     total = (amplitude * balanced).sum(-1, keepdim=True)
@@ -26,12 +29,24 @@ def _ring_weights(amplitude: Tensor, tau: float) -> Tensor:
     return torch.where(balanced, target * total / amplitude, 1.0)
 
 
-@takes_any_images
+@accepts_single_and_uint8
 def bass(images: Tensor, tau: float = math.e) -> Tensor:
     """Rescale each ring of each channel's spectrum, so that high frequencies get a larger share.
 
-    `images` is float N×C×H×W in [0, 1]. τ = e is the paper's method, τ = 1 flattens the spectrum,
-    and larger values change less. Deterministic and differentiable.
+    It is deterministic and differentiable.
+
+    Args:
+        images: N×C×H×W or C×H×W, as floats in [0, 1] or as uint8. It is not changed.
+        tau: At least 1. e is the paper's method, 1 flattens the spectrum, and larger values change less.
+
+    Returns:
+        New images with the shape, dtype and device of `images`.
+
+    Example:
+        >>> import torch
+        >>> from raysearch.augment import bass
+        >>> bass(torch.rand(8, 3, 32, 32), tau=20).shape
+        torch.Size([8, 3, 32, 32])
     """
     if not 1 <= tau < math.inf:
         raise InputError(f"tau is {tau}; it should be a finite number of at least 1")
@@ -46,7 +61,7 @@ def bass(images: Tensor, tau: float = math.e) -> Tensor:
     return balanced.clamp(0, 1).to(images.dtype)
 
 
-@takes_any_images
+@accepts_single_and_uint8
 def random_bass(
     images: Tensor, tau: float = math.e, gamma: float = 0.5, generator: Generator | None = None
 ) -> Tensor:
@@ -55,7 +70,7 @@ def random_bass(
 
 
 def balance_uint8(images: Tensor, tau: float) -> Tensor:
-    """`bass` from uint8 N×C×H×W to uint8, truncated as the authors do, in bounded memory.
+    """Apply `bass` to uint8 N×C×H×W images in bounded memory, and truncate to uint8 as the authors do.
 
     It works in float64, so that an image gets the same grey levels whichever batch it is in.
     """

@@ -1,4 +1,4 @@
-"""Random draws, made on the generator's device and handed over on the images'."""
+"""Random draws that are made on the generator's device and returned on the device of the images."""
 
 import hashlib
 import math
@@ -9,34 +9,46 @@ import torch
 from torch import Generator, Tensor
 
 
-def _source(like: Tensor, generator: Generator | None) -> torch.device:
+def _draw_device(like: Tensor, generator: Generator | None) -> torch.device:
     return like.device if generator is None else generator.device
 
 
 def uniform(shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:
-    """Float32 draws from U[0, 1)."""
-    return torch.rand(shape, generator=generator, device=_source(like, generator)).to(like.device)
+    """Draw float32 values from U[0, 1), on the device of `like`."""
+    return torch.rand(shape, generator=generator, device=_draw_device(like, generator)).to(like.device)
 
 
 def integers(high: int, shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:
-    """Int64 draws from 0…high − 1."""
-    return torch.randint(high, shape, generator=generator, device=_source(like, generator)).to(like.device)
+    """Draw int64 values from 0 to `high` − 1, on the device of `like`."""
+    return torch.randint(high, shape, generator=generator, device=_draw_device(like, generator)).to(
+        like.device
+    )
 
 
 def chance(probability: float, images: Tensor, generator: Generator | None) -> Tensor:
-    """Bool N×1×1×1: which images are chosen."""
+    """Choose each image with this probability, and return a bool N×1×1×1 mask."""
     return uniform((len(images), 1, 1, 1), images, generator) < probability
 
 
 def partners(images: Tensor, generator: Generator | None) -> Tensor:
-    """Int64 N: for each image, the position of another. Only an image that is alone gets itself."""
+    """Draw the index of another image for each image, as int64 N. A lone image gets its own index."""
     count = len(images)
     ahead = integers(max(count - 1, 1), (count,), images, generator) + 1
     return (torch.arange(count, device=images.device) + ahead) % count
 
 
+def random_depths(depth: int | None, images: Tensor, generator: Generator | None) -> Tensor:
+    """Return each image's number of operations, int64 N: `depth` if it is given, else a draw from 1 to 3."""
+    if depth:
+        return torch.full((len(images),), depth, device=images.device)
+    return integers(3, (len(images),), images, generator) + 1
+
+
 def host_seed(generator: Generator | None) -> int:
-    """A 63-bit seed for other code's generators. Reading a draw would wait for a GPU; its state does not."""
+    """Advance the generator, and return a 63-bit seed for other libraries' generators.
+
+    The seed is a hash of the generator's state, because reading a drawn value would wait for the GPU.
+    """
     generator = generator or torch.default_generator
     torch.rand(1, generator=generator, device=generator.device)
     return int.from_bytes(hashlib.sha256(generator.get_state().numpy().tobytes()).digest()[:8]) >> 1
@@ -48,12 +60,12 @@ def _normal_quantiles() -> Tensor:
 
 
 def normal(shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:
-    """Float32 draws from N(0, 1).
+    """Draw float32 values from N(0, 1), on the device of `like`.
 
-    A CPU's generator is slow, so there each 64 random bits pick four of the distribution's 65,536
-    quantiles, which reach to ±4.3.
+    torch's CPU sampler is slow, so on a CPU each 16 random bits index a table of 65,536 normal quantiles,
+    which reach to ±4.3.
     """
-    source = _source(like, generator)
+    source = _draw_device(like, generator)
     if source.type != "cpu":
         return torch.randn(shape, generator=generator, device=source).to(like.device)
     count = math.prod(shape)
@@ -67,7 +79,7 @@ def normal(shape: Sequence[int], like: Tensor, generator: Generator | None) -> T
 
 
 def dirichlet(alpha: float, shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:
-    """Shares that add up to 1 along the last axis, from the symmetric Dirichlet distribution."""
-    concentration = torch.full(shape, float(alpha), device=_source(like, generator))
+    """Draw weights that sum to 1 along the last axis, from the symmetric Dirichlet distribution."""
+    concentration = torch.full(shape, float(alpha), device=_draw_device(like, generator))
     # `torch.distributions.Dirichlet` calls this too, but takes no generator.
     return torch._sample_dirichlet(concentration, generator).to(like.device)

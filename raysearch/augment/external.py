@@ -18,7 +18,7 @@ import torch
 from torch import Generator, Tensor
 
 from raysearch.augment.draws import chance, host_seed
-from raysearch.augment.inputs import takes_any_images
+from raysearch.augment.inputs import accepts_single_and_uint8
 from raysearch.errors import InputError
 from raysearch.spec.augment import Custom
 from raysearch.spec.code import resolve
@@ -31,8 +31,8 @@ def takes_labels(step: Custom) -> bool:
     )
 
 
-def checked(step: Custom) -> Callable[..., Any]:
-    """The function, held to returning the kind of images, and of labels, that it was given."""
+def checked_function(step: Custom) -> Callable[..., Any]:
+    """Wrap the user's function so that it raises `InputError` if it changes shape, dtype or device."""
     function = resolve(step.function)
     supplied = ["generator", "labels"] if takes_labels(step) else ["generator"]
     try:
@@ -68,28 +68,44 @@ LIBRARIES = {
 """Each library's module of transforms, and the class that they derive from."""
 
 
-@takes_any_images
+@accepts_single_and_uint8
 def transform(
     images: Tensor, name: str, probability: float = 1.0, generator: Generator | None = None, **parameters: Any
 ) -> Tensor:
-    """With `probability`, give the image to the transform `name`, such as `torchvision.ColorJitter`.
+    """Apply a transform of torchvision, kornia or albumentations, with separate draws for each image.
 
-    `images` is float N×C×H×W in [0, 1], and the result is clipped to that. The transform is built from
-    `parameters`, and draws anew for each image.
+    Args:
+        images: N×C×H×W or C×H×W, as floats in [0, 1] or as uint8. It is not changed.
+        name: The library and the class, such as `torchvision.ColorJitter`. It must keep the images' shape.
+        probability: The chance that an image is passed to the transform.
+        generator: The source of random draws. By default, torch's global generator.
+        **parameters: Arguments for the transform's constructor.
+
+    Returns:
+        New images with the shape, dtype and device of `images`, clipped to the valid range.
+
+    Example:
+        >>> import torch
+        >>> from raysearch.augment import transform
+        >>> transform(torch.rand(8, 3, 32, 32), "torchvision.ColorJitter", hue=0.1).shape
+        torch.Size([8, 3, 32, 32])
     """
-    changed = _run(name, parameters, images, host_seed(generator))
+    changed = _run_transform(name, parameters, images, host_seed(generator))
     return torch.where(chance(probability, images, generator), changed, images)
 
 
-def try_transform(name: str, parameters: Mapping[str, Any], shape: torch.Size) -> None:
-    """Raise an InputError unless it works on C×H×W images. Its own `p` must not let it skip them."""
-    certain = {"p": 1.0} if "p" in inspect.signature(_find(name)).parameters else {}
+def check_transform(name: str, parameters: Mapping[str, Any], shape: torch.Size) -> None:
+    """Raise `InputError` unless the transform works on images of this C×H×W shape.
+
+    It is also tried with `p=1`, since a low `p` would skip the images and hide a fault.
+    """
+    certain = {"p": 1.0} if "p" in inspect.signature(_transform_class(name)).parameters else {}
     images = torch.rand(2, *shape, generator=Generator().manual_seed(0))
-    _run(name, parameters, images, seed=0)
-    _run(name, {**parameters, **certain}, images, seed=0)
+    _run_transform(name, parameters, images, seed=0)
+    _run_transform(name, {**parameters, **certain}, images, seed=0)
 
 
-def _import(library: str) -> ModuleType:
+def _import_library(library: str) -> ModuleType:
     if library == "albumentations":
         os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or importing it asks PyPI for its latest version.
     try:
@@ -98,11 +114,11 @@ def _import(library: str) -> ModuleType:
         raise InputError(f"This transform needs {library}: run `pip install {library}` ({error})") from None
 
 
-def _find(name: str) -> type:
+def _transform_class(name: str) -> type:
     library, _, title = name.partition(".")
     if library not in LIBRARIES:
         raise InputError(f"`{name}` should be library.Name, with one of {', '.join(LIBRARIES)}")
-    module = _import(library)
+    module = _import_library(library)
     base = getattr(module, LIBRARIES[library][1])
     known = {key: each for key, each in vars(module).items() if isinstance(each, type)}
     known = {key: each for key, each in known.items() if issubclass(each, base)}
@@ -113,42 +129,43 @@ def _find(name: str) -> type:
     return known[title]
 
 
-def _run(name: str, parameters: Mapping[str, Any], images: Tensor, seed: int) -> Tensor:
-    kind = _find(name)
+def _run_transform(name: str, parameters: Mapping[str, Any], images: Tensor, seed: int) -> Tensor:
+    kind = _transform_class(name)
     # Checked here, because albumentations only warns of a parameter that it does not know.
     valid = inspect.signature(kind).parameters
     if unknown := sorted(parameters.keys() - valid.keys()):
         raise InputError(f"`{name}` has no parameter `{unknown[0]}`. Valid here: {', '.join(valid)}")
     try:
         with _seeded(seed, images.device):
-            changed = _apply(name, kind(**parameters), images, seed)
+            changed = _call_library(name, kind(**parameters), images, seed)
     except torch.OutOfMemoryError:
         raise
     except Exception as error:
         cause = " ".join(str(error).split())[:300]
         raise InputError(
-            f"`{name}` fails on {_size(images)} images: {type(error).__name__}: {cause}"
+            f"`{name}` fails on {_shape_text(images)} images: {type(error).__name__}: {cause}"
         ) from error
     if changed.shape != images.shape:
         raise InputError(
-            f"`{name}` turns {_size(images)} images into {_size(changed)}; it should keep their shape"
+            f"`{name}` turns {_shape_text(images)} images into {_shape_text(changed)}; "
+            "it should keep their shape"
         )
     return changed.to(images).clamp(0, 1)
 
 
-def _apply(name: str, built: Any, images: Tensor, seed: int) -> Tensor:
-    """Hand over the images in the form that the library takes."""
+def _call_library(name: str, built: Any, images: Tensor, seed: int) -> Tensor:
+    """Call the transform on the images in the layout and dtype that its library expects."""
     images = images.clone(memory_format=torch.contiguous_format)  # Some transforms work in place.
     if name.startswith("kornia."):
         changed: Tensor = built(images)
     elif name.startswith("albumentations."):
         built.set_random_seed(seed)
-        arrays = _bytes(images).permute(0, 2, 3, 1).contiguous().numpy()
+        arrays = _to_uint8(images).permute(0, 2, 3, 1).contiguous().numpy()
         results = np.stack([np.atleast_3d(built(image=array)["image"]) for array in arrays])
         changed = torch.from_numpy(results).permute(0, 3, 1, 2)
     else:
         # torchvision draws once a call, so it gets one image at a time. Its JPEG takes only bytes.
-        source = _bytes(images) if name == "torchvision.JPEG" else images
+        source = _to_uint8(images) if name == "torchvision.JPEG" else images
         changed = torch.stack([built(image) for image in source])
     return changed / 255 if changed.dtype == torch.uint8 else changed
 
@@ -171,9 +188,9 @@ def _seeded(seed: int, device: torch.device) -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
-def _bytes(images: Tensor) -> Tensor:
+def _to_uint8(images: Tensor) -> Tensor:
     return (images * 255).round_().to("cpu", torch.uint8)
 
 
-def _size(images: Tensor) -> str:
+def _shape_text(images: Tensor) -> str:
     return "×".join(map(str, images.shape[1:]))

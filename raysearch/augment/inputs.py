@@ -1,4 +1,4 @@
-"""The images that the public functions take. Only shapes and types are read, so no GPU is waited for."""
+"""Check and convert the images given to public functions, without reading values from a GPU."""
 
 import functools
 from collections.abc import Callable
@@ -13,6 +13,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def check_images(images: object, name: str) -> None:
+    """Raise `InputError`, naming the function `name`, unless these are float or uint8 (N×)C×H×W images."""
     wanted = f"{name} takes a tensor of N×C×H×W or C×H×W, as floats from 0 to 1 or as uint8"
     if not isinstance(images, Tensor):
         raise InputError(f"{wanted}, and got a {type(images).__name__}")
@@ -24,8 +25,8 @@ def check_images(images: object, name: str) -> None:
         raise InputError(f"{wanted}. The shape {tuple(images.shape)} seems to have its channels last")
 
 
-def takes_any_images(function: F) -> F:
-    """Let a function of a float batch take one image, and uint8, and return the same kind."""
+def accepts_single_and_uint8(function: F) -> F:
+    """Let a function of a float N×C×H×W batch also take one image or uint8, and return the same kind."""
 
     @functools.wraps(function)
     def call(images: Tensor, *arguments: Any, **keywords: Any) -> Any:
@@ -36,13 +37,15 @@ def takes_any_images(function: F) -> F:
             raise InputError(f"{function.__name__} mixes the images of a batch, and got one image")
         batch = images[None] if images.ndim == 3 else images
         result = function(batch if batch.is_floating_point() else batch / 255, *arguments, **keywords)
-        return (like(result[0], images), *result[1:]) if isinstance(result, tuple) else like(result, images)
+        if isinstance(result, tuple):
+            return (restore_format(result[0], images), *result[1:])
+        return restore_format(result, images)
 
     return cast(F, call)
 
 
-def like(batch: Tensor, given: Tensor) -> Tensor:
-    """A result with the type and the number of dimensions of the images that were given."""
+def restore_format(batch: Tensor, given: Tensor) -> Tensor:
+    """Convert a float N×C×H×W result back to uint8 or to one image, if that is what was `given`."""
     if given.dtype == torch.uint8 and batch.is_floating_point():
         batch = batch.mul(255).round_().byte()
     return batch[0] if given.ndim == 3 else batch

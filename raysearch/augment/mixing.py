@@ -1,19 +1,15 @@
-"""Mixup (Zhang et al., 2018) and CutMix (Yun et al., 2019), which mix the labels along with the images.
-
-`images` is float N×C×H×W in [0, 1]. Given `labels`, float N×K class probabilities, each returns
-`(images, labels)`; without, the images alone. `strength`, from 0 to 1, scales the other image's share.
-"""
+"""Mixup (Zhang et al., 2018) and CutMix (Yun et al., 2019), which mix the labels along with the images."""
 
 import torch
 from torch import Generator, Tensor
 
 from raysearch.augment.draws import chance, dirichlet, integers, partners
-from raysearch.augment.inputs import takes_any_images
+from raysearch.augment.inputs import accepts_single_and_uint8
 from raysearch.errors import InputError
 from raysearch.spec.data import is_large
 
 
-@takes_any_images
+@accepts_single_and_uint8
 def mixup(
     images: Tensor,
     strength: float = 1.0,
@@ -23,9 +19,26 @@ def mixup(
     *,
     labels: Tensor | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """With `probability`, blend the image with another, whose share is drawn from Beta(`alpha`, `alpha`).
+    """Blend each image with another image of the batch.
 
-    By default `alpha` is the paper's: 1 for small images and 0.2 for large ones.
+    Args:
+        images: N×C×H×W, as floats in [0, 1] or as uint8. It is not changed.
+        strength: Scales the other image's share, from 0 to 1.
+        alpha: That share is drawn from Beta(`alpha`, `alpha`). By default it is the paper's: 1 for images up
+            to 64 px, and 0.2 for larger ones.
+        probability: The chance that an image is changed.
+        generator: The source of random draws. By default, torch's global generator.
+        labels: Float N×K class probabilities, to be mixed in the same proportions.
+
+    Returns:
+        New images with the shape, dtype and device of `images`, or `(images, labels)` if `labels` is given.
+
+    Example:
+        >>> import torch
+        >>> from raysearch.augment import mixup
+        >>> images, labels = mixup(torch.rand(4, 3, 32, 32), labels=torch.eye(4))
+        >>> labels.sum(dim=1)
+        tensor([1., 1., 1., 1.])
     """
     if alpha is None:
         alpha = 0.2 if is_large(*images.shape[2:]) else 1.0
@@ -35,7 +48,7 @@ def mixup(
     return mixed if labels is None else (mixed, _mix_labels(labels, others, share))
 
 
-@takes_any_images
+@accepts_single_and_uint8
 def cutmix(
     images: Tensor,
     strength: float = 1.0,
@@ -45,9 +58,26 @@ def cutmix(
     *,
     labels: Tensor | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """With `probability`, fill a box from another image. Its area is drawn from Beta(`alpha`, `alpha`).
+    """Fill a random box of each image from another image of the batch.
 
-    By default `probability` is the authors': 0.5 for small images and 1 for large ones.
+    Args:
+        images: N×C×H×W, as floats in [0, 1] or as uint8. It is not changed.
+        strength: Scales the box's area, from 0 to 1.
+        alpha: The box's share of the image is drawn from Beta(`alpha`, `alpha`).
+        probability: The chance that an image is changed. By default it is the authors': 0.5 for images up to
+            64 px, and 1 for larger ones.
+        generator: The source of random draws. By default, torch's global generator.
+        labels: Float N×K class probabilities, to be mixed in the same proportions.
+
+    Returns:
+        New images with the shape, dtype and device of `images`, or `(images, labels)` if `labels` is given.
+
+    Example:
+        >>> import torch
+        >>> from raysearch.augment import cutmix
+        >>> images, labels = cutmix(torch.rand(4, 3, 32, 32), labels=torch.eye(4))
+        >>> labels.sum(dim=1)
+        tensor([1., 1., 1., 1.])
     """
     if probability is None:
         probability = 1.0 if is_large(*images.shape[2:]) else 0.5
@@ -67,13 +97,13 @@ def cutmix(
 def _shares(
     images: Tensor, strength: float, alpha: float, probability: float, generator: Generator | None
 ) -> Tensor:
-    """N×1×1×1: the other image's share, which is 0 for the images that are not chosen."""
+    """Draw the other image's share, N×1×1×1 in [0, 1]. It is 0 for images that are not chosen."""
     if not 0 <= strength <= 1:
         raise InputError(f"strength is {strength}; it should be from 0 to 1")
     if not alpha > 0:
         raise InputError(f"alpha is {alpha}; it should be above 0")
     beta = dirichlet(alpha, (len(images), 2), images, generator)[:, 0, None, None, None]
-    return strength * beta * chance(probability, images, generator)
+    return torch.where(chance(probability, images, generator), strength * beta, 0.0)
 
 
 def _mix_labels(labels: Tensor, others: Tensor, share: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ def _smooth(images: Tensor) -> Tensor:
 
 
 def _enhance(plain: Callable[[Tensor], Tensor], images: Tensor, amount: Tensor) -> Tensor:
-    """Move away from the `plain` image; an amount of −1 arrives at it."""
+    """Extrapolate away from `plain(images)`. An amount of 0 changes nothing, and −1 gives the plain image."""
     return torch.addcmul(images, images - plain(images), amount).clamp_(0, 1)
 
 
@@ -49,7 +49,7 @@ def _posterize(images: Tensor, bits: Tensor) -> Tensor:
 def _autocontrast(images: Tensor, _: Tensor) -> Tensor:
     low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
     varied = high > low
-    return (images - low * varied) / torch.where(varied, high - low, 1.0)
+    return (images - torch.where(varied, low, 0.0)) / torch.where(varied, high - low, 1.0)
 
 
 def _equalize(images: Tensor, _: Tensor) -> Tensor:
@@ -106,9 +106,10 @@ def _warp(name: str, mode: str, fill: float, images: Tensor, amount: Tensor) -> 
 
 
 def operations(names: Sequence[str], *, mode: str, fill: float, strength: float = 1.0) -> list[Operation]:
-    """The named operations. Those that move pixels interpolate by `mode` and uncover the level `fill`.
+    """Return the named operations. Geometric ones interpolate by `mode` and pad with `fill`, in [0, 1].
 
-    A `strength` below 1 shortens the moves, and blends the other operations' results with the image.
+    A `strength` below 1 scales the geometric operations' amounts, and blends the others' results with the
+    image.
     """
     if not 0 <= strength <= 1:
         raise InputError(f"strength is {strength}; it should be from 0 to 1")
@@ -136,7 +137,7 @@ def apply_each(
 
 
 def apply_to_chosen(images: Tensor, choices: list[Operation], chosen: Tensor, amount: Tensor) -> Tensor:
-    """The least arithmetic, for CPUs. It works in place."""
+    """Run each operation on its own images only, in place. This is the fastest way on a CPU."""
     for index, operation in enumerate(choices):
         if len(rows := (chosen == index).nonzero()[:, 0]):
             images.index_copy_(0, rows, operation(images.index_select(0, rows), amount[rows]))
@@ -144,7 +145,7 @@ def apply_to_chosen(images: Tensor, choices: list[Operation], chosen: Tensor, am
 
 
 def apply_to_all(images: Tensor, choices: list[Operation], chosen: Tensor, amount: Tensor) -> Tensor:
-    """The same result for GPUs, where finding out which images were chosen would stall the host."""
+    """Run each operation on all images and select the results, so the host need not wait for a GPU."""
     result = images
     for index, operation in enumerate(choices):
         result = torch.where(chosen.view(-1, 1, 1, 1) == index, operation(images, amount), result)

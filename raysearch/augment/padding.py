@@ -1,11 +1,11 @@
-"""For batches of several shapes, where each image lies at the top left and the rest is padding."""
+"""Fit images to another size, for padded batches in which each image lies at the top left."""
 
 import torch
 from torch import Tensor
 
 
 def mirrored(images: Tensor, height: int, width: int) -> Tensor:
-    """…×H×W brought to this size at the same scale: cut where too long, mirrored where too short."""
+    """Bring …×H×W images to this size without scaling, by cropping or by mirroring at the far edge."""
     for axis, wanted in ((-2, height), (-1, width)):
         length = images.shape[axis]
         there_and_back = torch.arange(wanted, device=images.device) % (2 * length)

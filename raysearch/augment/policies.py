@@ -9,8 +9,8 @@ from functools import cache
 import torch
 from torch import Generator, Tensor
 
-from raysearch.augment.draws import dirichlet, integers, uniform
-from raysearch.augment.inputs import takes_any_images
+from raysearch.augment.draws import dirichlet, integers, random_depths, uniform
+from raysearch.augment.inputs import accepts_single_and_uint8
 from raysearch.augment.operations import apply_each, operations
 from raysearch.errors import InputError
 
@@ -48,21 +48,22 @@ AUGMIX_RANGES: Ranges = {  # the paper's operations, which leave out those that 
 
 
 def _amounts(bounds: Tensor, strength: Tensor, generator: Generator | None) -> Tensor:
-    """From …×2 `bounds` and a `strength` in [0, 1] to the operations' own units."""
+    """Convert a `strength` in [0, 1] to each operation's own unit, given its …×2 `bounds`."""
     weakest, strongest = bounds.unbind(-1)
     negative = (weakest == 0) & (uniform(strength.shape, strength, generator) < 0.5)
-    return weakest.lerp(strongest, strength) * (1 - 2 * negative)
+    amounts = weakest.lerp(strongest, strength)
+    return torch.where(negative, -amounts, amounts)
 
 
 @cache
 def _bounds(ranges: tuple[tuple[float, float], ...], device: torch.device) -> Tensor:
-    """Kept, because each copy to a GPU would wait for it."""
+    """Return the ranges as an operations×2 tensor. It is cached, because copying to a GPU blocks the host."""
     return torch.tensor(ranges, device=device)
 
 
 @cache
 def _sub_policies(policy: str, contrast: bool, device: torch.device) -> Tensor:
-    """25×2×3: the index, probability and strength of each sub-policy's two operations."""
+    """Return a 25×2×3 tensor: the index, probability and strength of each sub-policy's two operations."""
     from torchvision.transforms import AutoAugment, AutoAugmentPolicy
 
     if policy not in (known := [member.value for member in AutoAugmentPolicy]):
@@ -78,13 +79,26 @@ def _sub_policies(policy: str, contrast: bool, device: torch.device) -> Tensor:
     return torch.tensor(rows, device=device)
 
 
-@takes_any_images
+@accepts_single_and_uint8
 def autoaugment(
     images: Tensor, policy: str = "cifar10", contrast: bool = True, generator: Generator | None = None
 ) -> Tensor:
-    """Give each image one of the 25 sub-policies learnt on `cifar10`, `imagenet` or `svhn`.
+    """Apply one of AutoAugment's 25 learned sub-policies to each image.
 
-    `images` is float N×C×H×W in [0, 1]. `contrast=False` skips Contrast and AutoContrast.
+    Args:
+        images: N×C×H×W or C×H×W, as floats in [0, 1] or as uint8. It is not changed.
+        policy: The data set that the policy was learned on: `cifar10`, `imagenet` or `svhn`.
+        contrast: False skips Contrast and AutoContrast.
+        generator: The source of random draws. By default, torch's global generator.
+
+    Returns:
+        New images with the shape, dtype and device of `images`.
+
+    Example:
+        >>> import torch
+        >>> from raysearch.augment import autoaugment
+        >>> autoaugment(torch.rand(8, 3, 32, 32), policy="imagenet").shape
+        torch.Size([8, 3, 32, 32])
     """
     table = _sub_policies(policy, contrast, images.device)
     bounds = _bounds(tuple(AUTOAUGMENT_RANGES.values()), images.device)
@@ -96,7 +110,7 @@ def autoaugment(
     return images
 
 
-def _any_operation(
+def _random_operation(
     images: Tensor, ranges: Ranges, bins: Tensor, strength: float, generator: Generator | None
 ) -> Tensor:
     """Give image i one of the operations, or with the same chance none, at the magnitude `bins[i]`."""
@@ -106,7 +120,7 @@ def _any_operation(
     return apply_each(images, choices, chosen, _amounts(bounds[chosen], bins / TOP_BIN, generator))
 
 
-@takes_any_images
+@accepts_single_and_uint8
 def rand_augment(
     images: Tensor,
     strength: float = 1.0,
@@ -114,27 +128,53 @@ def rand_augment(
     magnitude: int = 9,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Give each image `depth` random operations, all at `magnitude` out of 30.
+    """Apply RandAugment: several random operations per image, all at one magnitude.
 
-    `images` is float N×C×H×W in [0, 1]. `strength`, from 0 to 1, weakens every operation.
+    Args:
+        images: N×C×H×W or C×H×W, as floats in [0, 1] or as uint8. It is not changed.
+        strength: Scales every operation, from 0 (no change) to 1 (as published).
+        depth: The number of operations per image.
+        magnitude: From 0 to 30.
+        generator: The source of random draws. By default, torch's global generator.
+
+    Returns:
+        New images with the shape, dtype and device of `images`.
+
+    Example:
+        >>> import torch
+        >>> from raysearch.augment import rand_augment
+        >>> rand_augment(torch.rand(8, 3, 32, 32), depth=2, magnitude=9).shape
+        torch.Size([8, 3, 32, 32])
     """
     bins = torch.full((len(images),), magnitude, device=images.device)
     for _ in range(depth):
-        images = _any_operation(images, RAND_AUGMENT_RANGES, bins, strength, generator)
+        images = _random_operation(images, RAND_AUGMENT_RANGES, bins, strength, generator)
     return images
 
 
-@takes_any_images
+@accepts_single_and_uint8
 def trivial_augment(images: Tensor, strength: float = 1.0, generator: Generator | None = None) -> Tensor:
-    """Give each image one random operation at a random magnitude.
+    """Apply TrivialAugment: one random operation per image, at a random magnitude.
 
-    `images` is float N×C×H×W in [0, 1]. `strength`, from 0 to 1, weakens every operation.
+    Args:
+        images: N×C×H×W or C×H×W, as floats in [0, 1] or as uint8. It is not changed.
+        strength: Scales every operation, from 0 (no change) to 1 (as published).
+        generator: The source of random draws. By default, torch's global generator.
+
+    Returns:
+        New images with the shape, dtype and device of `images`.
+
+    Example:
+        >>> import torch
+        >>> from raysearch.augment import trivial_augment
+        >>> trivial_augment(torch.rand(8, 3, 32, 32), strength=0.5).shape
+        torch.Size([8, 3, 32, 32])
     """
     height, width = images.shape[2:]
     # A shift is at most 32 pixels, and at most the side of a smaller image.
     shifts = {"TranslateX": (0, min(32 / width, 1)), "TranslateY": (0, min(32 / height, 1))}
     bins = integers(TOP_BIN + 1, (len(images),), images, generator)
-    return _any_operation(images, TRIVIAL_AUGMENT_RANGES | shifts, bins, strength, generator)
+    return _random_operation(images, TRIVIAL_AUGMENT_RANGES | shifts, bins, strength, generator)
 
 
 def augmix_operation(images: Tensor, strength: float, generator: Generator | None) -> Tensor:
@@ -146,7 +186,7 @@ def augmix_operation(images: Tensor, strength: float, generator: Generator | Non
     return apply_each(images, choices, chosen, _amounts(bounds[chosen], level, generator))
 
 
-@takes_any_images
+@accepts_single_and_uint8
 def augmix(
     images: Tensor,
     severity: int = 3,
@@ -155,18 +195,32 @@ def augmix(
     alpha: float = 1.0,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Mix each image with `chains` altered copies of itself, in shares drawn with concentration `alpha`.
+    """Apply AugMix: blend each image with copies that went through chains of random operations.
 
-    `images` is float N×C×H×W in [0, 1]. A copy goes through `depth` operations (by default 1 to 3),
-    each at a level from U(0.1, `severity`) out of 10.
+    Args:
+        images: N×C×H×W or C×H×W, as floats in [0, 1] or as uint8. It is not changed.
+        severity: Each operation's level is drawn from U(0.1, `severity`), on a scale up to 10.
+        chains: The number of copies.
+        depth: The number of operations per copy. By default it is drawn from 1 to 3.
+        alpha: The concentration of the Dirichlet and Beta distributions of the blending weights.
+        generator: The source of random draws. By default, torch's global generator.
+
+    Returns:
+        New images with the shape, dtype and device of `images`.
+
+    Example:
+        >>> import torch
+        >>> from raysearch.augment import augmix
+        >>> augmix(torch.rand(8, 3, 32, 32), severity=5).shape
+        torch.Size([8, 3, 32, 32])
     """
     bounds = _bounds(tuple(AUGMIX_RANGES.values()), images.device)
     choices = operations(list(AUGMIX_RANGES), mode="bilinear", fill=0.0)
     copies = images.repeat_interleave(chains, 0)
     each = (len(copies),)
-    length = depth or integers(3, each, images, generator) + 1
+    length = random_depths(depth, copies, generator)
     for position in range(depth or 3):
-        chosen = (integers(len(choices), each, images, generator) + 1) * (position < length) - 1
+        chosen = integers(len(choices), each, images, generator).masked_fill(position >= length, -1)
         strength = (0.1 + (severity - 0.1) * uniform(each, images, generator)) / 10
         copies = apply_each(copies, choices, chosen, _amounts(bounds[chosen], strength, generator))
     shares = dirichlet(alpha, (len(images), chains), images, generator)

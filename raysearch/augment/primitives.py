@@ -11,14 +11,14 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from raysearch.augment.draws import dirichlet, integers, normal, uniform
-from raysearch.augment.inputs import takes_any_images
+from raysearch.augment.draws import dirichlet, integers, normal, random_depths, uniform
+from raysearch.augment.inputs import accepts_single_and_uint8
 from raysearch.augment.operations import Operation, apply_each
 from raysearch.errors import InputError
 from raysearch.spec.data import is_large
 
 
-class Limits(NamedTuple):
+class PrimeLimits(NamedTuple):
     frequency: int
     """The highest frequency of a warp and of a colour map, in half waves."""
     band: int | None
@@ -27,7 +27,10 @@ class Limits(NamedTuple):
     """The largest variance of a colour map's coefficients."""
 
 
-SMALL, LARGE = Limits(100, None, 0.01), Limits(500, 20, 0.05)  # The authors' for CIFAR and for ImageNet.
+SMALL, LARGE = (
+    PrimeLimits(100, None, 0.01),
+    PrimeLimits(500, 20, 0.05),
+)  # The authors' for CIFAR and for ImageNet.
 FILTER_SIGMA = 4.0  # The authors' for both.
 CPU_CHUNK = 2**20
 """Pixel values that a CPU takes through the chains at a time, which bounds the copies of large images."""
@@ -35,7 +38,7 @@ CPU_CHUNK = 2**20
 
 @cache
 def _sines(count: int, points: int, device: torch.device) -> Tensor:
-    """count×points: sin(π k a) for k = 1…count, with a running evenly from 0 to 1."""
+    """Return a count×points table of sin(π k a), for k = 1…count and a evenly spaced from 0 to 1."""
     frequencies = torch.arange(1, count + 1, dtype=torch.float64)[:, None]
     return (
         (math.pi * frequencies * torch.linspace(0, 1, points, dtype=torch.float64)).sin().float().to(device)
@@ -44,26 +47,26 @@ def _sines(count: int, points: int, device: torch.device) -> Tensor:
 
 @cache
 def _wave_sizes(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Each count×count: the radius r of the frequencies (i, j), and 1 / r."""
+    """Return the radius r of each frequency pair (i, j), and 1 / r. Both are count×count."""
     squares = torch.arange(1, count + 1, device=device) ** 2
     radius = (squares[:, None] + squares).sqrt()
     return radius, 1 / radius
 
 
 def displacements(images: Tensor, strength: Tensor, generator: Generator | None) -> Tensor:
-    """Float32 N×2×H×W: how far each pixel moves across and down, in pixels. The border stays still."""
+    """Draw how far each pixel moves across and down: float32 N×2×H×W, in pixels, and 0 on the border."""
     count, _, height, width = images.shape
     side, each = min(height, width), (count, 1, 1, 1)
     limits = LARGE if is_large(*images.shape[2:]) else SMALL
     highest = integers(limits.frequency - 2, each, images, generator) + 3
     # The squared sine of a uniform angle follows Beta(½, ½).
-    reach, heat = (uniform((2, *each), images, generator) * (math.pi / 2)).sin().square()
+    reach, temperature = (uniform((2, *each), images, generator) * (math.pi / 2)).sin().square()
     # Finer waves do not fit between the pixels.
     finest = max(2, min(side - 1, limits.frequency))
     cutoff = (2 + reach * (highest - 1)).floor().clamp(max=finest)
-    coldest = 1 / (math.pi * side**2 * cutoff.log())
-    hottest = torch.maximum(coldest, 4 / (math.pi**3 * cutoff**2 * cutoff.log()))
-    scale = strength.float() * side * coldest.lerp(hottest, heat).sqrt()
+    min_temperature = 1 / (math.pi * side**2 * cutoff.log())
+    max_temperature = torch.maximum(min_temperature, 4 / (math.pi**3 * cutoff**2 * cutoff.log()))
+    scale = strength.float() * side * min_temperature.lerp(max_temperature, temperature).sqrt()
     radius, size = _wave_sizes(finest, images.device)
     # Each field reads one run of draws from another start, so no two share a coefficient at any frequency.
     draws = normal((finest**2 + 2 * count - 1,), images, generator).unfold(0, finest**2, 1)
@@ -119,7 +122,7 @@ def refilter(images: Tensor, strength: Tensor, generator: Generator | None) -> T
     return filtered.clamp_(0, 1)
 
 
-@takes_any_images
+@accepts_single_and_uint8
 def prime(
     images: Tensor,
     strength: float = 1.0,
@@ -127,26 +130,40 @@ def prime(
     depth: int | None = None,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Mix each image with `chains` copies that went through `depth` primitives (by default 1 to 3).
+    """Apply PRIME: blend each image with copies that went through random warps, colour maps and filters.
 
-    `images` is float N×C×H×W in [0, 1]. `strength` scales every primitive: 1 is the authors', 0 is none.
+    Args:
+        images: N×C×H×W or C×H×W, as floats in [0, 1] or as uint8. It is not changed.
+        strength: Scales every primitive. 0 changes nothing, and 1 is as published.
+        chains: The number of copies.
+        depth: The number of primitives per copy. By default it is drawn from 1 to 3.
+        generator: The source of random draws. By default, torch's global generator.
+
+    Returns:
+        New images with the shape, dtype and device of `images`.
+
+    Example:
+        >>> import torch
+        >>> from raysearch.augment import prime
+        >>> prime(torch.rand(8, 3, 32, 32), strength=0.25).shape
+        torch.Size([8, 3, 32, 32])
     """
     if not strength >= 0:
         raise InputError(f"strength is {strength}; it should be at least 0")
     size = max(1, CPU_CHUNK // math.prod(images.shape[1:]) if images.is_cpu else len(images))
-    return torch.cat([_mix(part, strength, chains, depth, generator) for part in images.split(size)])
+    return torch.cat([_mix_chains(part, strength, chains, depth, generator) for part in images.split(size)])
 
 
-def _mix(
+def _mix_chains(
     images: Tensor, strength: float, chains: int, depth: int | None, generator: Generator | None
 ) -> Tensor:
     choices: list[Operation] = [partial(each, generator=generator) for each in (warp, recolour, refilter)]
     images = images.contiguous()
     copies = torch.cat([images] * chains)
     each = (len(copies),)
-    length = depth or integers(3, each, images, generator) + 1
+    length = random_depths(depth, copies, generator)
     for position in range(depth or 3):
-        chosen = (integers(len(choices), each, images, generator) + 1) * (position < length) - 1
+        chosen = integers(len(choices), each, images, generator).masked_fill(position >= length, -1)
         copies = apply_each(copies, choices, chosen, images.new_full(each, strength), overwrite=True)
     blend = uniform((len(images), 1, 1, 1), images, generator).to(images.dtype)
     shares = dirichlet(1.0, (len(images), chains), images, generator)

@@ -1,9 +1,4 @@
-"""APR (Chen et al., 2021) and HybridAugment++ (Yucel et al., 2023): spectra put together from two images.
-
-`images` is float N×C×H×W in [0, 1]. `mode` says where the second image comes from: `single` alters the
-image itself, `pair` takes another of the batch with `probability`, and `both` does one and then the other.
-`strength` runs from 0, which changes nothing, to the authors' 1.
-"""
+"""APR (Chen et al., 2021) and HybridAugment++ (Yucel et al., 2023), which combine two images' spectra."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,7 +8,7 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from raysearch.augment.draws import chance, partners
-from raysearch.augment.inputs import takes_any_images
+from raysearch.augment.inputs import accepts_single_and_uint8
 from raysearch.augment.padding import mirrored
 from raysearch.augment.policies import augmix_operation
 from raysearch.errors import InputError
@@ -23,9 +18,9 @@ BLUR_SIGMA = 0.5  # HybridAugment++'s, for a 3×3 kernel.
 
 
 def recombine(phase: Tensor, amplitude: Tensor) -> Tensor:
-    """The images with the phases of one batch and the amplitudes of another. Not clipped.
+    """Combine the phases of one N×C×H×W batch with the amplitudes of another, without clipping.
 
-    The transform runs over the channels too, as in APR's program.
+    The Fourier transform runs over the channels too, as in APR's program.
     """
     axes, dtype = (1, 2, 3), torch.promote_types(phase.dtype, torch.float32)
     kept, given = (torch.fft.rfftn(each.to(dtype).contiguous(), dim=axes) for each in (phase, amplitude))
@@ -45,11 +40,11 @@ def blur(images: Tensor) -> Tensor:
 
 
 def hybrid(phase: Tensor, amplitude: Tensor, detail: Tensor) -> Tensor:
-    """Two blurred batches recombined, plus what the blur takes from a third. Not clipped."""
+    """Recombine the low frequencies of two batches and add the high ones of `detail`, without clipping."""
     return recombine(blur(phase), blur(amplitude)) + detail - blur(detail)
 
 
-@takes_any_images
+@accepts_single_and_uint8
 def apr(
     images: Tensor,
     strength: float = 1.0,
@@ -57,13 +52,33 @@ def apr(
     mode: str = "both",
     generator: Generator | None = None,
 ) -> Tensor:
-    """Keep each image's phases, and take the amplitudes from another image."""
-    _check(strength, mode)
+    """Keep each image's Fourier phases, and take the amplitudes from a second image.
+
+    Args:
+        images: N×C×H×W or C×H×W, as floats in [0, 1] or as uint8. It is not changed.
+        strength: From 0 (no change) to 1 (as published).
+        probability: The chance that an image is paired with another image of the batch.
+        mode: Where the second image comes from. `single` uses an altered copy of the image itself, `pair`
+            another image of the batch, and `both` does one and then the other.
+        generator: The source of random draws. By default, torch's global generator.
+
+    Returns:
+        New images with the shape, dtype and device of `images`.
+
+    Example:
+        >>> import torch
+        >>> from raysearch.augment import apr
+        >>> apr(torch.rand(8, 3, 32, 32), mode="pair").shape
+        torch.Size([8, 3, 32, 32])
+    """
+    _check_strength_and_mode(strength, mode)
     if mode != "pair":
-        images = _single(recombine, images, strength, generator)
+        images = _combine_with_itself(recombine, images, strength, generator)
     if mode != "single":
         paired = recombine(images, images[partners(images, generator)])
-        images = _blend(images, paired, strength * chance(probability, images, generator))
+        images = _blend(
+            images, paired, torch.where(chance(probability, images, generator), float(strength), 0.0)
+        )
     return images
 
 
@@ -74,16 +89,19 @@ def padded_apr(
     probability: float,
     generator: Generator | None,
 ) -> Tensor:
-    """`apr` in pairs, on so many rows and columns of each image. Its partner may be of any shape."""
+    """Apply `apr` in `pair` mode to a padded N×C×H×W batch.
+
+    `sizes` gives each image's height and width without its padding. Partners may differ in size.
+    """
     own = [images[at, None, :, :height, :width] for at, (height, width) in enumerate(sizes)]
     paired = images.clone()
     for at, other in enumerate(partners(images, generator).tolist()):
         height, width = sizes[at]
         paired[at, :, :height, :width] = recombine(own[at], mirrored(own[other], height, width))[0]
-    return _blend(images, paired, strength * chance(probability, images, generator))
+    return _blend(images, paired, torch.where(chance(probability, images, generator), float(strength), 0.0))
 
 
-@takes_any_images
+@accepts_single_and_uint8
 def hybrid_augment(
     images: Tensor,
     strength: float = 1.0,
@@ -91,17 +109,39 @@ def hybrid_augment(
     mode: str = "both",
     generator: Generator | None = None,
 ) -> Tensor:
-    """Apply APR to each image's low frequencies, and take the high ones from another image."""
-    _check(strength, mode)
+    """Apply `apr` to each image's low frequencies, and take the high frequencies from another image.
+
+    Args:
+        images: N×C×H×W or C×H×W, as floats in [0, 1] or as uint8. It is not changed.
+        strength: From 0 (no change) to 1 (as published).
+        probability: The chance that an image is paired with another image of the batch.
+        mode: Where the second image comes from. `single` uses an altered copy of the image itself, `pair`
+            another image of the batch, and `both` does one and then the other.
+        generator: The source of random draws. By default, torch's global generator.
+
+    Returns:
+        New images with the shape, dtype and device of `images`.
+
+    Example:
+        >>> import torch
+        >>> from raysearch.augment import hybrid_augment
+        >>> hybrid_augment(torch.rand(8, 3, 32, 32), strength=0.5).shape
+        torch.Size([8, 3, 32, 32])
+    """
+    _check_strength_and_mode(strength, mode)
     if mode != "pair":
-        images = _single(lambda first, second: hybrid(first, second, second), images, strength, generator)
+        images = _combine_with_itself(
+            lambda first, second: hybrid(first, second, second), images, strength, generator
+        )
     if mode != "single":
         paired = hybrid(images, images[partners(images, generator)], images[partners(images, generator)])
-        images = _blend(images, paired, strength * chance(probability, images, generator))
+        images = _blend(
+            images, paired, torch.where(chance(probability, images, generator), float(strength), 0.0)
+        )
     return images
 
 
-def _single(
+def _combine_with_itself(
     combine: Callable[[Tensor, Tensor], Tensor], images: Tensor, strength: float, generator: Generator | None
 ) -> Tensor:
     """Alter each image. Half the time alter it again, and combine the two versions in either order."""
@@ -116,7 +156,7 @@ def _blend(images: Tensor, changed: Tensor, share: Tensor) -> Tensor:
     return images.lerp(changed, share.to(images.dtype)).clamp_(0, 1)
 
 
-def _check(strength: float, mode: str) -> None:
+def _check_strength_and_mode(strength: float, mode: str) -> None:
     if not 0 <= strength <= 1:
         raise InputError(f"strength is {strength}; it should be from 0 to 1")
     if mode not in MODES:

@@ -1,4 +1,4 @@
-"""What each step of an `augment` list does."""
+"""The function behind each name that an `augment` list may contain."""
 
 from collections.abc import Callable
 from typing import Any

@@ -11,31 +11,31 @@ from torch import Tensor
 
 
 def ring_count(height: int, width: int) -> int:
-    """How many rings there are, from ring 0 (the mean) to the one that holds the corners."""
+    """Count the rings, from ring 0 (the image's mean) to the one that holds the spectrum's corners."""
     return math.isqrt((height // 2) ** 2 + (width // 2) ** 2) + 1
 
 
 def radii(height: int, width: int, device: torch.device) -> Tensor:
-    """Float H×(W // 2 + 1): each coefficient's distance from the zero frequency."""
+    """Return each coefficient's distance from the zero frequency, as float H×(W // 2 + 1)."""
     rows = torch.arange(height, device=device)
     columns = torch.arange(width // 2 + 1, device=device)
     return (torch.minimum(rows, height - rows)[:, None] ** 2 + columns**2).sqrt()
 
 
 def ring_index(height: int, width: int, device: torch.device) -> Tensor:
-    """Int64 H×(W // 2 + 1): the ring of each coefficient."""
+    """Return the ring of each coefficient, as int64 H×(W // 2 + 1)."""
     # A root that is whole must not land in the ring below, however a device rounds it.
     return (radii(height, width, device) + 1e-4).long()
 
 
 def multiplicity(width: int, device: torch.device) -> Tensor:
-    """Int64 (W // 2 + 1): 2 for a column that also stands for its mirror image, else 1."""
+    """Return how often each of the W // 2 + 1 columns occurs in the full spectrum: 1, or 2 if mirrored."""
     columns = torch.arange(width // 2 + 1, device=device)
-    return 1 + ((columns > 0) & (2 * columns < width))
+    return torch.where((columns > 0) & (2 * columns < width), 2, 1)
 
 
 def ring_means(values: Tensor, width: int) -> Tensor:
-    """…×rings: the mean over each whole ring of real `values`, …×H×(W // 2 + 1)."""
+    """Average real `values`, …×H×(W // 2 + 1), over each ring of the full spectrum, giving …×rings."""
     if values.is_cuda and values.dtype != torch.float64:  # A GPU adds in any order, which float32 would show.
         return ring_means(values.double(), width).to(values.dtype)
     height = values.shape[-2]

@@ -1,4 +1,4 @@
-"""A configuration's augmentation, for a training loop that is not raysearch's."""
+"""A configuration's augmentation as a transform for the user's own training loop."""
 
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional
 
 from raysearch.augment.augmenter import Augmenter
-from raysearch.augment.inputs import check_images, like
+from raysearch.augment.inputs import check_images, restore_format
 from raysearch.errors import InputError
 from raysearch.spec import Configuration
 
@@ -18,16 +18,17 @@ NAME = "The transform"
 
 
 class StandaloneAugmentation:
-    """Called with one image or a batch, as PIL, uint8 or floats from 0 to 1, it returns the same kind.
+    """A callable that augments one image or a batch, and returns the same kind.
 
-    Labels that are passed too come back with it. It draws from torch's global generator, as torchvision's
-    transforms do, so each DataLoader worker has draws of its own. The flip and the crop are not part of it.
+    Images may be PIL, uint8 or floats in [0, 1]. Labels passed as a second argument are returned with them.
+    It draws from torch's global generator, as torchvision's transforms do, so each DataLoader worker has its
+    own draws. It does not flip or crop.
     """
 
     def __init__(self, configuration: Configuration, mean: tuple[float, ...], classes: int) -> None:
         self.steps, self._mean, self._classes = configuration.augment, mean, classes
         self.augment_from = configuration.train.augment_from
-        """The share of training that the run did without it."""
+        """The fraction of training, from 0 to 1, after which the run turned the augmentation on."""
         self._label = configuration.settings["augment"]
 
     def __call__(self, *inputs: Any) -> Any:
@@ -59,7 +60,7 @@ class StandaloneAugmentation:
         views, labels = augmenter.labelled(
             batch.float() if batch.is_floating_point() else batch, labels, generator
         )
-        return like(views[-1], images).to(images.dtype).contiguous(), labels
+        return restore_format(views[-1], images).to(images.dtype).contiguous(), labels
 
     @cached_property
     def _augmenter(self) -> Augmenter:
@@ -68,7 +69,7 @@ class StandaloneAugmentation:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        """The augmenter holds closures, so a spawned worker builds its own."""
+        """Leave out the augmenter, whose closures cannot be pickled. A spawned worker builds its own."""
         return {name: value for name, value in vars(self).items() if name != "_augmenter"}
 
     def __repr__(self) -> str:

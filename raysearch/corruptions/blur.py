@@ -1,11 +1,11 @@
-"""Blurs. Radii and σ are in pixels."""
+"""Blur corruptions. Radii and σ are in pixels."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from raysearch.corruptions.draws import Draws
-from raysearch.corruptions.filters import bell, correlate, gaussian, mean_zoom, streak, truncate
+from raysearch.corruptions.filters import correlate, gaussian, gaussian_weights, mean_zoom, streak, truncate
 
 
 def gaussian_blur(x: Tensor, _: Draws, sigma: float) -> Tensor:
@@ -33,7 +33,7 @@ def _disk(radius: float, sigma: float) -> Tensor:
     offsets = torch.arange(-half, half + 1)
     disk = (offsets[:, None] ** 2 + offsets**2 <= radius**2).double()[None]
     reach = 2 if radius > 8 else 1
-    weights = bell(torch.arange(-reach, reach + 1).double(), sigma)
+    weights = gaussian_weights(torch.arange(-reach, reach + 1).double(), sigma)
     padded = F.pad(disk / disk.sum(), [reach] * 4, "reflect")
     return F.conv2d(padded, weights.outer(weights)[None, None])[0]
 

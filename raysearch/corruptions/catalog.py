@@ -73,8 +73,11 @@ SETS = {
 }
 
 
-def find(folder: Path) -> dict[str, Path]:
-    """A folder's corruptions in the benchmark's order: `<name>.npy`, `<name>/` or `<category>/<name>/`."""
+def find_corruptions(folder: Path) -> dict[str, Path]:
+    """Return the path of each corruption in a folder, in the benchmark's order.
+
+    A corruption is stored as `<name>.npy`, `<name>/` or `<category>/<name>/`.
+    """
     found = {}
     for category, names in CATEGORIES.items():
         for name in names:
@@ -85,10 +88,10 @@ def find(folder: Path) -> dict[str, Path]:
     return found
 
 
-def home(root: Path, official: OfficialSet) -> Path:
-    """Where the set is, or would be downloaded to: its own folder in `root`, unless `root` holds it."""
+def set_folder(root: Path, official: OfficialSet) -> Path:
+    """Return the set's folder: `root` if that holds corruptions itself, else a subfolder with its name."""
     own = root / official.name
-    return root if find(root) and not find(own) else own
+    return root if find_corruptions(root) and not find_corruptions(own) else own
 
 
 ZENODO_TIMEOUT_SECONDS = 30
@@ -96,8 +99,11 @@ REMEDY = f"Try again, set {MIRROR} to a mirror, or unpack the set yourself."
 
 
 def download(official: OfficialSet, folder: Path, names: Sequence[str]) -> None:
-    """Fetch the archives that hold those of `names` that `folder` lacks."""
-    if not (missing := set(names) - set(find(folder))):
+    """Download the archives for those corruptions in `names` that `folder` lacks.
+
+    A corruption appears in the folder only once it is complete and its archive's checksum has passed.
+    """
+    if not (missing := set(names) - set(find_corruptions(folder))):
         return
     if unpublished := missing.difference(*(archive.names for archive in official.archives)):
         raise InputError(
@@ -108,7 +114,9 @@ def download(official: OfficialSet, folder: Path, names: Sequence[str]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):
             for archive in official.archives:
-                if missing.intersection(archive.names) - set(find(folder)):  # Another run may have got it.
+                if missing.intersection(archive.names) - set(
+                    find_corruptions(folder)
+                ):  # Another run may have got it.
                     _install(official, archive, folder)
     except (OSError, tarfile.TarError) as error:
         raise InputError(f"could not download {official.name} into {folder}: {error}\n{REMEDY}") from error
@@ -132,16 +140,19 @@ def _install(official: OfficialSet, archive: Archive, folder: Path) -> None:
         ):
             _unpack(tar, staging)
         unpacked = staging / official.name if (staging / official.name).is_dir() else staging
-        # Labels first: a corruption that is there can always be read.
-        for path in (*unpacked.glob("labels.npy"), *find(unpacked).values()):
-            if path.stem not in find(folder):
+        # Move the labels first, so that any corruption that has arrived can be read.
+        for path in (*unpacked.glob("labels.npy"), *find_corruptions(unpacked).values()):
+            if path.stem not in find_corruptions(folder):
                 path.replace(folder / path.name)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
 
 def _unpack(tar: tarfile.TarFile, folder: Path) -> None:
-    """Plain files only. `extractall` can be told that only from Python 3.11.4, and Debian 12 has 3.11.2."""
+    """Extract plain files, and refuse links and paths that leave `folder`.
+
+    tarfile's own `filter` needs Python 3.11.4, and Debian 12 has 3.11.2.
+    """
     for member in tar:
         name = PurePosixPath(member.name)
         if name.is_absolute() or ".." in name.parts or not (member.isfile() or member.isdir()):

@@ -11,12 +11,17 @@ SIZES = (32, 64, 224)
 
 
 def size_class(height: int, width: int) -> int:
-    """Which of SIZES lends its constants to an image, by its shorter side."""
+    """Return the size in `SIZES` whose constants an image uses, which depends on its shorter side."""
     side = min(height, width)
-    return 32 if side < 48 else 64 if side < 128 else 224
+    if side < 48:
+        return 32
+    if side < 128:
+        return 64
+    return 224
 
 
 def arguments(name: str, severity: int, size: int) -> Arguments:
+    """Return a corruption's constants at a severity from 1 to 5, for one of `SIZES`."""
     return _TABLE[name][SIZES.index(size)][severity - 1]
 
 
@@ -24,12 +29,12 @@ def _each(*values: float) -> Severities:
     return [(value,) for value in values]
 
 
-def _with(last: Arguments, *rows: Arguments) -> Severities:
-    """The rows, each with one more argument."""
+def _with_last(last: Arguments, *rows: Arguments) -> Severities:
+    """Append one value of `last` to each row."""
     return [(*row, value) for row, value in zip(rows, last, strict=True)]
 
 
-def _times(scale: int, *rows: Arguments) -> Severities:
+def _scaled(scale: int, *rows: Arguments) -> Severities:
     return [tuple(scale * value for value in row) for row in rows]
 
 
@@ -69,15 +74,15 @@ _TABLE: dict[str, tuple[Severities, Severities, Severities]] = {
         _SMALL_ZOOM, _SMALL_ZOOM, [(1.11, .01), (1.15, .01), (1.20, .02), (1.24, .02), (1.30, .03)],
     ),
     "snow": (
-        _with((.95, .9, .9, .85, .8), *_SMALL_SNOW),
-        _with((.8, .8, .7, .65, .6), *_SMALL_SNOW),
+        _with_last((.95, .9, .9, .85, .8), *_SMALL_SNOW),
+        _with_last((.8, .8, .7, .65, .6), *_SMALL_SNOW),
         [(.1, .3, 3, .5, 10, 4, .8), (.2, .3, 2, .5, 12, 4, .7), (.55, .3, 4, .9, 12, 8, .7),
          (.55, .3, 4.5, .85, 12, 8, .65), (.55, .3, 2.5, .85, 12, 12, .55)],
     ),
     "frost": (  # The roughness is not the authors' constant but a statistic of their photographs.
-        _with((19.5,) * 5, (1, .2), (1, .3), (.9, .4), (.85, .4), (.75, .45)),
-        _with((15.0,) * 5, (1, .3), (.9, .4), (.8, .45), (.75, .5), (.7, .55)),
-        _with((11.8,) * 5, (1, .4), (.8, .6), (.7, .7), (.65, .7), (.6, .75)),
+        _with_last((19.5,) * 5, (1, .2), (1, .3), (.9, .4), (.85, .4), (.75, .45)),
+        _with_last((15.0,) * 5, (1, .3), (.9, .4), (.8, .45), (.75, .5), (.7, .55)),
+        _with_last((11.8,) * 5, (1, .4), (.8, .6), (.7, .7), (.65, .7), (.6, .75)),
     ),
     "fog": (
         [(.2, 3), (.5, 3), (.75, 2.5), (1, 2), (1.5, 1.75)],
@@ -87,9 +92,9 @@ _TABLE: dict[str, tuple[Severities, Severities, Severities]] = {
     "brightness": (_each(.05, .1, .15, .2, .3), _each(.1, .2, .3, .4, .5), _each(.1, .2, .3, .4, .5)),
     "contrast": (_each(.75, .5, .4, .3, .15), _each(.4, .3, .2, .1, .05), _each(.4, .3, .2, .1, .05)),
     "elastic_transform": (  # 244, not 224, is what made ImageNet-C.
-        _times(32, (0, 0, .08), (.05, .2, .07), (.08, .06, .06), (.1, .04, .05), (.1, .03, .03)),
-        _times(64, (0, 0, .08), (.05, .3, .06), (.1, .08, .06), (.1, .03, .03), (.16, .03, .02)),
-        _times(244, (2, .7, .1), (2, .08, .2), (.05, .01, .02), (.07, .01, .02), (.12, .01, .02)),
+        _scaled(32, (0, 0, .08), (.05, .2, .07), (.08, .06, .06), (.1, .04, .05), (.1, .03, .03)),
+        _scaled(64, (0, 0, .08), (.05, .3, .06), (.1, .08, .06), (.1, .03, .03), (.16, .03, .02)),
+        _scaled(244, (2, .7, .1), (2, .08, .2), (.05, .01, .02), (.07, .01, .02), (.12, .01, .02)),
     ),
     "pixelate": (_each(.95, .9, .85, .75, .65), _each(.9, .8, .7, .6, .5), _each(.6, .5, .4, .3, .25)),
     "jpeg_compression": (_each(80, 65, 58, 50, 40), _each(65, 58, 50, 40, 25), _each(25, 18, 15, 10, 7)),
@@ -98,12 +103,12 @@ _TABLE: dict[str, tuple[Severities, Severities, Severities]] = {
     ),
     "gaussian_blur": (_each(.4, .6, .7, .8, 1), _each(.5, .75, 1, 1.25, 1.5), _each(1, 2, 3, 4, 6)),
     "spatter": (
-        _with(_MUD, (.62, .1, .7, .7, .5), (.65, .1, .8, .7, .5), (.65, .3, 1, .69, .5),
-              (.65, .1, .7, .69, .6), (.65, .1, .5, .68, .6)),
-        _with(_MUD, (.62, .1, .7, .7, .6), (.65, .1, .8, .7, .6), (.65, .3, 1, .69, .6),
-              (.65, .1, .7, .68, .6), (.65, .1, .5, .67, .6)),
-        _with(_MUD, (.65, .3, 4, .69, .6), (.65, .3, 3, .68, .6), (.65, .3, 2, .68, .5),
-              (.65, .3, 1, .65, 1.5), (.67, .4, 1, .65, 1.5)),
+        _with_last(_MUD, (.62, .1, .7, .7, .5), (.65, .1, .8, .7, .5), (.65, .3, 1, .69, .5),
+                   (.65, .1, .7, .69, .6), (.65, .1, .5, .68, .6)),
+        _with_last(_MUD, (.62, .1, .7, .7, .6), (.65, .1, .8, .7, .6), (.65, .3, 1, .69, .6),
+                   (.65, .1, .7, .68, .6), (.65, .1, .5, .67, .6)),
+        _with_last(_MUD, (.65, .3, 4, .69, .6), (.65, .3, 3, .68, .6), (.65, .3, 2, .68, .5),
+                   (.65, .3, 1, .65, 1.5), (.67, .4, 1, .65, 1.5)),
     ),
     "saturate": (
         [(.3, 0), (.1, 0), (1.5, 0), (2, .1), (2.5, .2)],

@@ -21,7 +21,7 @@ class Draws:
     device: torch.device
 
     @property
-    def origin(self) -> torch.device:
+    def draw_device(self) -> torch.device:
         return self.device if self.generator is None else self.generator.device
 
     def normal(self, mean: float, deviation: float, *shape: int) -> Tensor:
@@ -38,6 +38,6 @@ class Draws:
 
     def _bits(self, shape: tuple[int, ...]) -> Tensor:
         count = math.prod(shape)
-        words = torch.empty(math.ceil(count / 4), dtype=torch.int64, device=self.origin)
+        words = torch.empty(math.ceil(count / 4), dtype=torch.int64, device=self.draw_device)
         words.random_(-(2**63), None, generator=self.generator)
         return words.to(self.device).view(torch.int16)[:count].view(shape)

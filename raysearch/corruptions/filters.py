@@ -22,7 +22,7 @@ def truncate(x: Tensor, out: Tensor | None = None) -> Tensor:
 
 
 def grey(x: Tensor) -> Tensor:
-    """N×C×H×W → its luma, N×1×H×W."""
+    """Return the luma of N×C×H×W images, as N×1×H×W."""
     if x.shape[1] == 1:
         return x
     red, green, blue = x.chunk(3, dim=1)
@@ -30,7 +30,7 @@ def grey(x: Tensor) -> Tensor:
 
 
 def colour(rgb: tuple[int, int, int], like: Tensor) -> Tensor:
-    """A colour as 1×C×1×1; its luma for grey images."""
+    """Return an RGB colour as a 1×C×1×1 tensor, or its luma if `like` is grey."""
     pixel = torch.tensor(rgb, dtype=like.dtype, device=like.device).view(1, 3, 1, 1)
     return pixel if like.shape[1] == 3 else grey(pixel)
 
@@ -40,8 +40,8 @@ DIRECT_TAPS = 300
 """The largest kernel that a CPU applies faster directly than by FFT."""
 
 
-def bell(offsets: Tensor, sigma: float) -> Tensor:
-    """Gaussian weights that sum to 1."""
+def gaussian_weights(offsets: Tensor, sigma: float) -> Tensor:
+    """Return the Gaussian weights at these offsets in pixels, normalised to sum to 1."""
     return torch.softmax(-0.5 * (offsets / sigma) ** 2, dim=0)
 
 
@@ -68,9 +68,9 @@ def gaussian(x: Tensor, sigma: float, cut: float = 4, border: Border = "edge") -
 def _blur_bands(
     size: int, sigma: float, radius: int, border: Border, dtype: torch.dtype, device: torch.device
 ) -> list[tuple[slice, slice, Tensor]]:
-    """The blur of one axis as a matrix, in bands of rows: what each reads, what it writes, its weights."""
+    """Return the blur of one axis as a banded matrix: each band's input slice, output slice and weights."""
     sources = torch.from_numpy(np.pad(np.arange(size), radius, mode=border)).unfold(0, 2 * radius + 1, 1)
-    weights = bell(torch.arange(-radius, radius + 1).double(), sigma)
+    weights = gaussian_weights(torch.arange(-radius, radius + 1).double(), sigma)
     matrix = weights.new_zeros(size, size).scatter_add_(1, sources, weights.expand(size, -1))
     # Narrow bands skip the most zeros, but a short axis is fastest whole.
     band = size if size <= 32 else 16
@@ -108,15 +108,15 @@ def streak(x: Tensor, radius: int, sigma: float, degrees: Tensor) -> Tensor:
     left, right, up, down = torch.stack([-dx.min(), dx.max(), -dy.min(), dy.max()]).tolist()
     height, width = up + down + 1, left + right + 1
     kernels = x.new_zeros(len(x), height * width)
-    kernels.scatter_add_(1, (dy + up) * width + dx + left, bell(steps, sigma).expand(len(x), -1))
+    kernels.scatter_add_(1, (dy + up) * width + dx + left, gaussian_weights(steps, sigma).expand(len(x), -1))
     return correlate(F.pad(x, (left, right, up, down), "replicate"), kernels.view(-1, 1, height, width))
 
 
 def mean_zoom(x: Tensor, factors: tuple[float, ...]) -> Tensor:
-    """The mean of the bilinear centre zooms by each factor.
+    """Average the bilinear centre zooms by each factor.
 
-    Every image and channel is resampled alike, so with those along the rows of a table that has one row
-    per pixel, all the zooms are a single weighted look-up.
+    All images and channels are resampled alike. They form the columns of a table with one row per pixel, so
+    that one weighted look-up computes every zoom.
     """
     sources, weights = _zoom_taps(x.shape[2], x.shape[3], factors, x.device)
     pixels = x.flatten(2).flatten(0, 1).T.contiguous()
@@ -128,7 +128,7 @@ def mean_zoom(x: Tensor, factors: tuple[float, ...]) -> Tensor:
 def _zoom_taps(
     height: int, width: int, factors: tuple[float, ...], device: torch.device
 ) -> tuple[Tensor, Tensor]:
-    """The pixels that each pixel reads, and their weights: both H·W × 4·zooms."""
+    """Return the source pixels of each output pixel, and their weights. Both are H·W × 4·zooms."""
     rows, row_weights = (taps.repeat_interleave(2, dim=1) for taps in _axis_taps(height, factors))
     columns, column_weights = (
         taps.view(width, -1, 2).repeat(1, 1, 2).flatten(1) for taps in _axis_taps(width, factors)

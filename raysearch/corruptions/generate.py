@@ -13,7 +13,7 @@ from raysearch.errors import InputError
 from raysearch.spec.corruptions import BUILT_IN_CORRUPTIONS, SEVERITIES
 
 MIN_SIDE = 8
-CPU_PIECE = 8 * 3 * 224 * 224
+CPU_CHUNK = 8 * 3 * 224 * 224
 """Values corrupted at a time on a CPU: few enough that the temporaries stay in its cache."""
 
 # A procedure takes whole grey levels, which it may overwrite, the draws and its constants. It returns
@@ -43,11 +43,24 @@ PROCEDURES: dict[str, Callable[..., Tensor]] = {
 
 
 def corrupt(images: Tensor, name: str, severity: int = 3, generator: torch.Generator | None = None) -> Tensor:
-    """Apply a Common Corruption or `low_light` at a severity from 1 to 5, with fresh draws per image.
+    """Apply a Common Corruption or `low_light` to a batch, with separate random draws for each image.
 
-    `images` is float, N×C×H×W, in [0, 1], grey or RGB and at least 8 px a side; it is read as 8-bit and
-    not changed. The result has the same shape, type and device, and holds multiples of 1/255. Random
-    numbers are drawn on the generator's device, so a CPU generator gives the same draws on every device.
+    Args:
+        images: Float N×C×H×W in [0, 1], grey or RGB, and at least 8 px a side. It is read as 8-bit, and is
+            not changed.
+        name: The corruption, such as `fog` or `motion_blur`.
+        severity: From 1 (mild) to 5 (severe).
+        generator: The source of random draws. They are made on its device, so a CPU generator gives the same
+            draws wherever the images are. By default, torch's global generator.
+
+    Returns:
+        New images with the shape, dtype and device of `images`, whose values are multiples of 1/255.
+
+    Example:
+        >>> import torch
+        >>> from raysearch.corruptions import corrupt
+        >>> corrupt(torch.rand(8, 3, 32, 32), "fog", severity=5).shape
+        torch.Size([8, 3, 32, 32])
     """
     check_cell(name, severity)
     _check_images(images)
@@ -57,19 +70,20 @@ def corrupt(images: Tensor, name: str, severity: int = 3, generator: torch.Gener
 
 
 def apply(images: Tensor, name: str, constants: Arguments, generator: torch.Generator | None) -> Tensor:
-    """`corrupt` with given constants and no checks."""
+    """Do the work of `corrupt` with the given constants, without checking the arguments."""
     draws = Draws(generator, images.device)
-    # The pieces decide which image gets which draws, so they follow the generator's device, not the images'.
-    piece = max(CPU_PIECE // images[0].numel(), 1) if draws.origin.type == "cpu" else len(images)
+    # The chunks decide which image gets which draws, so they follow the generator's device, not the images'.
+    chunk = max(CPU_CHUNK // images[0].numel(), 1) if draws.draw_device.type == "cpu" else len(images)
     result = images.new_empty(images.shape, dtype=torch.float32)
     with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
-        for clean, levels in zip(images.split(piece), result.split(piece), strict=True):
+        for clean, levels in zip(images.split(chunk), result.split(chunk), strict=True):
             torch.mul(clean.float(), WHITE, out=levels).round_()
             truncate(PROCEDURES[name](levels, draws, *constants), out=levels).div_(WHITE)
     return result.to(images.dtype)
 
 
 def check_cell(name: str, severity: int) -> None:
+    """Raise `InputError` unless `name` is a built-in corruption and `severity` is from 1 to 5."""
     if name not in BUILT_IN_CORRUPTIONS:
         raise InputError(f"`{name}` is not a corruption; use one of {', '.join(BUILT_IN_CORRUPTIONS)}")
     if severity not in SEVERITIES:

@@ -22,6 +22,8 @@ from raysearch.spec.final import SEVERITIES
 
 @dataclass(frozen=True)
 class ArrayLayout:
+    """The CIFAR-10-C layout: `labels.npy`, and `<name>.npy` with one copy of the test set per severity."""
+
     shape: tuple[int, int, int]
     block: int
     """Rows per severity."""
@@ -29,7 +31,7 @@ class ArrayLayout:
     """The chosen images' rows within a block."""
     labels: tuple[int, ...] = field(repr=False)
     is_matched: bool
-    """Whether each row is known to show the test image in whose place it stands. Labels cannot tell."""
+    """Whether the rows are known to be corrupted copies of the test images. Equal labels do not prove it."""
 
     @classmethod
     def checked(
@@ -40,9 +42,9 @@ class ArrayLayout:
         origin: np.ndarray,
         is_matched: bool,
     ) -> Self:
-        """For the test images with these labels and positions in their source."""
+        """Open the arrays, and check them against the test images' labels and positions in their source."""
         file = paths[0].with_name("labels.npy")
-        stored = _mapped(file)
+        stored = _memory_map(file)
         block, rest = divmod(stored.size, len(SEVERITIES))
         if stored.ndim != 1 or rest or block <= origin.max():
             raise InputError(
@@ -63,14 +65,14 @@ class ArrayLayout:
         return len(self.positions)
 
     @property
-    def choice(self) -> object:
-        """What identifies the chosen images."""
+    def selection(self) -> object:
+        """A value that identifies the chosen images, for the set's fingerprint."""
         return self.positions, self.labels
 
     def read(
         self, path: Path, severity: int, batch_size: int, threads: int = 1
     ) -> Iterator[tuple[np.ndarray, Sequence[int]]]:
-        """uint8 N×H×W×C, and labels. There is nothing to decode, so `threads` are not needed."""
+        """Yield batches of uint8 N×H×W×C images with their labels. Nothing is decoded, so no threads run."""
         rows = np.array(self.positions) + (severity - 1) * self.block
         for start in range(0, len(self), batch_size):
             batch = slice(start, start + batch_size)
@@ -78,7 +80,7 @@ class ArrayLayout:
             yield self._pixels(path)[rows[batch]], self.labels[batch]
 
     def contents(self, path: Path, severity: int) -> Iterator[bytes]:
-        """A cell's chosen images, some at a time."""
+        """Yield the raw bytes of a cell's chosen images, a batch at a time."""
         return (pixels.tobytes() for pixels, _ in self.read(path, severity, batch_size=250))
 
     def files(self, path: Path, severity: int) -> list[Path]:
@@ -86,7 +88,7 @@ class ArrayLayout:
 
     def _pixels(self, path: Path) -> np.ndarray:
         channels, height, width = self.shape
-        stored = _mapped(path)
+        stored = _memory_map(path)
         pixels = stored[..., None] if stored.ndim == 3 else stored
         expected = (len(SEVERITIES) * self.block, height, width, channels)
         if pixels.shape != expected or pixels.dtype != np.uint8:
@@ -97,7 +99,7 @@ class ArrayLayout:
         return pixels
 
 
-def _mapped(path: Path) -> np.ndarray:
+def _memory_map(path: Path) -> np.ndarray:
     try:
         return np.asarray(np.lib.format.open_memmap(path, mode="r"))
     except OSError as error:
@@ -111,13 +113,15 @@ SUFFIXES = (".jpeg", ".jpg", ".png")
 
 @dataclass(frozen=True)
 class FolderLayout:
+    """The ImageNet-C layout: `<name>/<severity>/<class>/<image>`. The images are never resized."""
+
     shape: tuple[int, int, int]
     classes: tuple[str, ...] = field(repr=False)
     positions: tuple[int, ...] = field(repr=False)
     """The chosen images' places among the sorted file names of their classes, in the test split's order."""
     labels: tuple[int, ...] = field(repr=False)
     is_matched: bool
-    """Whether each file is known to show the test image in whose place it stands."""
+    """Whether the files are known to be corrupted copies of the test images."""
     listing: str
     """A digest of a cell's file names. The names themselves are too many to carry around."""
 
@@ -130,8 +134,8 @@ class FolderLayout:
         test: tuple[np.ndarray, np.ndarray, Sequence[str]],
         images: int | None,
     ) -> Self:
-        """For the first `images` of a test split, given as its labels, origins and file names."""
-        by_class, labels = _list(paths[0] / "1", classes), tuple(test[0][:images].tolist())
+        """Open and check the folders for the first `images` of `test`: its labels, origins and file names."""
+        by_class, labels = _images_by_class(paths[0] / "1", classes), tuple(test[0][:images].tolist())
         positions, is_matched = match_files(by_class, *test)
         folders = cls(shape, tuple(classes), tuple(positions[:images]), labels, is_matched, _digest(by_class))
         for path in paths:
@@ -143,30 +147,30 @@ class FolderLayout:
         return len(self.labels)
 
     @property
-    def choice(self) -> object:
-        """What identifies the chosen images."""
+    def selection(self) -> object:
+        """A value that identifies the chosen images, for the set's fingerprint."""
         return self.classes, self.listing, self.positions, self.labels
 
     def read(
         self, path: Path, severity: int, batch_size: int, threads: int = 1
     ) -> Iterator[tuple[np.ndarray, Sequence[int]]]:
-        """uint8 N×H×W×C, and labels."""
-        chosen = self._chosen(path / str(severity))
+        """Yield batches of uint8 N×H×W×C images with their labels, decoded by `threads` threads."""
+        chosen = self._chosen_files(path / str(severity))
         with ThreadPoolExecutor(threads, thread_name_prefix="decode") as pool:
             while batch := list(islice(chosen, batch_size)):
                 files, labels = zip(*batch, strict=True)
                 yield np.stack(list(pool.map(self._decode, files))), labels
 
     def contents(self, path: Path, severity: int) -> Iterator[bytes]:
-        """A cell's chosen files, undecoded, since JPEG decoders differ."""
+        """Yield the bytes of a cell's chosen files. They stay encoded, because JPEG decoders differ."""
         return (file.read_bytes() for file in self.files(path, severity))
 
     def files(self, path: Path, severity: int) -> list[Path]:
-        return [file for file, _ in self._chosen(path / str(severity))]
+        return [file for file, _ in self._chosen_files(path / str(severity))]
 
-    def _chosen(self, cell: Path) -> Iterator[tuple[Path, int]]:
-        """The files, with their labels."""
-        by_class = _list(cell, self.classes)
+    def _chosen_files(self, cell: Path) -> Iterator[tuple[Path, int]]:
+        """Check a cell's folder, and return its chosen files with their labels."""
+        by_class = _images_by_class(cell, self.classes)
         if (present := sum(map(len, by_class))) < len(self):
             raise InputError(
                 f"{cell} holds {present} images, but {len(self)} are needed; "
@@ -200,10 +204,10 @@ class FolderLayout:
         return pixels
 
 
-def _list(cell: Path, classes: Sequence[str]) -> list[list[str]]:
-    """Each class's image names, sorted."""
+def _images_by_class(cell: Path, classes: Sequence[str]) -> list[list[str]]:
+    """Return the sorted image names of each class."""
     _check_classes(cell, classes)
-    return [_images(f"{cell}/{name}") for name in classes]
+    return [_image_names(f"{cell}/{name}") for name in classes]
 
 
 def _check_classes(cell: Path, classes: Sequence[str]) -> None:
@@ -219,7 +223,7 @@ def _check_classes(cell: Path, classes: Sequence[str]) -> None:
             )
 
 
-def _images(folder: str) -> list[str]:
+def _image_names(folder: str) -> list[str]:
     return sorted(name for name in os.listdir(folder) if name.lower().endswith(SUFFIXES) and name[0] != ".")
 
 

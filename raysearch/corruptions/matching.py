@@ -1,4 +1,4 @@
-"""Which file of a corruption folder shows which test image."""
+"""Match the files of a corruption folder to the test images that they show."""
 
 import re
 from collections import Counter
@@ -11,10 +11,17 @@ import numpy as np
 def match_files(
     by_class: list[list[str]], labels: np.ndarray, origin: np.ndarray, files: Sequence[str]
 ) -> tuple[list[int], bool]:
-    """For each test image, a position among its class's file names; and whether that is known to be its own.
+    """Find the corrupted file of each test image.
 
-    `origin` is each image's position in its source, and `files` has the test images' own names, if any.
-    Only names make it known: two sets of other images often have as many of each class.
+    Args:
+        by_class: The sorted file names of each class in the corruption folder.
+        labels: The test images' classes, as N integers.
+        origin: Each test image's position in its source.
+        files: The test images' own file names, if they have any.
+
+    Returns:
+        Each test image's position among its class's file names, and whether those files are known to show the
+        test images. Only matching names prove that: unrelated sets often have equal class sizes.
     """
     stems = [{_stem(name): position for position, name in enumerate(names)} for names in by_class]
     if named := _look_up(stems, labels, map(_stem, files)):
@@ -22,8 +29,8 @@ def match_files(
     # Numbers that start again in each class are not positions in the source.
     are_distinct = len(set().union(*stems)) == sum(map(len, by_class))
     if are_distinct and (numbered := _look_up(stems, labels, map(str, origin))):
-        # A position is the name of an image that has no other. But numbers that run through one class
-        # after another fit any set with the same counts.
+        # An image without a file name is identified by its position. That proves nothing if the source is
+        # sorted by class, since such numbers fit any set with the same class sizes.
         changes = int(np.count_nonzero(np.diff(labels[np.argsort(origin)])))
         return numbered, not files and changes >= len(np.unique(labels))
 
@@ -38,7 +45,7 @@ def match_files(
 
 
 def _look_up(stems: list[dict[str, int]], labels: np.ndarray, keys: Iterable[str]) -> list[int]:
-    """Each key's position in its class; none at all unless every image has a file of its own."""
+    """Return each key's position in its class, or an empty list unless every image has its own file."""
     wanted = list(zip(labels.tolist(), keys, strict=False))
     if len(set(wanted)) < len(labels) or any(key not in stems[label] for label, key in wanted):
         return []
@@ -46,7 +53,7 @@ def _look_up(stems: list[dict[str, int]], labels: np.ndarray, keys: Iterable[str
 
 
 def _stem(name: str) -> str:
-    """`007.png` and `7.jpg` are one image."""
+    """Drop the extension and leading zeros, so that `007.png` matches `7.jpg`."""
     stem = PurePath(name).stem
     return str(int(stem)) if stem.isdecimal() else stem
 

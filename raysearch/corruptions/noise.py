@@ -1,4 +1,4 @@
-"""Noise that is independent for every pixel and channel."""
+"""Noise corruptions, which draw independently for every pixel and channel."""
 
 from functools import lru_cache
 

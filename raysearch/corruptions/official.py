@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysearch.corruptions.catalog import SETS, OfficialSet, download, find, home
+from raysearch.corruptions.catalog import SETS, OfficialSet, download, find_corruptions, set_folder
 from raysearch.corruptions.generate import check_cell
 from raysearch.corruptions.layouts import ArrayLayout, FolderLayout
 from raysearch.errors import InputError
@@ -18,9 +18,10 @@ from raysearch.spec.final import SEVERITIES
 
 @dataclass(frozen=True)
 class Official:
-    """The same images under each corruption. It holds no pixels and no open file, so it travels.
+    """A stored set that has the same images under each corruption.
 
-    They are the test images only if `layout.is_matched`; otherwise others of the same classes stand in.
+    It holds no pixels and no open file, so it can be sent to workers. The images are the test images only if
+    `layout.is_matched`. Otherwise they are other images of the same classes.
     """
 
     name: str
@@ -37,30 +38,30 @@ class Official:
     def reachable(self) -> bool:
         """Whether this machine sees the files."""
         try:
-            return set(self.names) <= set(find(self.folder))
+            return set(self.names) <= set(find_corruptions(self.folder))
         except OSError:
             return False
 
     def batches(
         self, name: str, severity: int, batch_size: int, threads: int = 1
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """One cell, a batch in memory at a time: uint8 N×C×H×W and int64 labels, on the CPU."""
+        """Yield one corruption at one severity as batches of uint8 N×C×H×W and int64 labels, on the CPU."""
         check_cell(name, severity)
         (path,) = _paths(self.folder, [name])
         for pixels, labels in self.layout.read(path, severity, batch_size, threads):
             yield torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous(), torch.tensor(labels)
 
     def digest(self, name: str) -> str:
-        """Identifies one corruption's pixels."""
+        """Hash the chosen images of one corruption at all five severities."""
         return _sha256(self.cell_digest(name, severity).encode() for severity in SEVERITIES)
 
     def cell_digest(self, name: str, severity: int) -> str:
-        """Identifies the chosen images of one cell, by reading them all."""
+        """Hash the chosen images of one corruption at one severity. This reads them all."""
         (path,) = _paths(self.folder, [name])
         return _sha256(self.layout.contents(path, severity))
 
     def cell_stamp(self, name: str, severity: int) -> str:
-        """Quicker to get than the digest, and different whenever that may have changed."""
+        """Hash the files' paths, sizes and times: a quick way to tell that `cell_digest` may have changed."""
         (path,) = _paths(self.folder, [name])
         found = ((file, file.stat()) for file in self.layout.files(path, severity))
         return _sha256(ascii((file, s.st_size, s.st_mtime_ns, s.st_ctime_ns)).encode() for file, s in found)
@@ -105,9 +106,9 @@ def open_official(
         layout = FolderLayout.checked(paths, shape, classes, (labels, origin, files), images)
 
     # ImageNet-C arrives in parts as `names` grows, so no one corruption's pixels can stand for it.
-    first = next(iter(find(folder).values()))
-    content = known.name if known and len(known.archives) > 1 else _sample(layout, first)
-    fingerprint = hashlib.sha256(repr((shape, layout.choice, content)).encode()).hexdigest()[:16]
+    first = next(iter(find_corruptions(folder).values()))
+    content = known.name if known and len(known.archives) > 1 else _first_batch_digest(layout, first)
+    fingerprint = hashlib.sha256(repr((shape, layout.selection, content)).encode()).hexdigest()[:16]
     return Official(known.name if known else folder.name, fingerprint, folder, tuple(names), layout)
 
 
@@ -126,7 +127,7 @@ def _locate(
                 "`final.corruptions.source` should be auto, official, generated or a local folder; "
                 f"{folder} is not a folder"
             )
-        return folder / known.name if known and find(folder / known.name) else folder
+        return folder / known.name if known and find_corruptions(folder / known.name) else folder
     if known is None:
         if source == "auto":
             return None
@@ -135,16 +136,16 @@ def _locate(
             f"`{data_name}` at {shape[1]}×{shape[2]} px has no official corruptions (there are {sets}); "
             "use `source: generated`, or give a folder"
         )
-    folder = home(root.expanduser().resolve(), known)
+    folder = set_folder(root.expanduser().resolve(), known)
     if source == "official":
         download(known, folder, names)
-    elif not find(folder):
+    elif not find_corruptions(folder):
         return None
     return folder
 
 
 def _paths(folder: Path, names: Sequence[str]) -> list[Path]:
-    found = find(folder)
+    found = find_corruptions(folder)
     if missing := [name for name in names if name not in found]:
         raise InputError(
             f"{folder} lacks {', '.join(missing)} (as NAME.npy or NAME/SEVERITY/CLASS/IMAGE). Add the files, "
@@ -153,7 +154,7 @@ def _paths(folder: Path, names: Sequence[str]) -> list[Path]:
     return [found[name] for name in names]
 
 
-def _sample(layout: ArrayLayout | FolderLayout, path: Path) -> str:
+def _first_batch_digest(layout: ArrayLayout | FolderLayout, path: Path) -> str:
     return _sha256(next(layout.contents(path, severity)) for severity in SEVERITIES)
 
 

@@ -43,9 +43,10 @@ def frost(x: Tensor, draws: Draws, kept: float, added: float, roughness: float) 
 
 
 def ice(draws: Draws, count: int, height: int, width: int, roughness: float) -> Tensor:
-    """Needles over a haze, N×1×H×W about 0, in place of the original's photographs.
+    """Draw a frost texture of needles over a haze, which replaces the original's photographs.
 
-    The two are mixed so that horizontal neighbours differ by `roughness` levels on average.
+    It is N×1×H×W, in grey levels centred on 0. The two layers are mixed so that horizontal neighbours differ
+    by `roughness` levels on average.
     """
     needles = _standardise(_needles(draws, count, height, width))
     coarse = draws.normal(0, 1, count, 1, height // 16 + 2, width // 16 + 2)
@@ -105,7 +106,7 @@ def _diamond_square(draws: Draws, count: int, size: int, decay: float) -> Tensor
 
 
 WATER, MUD = (175, 238, 238), (63, 42, 20)
-FARTHEST = 20
+MAX_DISTANCE = 20
 """Distances to an edge are capped at this many pixels."""
 
 SOBEL_ACROSS = ((-1, 0, 1), (-2, 0, 2), (-1, 0, 1))
@@ -124,6 +125,7 @@ def spatter(
     strength: float,
     mud: bool,
 ) -> Tensor:
+    """Add drops of water or mud. The original shades water with OpenCV; these are the same steps, batched."""
     liquid = gaussian(draws.normal(mean, deviation, len(x), 1, *x.shape[2:]), sigma)
     liquid = torch.threshold_(liquid, threshold, 0)
     if mud:
@@ -163,12 +165,12 @@ def _dilate(mask: Tensor) -> Tensor:
 
 
 def distance_to(mask: Tensor) -> Tensor:
-    """The Euclidean distance to the nearest set pixel, up to FARTHEST."""
-    across = (~mask).byte() * FARTHEST
+    """The Euclidean distance to the nearest set pixel, up to MAX_DISTANCE."""
+    across = (~mask).byte() * MAX_DISTANCE
     for step in (1, 2, 4, 8, 16):
         _relax(across, axis=3, step=step, cost=step)
     squares = across.short().square_()
-    for cost in range(1, 2 * FARTHEST, 2):  # k steps cost 1 + 3 + … = k².
+    for cost in range(1, 2 * MAX_DISTANCE, 2):  # k steps cost 1 + 3 + … = k².
         _relax(squares, axis=2, step=1, cost=cost)
     return squares.float().sqrt_()
 
@@ -182,9 +184,9 @@ def _relax(x: Tensor, axis: int, step: int, cost: int) -> None:
 
 
 def equalise(distance: Tensor) -> Tensor:
-    """Spread each image's whole numbers, 0 to FARTHEST, evenly over the grey levels."""
+    """Spread each image's whole numbers, 0 to MAX_DISTANCE, evenly over the grey levels."""
     values = distance.flatten(1).long()
-    counts = values.new_zeros(len(values), FARTHEST + 1)
+    counts = values.new_zeros(len(values), MAX_DISTANCE + 1)
     counts.scatter_add_(1, values, values.new_ones(1).expand_as(values))
     lowest = counts.gather(1, (counts > 0).byte().argmax(1, keepdim=True))
     table = (counts.cumsum(1) - lowest) * WHITE / (values.shape[1] - lowest)
