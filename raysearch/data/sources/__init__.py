@@ -1,4 +1,4 @@
-"""The kinds of source, and which one a setting names."""
+"""Choose the reader for a data source, and index the source's images, labels and splits."""
 
 import os
 from collections.abc import Callable
@@ -58,10 +58,12 @@ def check(settings: Data) -> None:
 
 
 def name_of(source: str) -> str:
+    """Return the last part of a source's path or URI, without passwords or a query."""
     return PurePath(without_passwords(source).partition("?")[0] if "://" in source else source).name
 
 
 def read(settings: Data, download: bool, audit: bool = False) -> ImageIndex:
+    """Index `data.source`. `download` allows a missing built-in data set to be fetched."""
     check(settings)
     source = settings.source
     try:
@@ -72,10 +74,10 @@ def read(settings: Data, download: bool, audit: bool = False) -> ImageIndex:
     except OSError as error:
         raise InputError(f"data.source: {name_of(source)} cannot be read: {error}") from error
     _name_classes(index, settings)
-    index = for_audit(index, settings) if audit else index
-    if not (
-        audit and isinstance(settings.classes, tuple)
-    ):  # A model that names its classes may meet any one.
+    if audit:
+        index = for_audit(index, settings)
+    # An audited model that names its classes may be tested on any subset of them, even a single one.
+    if not (audit and isinstance(settings.classes, tuple)):
         index.check(name_of(source))
     return index
 
@@ -90,7 +92,7 @@ def _name_classes(index: ImageIndex, settings: Data) -> None:
 
 
 def read_shifted(name: str, settings: Data) -> ImageIndex:
-    """A shifted set needs no training images, and may have one class. Folders have no groups."""
+    """Index `data.shifted.<name>`. It needs no training images, and may have a single class."""
     source, key = settings.shifted[name], f"data.shifted.{name}"
     try:
         return _reader(source, key)(source, ReadOptions.for_shifted(settings))

@@ -51,11 +51,13 @@ def fashion_mnist(root: Path, download: bool) -> ImageIndex:
     folder = root if flat else root / "FashionMNIST" / "raw"
     base = FashionMNIST.mirrors[0]
     arrays = [_idx(_fetch(base + name, md5, folder, download)) for name, md5 in FashionMNIST.resources]
-    return _official([images[..., None] for images in arrays[::2]], arrays[1::2], FashionMNIST.classes)
+    return _train_test_index(
+        [images[..., None] for images in arrays[::2]], arrays[1::2], FashionMNIST.classes
+    )
 
 
 def _idx(path: Path) -> NDArray[np.uint8]:
-    """An IDX file gives its number of axes in byte 3, then each one's length, then the values."""
+    """Read a gzipped IDX file: the number of axes in byte 3, then each axis's length, then the values."""
     try:
         content = gzip.decompress(path.read_bytes())
         shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
@@ -69,7 +71,7 @@ def _cifar(kind: Any, root: Path, download: bool) -> ImageIndex:
 
     def load() -> ImageIndex:
         train, test = kind(root, train=True), kind(root, train=False)
-        return _official([train.data, test.data], [train.targets, test.targets], train.classes)
+        return _train_test_index([train.data, test.data], [train.targets, test.targets], train.classes)
 
     with suppress(RuntimeError):  # torchvision found the files missing or damaged
         return load()
@@ -80,8 +82,10 @@ def _cifar(kind: Any, root: Path, download: bool) -> ImageIndex:
     return load()
 
 
-def _official(images: list[NDArray[np.uint8]], labels: list[Any], classes: Sequence[str]) -> ImageIndex:
-    """From the train and test parts."""
+def _train_test_index(
+    images: list[NDArray[np.uint8]], labels: list[Any], classes: Sequence[str]
+) -> ImageIndex:
+    """Build the index from the images and labels of the train part and the test part, in that order."""
     every_label = np.concatenate(labels).astype(np.int64)
     train, test = np.split(np.arange(len(every_label)), [len(labels[0])])
     splits = {"train": train, "test": test}
@@ -170,7 +174,7 @@ def _find_imagenet(root: Path, *usual: str) -> Path:
 
 
 def _val_files(root: Path) -> list[LabelledFile]:
-    """From class folders or, as ImageNet is shipped, from one folder and Kaggle's table of labels."""
+    """List `val`, labelled by its class folders or, if it has none, by Kaggle's table."""
     folder = root / "val"
     if subfolders(folder) or not (paths := list(filter(is_image, walk(folder)))):
         return list(_class_files(folder, "test"))

@@ -20,21 +20,32 @@ LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "class_name", "catego
 
 
 def path_headings(options: ReadOptions) -> tuple[str, ...]:
+    """Return the headings that the path column may have, in order of preference."""
     return _headings(options.columns.path, PATH_COLUMNS, options)
 
 
 def label_headings(options: ReadOptions) -> tuple[str, ...]:
+    """Return the headings that the label column may have, in order of preference."""
     return _headings(options.columns.label or None, LABEL_COLUMNS, options)
 
 
 def _headings(
     given: str | tuple[str, ...] | None, usual: tuple[str, ...], options: ReadOptions
 ) -> tuple[str, ...]:
-    own = (given,) if isinstance(given, str) else given or ()
-    return own if own and not options.is_shifted else own + usual
+    own = _as_tuple(given)
+    if own and not options.is_shifted:
+        return own
+    return (*own, *usual)
+
+
+def _as_tuple(given: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    if isinstance(given, str):
+        return (given,)
+    return given or ()
 
 
 def find_path(table: Table, options: ReadOptions) -> int:
+    """Return the position of the path column, or raise `InputError`."""
     if (position := table.find(path_headings(options))) is not None:
         return position
     if options.columns.path:
@@ -45,30 +56,29 @@ def find_path(table: Table, options: ReadOptions) -> int:
 
 
 def find_labels(table: Table, options: ReadOptions) -> list[int]:
-    """The column of labels, or the 0/1 column of each class. Empty if there is neither."""
-    given = options.columns.label
-    own = (given,) if isinstance(given, str) else given or ()
+    """Return the position of the label column, or of each class's one-hot column, or an empty list."""
+    own = _as_tuple(options.columns.label or None)
     if own and (not options.is_shifted or table.find(own) is not None):
         return [table.named(heading, "data.columns.label") for heading in own]
     if (position := table.find(LABEL_COLUMNS)) is not None:
         return [position]
     taken = [table.find([heading or ""]) for heading in (options.columns.split or None, options.group_by)]
-    marks = [
+    one_hot = [
         position
         for position, (heading, cells) in enumerate(zip(table.header, table.columns, strict=True))
         if heading and position not in taken and not FLAG.fullmatch(column_key(heading))
-        if _holds_marks(cells)
+        if _is_one_hot(cells)
     ]
-    return marks if len(marks) > 1 and not _has_rival(table, [*marks, *taken]) else []
+    return one_hot if len(one_hot) > 1 and not _has_other_label_candidate(table, [*one_hot, *taken]) else []
 
 
-def _holds_marks(cells: list[str]) -> bool:
-    """A few other cells are mistakes, which are then named with their line."""
+def _is_one_hot(cells: list[str]) -> bool:
+    """Whether over three quarters of the filled cells are 0 or 1. The rest are reported later as mistakes."""
     filled = [cell for cell in cells if cell]
-    return 4 * sum(flag_of(cell) is not None for cell in filled) > 3 * len(filled)
+    return 4 * sum(parse_flag(cell) is not None for cell in filled) > 3 * len(filled)
 
 
-def _has_rival(table: Table, used: list[int | None]) -> bool:
+def _has_other_label_candidate(table: Table, used: list[int | None]) -> bool:
     """Whether another column may be the labels, as `breed` may beside `male` and `female`."""
     return any(
         position not in used
@@ -89,29 +99,31 @@ def labels_of(table: Table, positions: list[int]) -> list[str]:
     """Each row's class, from the columns that `find_labels` gave."""
     if not positions:
         raise no_labels(table)
-    labels = table.filled(positions[0]) if len(positions) == 1 else _marked(table, positions)
-    if (
-        len(positions) == 1
-        and (row := next((n for n, x in enumerate(labels) if _is_list(x)), None)) is not None
-    ):
-        raise InputError(f"{table.where(row)}: the label {labels[row][:80]} should be one name or number.")
+    if len(positions) > 1:
+        labels = _one_hot_labels(table, positions)
+    else:
+        labels = table.filled(positions[0])
+        for row, label in enumerate(labels):
+            if _is_list(label):
+                raise InputError(f"{table.where(row)}: the label {label[:80]} should be one name or number.")
     return [label.replace("\N{NO-BREAK SPACE}", " ") for label in labels]
 
 
 def _is_list(label: str) -> bool:
-    return label[0] + label[-1] in ("[]", "{}") and (len(label) == 2 or "," in label or ":" in label)
+    is_bracketed = (label[0], label[-1]) in (("[", "]"), ("{", "}"))
+    return is_bracketed and (len(label) == 2 or "," in label or ":" in label)
 
 
-def _marked(table: Table, positions: list[int]) -> list[str]:
+def _one_hot_labels(table: Table, positions: list[int]) -> list[str]:
     names = [table.header[position] for position in positions]
     if len(set(names)) < len(names):
         raise InputError(f"{table.path} has two columns for one class, among {some(names)}. Rename one.")
     labels = []
     for row, cells in enumerate(zip(*(table.columns[position] for position in positions), strict=True)):
         marked = [
-            name for name, cell in zip(names, cells, strict=True) if cell and flag_of(cell) is not False
+            name for name, cell in zip(names, cells, strict=True) if cell and parse_flag(cell) is not False
         ]
-        if len(marked) != 1 or not flag_of(cells[names.index(marked[0])]):
+        if len(marked) != 1 or not parse_flag(cells[names.index(marked[0])]):
             raise InputError(
                 f"{table.where(row)} should have a 1 in exactly one of the columns {some(names)}, and 0 in "
                 f"the rest, but it marks {some(marked) or 'none'}. An image has one class. If these columns "
@@ -130,12 +142,17 @@ MAX_FOLDS = 20
 
 
 @lru_cache(64)
-def flag_of(cell: str) -> bool | None:
-    return True if TRUE.fullmatch(cell) else False if FALSE.fullmatch(cell) else None
+def parse_flag(cell: str) -> bool | None:
+    """Read a cell such as `yes` or `0` as a bool. Return None if it is neither true nor false."""
+    if TRUE.fullmatch(cell):
+        return True
+    if FALSE.fullmatch(cell):
+        return False
+    return None
 
 
 def words(name: str) -> list[str]:
-    """Of `seg_train`, `PublicTest` or `val2017`, in lower case."""
+    """Split a name such as `seg_train`, `PublicTest` or `val2017` into lower-case words."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
@@ -148,9 +165,10 @@ def split_in(name: str) -> str | None:
 def find_split(
     table: Table, options: ReadOptions, used: Collection[int | None], *, is_divided: bool = False
 ) -> int | None:
-    """The split column, if there is one. Raises `InputError` where a column only may be that.
+    """Return the position of the split column, or None. Raise `InputError` if that is ambiguous.
 
-    Unless files or folders show that the data `is_divided`, every column that is not `used` is looked at.
+    Every column that is not `used` is a candidate, unless files or folders already give splits
+    (`is_divided`).
     """
     if (heading := options.columns.split) is not None:
         return table.named(heading, "data.columns.split") if heading else None
@@ -159,33 +177,35 @@ def find_split(
     clear, unclear = [], []
     for position, (name, cells) in enumerate(zip(table.header, table.columns, strict=True)):
         if position not in used and 1 < len(values := set(cells) - {""}) <= MAX_FOLDS:
-            if _is_clear(name, cells, values, options):
+            if _is_clearly_split(name, cells, values, options):
                 clear.append(position)
             elif may_be_split(name, values):
                 unclear.append(position)
-    if len(clear) == 1 or not (doubted := clear or unclear):
-        return clear[0] if clear else None
-    name, found = table.header[doubted[0]], sorted(set(table.columns[doubted[0]]))
+    if len(clear) == 1:
+        return clear[0]
+    if not (candidates := clear or unclear):
+        return None
+    headings = some([repr(table.header[position]) for position in candidates])
+    name, found = table.header[candidates[0]], sorted(set(table.columns[candidates[0]]))
     raise InputError(
-        f"{table.path}: the column {some([repr(table.header[position]) for position in doubted])} may be a "
-        f"split, with the values {some(found)}. To use it, set data.columns.split to {name!r} and say in "
-        "data.splits which values are train, validation and test. "
-        "To ignore it, set data.columns.split: false."
+        f"{table.path}: the column {headings} may be a split, with the values {some(found)}. "
+        f"To use it, set data.columns.split to {name!r} and say in data.splits which values are train, "
+        "validation and test. To ignore it, set data.columns.split: false."
     )
 
 
-def _is_clear(heading: str, cells: list[str], values: set[str], options: ReadOptions) -> bool:
+def _is_clearly_split(heading: str, cells: list[str], values: set[str], options: ReadOptions) -> bool:
     if flag := FLAG.fullmatch(column_key(heading)):
-        if None in map(flag_of, values):
+        if None in map(parse_flag, values):
             return False
         # An `is_valid` that holds for most images more likely says that they are sound.
-        return flag[1] != "valid" or 2 * sum(flag_of(cell) is True for cell in cells) < len(cells)
+        return flag[1] != "valid" or 2 * sum(parse_flag(cell) is True for cell in cells) < len(cells)
     splits = {_split_of(value, options) for value in values}
     return None not in splits and "train" in splits and len(splits) > 1
 
 
 def may_be_split(heading: str, values: set[str]) -> bool:
-    is_flag = split_in(heading) and None not in map(flag_of, values)
+    is_flag = split_in(heading) and None not in map(parse_flag, values)
     named = set(map(split_in, values)) - {None}
     return bool(
         is_flag or SPLIT_HEADINGS.intersection(words(heading)) or ("train" in named and len(named) > 1)
@@ -203,7 +223,7 @@ def splits_of(table: Table, position: int, options: ReadOptions) -> list[str]:
     key = column_key(heading)
     if marked := SPLIT_NAMES.get(flag[1] if (flag := FLAG.fullmatch(key)) else key):
         by_flag = {True: marked, False: "test" if marked == "train" else "train", None: None}
-        meanings = {value: split or by_flag[flag_of(value)] for value, split in meanings.items()}
+        meanings = {value: split or by_flag[parse_flag(value)] for value, split in meanings.items()}
     for row, cell in enumerate(cells):
         if meanings[cell] is None:
             raise InputError(
@@ -214,35 +234,11 @@ def splits_of(table: Table, position: int, options: ReadOptions) -> list[str]:
 
 
 SUBJECTS = (
-    *(
-        "patient",
-        "mrn",
-        "pid",
-        "subject",
-        "subj",
-        "participant",
-        "person",
-        "individual",
-        "donor",
-        "animal",
-        "case",
-    ),
-    *(
-        "study",
-        "exam",
-        "lesion",
-        "specimen",
-        "slide",
-        "series",
-        "session",
-        "video",
-        "clip",
-        "sequence",
-        "scene",
-        "group",
-    ),
+    *("patient", "mrn", "pid", "subject", "subj", "participant", "person", "individual", "donor", "animal"),
+    *("case", "study", "exam", "lesion", "specimen", "slide", "series", "session", "video", "clip"),
+    *("sequence", "scene", "group"),
 )
-"""Each tends to hold those after it: a patient has several studies, and a study several series."""
+"""Words for a group, from widest to narrowest: a patient has several studies, and a study several series."""
 
 BEFORE = r"anon\w*|pseudo\w*|hashed|source|src|unique|original|id"
 AFTER = r"ids?|no|nr|nbr|num|number|code|key|name|idx|index|hash|identifier|ref|u?uid|instanceuid"
@@ -261,15 +257,20 @@ def table_groups(
     if options.group_by:
         return table.filled(table.named(options.group_by, "data.group_by"))
     unused = {table.header[at]: cells for at, cells in enumerate(table.columns) if at not in used}
-    return found_groups(table.path, unused, labels, options)
+    return infer_groups(table.path, unused, labels, options)
 
 
-def found_groups(
+def infer_groups(
     path: str, columns: Mapping[str, Sequence[str]], labels: Sequence[str], options: ReadOptions
 ) -> list[str]:
-    """Where `data.group_by` is not given. Raises `InputError` if a column only may be the groups."""
+    """Return each row's group when `data.group_by` is not set, or an empty list if there are none.
+
+    Raises `InputError` if it is unclear whether a column gives the groups.
+    """
+    if not options.settings.finds_groups:
+        return []
     shared, single, unclear = dict[str, int](), dict[str, int](), list[str]()
-    for heading, cells in columns.items() if options.settings.finds_groups else ():
+    for heading, cells in columns.items():
         subject = SUBJECT.fullmatch(column_key(heading))
         if not (subject or (words(heading) or [""])[-1] in IDS):
             continue
@@ -277,8 +278,9 @@ def found_groups(
         values = {cell for cell, _ in filled}
         if len(values) < 2 or len(set(filled)) == len(values) == len({label for _, label in filled}):
             continue  # It says nothing, or it only repeats the labels, as `class_id` does.
-        if len(values) == len(filled):  # So far: the next image may be a second of some patient.
-            single |= {heading: SUBJECTS.index(subject[1])} if subject else {}
+        if len(values) == len(filled):  # No value repeats yet, but one may once images are added.
+            if subject:
+                single[heading] = SUBJECTS.index(subject[1])
         elif subject and len(values) >= FEWEST_GROUPS:
             shared[heading] = SUBJECTS.index(subject[1])
         elif subject or len(values) >= FEWEST_GROUPS:
@@ -290,11 +292,11 @@ def found_groups(
             "set data.group_by: false."
         )
     ranks = shared or single
-    return _widest([(heading, columns[heading]) for heading in sorted(ranks, key=ranks.__getitem__)])
+    return _first_filled([(heading, columns[heading]) for heading in sorted(ranks, key=ranks.__getitem__)])
 
 
-def _widest(columns: list[tuple[str, Sequence[str]]]) -> list[str]:
-    """Each row's cell of the first column. Where that is empty, the next column's stands in."""
+def _first_filled(columns: list[tuple[str, Sequence[str]]]) -> list[str]:
+    """Return each row's first non-empty cell, prefixed by its heading unless it is in the first column."""
     groups = list(columns[0][1]) if columns else []
     for heading, cells in columns[1:]:
         groups = [group or (cell and f"{heading} {cell}") for group, cell in zip(groups, cells, strict=True)]

@@ -1,4 +1,4 @@
-"""Signs that folders are not the classes they seem, and that files are not the photographs."""
+"""Detect ambiguous folder layouts: folders that may not be classes, and masks or thumbnails among images."""
 
 import os
 import re
@@ -20,7 +20,7 @@ DATE = re.compile(r"(19|20)\d\d\b.*")
 
 
 def companions(files: Sequence[str]) -> set[str]:
-    """Among one class's images, the masks and thumbnails of others: `1_mask.png`, or `masks/1.png`."""
+    """Return those of a class's files that are masks or thumbnails, such as `1_mask.png` or `masks/1.png`."""
     text = "\n".join(files).lower()
     if not any(word in text for word in ("ground", *COMPANIONS.split("|"))):  # Spares most classes the rest.
         return set()
@@ -37,15 +37,25 @@ def _in_companion_folder(file: str) -> bool:
     return any(map(COMPANION_FOLDER.fullmatch, file.split(os.sep)[1:-1]))
 
 
-def doubt_about(folder: Path, classes: dict[str, list[str]]) -> str | None:
-    """Why the folders in `folder` may not be classes. `classes` has their images, starting from `folder`."""
-    if doubt := _like_splits(list(classes)) or _repeating(classes) or _not_photographs(classes):
-        return f"In {folder}, {doubt}"
+def class_folder_ambiguity(folder: Path, classes: dict[str, list[str]]) -> str | None:
+    """Explain why the subfolders of `folder` may not be classes, or return None.
+
+    `classes` maps each subfolder's name to its images' paths, relative to `folder`.
+    """
+    if (
+        ambiguity := _named_like_splits(list(classes))
+        or _repeated_subfolders(classes)
+        or _mask_folder(classes)
+    ):
+        return f"In {folder}, {ambiguity}"
     return None
 
 
-def alike_but_for_split(names: list[str]) -> dict[str, str]:
-    """By their split: such as `seg_train` and `seg_test`, but not `bullet_train` and `test_tube`."""
+def names_differing_by_split(names: list[str]) -> dict[str, str]:
+    """Return the names that differ only in a split word, keyed by split.
+
+    `seg_train` and `seg_test` qualify. `bullet_train` and `test_tube` do not.
+    """
     alike: dict[str, dict[str, str]] = defaultdict(dict)
     for name in names:
         if split := split_in(name):
@@ -54,8 +64,8 @@ def alike_but_for_split(names: list[str]) -> dict[str, str]:
     return next((own for own in alike.values() if "train" in own and len(own) > 1), {})
 
 
-def _like_splits(names: list[str]) -> str | None:
-    found = alike_but_for_split(names)
+def _named_like_splits(names: list[str]) -> str | None:
+    found = names_differing_by_split(names)
     found = found or {SPLIT_NAMES[name.lower()]: name for name in names if name.lower() in HELD_OUT}
     if not found:
         return None
@@ -66,8 +76,8 @@ def _like_splits(names: list[str]) -> str | None:
     )
 
 
-def _repeating(classes: dict[str, list[str]]) -> str | None:
-    """Folders whose own folders have the same names as another's, or as the folders beside them."""
+def _repeated_subfolders(classes: dict[str, list[str]]) -> str | None:
+    """Describe a folder whose subfolders are named like its siblings or like their subfolders, if any."""
     first_with: dict[str, str] = {}
     for name, files in classes.items():
         homes = {file.rpartition(os.sep)[0] for file in files}
@@ -82,7 +92,7 @@ def _repeating(classes: dict[str, list[str]]) -> str | None:
             if not DATE.fullmatch(each) and (other := first_with.setdefault(each, name)) != name:
                 shared[other].append(each)
         for other, both in shared.items():
-            if alike_but_for_split(both):
+            if names_differing_by_split(both):
                 return (
                     f"both {other} and {name} hold {some(both)}, so the splits may lie within the classes. "
                     "To keep those, list the images in a CSV with the columns path, label and split."
@@ -100,8 +110,8 @@ def _first_below(name: str, home: str) -> str:
     return next((part for part in home.split(os.sep) if part != name), "")
 
 
-def _not_photographs(classes: dict[str, list[str]]) -> str | None:
-    """A folder such as `masks` whose files are named after the other folders' images."""
+def _mask_folder(classes: dict[str, list[str]]) -> str | None:
+    """Describe a folder such as `masks` whose files are named after the other folders' images, if any."""
     for name, files in classes.items():
         if not (kind := COMPANION_FOLDER.fullmatch(name)):
             continue
@@ -118,7 +128,7 @@ def _not_photographs(classes: dict[str, list[str]]) -> str | None:
 
 
 def unused_split(layout: SplitFolders, classes: set[str]) -> str | None:
-    """A folder beside `train` that has its classes and is named like a split which is otherwise missing."""
+    """Describe a folder beside `train` that looks like a missing split and has the same classes, if any."""
     present = {split: folder.name for split, folder in layout.parts}
     for folder in layout.others:
         split = split_in(folder.name)

@@ -1,4 +1,4 @@
-"""Label tables among a source's folders: whether they agree with those, and reading by them."""
+"""Label tables inside an image folder: check them against the class folders, or read labels from them."""
 
 import os
 import re
@@ -18,10 +18,10 @@ from raysearch.data.sources.columns import (
     split_in,
     table_groups,
 )
-from raysearch.data.sources.doubts import alike_but_for_split
+from raysearch.data.sources.doubts import names_differing_by_split
 from raysearch.data.sources.listing import SplitFolders, is_image, subfolders, walk, within
 from raysearch.data.sources.options import ReadOptions
-from raysearch.data.sources.table import LabelledFiles, labelled_files, matches, read_table, tidy
+from raysearch.data.sources.table import LabelledFiles, labelled_files, matches, normalise_path, read_table
 from raysearch.data.sources.table_files import Table
 from raysearch.errors import InputError
 
@@ -34,23 +34,24 @@ def is_metadata(path: str) -> bool:
     return os.path.basename(path).lower() in METADATA
 
 
-def deciding_tables(
+def tables_overriding_folders(
     paths: Sequence[str], folder_labels: dict[str, str], is_divided: bool, options: ReadOptions
 ) -> tuple[list[Table], list[str]]:
-    """The tables to read in place of the folders, if any, and warnings. Raises `InputError` if in doubt.
+    """Return the tables whose labels replace the folder names, if any, and a list of warnings.
 
-    `folder_labels` is the class folder of each image, by its whole path.
+    `folder_labels` maps each image's full path to its class folder. `is_divided` says that the folders
+    already give splits. Raises `InputError` if it is unclear where the labels come from.
     """
     is_asked = bool(options.table_setting or (options.group_by and not options.is_shifted))
     metadata = [read_table(path, options) for path in paths if is_metadata(path)]
     labelled = [table for table in metadata if _has_labels(table, options)]
-    if any(is_asked or not _adds_nothing(table, folder_labels, is_divided, options) for table in labelled):
+    if any(is_asked or not _repeats_folders(table, folder_labels, is_divided, options) for table in labelled):
         return labelled, []
     if metadata and not labelled and len(set(folder_labels.values())) < 2:
         raise no_labels(metadata[0])
     others = [table for path in paths if not is_metadata(path) and (table := _if_readable(path, options))]
-    doubts = (_compare(table, folder_labels, options) for table in (*metadata, *others))
-    return [], [doubt for doubt in doubts if doubt]
+    ambiguities = (_check_against_folders(table, folder_labels, options) for table in (*metadata, *others))
+    return [], [ambiguity for ambiguity in ambiguities if ambiguity]
 
 
 def _if_readable(path: str, options: ReadOptions) -> Table | None:
@@ -61,7 +62,7 @@ def _if_readable(path: str, options: ReadOptions) -> Table | None:
 
 
 def _has_labels(table: Table, options: ReadOptions) -> bool:
-    """Test images often come with no labels, or with -1 for each."""
+    """Whether the table has real labels. Test images often come with none, or with -1 for each."""
     if options.columns.label and table.find(label_headings(options)) is None:
         return False
     return any(set(table.columns[position]) - {"", "-1"} for position in find_labels(table, options))
@@ -73,7 +74,7 @@ def _folders_of_rows(table: Table, folder_labels: dict[str, str], options: ReadO
         return {}
     home = os.path.dirname(table.path) + os.sep
     near = [path for path in folder_labels if path.startswith(home)]
-    found = matches([tidy(cell) for cell in table.columns[position]], near)
+    found = matches([normalise_path(cell) for cell in table.columns[position]], near)
     return {row: folder_labels[files[0]] for row, files in enumerate(found) if len(files) == 1}
 
 
@@ -83,7 +84,7 @@ def _agrees(cells: Sequence[str], folders: dict[int, str]) -> bool:
     return len(pairs) == len({cell for cell, _ in pairs}) == len({folder for _, folder in pairs})
 
 
-def _adds_nothing(
+def _repeats_folders(
     table: Table, folder_labels: dict[str, str], is_divided: bool, options: ReadOptions
 ) -> bool:
     """Whether the table only repeats the class folders, by their names or by numbers."""
@@ -100,7 +101,7 @@ def _adds_nothing(
     return all(label.isdecimal() or label == unicodedata.normalize("NFC", folder) for label, folder in pairs)
 
 
-def _compare(table: Table, folder_labels: dict[str, str], options: ReadOptions) -> str | None:
+def _check_against_folders(table: Table, folder_labels: dict[str, str], options: ReadOptions) -> str | None:
     """Refuse a table whose labels contradict the folders. Returns a warning if it only may hold labels."""
     if not (folders := _folders_of_rows(table, folder_labels, options)):
         return None
@@ -109,11 +110,10 @@ def _compare(table: Table, folder_labels: dict[str, str], options: ReadOptions) 
     )
     _refuse_unused_groups(table, folders, options)
     if positions := find_labels(table, options):
-        marks = [table.columns[position] for position in positions]
-        labels = marks[0] if len(marks) == 1 else [" ".join(row) for row in zip(*marks, strict=True)]
-        if len(set(labels)) > 1 and not _agrees(
-            labels, folders
-        ):  # One label throughout: a sample submission.
+        label_cells = [table.columns[position] for position in positions]
+        labels = [" ".join(row) for row in zip(*label_cells, strict=True)]
+        # A table with one label throughout is a sample submission, and contradicts nothing.
+        if len(set(labels)) > 1 and not _agrees(labels, folders):
             raise InputError(
                 f"{table.path} gives other labels than the folders {some(sorted(set(folders.values())))}. "
                 f"To use the table, {use_it}. {IGNORE_TABLES}"
@@ -126,16 +126,15 @@ def _compare(table: Table, folder_labels: dict[str, str], options: ReadOptions) 
     }
     if not few_valued or any(_agrees(cells, folders) for cells in few_valued.values()):
         return None
-    doubt = (
+    ambiguity = (
         f"The labels come from the folders, but {table.path} may hold them, in {some(list(few_valued))}. "
         f"To use the table, {use_it}. {IGNORE_TABLES}"
     )
-    are_parts = (
-        len({re.sub(r"\d", "", folder) for folder in folders.values()}) == 1
-    )  # Such as part0 and part1.
+    # Folders that differ only by a number, such as part0 and part1, are unlikely to be classes.
+    are_parts = len({re.sub(r"\d", "", folder) for folder in folders.values()}) == 1
     if are_parts or (options.settings.rules > 1 and not options.is_shifted):
-        raise InputError(doubt)
-    return doubt
+        raise InputError(ambiguity)
+    return ambiguity
 
 
 def _refuse_unused_groups(table: Table, folders: dict[int, str], options: ReadOptions) -> None:
@@ -153,7 +152,7 @@ def _refuse_unused_groups(table: Table, folders: dict[int, str], options: ReadOp
 
 def read_by_tables(tables: list[Table], layout: SplitFolders, options: ReadOptions) -> ImageIndex:
     """An image's split is that of a split column, or else that of the folder it lies in."""
-    source, homes = layout.levels[0], _split_homes(layout, options)
+    source, homes = layout.levels[0], _split_by_prefix(layout, options)
     is_divided = len(set(homes.values())) > 1
     files, listed = LabelledFiles([], [], [], []), dict[str, str]()
     for table in tables:
@@ -177,12 +176,12 @@ def read_by_tables(tables: list[Table], layout: SplitFolders, options: ReadOptio
     return index
 
 
-def _split_homes(layout: SplitFolders, options: ReadOptions) -> dict[str, str]:
-    """The split of each folder that holds one, by the start of its paths. No folder can be a class here."""
+def _split_by_prefix(layout: SplitFolders, options: ReadOptions) -> dict[str, str]:
+    """Map each split folder's path prefix to its split. Tables give the labels, so no folder is a class."""
     if options.splits:
         return {f"{folder}{os.sep}": split for split, folder in layout.parts}
     names = {folder.name: split_in(folder.name) for folder in subfolders(layout.root)}
     found = {name: split for name, split in names.items() if name.lower() in SPLIT_NAMES}
     if len(set(found.values())) < 2:
-        found = {name: split for split, name in alike_but_for_split(list(names)).items()}
+        found = {name: split for split, name in names_differing_by_split(list(names)).items()}
     return {f"{layout.root / name}{os.sep}": str(split) for name, split in found.items()}

@@ -1,4 +1,4 @@
-"""A folder of images: one folder for each class or a metadata table, with or without splits above them."""
+"""Read a folder of images, labelled by class folders or a metadata table, with or without split folders."""
 
 import os
 from dataclasses import dataclass, field
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from raysearch.data.images import Files
 from raysearch.data.index import DataAbsent, ImageIndex, some
-from raysearch.data.sources.doubts import THEY_ARE_CLASSES, companions, doubt_about, unused_split
-from raysearch.data.sources.folder_tables import deciding_tables, is_metadata, read_by_tables
+from raysearch.data.sources.doubts import THEY_ARE_CLASSES, class_folder_ambiguity, companions, unused_split
+from raysearch.data.sources.folder_tables import is_metadata, read_by_tables, tables_overriding_folders
 from raysearch.data.sources.listing import (
     SplitFolders,
     entries,
@@ -45,10 +45,10 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
             for name, files in classes.items()
             for file in files
         }
-        tables, warnings = deciding_tables(contents.tables, labels, len(layout.parts) > 1, options)
+        tables, warnings = tables_overriding_folders(contents.tables, labels, len(layout.parts) > 1, options)
         if tables:
             return read_by_tables(tables, layout, options)
-    _refuse_doubts(source, layout, contents, options)
+    _refuse_ambiguous_layouts(source, layout, contents, options)
     index = _index(layout, contents)
     index.warnings += warnings
     index.classes_assumed = not options.splits
@@ -79,7 +79,9 @@ def _list(layout: SplitFolders) -> _Contents:
     return contents
 
 
-def _refuse_doubts(source: str, layout: SplitFolders, contents: _Contents, options: ReadOptions) -> None:
+def _refuse_ambiguous_layouts(
+    source: str, layout: SplitFolders, contents: _Contents, options: ReadOptions
+) -> None:
     tables = some([within(layout.levels[0], path) for path in contents.tables])
     use_table = f"If the labels are in {tables}, give that file as data.source." if tables else ""
     if not any(contents.classes.values()):
@@ -96,10 +98,10 @@ def _refuse_doubts(source: str, layout: SplitFolders, contents: _Contents, optio
     if options.splits:
         return
     for split, part in layout.parts:
-        if split == "train" and (doubt := doubt_about(part, contents.classes[part])):
-            raise InputError(" ".join(filter(None, [doubt, use_table, THEY_ARE_CLASSES])))
-    if doubt := unused_split(layout, {name for classes in contents.classes.values() for name in classes}):
-        raise InputError(doubt)
+        if split == "train" and (ambiguity := class_folder_ambiguity(part, contents.classes[part])):
+            raise InputError(" ".join(filter(None, [ambiguity, use_table, THEY_ARE_CLASSES])))
+    if ambiguity := unused_split(layout, {name for classes in contents.classes.values() for name in classes}):
+        raise InputError(ambiguity)
 
 
 def _index(layout: SplitFolders, contents: _Contents) -> ImageIndex:

@@ -10,20 +10,21 @@ from raysearch.data.index import SPLIT_NAMES, some
 from raysearch.errors import InputError
 
 IMAGE_ENDINGS = tuple(".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .avif .ppm .pgm".split())  # noqa: SIM905
-CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_ENDINGS)
 
 
-def is_clutter(name: str) -> bool:
-    """What operating systems leave in folders."""
-    return name.startswith(".") or name.lower() in CLUTTER
+def is_system_file(name: str) -> bool:
+    """Whether this is a hidden file, or one that an operating system leaves in folders."""
+    return name.startswith(".") or name.lower() in SYSTEM_FILES
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
-    visible = (entry for entry in os.scandir(folder) if not is_clutter(entry.name))
+    """List a folder without its system files, sorted by name."""
+    visible = (entry for entry in os.scandir(folder) if not is_system_file(entry.name))
     return sorted(visible, key=lambda entry: unicodedata.normalize("NFC", entry.name))
 
 
@@ -32,7 +33,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def walk(folder: Path) -> Iterator[str]:
-    """The files at any depth, through links."""
+    """Yield the paths of the files at any depth, following links that do not lead back up."""
     for entry in entries(folder):
         if not entry.is_dir():
             yield entry.path
@@ -41,6 +42,7 @@ def walk(folder: Path) -> Iterator[str]:
 
 
 def within(root: Path, path: str) -> str:
+    """Return `path` relative to `root`, or unchanged if it lies elsewhere."""
     return path.removeprefix(f"{root}{os.sep}")
 
 
@@ -59,7 +61,10 @@ class SplitFolders:
 
 
 def split_folders(source: Path, given: dict[str, str]) -> SplitFolders:
-    """`given` is `data.splits`. Without it, a `train` that holds only images is a class, like `car`."""
+    """Find the folders of each split. `given` maps folder names to splits, as set in `data.splits`.
+
+    Without it, a folder `train` that holds only images, beside others such as `car`, is taken for a class.
+    """
     levels = [source]
     while len(inner := subfolders(levels[-1])) == 1 and subfolders(inner[0]) and not inner[0].is_symlink():
         levels.append(inner[0])
@@ -69,7 +74,9 @@ def split_folders(source: Path, given: dict[str, str]) -> SplitFolders:
     parts = [(SPLIT_NAMES[each.name.lower()], each) for each in folders if each.name.lower() in SPLIT_NAMES]
     if any(subfolders(folder) for _, folder in parts) or len(parts) == len(folders) > 0:
         others = [folder for folder in folders if folder.name.lower() not in SPLIT_NAMES]
-        return SplitFolders(levels, [(split, _undoubled(folder)) for split, folder in parts], others)
+        return SplitFolders(
+            levels, [(split, _skip_repeated_folder(folder)) for split, folder in parts], others
+        )
     return SplitFolders(levels, [("train", levels[-1])], [])
 
 
@@ -92,10 +99,10 @@ def _as_given(levels: list[Path], given: dict[str, str]) -> SplitFolders:
         for each in subfolders(levels[-1])
         if not any(folder.is_relative_to(each) or each.is_relative_to(folder) for folder in folders)
     ]
-    return SplitFolders(levels, [(split, _undoubled(folder)) for split, folder in parts], others)
+    return SplitFolders(levels, [(split, _skip_repeated_folder(folder)) for split, folder in parts], others)
 
 
-def _undoubled(folder: Path) -> Path:
-    """`train/train`, where an archive of one folder was unpacked into a folder of its name."""
+def _skip_repeated_folder(folder: Path) -> Path:
+    """Descend from `train` to `train/train`, which unpacking an archive often creates."""
     inner = subfolders(folder)
     return inner[0] if len(inner) == 1 and inner[0].name.lower() == folder.name.lower() else folder

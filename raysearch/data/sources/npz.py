@@ -13,7 +13,7 @@ from raysearch.data.bit_depth import choose_bit_depth
 from raysearch.data.decode import bits_used, top_8_bits
 from raysearch.data.images import Arrays
 from raysearch.data.index import SPLIT_NAMES, ImageIndex, distinct, some
-from raysearch.data.sources.columns import found_groups
+from raysearch.data.sources.columns import infer_groups
 from raysearch.data.sources.options import ReadOptions
 from raysearch.errors import InputError
 
@@ -67,7 +67,7 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
         with suppress(InputError):  # It has no value for each image.
             others[stem] = whole(stem)
     groups = (
-        whole(options.group_by.lower()) if options.group_by else found_groups(source, others, labels, options)
+        whole(options.group_by.lower()) if options.group_by else infer_groups(source, others, labels, options)
     )
 
     classes = None
@@ -124,7 +124,12 @@ def _in_8_bits(images: NDArray[Any], bit_depth: int | None, source: str) -> NDAr
     if images.dtype == np.uint16 and bit_depth:
         return top_8_bits(images, bit_depth)
     low, high = images.min(), images.max()
-    white = 65535 if images.dtype == np.uint16 else 1 if high <= 1 else 255
+    if images.dtype == np.uint16:
+        white = 65535
+    elif high <= 1:
+        white = 1
+    else:
+        white = 255
     # Fractions above 1 are more likely normalised than on the 0-255 scale.
     if not 0 <= low <= high <= white or (white == 255 and (images % 1).any()):
         raise InputError(

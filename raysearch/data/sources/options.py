@@ -14,7 +14,7 @@ class ReadOptions:
     splits: dict[str, str] = field(default_factory=dict)
     """The split that each folder or value in `data.splits` stands for."""
     is_shifted: bool = False
-    """A shifted set's splits do not matter, its classes are known, and it may have the usual headings."""
+    """Whether this is a `data.shifted` set: its splits are ignored, and the default headings apply too."""
 
     @property
     def group_by(self) -> str | None:
@@ -29,7 +29,7 @@ class ReadOptions:
         return "data.images" if self.images else "data.columns"
 
     def refuse_layout(self, reason: str) -> None:
-        """For a source whose layout is fixed."""
+        """Raise `InputError` if a layout setting is given for a source whose layout is fixed."""
         if setting := "data.splits" if self.splits else self.table_setting:
             raise InputError(f"{setting} does not apply: {reason}. Remove the setting.")
 

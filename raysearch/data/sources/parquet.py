@@ -1,4 +1,4 @@
-"""Parquet as Hugging Face lays it out, on a disk or at a URI. It holds the images, or their paths."""
+"""Read Parquet files in Hugging Face's layout, on a disk or at a URI. They hold images or images' paths."""
 
 import os
 import re
@@ -20,7 +20,7 @@ from raysearch.data.sources.columns import (
     splits_of,
     table_groups,
 )
-from raysearch.data.sources.listing import is_clutter
+from raysearch.data.sources.listing import is_system_file
 from raysearch.data.sources.options import ReadOptions
 from raysearch.data.sources.shards import Shard, Shards, file_system
 from raysearch.data.sources.table import LabelledFiles, find_files, split_by_folders
@@ -29,7 +29,7 @@ from raysearch.errors import InputError
 
 
 @dataclass
-class _Part:
+class _ParquetPart:
     """One file's columns. An image without a label has None."""
 
     table: Table
@@ -62,7 +62,7 @@ def locate(source: str) -> tuple[fs.FileSystem, fs.FileInfo]:
 
 def read(source: str, options: ReadOptions) -> ImageIndex:
     system, root = locate(source)
-    parts: list[_Part] = []
+    parts: list[_ParquetPart] = []
     skipped = []
     for info, split in _files(system, root, options):
         part = _read_part(source, system, info, split, options) if split else None
@@ -85,9 +85,9 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
     return index
 
 
-def _index(source: str, parts: list[_Part], options: ReadOptions) -> ImageIndex:
+def _index(source: str, parts: list[_ParquetPart], options: ReadOptions) -> ImageIndex:
     labels = [str(label) for part in parts for label in part.labels]
-    groups = [group for part in parts for group in part.groups] or _found_groups(parts, labels, options)
+    groups = [group for part in parts for group in part.groups] or _infer_groups(parts, labels, options)
     classes = parts[0].classes if parts else None
     splits, is_divided = _splits(parts, options)
     every_split = [split for own in splits for split in own]
@@ -116,7 +116,7 @@ def _index(source: str, parts: list[_Part], options: ReadOptions) -> ImageIndex:
     return files.index(folder, classes)
 
 
-def _joined(parts: list[_Part]) -> Table:
+def _shared_columns(parts: list[_ParquetPart]) -> Table:
     """The columns that every file has."""
     shared = [name for name in parts[0].table.header if all(name in part.table.header for part in parts)]
     cells = [
@@ -125,24 +125,28 @@ def _joined(parts: list[_Part]) -> Table:
     return Table(parts[0].table.path, shared, cells, ())
 
 
-def _found_groups(parts: list[_Part], labels: list[str], options: ReadOptions) -> list[str]:
+def _infer_groups(parts: list[_ParquetPart], labels: list[str], options: ReadOptions) -> list[str]:
     if not parts:
         return []
-    whole = _joined(parts)
+    whole = _shared_columns(parts)
     used = [whole.find([name or ""]) for name in (*parts[0].used, options.columns.split or None)]
     return table_groups(whole, options, used, labels)
 
 
-def _splits(parts: list[_Part], options: ReadOptions) -> tuple[list[list[str]], bool]:
+def _splits(parts: list[_ParquetPart], options: ReadOptions) -> tuple[list[list[str]], bool]:
     """Each file's splits, and whether any column or file name gives them."""
     if not parts:
         return [], True
     by_name = len({part.split for part in parts}) > 1
     # A file may hold one split only, so the column is looked for in all of them together.
-    whole = _joined(parts)
-    shared = whole.header
+    whole = _shared_columns(parts)
     position = find_split(whole, options, [whole.find([name]) for name in parts[0].used], is_divided=by_name)
-    heading = shared[position] if position is not None else "" if options.columns.split is False else "split"
+    if position is not None:
+        heading = whole.header[position]
+    elif options.columns.split is False:
+        heading = ""
+    else:
+        heading = "split"
     positions = [part.table.find([heading]) for part in parts]
     splits = [
         [part.split] * len(part.labels) if own is None else splits_of(part.table, own, options)
@@ -153,7 +157,7 @@ def _splits(parts: list[_Part], options: ReadOptions) -> tuple[list[list[str]], 
 
 def _holds_data(name: str) -> bool:
     path = PurePosixPath(name)
-    return path.suffix == ".parquet" and path.stem != "metadata" and not any(map(is_clutter, path.parts))
+    return path.suffix == ".parquet" and path.stem != "metadata" and not any(map(is_system_file, path.parts))
 
 
 def _files(
@@ -191,28 +195,28 @@ def _given_split(name: str, options: ReadOptions) -> str | None:
 
 def _read_part(
     source: str, system: fs.FileSystem, info: fs.FileInfo, split: str, options: ReadOptions
-) -> _Part:
+) -> _ParquetPart:
     try:
         with system.open_input_file(info.path) as stream:
             file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
             schema, table = file.schema_arrow, plain_columns(file, info.path)
             image = _image_column(schema, options)
             label = find_column(schema.names, label_headings(options))
-            marks = find_labels(table, options) if label is None or _lists_classes(options) else []
-            if image is None or (label is None and not marks):
+            one_hot = find_labels(table, options) if label is None or _lists_classes(options) else []
+            if image is None or (label is None and not one_hot):
                 raise InputError(
                     f"{info.path} needs a column of encoded images (binary, or a struct with `bytes`) or of "
                     "paths, and a column `label`. "
                     f"It has {some([f'{each.name} ({each.type})' for each in schema], 12)}. "
                     "Name other headings in data.columns."
                 )
-            used = [table.header[mark] for mark in marks] or [schema.names[label]]
-            classes = None if marks else class_names(schema, used[0])
-            values = labels_of(table, marks) if marks else _column(file, used[0])
+            used = [table.header[position] for position in one_hot] or [schema.names[label]]
+            classes = None if one_hot else class_names(schema, used[0])
+            values = labels_of(table, one_hot) if one_hot else _column(file, used[0])
             groups, paths = _groups(file, info.path, options.group_by), _paths(file, image, info.path)
     except pa.ArrowException as error:
         raise InputError(f"{info.path} cannot be read as Parquet: {error}") from error
-    return _Part(
+    return _ParquetPart(
         table,
         Shard(source, info.path, image, len(values), (info.size, info.mtime_ns)) if paths is None else paths,
         [_label_name(value, classes, info.path) for value in values],
@@ -244,7 +248,7 @@ def _groups(file: pq.ParquetFile, path: str, group_by: str | None) -> list[str]:
 
 
 def _image_column(schema: pa.Schema, options: ReadOptions) -> str | None:
-    """The one that is named; or else the first that can hold images; or else one of paths."""
+    """Return the column named in the settings, else the first that can hold images, else one of paths."""
     position = find_column(schema.names, [options.columns.path or ""])
     if position is None and (options.is_shifted or not options.columns.path):
         position = next((n for n, field in enumerate(schema) if _is_image(field.type)), None)
@@ -259,7 +263,7 @@ def _is_image(kind: pa.DataType) -> bool:
 
 
 def _paths(file: pq.ParquetFile, column: str, where: str) -> list[str] | None:
-    """None if the column holds the images themselves, as its first row tells."""
+    """Return each row's path, or None if the first row shows that the column holds the images themselves."""
     kind = file.schema_arrow.field(column).type
     if not file.metadata.num_rows or (_is_image(kind) and not pa.types.is_struct(kind)):
         return None
@@ -282,7 +286,8 @@ def _label_name(value: Any, classes: tuple[str, ...] | None, where: str) -> str 
         return None
     if classes and isinstance(value, int) and 0 <= value < len(classes):
         return classes[value]
-    if value in classes if classes else isinstance(value, int | str):
+    is_valid = value in classes if classes else isinstance(value, int | str)
+    if is_valid:
         return str(value)
     valid = f"a number below {len(classes)}" if classes else "one name or whole number"
     raise InputError(f"{where}: the label {value!r} should be {valid}.")

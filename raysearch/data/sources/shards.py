@@ -2,6 +2,9 @@
 
 Parquet is read a row group at a time, and training wants single images in random order. So each machine
 copies a file's image column into its cache when it first needs it: N + 1 offsets, then the encoded images.
+
+An Arrow IPC file is no substitute: opening it for each image is several times slower, and keeping it mapped
+makes each worker's resident memory grow to the file's size.
 """
 
 import struct
@@ -30,6 +33,8 @@ def file_system(source: str) -> tuple[fs.FileSystem, str]:
 
 @dataclass(frozen=True)
 class Shard:
+    """The image column of one Parquet file."""
+
     source: str
     path: str
     column: str
@@ -84,6 +89,8 @@ class Shard:
 
 
 class Shards(Encoded):
+    """The images of several Parquet files, numbered consecutively."""
+
     def __init__(self, shards: list[Shard]) -> None:
         self.shards = shards
         self.starts = [0, *accumulate(shard.rows for shard in shards)]
@@ -108,7 +115,7 @@ class Shards(Encoded):
         return f"{shard.key} {row}"
 
     def sample(self, rows: Rows) -> tuple[Images, Rows] | None:
-        """The first rows of the first file, since any other would have its whole file copied or fetched."""
+        """Sample the first rows of the first file, since random rows would need whole files fetched."""
         if self.starts[-1] <= QUICK_IMAGES and "://" not in self.shards[0].source:
             return None
         first = _FirstRows(self.shards[0])

@@ -24,8 +24,8 @@ from raysearch.data.sources.columns import (
     splits_of,
     table_groups,
 )
-from raysearch.data.sources.doubts import alike_but_for_split
-from raysearch.data.sources.listing import is_clutter, is_image, within
+from raysearch.data.sources.doubts import names_differing_by_split
+from raysearch.data.sources.listing import is_image, is_system_file, within
 from raysearch.data.sources.options import ReadOptions
 from raysearch.data.sources.table_files import Table, read_csv, read_json_lines, read_parquet_table
 from raysearch.errors import InputError
@@ -42,7 +42,7 @@ class LabelledFiles:
     """Empty if there is no such column."""
 
     def index(self, folder: Path, classes: Sequence[str] | None = None) -> ImageIndex:
-        """`names` start from `folder`."""
+        """Build the index, given that `names` are relative to `folder`."""
         index = ImageIndex.of(
             Files(folder, self.names),
             self.labels,
@@ -113,7 +113,7 @@ def split_by_folders(files: LabelledFiles, source: str, options: ReadOptions) ->
 
 
 def _named_splits(homes: set[str], labels: set[str]) -> dict[str, str | None]:
-    """The split of each folder, or None. Empty unless they name a split that not all are in."""
+    """Map each folder to the split that its path names, or None. Return {} if all folders agree."""
     levels = zip(*(home.split(os.sep) for home in homes), strict=False)
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     # A class may be called `train`, and so may a folder that holds the whole data.
@@ -123,7 +123,7 @@ def _named_splits(homes: set[str], labels: set[str]) -> dict[str, str | None]:
             del own[classes[-1]]
     names = {part for own in parts.values() for part in own}
     known = {name: SPLIT_NAMES[name.lower()] for name in names if name.lower() in SPLIT_NAMES}
-    known |= {name: split for split, name in alike_but_for_split(sorted(names - set(known))).items()}
+    known |= {name: split for split, name in names_differing_by_split(sorted(names - set(known))).items()}
     meanings = {
         home: next((known[part] for part in own if part in known), None) for home, own in parts.items()
     }
@@ -136,12 +136,12 @@ SEARCH_DEPTH = 3
 
 def find_files(table: Table, cells: Sequence[str], folder: Path, splits: Sequence[str]) -> list[str]:
     """Each row's file, relative to `folder`. If none is right there, they are looked for below it."""
-    typed = [tidy(cell) for cell in cells]
-    found = _in_place(folder, typed)
+    typed = [normalise_path(cell) for cell in cells]
+    found = _files_as_listed(folder, typed)
     if not any(found):
         own = split_in(Path(table.path).stem) or "train"
         wanted = (own if split == "train" else split for split in splits)
-        found = list(map(_of_split, matches(typed, _images_below(folder)), wanted))
+        found = list(map(_prefer_split, matches(typed, _images_below(folder)), wanted))
     lines: dict[str, int] = {}
     for row, names in enumerate(found):
         if len(names) > 1:
@@ -161,41 +161,41 @@ def find_files(table: Table, cells: Sequence[str], folder: Path, splits: Sequenc
     return list(lines)
 
 
-def tidy(typed: str) -> str:
-    """Windows writes backslashes."""
+def normalise_path(typed: str) -> str:
+    """Normalise a path from a table, including the backslashes that Windows writes."""
     return os.path.normpath(typed.replace("\\", "/"))
 
 
 def matches(typed: Sequence[str], files: Iterable[str]) -> list[list[str]]:
-    """For each tidy name, the files whose path ends in it, with or without their ending."""
+    """Return, for each normalised name, the files whose path ends in it, with or without the extension."""
     depths = {name.count(os.sep) + 1 for name in typed}
     by_tail = defaultdict(list)
     for file in files:
-        parts = _composed(file).split(os.sep)
+        parts = _nfc(file).split(os.sep)
         for depth in depths:
             if depth <= len(parts):
                 tail = os.sep.join(parts[-depth:])
                 by_tail[tail].append(file)
                 by_tail[tail.rpartition(".")[0]].append(file)
-    return [by_tail.get(_composed(name), []) for name in typed]
+    return [by_tail.get(_nfc(name), []) for name in typed]
 
 
-def _in_place(folder: Path, typed: Sequence[str]) -> list[list[str]]:
+def _files_as_listed(folder: Path, typed: Sequence[str]) -> list[list[str]]:
     @cache
     def by_stem(inner: str) -> dict[str, list[str]]:
         found = defaultdict(list)
         if os.path.isdir(place := os.path.join(folder, inner)):
             for name in filter(is_image, os.listdir(place)):
-                found[_composed(name.rpartition(".")[0])].append(os.path.join(inner, name))
+                found[_nfc(name.rpartition(".")[0])].append(os.path.join(inner, name))
         return found
 
     def find(name: str) -> list[str]:
         # macOS decomposes accents.
-        for spelling in dict.fromkeys((name, _composed(name), unicodedata.normalize("NFD", name))):
+        for spelling in dict.fromkeys((name, _nfc(name), unicodedata.normalize("NFD", name))):
             if os.path.isfile(os.path.join(folder, spelling)):
                 return [spelling]
         inner, stem = os.path.split(name)
-        return by_stem(inner).get(_composed(stem), [])
+        return by_stem(inner).get(_nfc(stem), [])
 
     return list(map(find, typed))
 
@@ -203,21 +203,26 @@ def _in_place(folder: Path, typed: Sequence[str]) -> list[list[str]]:
 def _images_below(folder: Path) -> Iterator[str]:
     for place, inner, names in os.walk(folder, followlinks=True):
         is_deepest = len(Path(place).relative_to(folder).parts) >= SEARCH_DEPTH
-        inner[:] = [] if is_deepest else [name for name in inner if not is_clutter(name)]
-        images = (name for name in names if is_image(name) and not is_clutter(name))
+        inner[:] = [] if is_deepest else [name for name in inner if not is_system_file(name)]
+        images = (name for name in names if is_image(name) and not is_system_file(name))
         yield from (within(folder, os.path.join(place, name)) for name in images)
 
 
-def _of_split(files: list[str], split: str) -> list[str]:
-    """Kaggle's `train` and `test` often use the same ids, and a test image never stands in for a lost one."""
+def _prefer_split(files: list[str], split: str) -> list[str]:
+    """Narrow a row's candidate files to those that may belong to its split.
+
+    Kaggle's `train` and `test` folders often use the same ids, and a test image must never replace a missing
+    image of another split.
+    """
     homes = [_split_of_folder(file.partition(os.sep)[0]) for file in files]
-    own = [file for file, home in zip(files, homes, strict=True) if home == split]
-    others = [file for file, home in zip(files, homes, strict=True) if home != "test" or split == "test"]
-    return own + [file for file, home in zip(files, homes, strict=True) if home is None] if own else others
+    placed = list(zip(files, homes, strict=True))
+    if own := [file for file, home in placed if home == split]:
+        return own + [file for file, home in placed if home is None]
+    return [file for file, home in placed if home != "test"]
 
 
 _split_of_folder = cache(split_in)
 
 
-def _composed(name: str) -> str:
+def _nfc(name: str) -> str:
     return unicodedata.normalize("NFC", name)

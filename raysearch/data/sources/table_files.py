@@ -24,6 +24,8 @@ MAX_BYTES = 2**30
 
 @dataclass(frozen=True)
 class Table:
+    """A file's rows and columns as text, with each row's place in the file for error messages."""
+
     path: str
     header: list[str]
     columns: list[list[str]]
@@ -55,7 +57,7 @@ class Table:
         return some([heading[:40] for heading in self.header if heading], 20) or "empty ones"
 
     def filled(self, position: int) -> list[str]:
-        """A column that needs one line of text in every row."""
+        """Return a column's cells. Raise `InputError` unless each holds exactly one line of text."""
         heading, cells = self.header[position], self.columns[position]
         for other, same in zip(self.header, self.columns, strict=True):
             if other == heading and same != cells:
@@ -71,7 +73,7 @@ class Table:
 
 
 def column_key(name: str) -> str:
-    """`File Name`, `file_name` and `filename` are one heading."""
+    """Normalise a heading, so that `File Name`, `file_name` and `filename` compare equal."""
     return re.sub(r"[\s_-]", "", name).casefold()
 
 
@@ -81,7 +83,10 @@ def find_column(header: Sequence[str], wanted: Iterable[str]) -> int | None:
 
 
 def read_csv(path: str, paths: Sequence[str], labels: Sequence[str]) -> Table:
-    """The header is the first line with one of `paths` and one of `labels` or, failing that, with either."""
+    """Read a CSV file, detecting its separator and skipping any title lines.
+
+    The header is the first line with a heading from both `paths` and `labels` or, failing that, from either.
+    """
     text = _read_text(path)
     try:
         for enough in (all, any):
@@ -90,7 +95,9 @@ def read_csv(path: str, paths: Sequence[str], labels: Sequence[str]) -> Table:
                 for line, header in rows:
                     known = (find_column(header, wanted) is not None for wanted in (paths, labels))
                     if enough(known) and sum(map(bool, header)) > 1:
-                        return _below(path, header, [(line, row) for line, row in rows if row != header])
+                        return _table_from_rows(
+                            path, header, [(line, row) for line, row in rows if row != header]
+                        )
                     if line >= TITLE_LINES:
                         break
     except csv.Error as error:
@@ -138,7 +145,7 @@ def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
             yield reader.line_num, cells
 
 
-def _below(path: str, header: list[str], rows: list[tuple[int, list[str]]]) -> Table:
+def _table_from_rows(path: str, header: list[str], rows: list[tuple[int, list[str]]]) -> Table:
     for line, row in rows:
         if any(row[len(header) :]):
             raise InputError(
@@ -168,12 +175,13 @@ def read_parquet_table(path: str) -> Table:
 
 
 def plain_columns(file: pq.ParquetFile, path: str) -> Table:
+    """Read the columns of a Parquet file that hold single numbers, booleans or strings."""
     names = [field.name for field in file.schema_arrow if _is_plain(field.type)]
     return Table.of(path, file.read(names).to_pydict(), range(file.metadata.num_rows), "row")
 
 
 def class_names(schema: pa.Schema, column: str) -> tuple[str, ...] | None:
-    """Those that Hugging Face lists for a column of numbers."""
+    """Return the class names that Hugging Face's metadata lists for a column of numbers, if any."""
     metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     names = metadata.get("info", {}).get("features", {}).get(column, {}).get("names")
     return distinct(names) if names else None
