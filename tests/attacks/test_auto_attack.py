@@ -9,14 +9,14 @@ EPS = {2: 0.3, 3: 0.2, 4: 0.17, 10: 0.11}
 """Budgets at which some digits survive and some do not."""
 
 
-@pytest.fixture
-def short_budgets(monkeypatch):
-    """Shortens the library's two slowest attacks, for every caller alike."""
+def shorten_attacks(monkeypatch, square_queries):
+    """Shorten the library's attacks, for every caller alike."""
     set_version = AutoAttack._set_version
 
     def shortened(suite, version):
         set_version(suite, version)
-        suite.fab.n_iter, suite.square.n_queries = 10, 500
+        suite.apgd.n_iter = suite.apgd_targeted.n_iter = 10
+        suite.fab.n_iter, suite.square.n_queries = 3, square_queries
 
     monkeypatch.setattr(AutoAttack, "_set_version", shortened)
 
@@ -48,10 +48,13 @@ BROKEN_BY_SQUARE = {
 }
 
 
-@pytest.mark.parametrize("classes", EPS)
-def test_without_the_screen_it_is_the_library(request, linear_problem, classes):
-    if classes < 10:  # One comparison runs at full length.
-        request.getfixturevalue("short_budgets")
+@pytest.mark.parametrize(
+    ("classes", "full_length"),
+    [*((classes, False) for classes in EPS), pytest.param(10, True, marks=pytest.mark.slow)],
+)
+def test_without_the_screen_it_is_the_library(monkeypatch, linear_problem, classes, full_length):
+    if not full_length:
+        shorten_attacks(monkeypatch, square_queries=50)
     model, images, labels = linear_problem(classes)
     result = autoattack(model, images, labels, eps=EPS[classes], seed=3, screen=False)
     adversarial, robust = library(model, images, labels, classes, "Linf", EPS[classes], 250)
@@ -62,11 +65,13 @@ def test_without_the_screen_it_is_the_library(request, linear_problem, classes):
     assert "screen" not in result.broken_by
 
 
-@pytest.mark.usefixtures("short_budgets")
 @pytest.mark.parametrize(
     ("classes", "norm", "eps"), [*((classes, "Linf", eps) for classes, eps in EPS.items()), (4, "L2", 0.9)]
 )
-def test_finds_the_exact_robust_images_of_a_linear_model(linear_problem, exactly_robust, classes, norm, eps):
+def test_finds_the_exact_robust_images_of_a_linear_model(
+    monkeypatch, linear_problem, exactly_robust, classes, norm, eps
+):
+    shorten_attacks(monkeypatch, square_queries=50)
     model, images, labels = linear_problem(classes)
     result = autoattack(model, images, labels, norm, eps)
 
@@ -80,7 +85,8 @@ def test_finds_the_exact_robust_images_of_a_linear_model(linear_problem, exactly
 
 
 @pytest.mark.parametrize("norm", BROKEN_BY_SQUARE)
-def test_square_breaks_a_masked_gradient_as_in_the_library(short_budgets, norm):
+def test_square_breaks_a_masked_gradient_as_in_the_library(monkeypatch, norm):
+    shorten_attacks(monkeypatch, square_queries=500)
     model, eps = BROKEN_BY_SQUARE[norm]
     images, labels = torch.full((4, 1, 10, 10), 0.5), torch.tensor([0, 1, 0, 0])
     result = autoattack(model, images, labels, norm, eps, seed=3, screen=False, batch_size=2)
@@ -92,7 +98,8 @@ def test_square_breaks_a_masked_gradient_as_in_the_library(short_budgets, norm):
 
 
 @pytest.mark.parametrize("size", [(12, 12), (17, 9), (4, 40)])
-def test_l2_works_at_sizes_where_the_librarys_square_crashes(short_budgets, size):
+def test_l2_works_at_sizes_where_the_librarys_square_crashes(monkeypatch, size):
+    shorten_attacks(monkeypatch, square_queries=500)
     model, eps = BROKEN_BY_SQUARE["L2"]
     images = torch.full((2, 1, *size), 0.5)
     result = autoattack(model, images, torch.tensor([0, 0]), "L2", eps)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from functools import lru_cache
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -24,8 +25,21 @@ def as_levels(pixels):
 
 @pytest.fixture(scope="module")
 def cifar(shared):
-    rows = pq.read_table(shared / "data/cifar10/test-00000-of-00001.parquet")["img"][:1000].to_pylist()
+    with pq.ParquetFile(shared / "data/cifar10/test-00000-of-00001.parquet") as file:
+        rows = next(file.iter_batches(1000, columns=["img"]))["img"].to_pylist()
     return as_levels(np.stack([Image.open(io.BytesIO(row["bytes"])) for row in rows]))
+
+
+@pytest.fixture(scope="module")
+def enlarged(cifar):
+    """Gives the first images enlarged to a size, in [0, 1] and in grey levels. Tests must not change them."""
+
+    @lru_cache(maxsize=1)
+    def enlarge(count, size):
+        levels = cifar[:count].repeat_interleave(size // 32, 2).repeat_interleave(size // 32, 3)
+        return levels / 255, levels
+
+    return enlarge
 
 
 @pytest.fixture(scope="module")
@@ -62,10 +76,10 @@ def cells():
 
 @pytest.mark.parametrize("name", CORRUPTIONS)
 @pytest.mark.parametrize(("size", "severity"), list(cells()))
-def test_statistics_match(cifar, statistics, name, size, severity):
+def test_statistics_match(enlarged, statistics, name, size, severity):
     expected = statistics[name, size, severity]
-    clean = cifar[: int(expected["images"])].repeat_interleave(size // 32, 2).repeat_interleave(size // 32, 3)
-    ours = corrupt(clean / 255, name, severity, torch.Generator().manual_seed(severity)).mul_(255)
+    images, clean = enlarged(int(expected["images"]), size)
+    ours = corrupt(images, name, severity, torch.Generator().manual_seed(severity)).mul_(255)
     detail = sum(ours.diff(dim=axis).abs_().mean().item() for axis in (2, 3)) / 2
     change = ours.sub_(clean)
 
