@@ -1,9 +1,16 @@
-"""The official sets: where they are published, and where their corruptions lie in a folder."""
+"""The official corruption sets: where they are published, how to download them and where they lie on disk."""
 
+import shutil
+import tarfile
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from filelock import FileLock
+
+from raysearch.errors import InputError
 from raysearch.spec.final import BENCHMARK, CORRUPTION_GROUPS, CORRUPTIONS
+from raysearch.store.download import MIRROR, address_of, byte_progress, fetch
 
 CATEGORIES = {**CORRUPTION_GROUPS, "extra": CORRUPTIONS[len(BENCHMARK) :]}
 
@@ -66,8 +73,11 @@ SETS = {
 }
 
 
-def find(folder: Path) -> dict[str, Path]:
-    """A folder's corruptions in the benchmark's order: `<name>.npy`, `<name>/` or `<category>/<name>/`."""
+def find_corruptions(folder: Path) -> dict[str, Path]:
+    """Return the path of each corruption in a folder, in the benchmark's order.
+
+    A corruption is stored as `<name>.npy`, `<name>/` or `<category>/<name>/`.
+    """
     found = {}
     for category, names in CATEGORIES.items():
         for name in names:
@@ -78,7 +88,76 @@ def find(folder: Path) -> dict[str, Path]:
     return found
 
 
-def home(root: Path, official: OfficialSet) -> Path:
-    """Where the set is, or would be downloaded to: its own folder in `root`, unless `root` holds it."""
+def set_folder(root: Path, official: OfficialSet) -> Path:
+    """Return the set's folder: `root` if that holds corruptions itself, else a subfolder with its name."""
     own = root / official.name
-    return root if find(root) and not find(own) else own
+    return root if find_corruptions(root) and not find_corruptions(own) else own
+
+
+ZENODO_TIMEOUT_SECONDS = 30
+REMEDY = f"Try again, set {MIRROR} to a mirror, or unpack the set yourself."
+
+
+def download(official: OfficialSet, folder: Path, names: Sequence[str]) -> None:
+    """Download the archives for those corruptions in `names` that `folder` lacks.
+
+    A corruption appears in the folder only once it is complete and its archive's checksum has passed.
+    """
+    if not (missing := set(names) - set(find_corruptions(folder))):
+        return
+    if unpublished := missing.difference(*(archive.names for archive in official.archives)):
+        raise InputError(
+            f"the download of {official.name} has no {', '.join(sorted(unpublished))}; "
+            "remove it from `final.corruptions.names`, or use `source: generated`"
+        )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"):
+            for archive in official.archives:
+                if missing.intersection(archive.names) - set(
+                    find_corruptions(folder)
+                ):  # Another run may have got it.
+                    _install(official, archive, folder)
+    except (OSError, tarfile.TarError) as error:
+        raise InputError(f"could not download {official.name} into {folder}: {error}\n{REMEDY}") from error
+
+
+def url(official: OfficialSet, archive: Archive) -> str:
+    return address_of(f"https://zenodo.org/records/{official.record}/files/{archive.file}")
+
+
+def _install(official: OfficialSet, archive: Archive, folder: Path) -> None:
+    staging = folder / ".partial"
+    shutil.rmtree(staging, ignore_errors=True)  # What a killed download left.
+    try:
+        path = fetch(
+            url(official, archive), archive.md5, staging, remedy=REMEDY, timeout=ZENODO_TIMEOUT_SECONDS
+        )
+        with (
+            byte_progress() as progress,
+            progress.open(path, "rb", description=f"Unpacking {archive.file}") as file,
+            tarfile.open(fileobj=file) as tar,
+        ):
+            _unpack(tar, staging)
+        unpacked = staging / official.name if (staging / official.name).is_dir() else staging
+        # Move the labels first, so that any corruption that has arrived can be read.
+        for path in (*unpacked.glob("labels.npy"), *find_corruptions(unpacked).values()):
+            if path.stem not in find_corruptions(folder):
+                path.replace(folder / path.name)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _unpack(tar: tarfile.TarFile, folder: Path) -> None:
+    """Extract plain files, and refuse links and paths that leave `folder`.
+
+    tarfile's own `filter` needs Python 3.11.4, and Debian 12 has 3.11.2.
+    """
+    for member in tar:
+        name = PurePosixPath(member.name)
+        if name.is_absolute() or ".." in name.parts or not (member.isfile() or member.isdir()):
+            raise tarfile.TarError(f"{member.name} is no plain file, and may lead outside the destination")
+        if content := tar.extractfile(member):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / name).open("wb") as file:
+                shutil.copyfileobj(content, file)

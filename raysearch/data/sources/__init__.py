@@ -1,4 +1,4 @@
-"""The kinds of source, and which one a setting names."""
+"""Choose the reader for a data source, and index the source's images, labels and splits."""
 
 import os
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from raysearch.data.cache import cache_folder
 from raysearch.data.classes import choose_classes
 from raysearch.data.holdout import for_audit
 from raysearch.data.index import DataAbsent, ImageIndex
-from raysearch.data.sources import built_in, folders, imagenet, npz, parquet, table
+from raysearch.data.sources import built_in, folders, npz, parquet, table
 from raysearch.data.sources.options import ReadOptions
 from raysearch.errors import InputError
 from raysearch.passwords import without_passwords
@@ -22,9 +22,9 @@ BUILT_IN: dict[str, Callable[[Path, bool], ImageIndex]] = {
     "cifar10": built_in.cifar10,
     "cifar100": built_in.cifar100,
     "fashion_mnist": built_in.fashion_mnist,
-    "imagenet": imagenet.imagenet,
-    "tiny_imagenet": imagenet.tiny_imagenet,
-    "restricted_imagenet": imagenet.restricted_imagenet,
+    "imagenet": built_in.imagenet,
+    "tiny_imagenet": built_in.tiny_imagenet,
+    "restricted_imagenet": built_in.restricted_imagenet,
 }
 """Each takes the folder that holds the data, and whether it may download."""
 
@@ -58,10 +58,12 @@ def check(settings: Data) -> None:
 
 
 def name_of(source: str) -> str:
+    """Return the last part of a source's path or URI, without passwords or a query."""
     return PurePath(without_passwords(source).partition("?")[0] if "://" in source else source).name
 
 
 def read(settings: Data, download: bool, audit: bool = False) -> ImageIndex:
+    """Index `data.source`. `download` allows a missing built-in data set to be fetched."""
     check(settings)
     source = settings.source
     try:
@@ -72,10 +74,10 @@ def read(settings: Data, download: bool, audit: bool = False) -> ImageIndex:
     except OSError as error:
         raise InputError(f"data.source: {name_of(source)} cannot be read: {error}") from error
     _name_classes(index, settings)
-    index = for_audit(index, settings) if audit else index
-    if not (
-        audit and isinstance(settings.classes, tuple)
-    ):  # A model that names its classes may meet any one.
+    if audit:
+        index = for_audit(index, settings)
+    # An audited model that names its classes may be tested on any subset of them, even a single one.
+    if not (audit and isinstance(settings.classes, tuple)):
         index.check(name_of(source))
     return index
 
@@ -90,7 +92,7 @@ def _name_classes(index: ImageIndex, settings: Data) -> None:
 
 
 def read_shifted(name: str, settings: Data) -> ImageIndex:
-    """A shifted set needs no training images, and may have one class. Folders have no groups."""
+    """Index `data.shifted.<name>`. It needs no training images, and may have a single class."""
     source, key = settings.shifted[name], f"data.shifted.{name}"
     try:
         return _reader(source, key)(source, ReadOptions.for_shifted(settings))
