@@ -7,7 +7,7 @@ import numpy as np
 
 from raysearch.data.index import ImageIndex, some
 from raysearch.data.reader import Reader
-from raysearch.data.sources.doubts import THEY_ARE_CLASSES
+from raysearch.data.sources.ambiguous_layouts import THEY_ARE_CLASSES
 from raysearch.errors import InputError
 from raysearch.spec.data import BUILT_IN_DATA, Data
 

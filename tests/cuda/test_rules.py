@@ -23,6 +23,9 @@ from raysearch.training.trainer import Trainer
 from tests.cuda.simulation import is_on_gpu, simulated_gpu
 from tests.support import TINY
 
+pytestmark = pytest.mark.slow
+
+
 CUDA = torch.device("cuda")
 LINEAR = """
 from torch import nn

@@ -20,6 +20,9 @@ from tests.cuda.simulation import simulated_gpu
 from tests.detection.made_up import MODEL, coco_evaluation, scenes, write_coco, write_voc
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
+
 NAME = "<b>r|e_d</b>"
 OWN_NETWORK = """
 import timm

@@ -8,6 +8,9 @@ import torch
 import raysearch
 from tests.support import TINY
 
+pytestmark = pytest.mark.slow
+
+
 WITHOUT_RAY = "import sys; sys.modules['ray'] = None; from raysearch.cli import main; main()"
 
 

@@ -16,6 +16,9 @@ from raysearch.pipeline.search.coordinator import Coordinator
 from raysearch.store.lease import live_lease
 from tests.support import COMMAND, PATIENCE, TINY, isolated
 
+pytestmark = pytest.mark.slow
+
+
 FIGURES = ("loss", "lr", "validation_accuracy")
 
 

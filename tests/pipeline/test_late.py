@@ -17,6 +17,9 @@ from raysearch.training.checkpoint import to_bytes
 from raysearch.training.trainer import Trainer
 from tests.support import TINY
 
+pytestmark = pytest.mark.slow
+
+
 WIDTHS = "families.noise.augment.0.patch_gaussian.width"
 # 24 steps, of which the first 13 are plain: the start ends inside the second epoch. DropBlock draws too.
 LATE = TINY | {

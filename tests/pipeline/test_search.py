@@ -27,7 +27,7 @@ def fragile(images, generator, mended):
 run = partial(raysearch.run, in_process=True)
 
 
-@pytest.fixture(params=[True, False], ids=["in process", "ray"])
+@pytest.fixture(params=[True, pytest.param(False, marks=pytest.mark.slow)], ids=["in process", "ray"])
 def in_process(request):
     if not request.param:
         request.getfixturevalue("connected")

@@ -11,6 +11,9 @@ from raysearch.spec.recipe import Model
 from raysearch.spec.shipped import shipped_spaces
 from tests.detection.made_up import scenes, write_voc
 
+pytestmark = pytest.mark.slow
+
+
 SPACES = shipped_spaces()
 
 

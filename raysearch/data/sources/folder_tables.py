@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from raysearch.data.index import SPLIT_NAMES, ImageIndex, some
+from raysearch.data.sources.ambiguous_layouts import names_differing_by_split
 from raysearch.data.sources.columns import (
     find_labels,
     find_path,
@@ -18,7 +19,6 @@ from raysearch.data.sources.columns import (
     split_in,
     table_groups,
 )
-from raysearch.data.sources.doubts import names_differing_by_split
 from raysearch.data.sources.listing import SplitFolders, is_image, subfolders, walk, within
 from raysearch.data.sources.options import ReadOptions
 from raysearch.data.sources.table import LabelledFiles, labelled_files, matches, normalise_path, read_table

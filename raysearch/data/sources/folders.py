@@ -6,7 +6,12 @@ from pathlib import Path
 
 from raysearch.data.images import Files
 from raysearch.data.index import DataAbsent, ImageIndex, some
-from raysearch.data.sources.doubts import THEY_ARE_CLASSES, class_folder_ambiguity, companions, unused_split
+from raysearch.data.sources.ambiguous_layouts import (
+    THEY_ARE_CLASSES,
+    class_folder_ambiguity,
+    companions,
+    unused_split,
+)
 from raysearch.data.sources.folder_tables import is_metadata, read_by_tables, tables_overriding_folders
 from raysearch.data.sources.listing import (
     SplitFolders,

@@ -13,6 +13,7 @@ import numpy as np
 
 from raysearch.data.images import Files
 from raysearch.data.index import SPLIT_NAMES, ImageIndex, some
+from raysearch.data.sources.ambiguous_layouts import names_differing_by_split
 from raysearch.data.sources.columns import (
     find_labels,
     find_path,
@@ -24,7 +25,6 @@ from raysearch.data.sources.columns import (
     splits_of,
     table_groups,
 )
-from raysearch.data.sources.doubts import names_differing_by_split
 from raysearch.data.sources.listing import is_image, is_system_file, within
 from raysearch.data.sources.options import ReadOptions
 from raysearch.data.sources.table_files import Table, read_csv, read_json_lines, read_parquet_table
