@@ -3,6 +3,7 @@
 import shlex
 import sys
 
+from raysearch.cli import launch  # noqa: F401  # It adds its commands to `app`.
 from raysearch.cli.commands import app
 from raysearch.errors import FatalError, InputError
 from raysearch.passwords import without_passwords
