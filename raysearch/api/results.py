@@ -1,10 +1,12 @@
 """The results of one run or several, as DataFrames."""
 
 import html
+import json
 import os
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -16,6 +18,7 @@ from raysearch.selection.rule import select
 from raysearch.spec import ORIGINAL
 from raysearch.spec.threshold import Threshold
 from raysearch.store.folder import Folder
+from raysearch.store.records import checksum
 
 if TYPE_CHECKING:
     from torch import nn
@@ -36,6 +39,16 @@ class Run(SavedRun):
         if name == "trials":
             frame.attrs["metric"] = self.spec.selection.metric
         return frame
+
+    @cached_property
+    def verdict(self) -> dict[str, Any]:
+        from raysearch.report import VERDICT_FILE, verdict_of
+
+        content = self.folder.read(VERDICT_FILE) or b""
+        is_current = self.manifest.settled and self._trusts_published
+        if is_current and checksum(content) == self.manifest.checksums.get(VERDICT_FILE):
+            return dict(json.loads(content))
+        return verdict_of(self.spec, self.manifest, {name: self.frame(name) for name in table_schemas()})
 
     def select(self, min_clean_accuracy: float | str | None, metric: str | None) -> pd.DataFrame:
         """The rule on the trials so far. None stands for the spec's own setting."""
@@ -94,6 +107,13 @@ class Results:
     def unfinished(self) -> list[str]:
         """Sentences on what another `run` would do, and on damaged files. Empty when all is done."""
         return [sentence for run in self.runs.values() for sentence in run.unfinished]
+
+    @property
+    def verdict(self) -> dict[str, Any]:
+        """What `--json` prints: the `decision`, its `headline`, the model to ship and its `measures`."""
+        if len(self.runs) > 1:
+            raise InputError("Each run has a verdict of its own. Load one, or use raysearch.compare.")
+        return self._one(None).verdict
 
     def model(self, name: str | None = None, run: str | None = None) -> "nn.Module":
         """Load a trained model.

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -15,6 +16,7 @@ from raysearch.version import __version__
 
 if TYPE_CHECKING:
     from raysearch.pipeline.publish import Published
+    from raysearch.results.requirements import Requirement
     from raysearch.spec import Spec
     from raysearch.store.folder import Folder
 
@@ -42,6 +44,23 @@ InProcess = Annotated[
 ]
 Family = Annotated[str | None, Option(metavar="NAME", help="This family's pick.")]
 TrialId = Annotated[str | None, Option(metavar="ID", help="This trial.")]
+Require = Annotated[
+    list[str] | None,
+    Option(metavar="RULE", help="Exit 3 unless this holds, such as 'corruption_accuracy >= 70%'."),
+]
+Models = Annotated[
+    list[str],
+    Argument(
+        metavar="MODEL…",
+        help="A run folder, FILE.onnx, FILE.pt2, a timm name, torchvision:NAME or module:function.",
+    ),
+]
+Weights = Annotated[
+    list[str] | None, Option(metavar="FILE", help="A state dict. Repeat it to compare several.")
+]
+Mean = Annotated[str | None, Option(metavar="R,G,B", help="Subtracted from pixels that run from 0 to 1.")]
+Std = Annotated[str | None, Option(metavar="R,G,B", help="What they are then divided by.")]
+Trust = Annotated[bool, Option("--trust", help="Load a .pt2 even if that runs code in it.")]
 
 
 def example(arguments: str) -> str:
@@ -63,23 +82,36 @@ def options(
     pass
 
 
-def _finish(published: "Published", *, is_complete: bool) -> NoReturn:
+def _finish(
+    published: "Published", *, is_complete: bool, rules: "Sequence[Requirement]" = (), as_json: bool = False
+) -> NoReturn:
     from raysearch.api import load
-    from raysearch.cli.views import show_outcome
+    from raysearch.cli.views import show_gate, show_outcome
 
     results = load(published.folder.location)
     (run,) = results.runs.values()
-    show_outcome(results, published)
-    raise typer.Exit(0 if is_complete and (len(results.selection) or run.spec.is_audit) else 1)
+    if not as_json:
+        show_outcome(results, published)
+    is_met = show_gate(run, published, rules, as_json)
+    raise typer.Exit(
+        1 if not (is_complete and (len(results.selection) or run.spec.is_audit)) else 0 if is_met else 3
+    )
 
 
-def _run(spec: "Spec", folder: "Folder", placement: Placement) -> NoReturn:
+def _run(spec: "Spec", folder: "Folder", placement: Placement, require: Require, as_json: bool) -> NoReturn:
     from raysearch.cli.live import LiveWatcher
-    from raysearch.pipeline import stages
+    from raysearch.cli.own_use import own_stdout
+    from raysearch.results.requirements import Requirement
 
-    with LiveWatcher(plain=placement.in_process) as watcher:
+    rules = [Requirement.read(text, spec) for text in require or ()]
+    with (
+        own_stdout() if as_json else contextlib.nullcontext(),
+        LiveWatcher(plain=placement.in_process) as watcher,
+    ):
+        from raysearch.pipeline import stages
+
         published = stages.run(spec, folder, placement, watcher)
-    _finish(published, is_complete=not published.unfinished)
+    _finish(published, is_complete=not published.unfinished, rules=rules, as_json=as_json)
 
 
 @app.command(epilog=example("demo --out runs/demo"))
@@ -136,47 +168,66 @@ def run(
     overrides: Set = None,
     address: Address = None,
     in_process: InProcess = False,
+    require: Require = None,
+    as_json: Json = False,
 ) -> None:
     """Search, select, evaluate and report. The same command again does only what is missing."""
     from raysearch.pipeline.arguments import spec_and_folder
 
-    _run(*spec_and_folder(spec, out, overrides or ()), Placement(address, in_process))
+    _run(*spec_and_folder(spec, out, overrides or ()), Placement(address, in_process), require, as_json)
 
 
 @app.command(epilog=example("audit resnet18 --weights model.pth --data photos"))
 def audit(
-    models: Annotated[
-        list[str],
-        Argument(metavar="MODEL…", help="A timm name, torchvision:NAME, module:function or FILE.pt2."),
-    ],
+    models: Models,
     data: Annotated[str, Option(metavar="SOURCE", help="Labelled images, as in `data.source`.")],
-    weights: Annotated[
-        list[str] | None, Option(metavar="FILE", help="A state dict. Repeat it to compare several.")
-    ] = None,
-    mean: Annotated[
-        str | None, Option(metavar="R,G,B", help="Subtracted from pixels that run from 0 to 1.")
-    ] = None,
-    std: Annotated[str | None, Option(metavar="R,G,B", help="What they are then divided by.")] = None,
-    trust: Annotated[bool, Option("--trust", help="Load a .pt2 even if that runs code in it.")] = False,
+    weights: Weights = None,
+    mean: Mean = None,
+    std: Std = None,
+    trust: Trust = False,
     out: Out = None,
     overrides: Set = None,
     address: Address = None,
     in_process: InProcess = False,
+    require: Require = None,
+    as_json: Json = False,
 ) -> None:
     """Measure how robust finished models are. Trains nothing."""
+    from raysearch.api.given_runs import runs_as_files
     from raysearch.pipeline.arguments import audit_spec, run_folder
 
     means, deviations = (None if text is None else re.findall(r"[^\s,\[\]()]+", text) for text in (mean, std))
-    spec = audit_spec(
-        models,
-        data,
-        weights=weights or (),
-        mean=means,
-        std=deviations,
-        trust=trust,
-        overrides=overrides or (),
-    )
-    _run(spec, run_folder(spec, out), Placement(address, in_process))
+    placement = Placement(address, in_process)
+    with runs_as_files(models, overrides or ()) as (given, settings):
+        spec = audit_spec(
+            given, data, weights=weights or (), mean=means, std=deviations, trust=trust, overrides=settings
+        )
+        _run(spec, run_folder(spec, out), placement, require, as_json)
+
+
+@app.command(epilog=example("compare runs/old new.onnx --require 'test_accuracy >= first - 1%'"))
+def compare(
+    models: Models,
+    data: Annotated[
+        str | None, Option(metavar="SOURCE", help="Labelled images. By default the first run's test images.")
+    ] = None,
+    weights: Weights = None,
+    mean: Mean = None,
+    std: Std = None,
+    trust: Trust = False,
+    out: Out = None,
+    overrides: Set = None,
+    address: Address = None,
+    in_process: InProcess = False,
+    require: Require = None,
+    as_json: Json = False,
+) -> None:
+    """Score runs and model files on the same images, and say which is better."""
+    from raysearch.api.comparison import comparison_settings
+
+    images, settings = comparison_settings(models, data)
+    settings += overrides or ()
+    audit(models, images, weights, mean, std, trust, out, settings, address, in_process, require, as_json)  # type: ignore[arg-type]
 
 
 @app.command(epilog=example("select runs/demo --min-clean-accuracy 'baseline - 2%'"))
@@ -250,15 +301,20 @@ def analyze(
 
 
 @app.command(epilog=example("report runs/demo"))
-def report(run: RunFolder) -> None:
-    """Write the tables, report.html and report.md again."""
+def report(run: RunFolder, require: Require = None, as_json: Json = False) -> None:
+    """Write the tables, report.html and report.md again, and print the verdict."""
+    from raysearch.api.results import Run
+    from raysearch.cli.views import show_gate
     from raysearch.pipeline.publish import publish_again
-    from raysearch.store.folder import Folder
+    from raysearch.results.requirements import Requirement
 
-    folder = Folder(run)
-    published = publish_again(folder)
-    print(*published.verdict, f"\nReport: {folder}/{published.report}", sep="\n")
-    raise typer.Exit(1 if published.unfinished.damaged else 0)
+    saved = Run(run)
+    rules = [Requirement.read(text, saved.spec) for text in require or ()]
+    published = publish_again(saved.folder)
+    if not as_json:
+        print(*published.verdict, f"\nReport: {saved.folder}/{published.report}", sep="\n")
+    is_met = show_gate(Run(run), published, rules, as_json)
+    raise typer.Exit(1 if published.unfinished.damaged else 0 if is_met else 3)
 
 
 @app.command(epilog=example("export runs/demo --to model.onnx"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import sys
 import warnings
 from collections.abc import Iterator
@@ -21,15 +22,17 @@ def export_pick(run: str, family: str | None, trial: str | None, to: Path, *, fo
         from raysearch.api.models import export
 
         export(state, name, to, force=force)
-    label = state.spec.label(find_model(state, name).configuration)
-    if trial:
-        print(f"Wrote {to}.")
-    elif label in ("", name):
-        print(f"Wrote {to}: the pick of {name}.")
-    else:
-        print(f"Wrote {to}: the pick of {name} ({label}).")
+    found = find_model(state, name)
+    label = state.spec.label(found.configuration)
+    which = f"trial {found.trial_id}" if trial else f"the pick of {name}"
+    print(f"Wrote {to}: {which}{'' if label in ('', name) else f' ({label})'}, seed {found.seed}.")
+    verdict = Run(run).verdict
+    print(f"Verdict: {verdict['headline']}.")
+    if verdict["family"] in state.spec.spaces and found.trial_id not in verdict["trial_ids"]:
+        print(f"That is another model, which {shlex.quote('--family=' + verdict['family'])} writes.")
     if to.suffix.lower() != ".pt2":
-        print(f"Its classes and preprocessing are in {description_file(str(to))}.")
+        inside = "inside it, and " if to.suffix.lower() == ".onnx" else ""
+        print(f"Its classes and preprocessing are {inside}in {description_file(str(to))}.")
 
 
 def print_predictions(run: str, family: str | None, trial: str | None, paths: list[Path]) -> bool:
@@ -38,7 +41,7 @@ def print_predictions(run: str, family: str | None, trial: str | None, paths: li
     with _chosen(run, family, trial) as (state, name):
         from raysearch.api.models import image_files, write_predictions
 
-        with _own_stdout() as stdout:
+        with own_stdout() as stdout:
             write_predictions(state, name, image_files(paths), stdout, unreadable.append)
     for sentence in sorted(unreadable):
         print(f"Warning: {sentence}", file=sys.stderr)
@@ -46,7 +49,7 @@ def print_predictions(run: str, family: str | None, trial: str | None, paths: li
 
 
 @contextlib.contextmanager
-def _own_stdout() -> Iterator[TextIO]:
+def own_stdout() -> Iterator[TextIO]:
     """Standard output for the caller alone. What the user's code prints, from C too, goes to stderr."""
     stdout, encoding = sys.stdout, sys.stdout.encoding
     with contextlib.redirect_stdout(sys.stderr):

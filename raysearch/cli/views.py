@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -9,9 +10,11 @@ import pandas as pd
 from rich.console import Console
 
 from raysearch.api import Results
+from raysearch.api.results import Run
 from raysearch.cli.tables import TEST_HEADINGS, finished_table, picks_table, progress_view, table
 from raysearch.passwords import without_passwords
 from raysearch.results.progress import Progress, failures, unfinished
+from raysearch.results.requirements import Requirement, judge, sentences
 from raysearch.results.run_state import RunState
 from raysearch.results.saved import stale_files
 from raysearch.spec import BASELINE, Spec
@@ -145,7 +148,7 @@ def show_selection(picks: pd.DataFrame, as_json: bool = False) -> None:
         print("There is no pick: no configuration has completed, or Z is relative and the baseline has not.")
     else:
         _draw(picks_table(picks))
-        minimum = percent(picks["min_clean_accuracy"].iloc[0])
+        minimum = percent(max(picks["min_clean_accuracy"].iloc[0], 0))
         print(f"\nZ is {minimum}. * marks the pick across families.")
         short = picks.loc[~picks["meets_minimum"], "family"]
         _lines(
@@ -168,6 +171,17 @@ def show_outcome(results: Results, published: "Published") -> None:
     _lines(failures(results.trials.to_dict("records")))
     print("", *published.verdict, sep="\n")
     print(f"\nReport: {run.folder}/{published.report}\nTables: {run.folder}/results/")
+
+
+def show_gate(run: Run, published: "Published", rules: Sequence[Requirement], as_json: bool) -> bool:
+    """Each rule's result, as a line or inside the verdict's JSON. Returns whether all are met."""
+    judged = judge(rules, run.spec, published.as_json, run.frame("summary")) if rules else []
+    if as_json:
+        more = {"requirements": judged, "unfinished": published.unfinished.sentences()}
+        print(json.dumps(published.as_json | more | {"report": f"{run.folder}/{published.report}"}, indent=2))
+    for sentence in sentences(judged):
+        print(sentence, file=sys.stderr if as_json else sys.stdout)
+    return all(each["met"] for each in judged)
 
 
 def _show_picks(results: Results, spec: Spec) -> None:

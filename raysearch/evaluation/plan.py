@@ -11,7 +11,12 @@ from raysearch.evaluation.kinds.attack import AttackEvaluation
 from raysearch.evaluation.kinds.corruption import CorruptionEvaluation, SelectionCorruptionEvaluation
 from raysearch.evaluation.kinds.gaussian import BalancedEvaluation, GaussianEvaluation
 from raysearch.evaluation.kinds.labels import LabelsEvaluation, TrainingImagesEvaluation
-from raysearch.evaluation.kinds.pictures import BoxesEvaluation, MistakesEvaluation, SamplesEvaluation
+from raysearch.evaluation.kinds.pictures import (
+    BoxesEvaluation,
+    DamageEvaluation,
+    MistakesEvaluation,
+    SamplesEvaluation,
+)
 from raysearch.evaluation.kinds.shifted import ShiftedEvaluation
 from raysearch.spec import ORIGINAL, Spec
 from raysearch.spec.metrics import METRICS
@@ -28,6 +33,7 @@ KINDS: dict[str, type[Evaluation]] = {
         ShiftedEvaluation,
         SelectionCorruptionEvaluation,
         CorruptionEvaluation,
+        DamageEvaluation,
         BalancedEvaluation,
         AttackEvaluation,
         AnalysisEvaluation,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from raysearch.corruptions import corrupt
 from raysearch.data import Dataset
 from raysearch.data.split import Batches, Labels, to_float
 from raysearch.errors import InputError
+from raysearch.evaluation.answers import CELL_KEPT, Answers
 from raysearch.evaluation.base import Result, result_of
 from raysearch.evaluation.outcomes import PerImage
 from raysearch.spec import Configuration
@@ -18,15 +20,27 @@ from raysearch.spec.code import resolve
 from raysearch.spec.identity import stream_seed
 from raysearch.spec.recipe import Balance
 from raysearch.tasks.pictures import as_png
-from raysearch.tasks.runtime import TaskRuntime, task_runtime
+from raysearch.tasks.runtime import ScoreAccumulator, TaskRuntime, task_runtime
 from raysearch.training.trainer import make_augmenter
 
 SAMPLES = 8
 
 
+@runtime_checkable
+class HasConfidence(Protocol):
+    """A `ScoreAccumulator` whose model gives each image one class and a probability."""
+
+    def answers(self, kept: int) -> Answers: ...
+
+
 @torch.no_grad()
-def under_noise(model: nn.Module, batches: Batches, sigmas: Sequence[float], task: TaskRuntime) -> Result:
-    """Each image has one noise pattern, scaled to each σ. It is drawn on the CPU, so every device sees it."""
+def under_noise(
+    model: nn.Module, batches: Batches, sigmas: Sequence[float], task: TaskRuntime, kept: int = 0
+) -> Result:
+    """Each image has one noise pattern, scaled to each σ. It is drawn on the CPU, so every device sees it.
+
+    The answers to the first `kept` clean images are recorded one by one.
+    """
     accumulators = {condition: task.accumulator() for condition in ("", *map(str, sigmas))}
     for index, (images, labels) in enumerate(batches):
         generator = torch.Generator().manual_seed(stream_seed("noise", index))
@@ -40,6 +54,7 @@ def under_noise(model: nn.Module, batches: Batches, sigmas: Sequence[float], tas
         top_class_share={
             condition: accumulator.top_class_share() for condition, accumulator in accumulators.items()
         },
+        **_answers(accumulators[""], kept),
     )
 
 
@@ -47,21 +62,38 @@ def on_shared_images(
     models: Sequence[nn.Module], batches: Batches, balanced: Mapping[str, bool], task: TaskRuntime
 ) -> list[Result]:
     """Show each batch to every model. `balanced` says, for each condition, whether BaSS is applied first."""
-    return list(map(result_of, shared_outcomes(models, batches, balanced, task)))
+    return [
+        result_of(_outcomes(own), **_answers(own.get(""), CELL_KEPT))
+        for own in _accumulated(models, batches, balanced, task)
+    ]
 
 
-@torch.no_grad()
 def shared_outcomes(
     models: Sequence[nn.Module], batches: Batches, balanced: Mapping[str, bool], task: TaskRuntime
 ) -> list[dict[str, PerImage]]:
     """For each model, its outcome under each condition of `balanced`."""
+    return list(map(_outcomes, _accumulated(models, batches, balanced, task)))
+
+
+def _outcomes(accumulators: Mapping[str, ScoreAccumulator]) -> dict[str, PerImage]:
+    return {condition: each.outcome() for condition, each in accumulators.items()}
+
+
+def _answers(accumulator: ScoreAccumulator | None, kept: int) -> dict[str, list[str]]:
+    return {"answers": accumulator.answers(kept).packed()} if isinstance(accumulator, HasConfidence) else {}
+
+
+@torch.no_grad()
+def _accumulated(
+    models: Sequence[nn.Module], batches: Batches, balanced: Mapping[str, bool], task: TaskRuntime
+) -> list[dict[str, ScoreAccumulator]]:
     accumulators = [{condition: task.accumulator() for condition in balanced} for _ in models]
     for images, labels in batches:
         for condition, balance in balanced.items():
             shown = to_float(balance_uint8(images, Balance().tau) if balance else images)
             for model, own in zip(models, accumulators, strict=True):
                 own[condition].add(model, shown, labels)
-    return [{condition: each.outcome() for condition, each in own.items()} for own in accumulators]
+    return accumulators
 
 
 def corrupted(

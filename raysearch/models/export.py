@@ -58,7 +58,8 @@ def export_model(
     """Write `module`, in eval mode and on the CPU, in the format that the path's ending names.
 
     A whole model takes images of `shape` at any batch size. The description holds `classes`, `preprocessing`
-    and the entries of `metadata`. It goes into a `.pt2` as `raysearch.json`, and otherwise to PATH.json.
+    and the entries of `metadata`. A `.pt2` and an ONNX file hold it as `raysearch.json`. Beside all but a
+    `.pt2` it is also written to PATH.json.
     """
     ending, module = Path(path).suffix.lower(), for_export(module)
     preprocessing = {
@@ -78,10 +79,10 @@ def export_model(
     description = {"classes": list(classes), **metadata, "preprocessing": preprocessing}
 
     if ending in (".onnx", *STATE_DICTS):
-        is_whole = ending == ".onnx"
-        content = (
-            onnx_bytes(trace(module, shape), module, shape) if is_whole else _state_dict_bytes(module, ending)
-        )
+        if ending == ".onnx":
+            content = onnx_bytes(trace(module, shape), module, shape, {INSIDE: json.dumps(description)})
+        else:
+            content = _state_dict_bytes(module, ending)
         contents = [content, json.dumps({"sha256": checksum(content), **description}, indent=2).encode()]
     else:
         contents = [program_bytes(trace(module, shape), {INSIDE: json.dumps(description, indent=2)})]
@@ -155,7 +156,9 @@ class ExportedModel(nn.Module):
         self.placed_on = device
 
 
-def onnx_bytes(program: torch.export.ExportedProgram, module: nn.Module, shape: Shape) -> bytes:
+def onnx_bytes(
+    program: torch.export.ExportedProgram, module: nn.Module, shape: Shape, properties: Mapping[str, str]
+) -> bytes:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         import onnxruntime
@@ -173,6 +176,8 @@ def onnx_bytes(program: torch.export.ExportedProgram, module: nn.Module, shape: 
             converted = torch.onnx.export(program, verbose=False, **names)  # type: ignore[arg-type]
         assert converted
         _drop_notes(model := converted.model_proto)
+        for key, value in properties.items():
+            model.metadata_props.add(key=key, value=value)
         content: bytes = model.SerializeToString()
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
         logits = torch.from_numpy(session.run([OUTPUT], {INPUT: images.numpy()})[0])

@@ -16,6 +16,7 @@ from raysearch.models.build import build_model
 from raysearch.models.classifier import UNCHANGED, Classifier, PerChannel, Shape, check_fit
 from raysearch.models.export import ExportedModel
 from raysearch.models.external import from_function, from_library, timm_config
+from raysearch.models.onnx_file import OnnxModel
 from raysearch.models.pt2 import load_program
 from raysearch.spec.recipe import Model
 
@@ -118,6 +119,19 @@ class Adapted(nn.Module):
         return logits.index_select(1, self.outputs)
 
 
+class _ToSize(nn.Module):
+    """Resizes images of another size, whether or not they have been normalised."""
+
+    def __init__(self, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[2:] == self.size:
+            return images
+        return functional.interpolate(images, self.size, mode="bilinear", antialias=True)
+
+
 def _returns_tensor(module: nn.Module, shape: Shape) -> bool:
     """True also if it fails, which `check_fit` then explains."""
     with contextlib.suppress(Exception), torch.no_grad():
@@ -144,4 +158,7 @@ def _from_file(model: Model, archive: bytes | None) -> nn.Module:
         archive = Path(str(model)).read_bytes() if archive is None else archive
     except OSError as error:
         raise InputError(f"cannot read reference {model}: {error.strerror}") from error
+    if model.is_onnx:
+        graph = OnnxModel(archive, f"reference {model}")
+        return nn.Sequential(_ToSize(graph.size), graph) if graph.size else graph
     return ExportedModel(load_program(archive, f"reference {model}", trusted=model.trusted))

@@ -1,12 +1,14 @@
 """Writing the tables and the report from the records."""
 
+import json
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from raysearch.passwords import without_passwords
-from raysearch.report import WriteUp, write_up
+from raysearch.report import VERDICT_FILE, WriteUp, write_up
 from raysearch.results.progress import Unfinished, unfinished
 from raysearch.results.run_state import RunState
 from raysearch.results.saved import SavedRun, table_file, to_parquet, write_files
@@ -25,8 +27,17 @@ class Published:
     folder: Folder
     report: str
     """The page's name in the run folder."""
-    verdict: list[str]
+    written: WriteUp
     unfinished: Unfinished
+
+    @property
+    def verdict(self) -> list[str]:
+        return self.written.verdict
+
+    @property
+    def as_json(self) -> dict[str, Any]:
+        verdict: dict[str, Any] = json.loads(self.written.files[VERDICT_FILE])
+        return verdict
 
 
 def publish(state: RunState) -> Published:
@@ -39,7 +50,7 @@ def publish(state: RunState) -> Published:
     manifest.unfinished, manifest.settled = left.sentences(), True
     write_manifest(state.folder, manifest)
     state.folder.delete(PREVIEW)
-    return Published(state.folder, "report.html", report.verdict, left)
+    return Published(state.folder, "report.html", report, left)
 
 
 def publish_again(folder: Folder) -> Published:
@@ -49,7 +60,7 @@ def publish_again(folder: Folder) -> Published:
         tables, bootstrapped = tables_and_bootstrap(run.state)
         report = _write_up(run.state, tables, left := unfinished(run.state), bootstrapped)
         folder.write(PREVIEW, report.files["report.html"].encode())
-        return Published(folder, PREVIEW, report.verdict, left)
+        return Published(folder, PREVIEW, report, left)
     with hold_lease(folder):
         run = SavedRun(folder)
         if not run.has_lost_records or run.published("trials") is None:
@@ -60,7 +71,7 @@ def publish_again(folder: Folder) -> Published:
         if run.manifest.checksums:
             run.manifest.checksums |= written
             write_manifest(folder, run.manifest)
-        return Published(folder, "report.html", report.verdict, left)
+        return Published(folder, "report.html", report, left)
 
 
 def _write_up(

@@ -1,20 +1,26 @@
-"""The report of a run, as HTML, Markdown and LaTeX, and its verdict as plain text."""
+"""The report of a run, as HTML, Markdown and LaTeX, and its verdict as plain text and JSON."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
+from raysearch.report.decision import decide
 from raysearch.report.formats.latex import to_latex
 from raysearch.report.formats.markdown import to_lines, to_markdown
 from raysearch.report.formats.webpage import to_html
 from raysearch.report.inputs import ReportData
 from raysearch.report.measures import measure
 from raysearch.report.outline import outline
+from raysearch.report.verdict import as_json
 from raysearch.spec import Spec
 from raysearch.store.manifest import Manifest
 
-__all__ = ["WriteUp", "write_up"]
+__all__ = ["VERDICT_FILE", "WriteUp", "verdict_of", "write_up"]
+
+VERDICT_FILE = "results/verdict.json"
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,7 @@ class WriteUp:
     files: dict[str, str]
     """The text of each report file, by its path in the run folder."""
     verdict: list[str]
-    """For a terminal: the headline, then a line per paragraph. A command has an indented line of its own."""
+    """For a terminal: eight lines at most, the headline first."""
 
 
 def write_up(
@@ -54,10 +60,18 @@ def write_up(
     """
     run = ReportData(spec, manifest, tables, unfinished, chances, location)
     measures = measure(run)
-    document = outline(run, measures)
+    decision = decide(run, measures)
+    document = outline(run, measures, decision)
     files = {
         "report.html": to_html(document),
         "report.md": to_markdown(document),
-        "results/summary.tex": to_latex(run, measures),
+        "results/summary.tex": to_latex(run, measures, decision.model),
+        VERDICT_FILE: json.dumps(as_json(run, measures, decision), indent=2),
     }
     return WriteUp(files, to_lines(document.verdict))
+
+
+def verdict_of(spec: Spec, manifest: Manifest, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
+    """What `VERDICT_FILE` holds, without the cost of the rest of the report."""
+    measures = measure(run := ReportData(spec, manifest, tables, ()))
+    return as_json(run, measures, decide(run, measures))

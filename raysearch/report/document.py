@@ -19,6 +19,8 @@ class Item:
     text: str
     command: str = ""
     """A whole command to copy."""
+    link: str = ""
+    """The title of the section that says more."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class TableCell:
     notes: Sequence[str] = ()
     """Smaller lines under the text."""
     warning: str = ""
+    shade: float = 0.0
+    """From 0 to 1: how strongly it is marked as bad."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ class Picture:
 class Gallery:
     title: str
     pictures: Sequence[Picture]
+    width: int = 9
+    """The least room for a picture, in rem."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,8 @@ class Slider:
     """The picks of each family as Z rises, and in `overall` those across families."""
     overall: list[dict[str, Any]]
     chart: Chart
+    highlights: bool
+    """False if the overall pick is of no use."""
 
 
 Block = Paragraph | Bullets | Facts | Table | Charts | Picture | Gallery | Slider
@@ -96,9 +104,31 @@ class Section:
 
 
 @dataclass(frozen=True)
+class Figure:
+    title: str
+    value: str
+    change: str
+    detail: str
+    tone: str = ""
+    """`better` or `worse`, for a change that is beyond chance."""
+    warning: str = ""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The first screen. In a terminal, each figure and command has one line."""
+
+    decision: str
+    headline: str
+    figures: Sequence[Figure]
+    note: Item | None
+    commands: Sequence[Item]
+    chart: Chart | None
+
+
+@dataclass(frozen=True)
 class Report:
     name: str
     subtitle: str
-    verdict: Section
-    """Its title is the conclusion."""
+    verdict: Verdict
     sections: Sequence[Section]

@@ -9,6 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from raysearch.evaluation.answer_tables import TABLES
+from raysearch.evaluation.kinds.pictures import DamageEvaluation, MistakesEvaluation
 from raysearch.report import wording
 from raysearch.report.charts import Style, family_styles
 from raysearch.selection.outcomes import read_seeds
@@ -16,6 +18,7 @@ from raysearch.selection.rule import KEY, TOLERANCE, resolve
 from raysearch.selection.uncertainty import bootstrap_configurations
 from raysearch.spec import BASELINE, ORIGINAL, Spec
 from raysearch.spec.configuration import show
+from raysearch.spec.corruptions import BENCHMARK, SEVERITIES
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.space import Axis
 from raysearch.spec.values import read_number
@@ -24,6 +27,10 @@ from raysearch.units import percent
 
 CLOSE_CALL = 0.8
 """A pick that wins fewer resamples than this is a close call."""
+HARDLY_ANY = 0.1
+"""A detector whose AP50 is below this finds hardly any object."""
+NEAR_GUESSING = 0.1
+"""A classifier is useless within this share of the way from guessing to no mistakes."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,11 @@ class ReportData:
     """The result of `bootstrap_configurations` on these tables, if the caller has it already."""
     location: str = "RUN"
     """The run folder, as suggested commands name it."""
+
+    def table(self, name: str) -> pd.DataFrame:
+        """One of those that the tables of an earlier format lack."""
+        schemas = TABLES | DamageEvaluation.tables | MistakesEvaluation.tables
+        return self.tables.get(name, pd.DataFrame(columns=list(schemas[name].columns)))
 
     @property
     def ranked_by(self) -> str:
@@ -103,6 +115,22 @@ class ReportData:
         which = f"{len(seen)} corruptions" if len(seen) > 2 else " and ".join(seen)
         return f"includes {which}, used in selection" if seen else ""
 
+    def corruption_mark(self, name: str, model: ComparedModel) -> str:
+        """The same, beside one corruption's name."""
+        return "used in selection" if name in self.selected_on else ""
+
+    @property
+    def has_benchmark(self) -> bool:
+        """Whether the final stage has all 75 cells of Common Corruptions."""
+        settings = self.spec.final.corruptions
+        return bool(settings and set(settings.names) >= set(BENCHMARK) and settings.severities == SEVERITIES)
+
+    @property
+    def averaged_corruptions(self) -> tuple[str, ...]:
+        """Those behind a single figure under corruptions, in a table or a chart."""
+        settings = self.spec.final.corruptions
+        return BENCHMARK if self.has_benchmark else settings.names if settings else ()
+
     @property
     def is_difference(self) -> bool:
         """Whether that metric is one accuracy minus another, and so is written in points."""
@@ -123,8 +151,8 @@ class ReportData:
 
     @cached_property
     def minimum(self) -> float:
-        """Z, or NaN while it lacks its baseline."""
-        return resolve(self.spec.selection.min_clean_accuracy, self.tables["trials"])
+        """Z, or NaN while it lacks its baseline. An offset from a poor baseline cannot take it below 0."""
+        return max(resolve(self.spec.selection.min_clean_accuracy, self.tables["trials"]), 0.0)
 
     @cached_property
     def styles(self) -> dict[str, Style]:
@@ -177,8 +205,22 @@ class ReportData:
 
     @property
     def recommended(self) -> ComparedModel | None:
-        """The overall pick, unless it is only the nearest miss of Z."""
-        return self.winner if self.winner and self.winner.pick.meets_minimum else None
+        """The overall pick, unless it is only the nearest miss of Z, or of no use."""
+        return self.winner if self.winner and self.is_acceptable(self.winner) else None
+
+    def is_acceptable(self, model: ComparedModel) -> bool:
+        return (model.reference or bool(model.pick and model.pick.meets_minimum)) and not self.fault(model)
+
+    def fault(self, model: ComparedModel) -> str:
+        """Why a tested model is of no use whatever it is compared with, or nothing."""
+        own = model.rows(self.tables["summary"]).reindex(columns=["test_accuracy", "map50"]).astype(float)
+        (clean, map50), guessing = own.mean(), 1 / len(self.manifest.data.classes)
+        if map50 < HARDLY_ANY:
+            return f"finds hardly any object (AP50 {percent(map50)})"
+        useless = min(guessing + NEAR_GUESSING * (1 - guessing), 3 * guessing)
+        return (
+            "is hardly better than guessing" if self.spec.task_spec.counts_errors and clean < useless else ""
+        )
 
     @cached_property
     def tested(self) -> list[ComparedModel]:
@@ -194,7 +236,7 @@ class ReportData:
     def seeds(self) -> dict[str, int]:
         return read_seeds(self.tables["trials"])
 
-    def counts_training_noise(self, model: ComparedModel) -> bool:
+    def has_seeds(self, model: ComparedModel) -> bool:
         """Whether it and the baseline were each tested with several seeds, none of which failed."""
         compared = [model, *(other for other in self.models if other.family == BASELINE)]
         return all(1 < len(each.evaluated) == len(each.trial_ids) for each in compared)
@@ -231,11 +273,18 @@ class ReportData:
         """Where in `models` a family or reference is."""
         return next((index for index, model in enumerate(self.models) if model.family == family), None)
 
+    def model_of(self, family: str) -> ComparedModel | None:
+        return next((model for model in self.models if model.family == family), None)
+
+    def at(self, model: ComparedModel) -> int:
+        return self.models.index(model)
+
 
 def command(run: ReportData, name: str, *arguments: str) -> str:
-    """A `raysearch` command on this run, quoted for a POSIX shell."""
+    """A `raysearch` command on this run, quoted for a POSIX shell. `run` goes where the last one did."""
+    name, *flags = run.manifest.launch if name == "run" else [name]
     location = f"./{run.location}" if run.location.startswith("-") else run.location
-    return shlex.join(["raysearch", name, location, *arguments])
+    return shlex.join(["raysearch", name, location, *flags, *arguments])
 
 
 def run_with(run: ReportData, key: str, value: Any) -> str:

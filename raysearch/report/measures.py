@@ -13,7 +13,6 @@ from raysearch.report.inputs import ReportData
 from raysearch.selection.estimates import Estimate, Interval, estimate_accuracies, estimate_mce
 from raysearch.selection.outcomes import read_classes, read_groups
 from raysearch.spec import BASELINE
-from raysearch.spec.corruptions import BENCHMARK, SEVERITIES
 from raysearch.units import percent
 
 
@@ -37,14 +36,17 @@ class Measure:
     """The rows that an accuracy was read from, of every tested model."""
     classes: NDArray[np.int64] | None = None
     groups: NDArray[np.int64] | None = None
+    column: str = ""
+    """Its name in the JSON."""
 
     def compared(self, models: list[list[str]], seeds: Mapping[str, int]) -> list[Estimate]:
         """For any tested models, each given as its trial ids, with their differences from the first."""
         return estimate_accuracies({"": self.outcomes}, models, 0, self.classes, seeds, self.groups)[""]
 
-    @property
-    def aside(self) -> str:
-        return f" ({self.mark})" if self.mark else ""
+    def gain(self, position: int) -> Interval:
+        """On the anchor. Above 0 is better."""
+        change = self.estimates[position].change
+        return Interval(-change.value, -change.high, -change.low) if self.is_error else change
 
     def write(self, value: float) -> str:
         return wording.ratio(value) if self.is_error else percent(value)
@@ -76,6 +78,27 @@ class Measures:
     """By their column of `summary`."""
     attacks: list[Measure]
     """AutoAttack first, then by rising budget."""
+    metric: str = ""
+    """What the user asked to rank by."""
+
+    def of(self, *columns: str) -> list[Measure]:
+        return [self.accuracy[column] for column in columns if column in self.accuracy]
+
+    @property
+    def deciding(self) -> list[Measure]:
+        """What a gain must show in. Corruptions overrule Gaussian noise, which only stands in for them."""
+        if self.metric == "pgd":
+            return self.attacks
+        if self.metric == "shifted":
+            return self.of("shifted_accuracy")
+        return self.of("corruption_accuracy", "mce") or self.of("test_gaussian_accuracy")
+
+    @property
+    def shown(self) -> list[Measure]:
+        """In the verdict: the user's own metric, what decides if that is another, and clean accuracy."""
+        own = self.of("test_gaussian_accuracy") if self.metric in ("absolute", "relative") else []
+        found = [*own, *self.deciding[:1], *self.of("test_accuracy")]
+        return list({each.column: each for each in found}.values())
 
 
 def measure(run: ReportData) -> Measures:
@@ -93,10 +116,17 @@ def measure(run: ReportData) -> Measures:
         **_corruptions(run, corrupted),
         **_shifted(run, outcomes[outcomes["split"] == "shifted_test"]),
     }
-    positions = range(len(run.models))
+    positions, metric = range(len(run.models)), run.spec.selection.metric
+    if run.spec.is_audit:  # It ranks nothing, and the user's own damaged images say most.
+        metric = "shifted" if "shifted_accuracy" in accuracy else "corruptions"
     return Measures(
-        {column: found for column, found in accuracy.items() if any(map(found.known, positions))},
+        {
+            key: replace(found, column=key)
+            for key, found in accuracy.items()
+            if any(map(found.known, positions))
+        },
         [found for found in _attacks(run, test) if any(map(found.known, positions))],
+        metric,
     )
 
 
@@ -132,8 +162,7 @@ def _corruptions(run: ReportData, outcomes: pd.DataFrame) -> dict[str, Measure]:
     settings = run.spec.final.corruptions
     if outcomes.empty or not settings:
         return {}
-    whole = set(settings.names) >= set(BENCHMARK) and settings.severities == SEVERITIES
-    names = BENCHMARK if whole else settings.names
+    whole, names = run.has_benchmark, run.averaged_corruptions
     wanted = [f"{name}/{severity}" for name in names for severity in settings.severities]
     cells = outcomes[outcomes["cell"].isin(wanted)]
     cells = cells[cells.groupby("trial_id")["cell"].transform("size") == len(wanted)]
@@ -184,9 +213,6 @@ def _attacks(run: ReportData, outcomes: pd.DataFrame) -> list[Measure]:
             if baseline is not None and warning != warnings[baseline]:  # Not the same test, so no difference.
                 estimates[index] = replace(estimates[index], change=Interval())
         title = wording.attack_at_budget(next(rows.itertuples()))
-        measures.append(
-            Measure(
-                title, f"accuracy under {title}", estimates, warnings=warnings, outcomes=own, groups=groups
-            )
-        )
+        measure = Measure(title, f"accuracy under {title}", estimates, warnings=warnings, column=title)
+        measures.append(replace(measure, outcomes=own, groups=groups))
     return measures

@@ -4,14 +4,17 @@ from raysearch.report import wording
 from raysearch.report.charts import Chart, curves
 from raysearch.report.charts.grids import grid_charts
 from raysearch.report.charts.tradeoff import slider
+from raysearch.report.decision import Decision
 from raysearch.report.document import Block, Bullets, Charts, Item, Picture, Report, Section
 from raysearch.report.inputs import ReportData
 from raysearch.report.measures import Measures
-from raysearch.report.sections import audit
 from raysearch.report.sections.advice import advice
 from raysearch.report.sections.analyses import analysis_charts
 from raysearch.report.sections.boxes import boxes
 from raysearch.report.sections.caveats import caveats, provenance
+from raysearch.report.sections.choice import figures
+from raysearch.report.sections.confidence import confidence
+from raysearch.report.sections.failures import failures
 from raysearch.report.sections.leaderboard import leaderboard
 from raysearch.report.sections.tables import (
     COLUMNS_PER_TABLE,
@@ -20,37 +23,25 @@ from raysearch.report.sections.tables import (
     measure_table,
     shifted_tables,
 )
-from raysearch.report.sections.verdict import verdict
+from raysearch.report.verdict import verdict
 
 
-def outline(run: ReportData, measures: Measures) -> Report:
+def outline(run: ReportData, measures: Measures, decision: Decision) -> Report:
     """The whole report as blocks, ready for any format."""
-    return _audit(run, measures) if run.spec.is_audit else _search(run, measures)
-
-
-def _audit(run: ReportData, measures: Measures) -> Report:
-    sections = [
-        audit.weaknesses(run),
-        boxes(run),
-        audit.worst_images(run),
-        Section("Noise, corruptions and attacks", _robustness(run, measures)),
-        _why(run),
-        caveats(run),
-        provenance(run),
-    ]
-    subtitle = f"{run.manifest.data.name} · an audit of {wording.count(len(run.spec.references), 'model')}"
-    return Report(
-        run.spec.name, subtitle, audit.verdict(run, measures), [each for each in sections if each.blocks]
-    )
-
-
-def _search(run: ReportData, measures: Measures) -> Report:
-    trials = wording.count(run.tables["trials"]["trial_id"].nunique(), "trial")
+    shown = decision.model or decision.compared
+    if run.spec.is_audit:
+        about, examined = f"an audit of {wording.count(len(run.spec.references), 'model')}", run.models
+    else:
+        trials = wording.count(run.tables["trials"]["trial_id"].nunique(), "trial")
+        about, examined = f"{run.spec.model_names} · {trials}", [shown] if shown else []
     sections = [
         advice(run),
-        _tradeoff(run),
-        Section("The picks compared", [*_robustness(run, measures), *evaluated_table(run)]),
+        figures(run, measures, decision),
+        failures(run, examined),
         boxes(run),
+        confidence(run, shown),
+        _tradeoff(run),
+        Section("Robustness", [*_robustness(run, measures), *evaluated_table(run)]),
         _why(run),
         _training(run),
         leaderboard(run),
@@ -59,8 +50,8 @@ def _search(run: ReportData, measures: Measures) -> Report:
     ]
     return Report(
         run.spec.name,
-        f"{run.manifest.data.name} · {run.spec.model_names} · {trials}",
-        verdict(run, measures),
+        f"{run.manifest.data.name} · {about}",
+        verdict(run, measures, decision),
         [section for section in sections if section.blocks],
     )
 
@@ -70,9 +61,8 @@ def _charts(*charts: Chart) -> list[Block]:
 
 
 def _tradeoff(run: ReportData) -> Section:
-    control = slider(run)
-    title = f"{wording.capital(run.noun)} against robustness"
-    return Section(title, [control, *_charts(*grid_charts(run))] if control else [])
+    control = None if run.spec.is_audit else slider(run)
+    return Section("Trade-offs", [control, *_charts(*grid_charts(run))] if control else [])
 
 
 def _robustness(run: ReportData, measures: Measures) -> list[Block]:

@@ -15,8 +15,10 @@ ATTACKS = {"autoattack": "AutoAttack", "pgd": "PGD", "cw": "CW"}
 
 
 def points(fraction: float) -> str:
-    """A difference in percentage points, with its sign."""
-    return MISSING if pd.isna(fraction) else f"{fraction * 100:+z.1f}".replace("-", "−")
+    """A difference in percentage points, with its sign. One that would round to zero gets another digit."""
+    if pd.isna(fraction) or abs(fraction) < 1e-9:
+        return MISSING if pd.isna(fraction) else "0.0"
+    return format(fraction * 100, "+.2f" if abs(fraction) < 0.0005 else "+.1f").replace("-", "−")
 
 
 def gap(fraction: float) -> str:
@@ -38,16 +40,6 @@ def span(interval: Interval, write: Callable[[float], str] = percent) -> str:
     if math.isnan(interval.low):
         return ""
     return f"{write(interval.low)} to {write(interval.high)}".replace("%", "")
-
-
-def against(change: Interval, other: str) -> str:
-    """To follow an accuracy: how far it is from another model's."""
-    if math.isnan(change.value):
-        return ""
-    if abs(change.value) < 1e-9:
-        return f", the same as {other}'s"
-    unsure = ", which is within noise" if change.low <= 0 <= change.high else ""
-    return f", {gap(change.value)} {'above' if change.value > 0 else 'below'} {other}{unsure}"
 
 
 def corruptions(names: Sequence[str], severities: Sequence[int]) -> str:
@@ -79,6 +71,11 @@ def label(row: Any) -> str:
 
 def name(row: Any) -> str:
     return f"{row.family} ({label(row)})" if label(row) else str(row.family)
+
+
+def short_name(row: Any) -> str:
+    """For a headline. Long settings are left to the tables."""
+    return name(row) if len(label(row)) <= 48 else str(row.family)
 
 
 def setting(column: str) -> str:

@@ -1,4 +1,4 @@
-"""What an export says of its model, in FILE.json or inside a `.pt2`, and the settings that follow."""
+"""What an export says of its model, in FILE.json or inside the file, and the settings that follow."""
 
 import base64
 import contextlib
@@ -69,8 +69,11 @@ def read_description(model: Model) -> Description | None:
     """None if raysearch did not export the model's file."""
     if model.path is None:
         return None
-    where = model.file or description_file(model.path)
-    content = _inside(read_if_there(where) or b"") if model.file else read_if_there(where)
+    where, content = model.path, None
+    if model.file:
+        content = (_inside_onnx if model.is_onnx else _inside)(read_if_there(where) or b"")
+    if content is None and (model.weights or model.is_onnx):
+        content = read_if_there(where := description_file(model.path))
     # Another tool's notes may have the same name.
     if content is None or not all(
         f'"{key}"'.encode() in content for key in ("preprocessing", "normalization")
@@ -85,9 +88,9 @@ def read_description(model: Model) -> Description | None:
         raise InputError(
             f"The description in {where} is damaged ({cause}). Export the model again."
         ) from None
-    if model.weights and description.sha256 and description.sha256 != checksum(read_file(model.weights)):
+    if description.sha256 and description.sha256 != checksum(read_file(model.path)):
         raise InputError(
-            f"{where} describes other weights than {model.weights} now holds. Export the model again, or "
+            f"{where} describes other weights than {model.path} now holds. Export the model again, or "
             "remove the description."
         )
     return description
@@ -106,6 +109,15 @@ def _inside(archive: bytes) -> bytes | None:
         (name,) = (name for name in source.namelist() if name.endswith(f"/{INSIDE}"))
         with source.open(name) as file:
             return file.read(MAX_BYTES)
+    return None
+
+
+def _inside_onnx(content: bytes) -> bytes | None:
+    with contextlib.suppress(Exception):  # Loading says why.
+        import onnx
+
+        properties = onnx.load_model_from_string(content).metadata_props
+        return next(str(each.value).encode() for each in properties if each.key == INSIDE)
     return None
 
 

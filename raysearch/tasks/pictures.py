@@ -2,9 +2,27 @@
 
 import base64
 import io
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import torch
 from PIL import Image
 from torch import Tensor
+
+
+class Damaged(NamedTuple):
+    """A uint8 batch, clean and under each corruption."""
+
+    clean: Tensor
+    labels: Any
+    corrupted: dict[str, Tensor]
+    classes: Sequence[str]
+
+
+def side_by_side(images: Sequence[Tensor]) -> Tensor:
+    """Uint8 C×H×W images of one height in a row, with a thin white line between them."""
+    line = torch.full_like(images[0][:, :, : max(images[0].shape[2] // 48, 1)], 255)
+    return torch.cat([part for image in images for part in (line, image)][1:], dim=2)
 
 
 def as_png(image: Tensor, longest_side: int | None = None) -> str:

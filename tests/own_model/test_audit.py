@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -66,12 +67,13 @@ def test_an_audit_agrees_with_a_plain_loop_and_shows_what_hurts(
     assert list(results.mistakes["path"]) == wrong[:24] != []
 
     worst = results.corruptions.groupby("corruption")["accuracy"].mean().idxmin()
-    weakest = results.classes.set_index("class_name")["test_accuracy"].idxmin()
     page = (tmp_path / "report.html").read_text()
     for text in (done.stdout, page):
         assert f"prod scores {row['test_accuracy']:.1%} on clean images" in text
-        assert f"worst under {worst}" in text and f"On clean images its weakest class is {weakest}" in text
-    assert wrong[0] in page
+        assert "Weak spot: under" in text
+    words = (tmp_path / "report.md").read_text()
+    assert words.split("at each severity")[1].splitlines()[4].startswith(f"| {worst} |")
+    assert f"sure), {Path(wrong[0]).name}" in page and wrong[0] not in page
     assert "baseline" not in done.stdout and "pick" not in (tmp_path / "report.md").read_text()
     assert "prod" in repr(results)
     for command in ("status", "report", "plan", "select", "clean"):
@@ -90,7 +92,7 @@ def test_modules_in_memory_are_audited_on_every_image_of_an_unsplit_folder(searc
     assert results.overview().set_index("family")["test_accuracy"].to_dict() == {"Net": right, "Net_2": 1 / 3}
     assert trained.training, "the caller's module is left alone"
     report = (tmp_path / "run" / "report.md").read_text()
-    assert "Net_2 is not far from guessing" in report and "Net is not far" not in report
+    assert "Net_2 is hardly better than guessing" in report and "Net is hardly" not in report
     more = raysearch.run(tmp_path / "run", overrides=["final.corruptions.names=[fog]"], in_process=True)
     assert (len(more.corruptions), more.unfinished) == (4, [])
 

@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from raysearch.report.inputs import ReportData
-from raysearch.report.sections.advice import advice
+from raysearch.report.sections.advice import advice, steps
 from raysearch.report.sections.next_settings import widen
 from raysearch.selection.rule import select
 from raysearch.spec import load_spec
@@ -12,8 +12,8 @@ from raysearch.spec import load_spec
 
 def suggestions(arguments):
     """Each suggested `--set` assignment, as a shell would pass it, by its key."""
-    blocks = advice(ReportData(*arguments, ())).blocks
-    commands = [shlex.split(item.command) for item in (blocks[0].items if blocks else ()) if item.command]
+    commands = [shlex.split(item.command) for item in steps(ReportData(*arguments, ()))]
+    commands = [command for command in commands if "--set" in command]
     assert all(command[:-1] == ["raysearch", "run", "RUN", "--set"] for command in commands)
     return {assignment.partition("=")[0]: assignment for *_, assignment in commands}
 
@@ -29,10 +29,24 @@ def test_a_wider_grid_applies_and_keeps_every_old_value(simulated, space):
 
 
 def test_the_suggested_z_can_be_reached(simulated, space):
-    run = simulated("selection.min_clean_accuracy=99.9%", final=False)
+    run = simulated("selection.min_clean_accuracy=baseline + 4%", final=False)
     spec = load_spec(space, suggestions(run).values())
     assert select(run[2]["trials"], spec.selection.min_clean_accuracy)["meets_minimum"].any()
     assert spec.train.epochs == 2 * run[0].train.epochs
+
+
+def test_far_below_z_the_advice_is_the_recipe(simulated):
+    run = simulated("selection.min_clean_accuracy=99.9%", final=False)
+    assert list(suggestions(run)) == ["train.epochs", "train.lr"]
+
+
+def test_there_are_three_steps_at_most_and_they_run_where_the_run_did(simulated):
+    run = simulated(final=False)
+    run[1].launch = ["run", "--address", "head:6379"]
+    data = ReportData(*run, ())
+    (bullets,) = advice(data).blocks
+    assert len(bullets.items) == 3 < len(steps(data))
+    assert all(item.command.startswith("raysearch run RUN --address head:6379 ") for item in bullets.items)
 
 
 def along_width(simulated, widths, clean, gaussian):

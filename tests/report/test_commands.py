@@ -8,11 +8,10 @@ import pytest
 
 import raysearch
 from benchmarks.report import simulate
-from raysearch.cluster.placement import Placement
 from raysearch.errors import InputError
 from raysearch.report import write_up
 from raysearch.report.inputs import ReportData
-from raysearch.report.sections.advice import advice, misled_by_relative
+from raysearch.report.sections.advice import misled_by_relative, steps
 from raysearch.results.tables import table_schemas
 from raysearch.spec import load_spec
 from tests.support import TINY
@@ -43,7 +42,8 @@ def advised(location, *overrides, **options):
         1.0,
         tables["labels"]["label"].clip(upper=1),
     )
-    items = advice(ReportData(spec, manifest, tables, (), location=location)).blocks[0].items
+    manifest.launch = ["run", "--in-process"]
+    items = steps(ReportData(spec, manifest, tables, (), location=location))
     return [item.command for item in items]
 
 
@@ -59,15 +59,18 @@ def of_doctored_scores(folder):
 
 
 def test_every_suggested_command_works_as_printed(tmp_path, cli, monkeypatch):
-    monkeypatch.setattr("raysearch.cli.commands.Placement", lambda *given: Placement(in_process=True))
     monkeypatch.chdir(tmp_path)
     folder = tmp_path / "it's my $run"
     raysearch.run(SPEC, out=folder, in_process=True)
     saved, location = shutil.copytree(folder, tmp_path / "saved"), str(folder)
     commands = {
-        *printed(write_up(*arguments_of(folder), location=location)),
+        *(
+            each
+            for each in printed(write_up(*arguments_of(folder), location=location))
+            if ".onnx" not in each
+        ),
         *of_doctored_scores(folder),
-        *advised(location, "selection.min_clean_accuracy=100%"),
+        *advised(location, "selection.min_clean_accuracy=baseline + 4%"),
         *advised(location, "selection.min_clean_accuracy=87%", "search.confirm=true"),
         *advised(location, "selection.min_clean_accuracy=87%"),
         *advised(location, status=lambda trial: "failed" if trial["family"] == NAME else "diverged"),
@@ -75,7 +78,7 @@ def test_every_suggested_command_works_as_printed(tmp_path, cli, monkeypatch):
     kinds = ["--metric", "train.lr", "train.epochs", "seeds=", "confirm="]
     kinds += ["selection.accuracy", "selection.min_clean_accuracy", f"families.{NAME}."]
     assert [kind for kind in kinds if not any(kind in command for command in commands)] == []
-    assert shlex.join(["raysearch", "run", location]) in commands
+    assert shlex.join(["raysearch", "run", location, "--in-process"]) in commands
 
     for command in sorted(commands):
         shutil.rmtree(folder)

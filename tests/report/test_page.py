@@ -1,20 +1,18 @@
 """The HTML report in a real browser."""
 
 import io
-import shutil
 from pathlib import Path
 
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from raysearch.report import write_up
 from raysearch.selection.rule import select
+from tests.report.browser import chromium
 from tests.report.made_up import analysis_tables
 
 NAME = "</script><script>alert(1)</script> <b>a|b</b> 50%_x %{x} &amp;"
-FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-FLAGS += ["--disable-background-networking", "--disable-component-update"]
 LONG = "patch_gaussian_then_balanced_spectrum_with_a_longer_warm_up_no_"
 MISPLACED_TEXT = Path(__file__).with_name("misplaced_text.js").read_text()
 
@@ -45,13 +43,9 @@ def run(simulated, space):
 
 @pytest.fixture(scope="module")
 def page(run, tmp_path_factory):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        pytest.skip("needs chromium on PATH")
     file = tmp_path_factory.mktemp("report") / "report.html"
     file.write_text(write_up(*run).files["report.html"], encoding="utf-8")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+    with chromium() as browser:
         page = browser.new_page(offline=True, viewport={"width": 1280, "height": 800})
         page.set_default_timeout(120_000)
         page.events = []
@@ -61,7 +55,6 @@ def page(run, tmp_path_factory):
         page.goto(file.as_uri())
         page.wait_for_selector("body.drawn")
         yield page
-        browser.close()
 
 
 def shown(page):
@@ -78,7 +71,7 @@ def picked(run, z):
 
 
 def test_every_chart_draws_with_no_request_or_error(page):
-    assert page.locator(".plot").count() == page.locator(".plot .cartesianlayer").count() == 18
+    assert page.locator(".plot").count() == page.locator(".plot .cartesianlayer").count() == 19
     assert page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)") == [64] * 13
     assert page.events == []
 
@@ -118,9 +111,17 @@ def test_a_click_on_the_legend_hides_a_family(page):
     expect(traces).to_have_count(before)
 
 
+def test_a_double_click_leaves_the_axes_alone(page):
+    plot = page.locator("#tradeoff .plot")
+    before = plot.evaluate("plot => plot.layout.xaxis.range")
+    plot.dblclick()
+    plot.evaluate("plot => Plotly.redraw(plot)")
+    assert plot.evaluate("plot => plot.layout.xaxis.range") == before and before[0] > 0
+
+
 def test_a_name_stays_text(page):
     assert page.title().startswith(NAME)
-    assert NAME in page.locator("#verdict td span").all_text_contents()
+    assert NAME in page.locator("#figures td span").all_text_contents()
     assert NAME in page.locator("#z-picks").text_content()
     assert page.locator(".legendtext").all_text_contents().count(NAME) == 6
 
@@ -149,4 +150,4 @@ def test_without_javascript_the_page_says_what_is_missing(page):
     plain.goto(page.url)
     text = plain.inner_text("body")
     plain.close()
-    assert "JavaScript is off" in text and text.count("This chart needs JavaScript.") == 18
+    assert "JavaScript is off" in text and text.count("This chart needs JavaScript.") == 19

@@ -23,7 +23,9 @@ def words(run, unfinished=()):
 
 
 def verdict(report):
-    return report.split("\n## ")[1]
+    """With the figures behind it."""
+    first, *others = report.split("\n## ")[1:]
+    return first + "".join(part for part in others if part.startswith("Figures"))
 
 
 def test_the_verdict_gives_the_overall_pick_and_its_test_figures(simulated):
@@ -36,27 +38,26 @@ def test_the_verdict_gives_the_overall_pick_and_its_test_figures(simulated):
 
     text = verdict(files["report.md"])
     assert text.count(f"the rule picked {pick.family} ({pick.label}) for the best relative robustness") == 1
-    assert f"the pick's clean accuracy is {figures.test_accuracy:.1%}" in text
-    assert f"under Gaussian noise, is {figures.test_gaussian_accuracy:.1%}" in text
-    assert f"the baseline's, is {figures.mce:.3f}" in text
-    assert "do not cover training noise" in text
+    assert f"- Clean accuracy: {figures.test_accuracy:.1%}" in text
+    assert f"- Gaussian accuracy: {figures.test_gaussian_accuracy:.1%}" in text
+    assert f"| {figures.mce:.3f}" in text and "1 seed" in text
     assert "Below Z by" in files["report.md"] and "Less robust by" in files["report.md"]
     assert f"{figures.test_accuracy * 100:.1f}\\%" in files["results/summary.tex"]
     again = write_up(*run)
     assert files == again.files
-    assert all(markdown.escape(line.strip()) in text or line.strip() in text for line in again.verdict)
+    assert all(line.split("  ")[-1].split(": ")[-1] in text for line in again.verdict)
 
 
 def test_several_seeds_and_test_set_selection_are_stated(simulated):
     text = verdict(words(simulated("seeds=[0, 1, 2]", "selection.split=test", "final.corruptions=null")))
     assert "resamples of these test images and seeds" in text
-    assert "selected on the test set" in text
-    assert "one seed" not in text
+    assert "95% intervals; selected on them" in text
+    assert "1 seed" not in text
 
 
 def test_only_failures(simulated):
     report = words(simulated(status=lambda trial: "failed"))
-    assert "No trial has completed: 11 failed." in verdict(report)
+    assert "No model is usable: 11 trials failed" in verdict(report)
     assert "Failed (failed in epoch 2)" in report
 
 
@@ -64,7 +65,7 @@ def test_no_baseline_for_a_relative_z(simulated):
     report = words(
         simulated(status=lambda trial: "diverged" if trial["family"] == "baseline" else "completed")
     )
-    assert "no baseline trial has completed" in verdict(report)
+    assert "relative to the baseline, which has no score" in verdict(report)
 
 
 def test_no_trials_at_all(simulated):
@@ -72,7 +73,7 @@ def test_no_trials_at_all(simulated):
     report = words(
         (spec, manifest, {name: table[:0] for name, table in tables.items()}), ["11 trials are left."]
     )
-    assert "No trial has finished." in verdict(report)
+    assert "no trial has finished" in verdict(report)
     assert "Unfinished: 11 trials are left." in verdict(report)
 
 
@@ -149,7 +150,12 @@ def test_a_real_run_in_which_every_trial_failed(tmp_path):
         state.records.save_trial(TrialRecord.of(entry.trial, status="failed", error="no such layer"))
     tables = {name: table.to_pandas() for name, table in build_tables(state).items()}
     written = write_up(state.spec, state.manifest, tables)
-    assert written.verdict == ["No model can be recommended yet", "No trial has completed: 3 failed."]
+    assert written.verdict == [
+        "No model is usable: 3 trials failed",
+        "3 trials failed. In baseline: no such layer",
+        "Try: raysearch run RUN",
+    ]
+    assert all(f'{key}all-trials"' in written.files["report.html"] for key in ('href="#', 'id="'))
     assert "Failed (no such layer)" in written.files["report.md"]
 
 

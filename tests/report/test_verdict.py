@@ -1,15 +1,22 @@
 import copy
+import json
 import shlex
 
 import numpy as np
 import pytest
 
 from raysearch.report import write_up
+from raysearch.report.charts.curves import severity_charts
+from raysearch.report.decision import decide
 from raysearch.report.formats.markdown import to_lines
 from raysearch.report.inputs import ReportData
 from raysearch.report.measures import measure
-from raysearch.report.sections.verdict import verdict
+from raysearch.report.sections.advice import steps
+from raysearch.report.sections.choice import figures
+from raysearch.report.verdict import as_json, verdict
+from raysearch.report.wording import points
 from raysearch.selection.rule import select
+from raysearch.spec import load_spec
 from tests.report.made_up import set_test_results
 
 FAMILIES = {name: {"augment": [{"cutout": {"width": width}}]} for name, width in (("a", 4), ("b", 8))}
@@ -39,83 +46,146 @@ def select_with(run, baseline=(0.9, 0.5), a=(0.9, 0.4), b=(0.89, 0.45)):
     run[2]["selection"] = select(trials, settings.min_clean_accuracy, settings.metric)
 
 
-def lines(run):
+def judged(run):
     data = ReportData(*run, (), location="/my runs/x")
-    return to_lines(verdict(data, measure(data)))
+    measures = measure(data)
+    return data, measures, decide(data, measures)
+
+
+def lines(run):
+    found = to_lines(verdict(*judged(run)))
+    assert len(found) <= 8
+    return found
+
+
+def commands(run):
+    return {item.text: shlex.split(item.command)[1:] for item in verdict(*judged(run)).commands}
 
 
 @pytest.mark.parametrize(
     ("results", "expected"),
     [
         ({}, "Use a (W 4)"),
-        ({"corruption": 0.5}, "tested worse than the baseline in corruption accuracy and mCE"),
-        ({"corruption": 0.6}, "tested no better than the baseline in corruption accuracy and mCE"),
-        ({"corruption": 0.604}, "is not shown to beat the baseline in corruption accuracy and mCE"),
-        ({"gaussian": 0.4}, "beat the baseline in corruption accuracy, but did worse in Gaussian accuracy"),
+        ({"corruption": 0.5}, "tested worse in corruption accuracy"),
+        ({"corruption": 0.6}, "is not shown to beat it"),
+        ({"corruption": 0.604}, "is not shown to beat it"),
+        ({"gaussian": 0.4}, "tested worse in Gaussian accuracy"),
         ({"clean": 0.88}, "Use a (W 4)"),
-        ({"clean": 0.8}, "tested more robust, but less accurate than Z allows"),
+        ({"clean": 0.8}, "costs too much clean accuracy"),
     ],
 )
 def test_the_headline_says_use_only_if_the_test_set_agrees(run, results, expected):
     set_test_results(run[2], "a", **ROBUST | results)
-    assert lines(run)[0].removeprefix("The rule's pick, a (W 4), ") == expected
+    decision = judged(run)[2]
+    assert decision.headline.removeprefix("Keep the baseline: a (W 4) ") == expected
+    shipped = ("use", "a") if expected.startswith("Use") else ("keep_baseline", "baseline")
+    assert (decision.kind, decision.model.family) == shipped
 
 
-def test_fewer_errors_and_a_higher_mce_are_both_told(run):
+def test_the_terminal_and_the_json_give_the_same_figures_with_the_users_metric_first(run):
+    set_test_results(run[2], "a", clean=0.89, gaussian=0.8, corruption=0.7)
+
+    headline, own, corrupted, clean, sure, export = lines(run)
+    found = as_json(*judged(run))
+
+    assert (found["decision"], found["headline"], found["family"]) == ("use", headline, "a")
+    assert found["trial_id"] == run[2]["summary"].query("family == 'a' and seed == 0")["trial_id"].item()
+    expected = {
+        "test_gaussian_accuracy": (0.8, 0.3),
+        "corruption_accuracy": (0.7, 0.1),
+        "test_accuracy": (0.89, -0.01),
+    }
+    for line, (name, wanted) in zip((own, corrupted, clean), expected.items(), strict=True):
+        value, difference, low, high = map(
+            found["measures"][name].get, ("value", "difference", "low", "high")
+        )
+        assert (value, difference) == pytest.approx(wanted) and low < difference < high
+        assert line.endswith(f"{value:.1%}; {points(difference)} points ({points(low)} to {points(high)})")
+    assert "Confirmed" in sure and "3 seeds" in sure
+    assert export == "Export it: raysearch export '/my runs/x' --to model.onnx"
+
+
+def test_the_export_command_writes_the_baseline_when_that_is_kept(run):
+    assert commands(run) == {"Export it": ["export", "/my runs/x", "--family=baseline", "--to", "model.onnx"]}
+
+
+def test_fewer_errors_do_not_make_up_for_a_higher_mce(run):
     set_test_results(run[2], "baseline", corruption=[0.2] * 5 + [0.9] * 10)
     set_test_results(run[2], "b", corruption=0.1)
     set_test_results(run[2], "a", corruption=[0.6] * 5 + [0.8] * 10)
-    headline, _, figures, *_ = lines(run)
-    assert headline.endswith("beat the baseline in corruption accuracy, but did worse in mCE")
-    assert "is 73.3%, 6.7 points above the baseline" in figures
-    assert "divided by the baseline's, is 1.500" in figures and "The two disagree" in figures
+    assert lines(run)[0] == "Keep the baseline: a (W 4) tested worse in mCE"
+    assert "a: +6.7 points" in lines(run)[2]
 
 
-def test_the_baseline_is_not_kept_beside_a_better_model(run):
+def test_a_better_model_beside_the_baseline_is_named(run):
     select_with(run, b=(0.95, 0.52))
-    assert lines(run)[0] == "Keep the baseline"
+    assert lines(run)[0] == "Keep the baseline: no configuration beat it"
     set_test_results(run[2], "b", clean=0.95, corruption=0.7)
 
     found = lines(run)
 
-    assert found[0] == "The rule keeps the baseline, but b (W 8) tested more robust"
-    assert not any("clear" in line for line in found)
-    rival, misled, command = found[-3:]
-    assert "b (W 8) has clean accuracy 95.0%" in rival and "corruption accuracy 70.0%" in rival
-    assert "biases them upward" in rival
-    assert shlex.split(command) == ["raysearch", "select", "/my runs/x", "--metric", "absolute"]
-    assert "only rewards low clean accuracy" in misled and "95.00% against 90.00%" in misled
+    assert found[0] == "Keep the baseline: the rule prefers it"
+    assert "b (W 8) tested better, but test figures never choose." in found
+    (misled,) = (step for step in steps(judged(run)[0]) if "only rewards low clean accuracy" in step.text)
+    assert shlex.split(misled.command) == ["raysearch", "select", "/my runs/x", "--metric", "absolute"]
+    assert "95.00% against 90.00%" in misled.text
 
 
-def test_a_better_model_is_named_and_no_z_or_metric_is_fitted_to_it(run):
+def test_a_better_model_is_named_and_the_pick_stands(run):
     set_test_results(run[2], "a", **ROBUST)
     set_test_results(run[2], "b", clean=0.92, corruption=0.8)
     select_with(run, a=(0.9, 0.7), b=(0.9137, 0.6))
     found = lines(run)
-    assert found[0] == "The rule picks a (W 4), but b (W 8) tested better"
-    assert found[-1].endswith("The pick stands: choosing a model by its test figures biases them upward.")
-    assert not any("raysearch " in line for line in found)
+    assert found[0] == "Use a (W 4)" and found[-2].startswith("b (W 8) tested better")
 
 
 def test_with_one_seed_no_gain_is_firm(run):
     set_test_results(run[2], "a", **ROBUST)
     run[2]["summary"] = run[2]["summary"].query("seed == 0")
-    assert lines(run)[0].endswith("looks promising, but needs more seeds to tell a gain from luck")
+    run[1].launch = ["run", "--in-process"]
+    assert lines(run)[0] == "a (W 4) is promising, but needs more seeds to tell a gain from luck"
+    assert "Unconfirmed" in lines(run)[4]
+    assert commands(run)["Confirm it"] == ["run", "/my runs/x", "--in-process"]
 
     select_with(run)
-    assert lines(run)[0] == "Keep the baseline"
+    assert lines(run)[0].startswith("Keep the baseline")
+
+
+def test_a_baseline_below_z_is_never_what_to_keep(run):
+    run = (load_spec(run[0].model_dump(mode="json"), ["selection.min_clean_accuracy=85%"]), *run[1:])
+    select_with(run, baseline=(0.8, 0.5), a=(0.9, 0.7))
+    assert judged(run)[2].kind == "promising"
+    set_test_results(run[2], "baseline", clean=0.8)
+    assert lines(run)[0] == "Use a (W 4): the baseline is not accurate enough"
+
+
+def test_a_model_that_guesses_is_not_usable_and_not_highlighted(run):
+    for family in ("baseline", "a"):
+        set_test_results(run[2], family, clean=0.12)
+    run[2]["summary"]["test_accuracy"] = 0.12
+    written = write_up(*run)
+    assert written.verdict[0].startswith("No model is usable") and "guessing" in written.verdict[0]
+    assert 'class="chosen"' not in written.files["report.html"] and "train.epochs" in written.verdict[-1]
+    assert json.loads(written.files["results/verdict.json"])["family"] is None
+
+
+@pytest.mark.parametrize(
+    ("fraction", "text"), [(-0.0002, "−0.02"), (0.0004, "+0.04"), (0.001, "+0.1"), (0, "0.0")]
+)
+def test_a_small_difference_keeps_its_sign(fraction, text):
+    assert points(fraction) == text
 
 
 @pytest.mark.parametrize(("smoothing", "loss", "warns"), [(0, 0.8, True), (0, 0.3, False), (0.2, 1.0, False)])
 def test_an_undertrained_baseline_is_pointed_out(simulated, smoothing, loss, warns):
     run = simulated(f"train.label_smoothing={smoothing}", keys={"families": FAMILIES}, final=False)
     run[2]["epochs"]["loss"] = loss
-    text = "\n".join(lines(run))
-    assert ("undertrained" in text) == ("--set train.epochs=60" in text) == warns
+    found = [step.command for step in steps(judged(run)[0]) if "undertrained" in step.text]
+    assert [command.endswith("--set train.epochs=60") for command in found] == [True] * warns
 
 
 def test_a_share_of_resamples_is_called_what_it_is(three_models):
-    text = " ".join(lines(three_models))
+    text = " ".join(getattr(block, "text", "") for block in figures(*judged(three_models)).blocks)
     assert "of 2,000 resamples of these validation images" in text
     assert "not its chance of being picked again on new images" in text
 
@@ -126,7 +196,7 @@ def test_a_pick_without_test_figures_is_not_recommended(simulated):
 
 def test_nothing_is_highlighted_if_nothing_reached_z(simulated):
     written = write_up(*simulated("selection.min_clean_accuracy=99.9%", final=False))
-    assert written.verdict[0] == "No configuration reached Z"
+    assert written.verdict[0] == "No model is usable: none reaches the required 99.9% clean accuracy"
     assert "points below Z" in written.files["report.md"]
     assert not any("resamples" in line and "picks it" in line for line in written.verdict)
     assert "| **" not in written.files["report.md"] and 'class="chosen"' not in written.files["report.html"]
@@ -142,8 +212,8 @@ def test_a_benchmark_corruption_that_selected_is_marked_wherever_it_appears(simu
     written = write_up(*run)
 
     mark, page = "includes fog, used in selection", written.files["report.html"]
-    assert "is the mean over fog and spatter at five severities" in written.verdict[1]
-    assert written.verdict[2].count(mark) == 2 and written.files["results/summary.tex"].count(mark) == 6
+    assert "is the mean over fog and spatter at five severities" in written.files["report.md"]
+    assert written.verdict[1].endswith(mark) and written.files["results/summary.tex"].count(mark) == 6
     evaluated = written.files["report.md"].split("### Every evaluated model")[1].split("\n## ")[0]
     assert evaluated.count(mark) == 6
     assert f"It {mark}." in page and '"fog \\u2020"' in page and '"snow"' in page
@@ -159,7 +229,16 @@ def test_shifted_sets_are_shown_and_decide_under_their_metric(simulated):
 
     written = write_up(*run)
 
-    assert written.verdict[0].endswith("tested worse than the baseline in shifted accuracy")
-    assert "the half that did not select of night and site b, is 70.0%" in written.verdict[2]
-    assert "under fog and low_light at severity 2, is 60.0%" in written.verdict[2]
+    assert written.verdict[0].endswith("tested worse in shifted accuracy")
+    assert written.verdict[1].split()[:6] == ["Shifted", "accuracy", "80.0%;", "a:", "−10.0", "points"]
+    assert "the half that did not select of night and site b." in written.files["report.md"]
+    assert "under fog and low_light at severity 2." in written.files["report.md"]
     assert "| night (300 images) | site b (300 images) |" in written.files["report.md"]
+
+
+def test_the_severity_chart_averages_the_corruptions_that_the_table_does(simulated):
+    final = "final={corruptions: {names: [fog, low_light], severities: [1, 4]}, attacks: []}"
+    data, measures, _ = judged(simulated(final, keys={"families": FAMILIES}))
+    (chart,) = severity_charts(data)
+    in_table = [100 * each.own.value for each in measures.accuracy["corruption_accuracy"].estimates]
+    assert [np.mean(line.y) for line in chart.figure.data] == pytest.approx(in_table)

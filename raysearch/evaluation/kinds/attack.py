@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raysearch.evaluation.base import Evaluation, Measured, Outcome, RunView, TimeEstimates
+from raysearch.evaluation.models import ListedModel
 from raysearch.evaluation.outcomes import counts
 from raysearch.spec import Spec
 from raysearch.spec.final import Attack
@@ -62,6 +63,8 @@ class AttackEvaluation(Evaluation):
     stop: int | None = None
     selects: bool = False
     """Whether its outcome is the `pgd` metric's. The result is the same, so this is not part of the id."""
+    spared: tuple[str, ...] = ()
+    """The references that have no gradient to attack by. Nor is this part of the id."""
 
     @classmethod
     def of(cls, attack: Attack, eps: float, split: str, manifest: Manifest) -> Self:
@@ -89,11 +92,19 @@ class AttackEvaluation(Evaluation):
 
     @classmethod
     def for_final_stage(cls, spec: Spec, manifest: Manifest) -> list[Self]:
-        return [cls.of(attack, eps, "test", manifest) for attack in spec.final.attacks for eps in attack.eps]
+        spared = tuple(name for name, model in spec.references.items() if model.is_onnx)
+        return [
+            replace(cls.of(attack, eps, "test", manifest), spared=spared)
+            for attack in spec.final.attacks
+            for eps in attack.eps
+        ]
+
+    def applies_to(self, model: ListedModel) -> bool:
+        return model.is_finalist and model.evaluated.reference not in self.spared
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in super().settings.items() if name != "selects"}
+        return {name: value for name, value in super().settings.items() if name not in ("selects", "spared")}
 
     @cached_property
     def parts(self) -> list[Self]:

@@ -1,7 +1,8 @@
-"""The evaluations that keep pictures for the report: training samples, mistakes and boxes."""
+"""The evaluations that keep pictures for the report: training samples, mistakes, damage and boxes."""
 
 import base64
 from dataclasses import dataclass
+from statistics import median_high
 from typing import ClassVar, Self
 
 from raysearch.evaluation.base import Evaluation, Measured, RunView, TimeEstimates, add_summary
@@ -22,6 +23,7 @@ from raysearch.store.schemas import (
     floats,
 )
 
+DAMAGE_IMAGES = 32
 SIZE_COLUMNS = {"map_small": "small", "map_medium": "medium", "map_large": "large"}
 
 
@@ -87,6 +89,64 @@ class MistakesEvaluation(Evaluation):
                     "png": base64.b64decode(found["png"]),
                 }
                 tables.add("mistakes", model.columns, row)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DamageEvaluation(Evaluation):
+    """A few of the first test images, clean and corrupted side by side, on which a corruption did harm."""
+
+    kind = "damage"
+    tables: ClassVar = {
+        "damage": TableSchema(
+            (*MODEL_KEY, "corruption"),
+            {**EVALUATED, "corruption": TEXT, "severity": INT, "image": INT, "path": TEXT}
+            | {"class_name": TEXT, "predicted": TEXT, "probability": FLOAT, "png": BYTES},
+        )
+    }
+    shares_images = True
+
+    names: tuple[str, ...]
+    severity: int
+    code: tuple[str | None, ...]
+    """The digest of each corruption that is the user's own."""
+    images: int
+
+    @classmethod
+    def for_final_stage(cls, spec: Spec, manifest: Manifest) -> list[Self]:
+        """A run under the first defaults began without it."""
+        settings, facts = spec.final.corruptions, manifest.corruptions
+        if settings is None or facts is None or spec.defaults == 1:
+            return []
+        return [
+            cls(
+                data=manifest.data.fingerprints["test"],
+                names=settings.names,
+                severity=median_high(settings.severities),
+                code=tuple(map(manifest.code.get, settings.names)),
+                images=min(DAMAGE_IMAGES, facts.images, manifest.data.sizes["test"]),
+            )
+        ]
+
+    @property
+    def methods(self) -> list[str]:
+        return [*super().methods, *(f"corruption {name}" for name in self.names)]
+
+    def applies_to(self, model: ListedModel) -> bool:
+        return model.leads
+
+    def cost(self, times: TimeEstimates, models: int) -> float:
+        return self.images * sum(times.corrupt(name) + models * times.forward for name in self.names)
+
+    @classmethod
+    def add_rows(cls, tables: TableBuilder, results: list[Measured], state: RunView) -> None:
+        paths = state.paths("test")
+        for evaluation, model, (score,) in results:
+            for found in score.details["images"]:
+                row = {
+                    "path": paths[found["image"]] if paths else None,
+                    "png": base64.b64decode(found["png"]),
+                }
+                tables.add("damage", model.columns, found, row, severity=evaluation.severity)
 
 
 @dataclass(frozen=True, kw_only=True)

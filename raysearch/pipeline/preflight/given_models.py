@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ from raysearch.spec.trial import for_id
 from raysearch.store.description import Description, leading, unpack_identities
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import checksum
+from raysearch.tasks.runtime import task_runtime
 
 
 def check_weights_files(spec: Spec) -> None:
@@ -83,10 +84,31 @@ def check_original(spec: Spec, data: Dataset, descriptions: Mapping[str, Descrip
         )
 
 
-def own_framings(
+def own_framings(spec: Spec, data: Dataset, descriptions: Mapping[str, Description]) -> dict[str, Dataset]:
+    """For `RunContext.framings`. Models that are framed alike share one `Dataset`."""
+    given, reframed = given_by(spec, descriptions), cache(data.reframed)
+
+    @cache
+    def read_at(framing: Framing) -> Dataset:
+        return task_runtime(spec.task).prepare(spec.data, audit=True, given=replace(given, framing=framing))
+
+    cropped = {name: reframed(*own) for name, own in _own_crops(spec, data, descriptions).items()}
+    return cropped | {name: read_at(own) for name, own in _own_sizes(spec, data, descriptions).items()}
+
+
+def _own_sizes(spec: Spec, data: Dataset, descriptions: Mapping[str, Description]) -> dict[str, Framing]:
+    """An audit reads the images anew for an export of another size, unless `data.image_size` is set."""
+    if not spec.is_audit or spec.data.image_size:
+        return {}
+    return {
+        name: _framing(own) for name, own in descriptions.items() if own.preprocessing.shape != data.shape
+    }
+
+
+def _own_crops(
     spec: Spec, data: Dataset, descriptions: Mapping[str, Description]
 ) -> dict[str, tuple[float, str]]:
-    """For `RunContext.framings`."""
+    """The crop fraction and interpolation of each model that has others than the data's."""
     found = {name: own_preprocessing(model) for name, model in spec.references.items()}
     framings = {name: (own.crop_fraction, own.interpolation) for name, own in found.items() if own}
     framings |= {name: (_framing(own).crop_fraction, "bilinear") for name, own in descriptions.items()}
@@ -99,14 +121,25 @@ def reference_key(context: RunContext, manifest: Manifest, name: str) -> str:
     model = context.spec.finished_models[name]
     origin = str(model.without_paths(None))
     origin = checksum(context.exported[name]) if model.file else manifest.code.get(origin, origin)
-    framing = [context.framings[name]] if name in context.framings else []
+    framed = (context.spec, context.data, context.descriptions)
+    shapes = {each: own.shape for each, own in _own_sizes(*framed).items()}
+    framing = [own[name] for own in (_own_crops(*framed), shapes) if name in own]
     module = context.reference(name)
     others = context.task.identity_beyond_weights(module, model)
     return digest([weights_digest(module), origin, *framing, *others])
 
 
 def model_warnings(spec: Spec, data: Dataset, descriptions: Mapping[str, Description]) -> Iterator[str]:
-    """Where a given model gets other pixels than it may have been trained on."""
+    """Where a given model gets other pixels than it may have been trained on, or than the others get."""
+    own_sizes = _own_sizes(spec, data, descriptions)
+    for name, model in spec.references.items():
+        if model.is_onnx and spec.final.attacks:
+            yield f"`{name}` is not attacked: attacks need a gradient, which an ONNX file does not give."
+        if name in own_sizes and (side := max(own_sizes[name].shape[1:])) != max(data.shape[1:]):
+            yield (
+                f"`{name}` gets the images at its own {side} px, and not at {max(data.shape[1:])} px. "
+                "Noise and corruptions come after that resize. For one size, set `data.image_size`."
+            )
     if spec.task_spec.models_preprocess:
         return
     for name, model in spec.finished_models.items():
@@ -115,7 +148,7 @@ def model_warnings(spec: Spec, data: Dataset, descriptions: Mapping[str, Descrip
             yield f"`{name}` has no `mean` and `std`, so it gets {given}. Set them if that is wrong."
         own, description = own_preprocessing(model), descriptions.get(name)
         size = own.size if own else description.preprocessing.shape[1:] if description else data.shape[1:]
-        if size != data.shape[1:]:
+        if size != data.shape[1:] and name not in own_sizes:
             yield (
                 f"`{name}` was trained at {size[0]} px, so it gets the data's {data.shape[1]} px images "
                 "resized to that. For its published figures, make `data.image_size` the same."

@@ -8,12 +8,14 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from raysearch.report import wording
-from raysearch.report.charts import GREY, Chart, figure, spaced, text
+from raysearch.report.charts import GREY, PALETTE, Chart, figure, spaced, text
 from raysearch.report.inputs import ComparedModel, ReportData
+from raysearch.report.measures import Measure
 from raysearch.spec.configuration import show
 
+MODELS_SHOWN = 5
 NAME_LENGTH = 24
-"""A corruption's name is cut to this many letters on an axis."""
+"""A name is cut to this many letters on an axis."""
 
 
 def _line(
@@ -52,8 +54,66 @@ def _with_no_attack(run: ReportData, attacks: pd.DataFrame) -> pd.DataFrame:
 
 def _accuracy_figure(run: ReportData, lines: list[go.Scatter], x: str, **layout: Any) -> go.Figure:
     return figure(
-        lines, x, f"{wording.capital(run.noun)} (%)", yaxis_hoverformat=".1f", hovermode="x unified", **layout
+        lines,
+        x,
+        f"{wording.capital(run.noun)} (%)",
+        yaxis_hoverformat=".1f",
+        hovermode="x unified",
+        **{"yaxis_rangemode": "nonnegative"} | layout,
     )
+
+
+def verdict_chart(run: ReportData, robust: Measure, clean: Measure, first: list[ComparedModel]) -> Chart:
+    """The `first` models, the anchor, and the most robust others. A lone model has its worst corruptions."""
+    known = [at for at in range(len(run.models)) if robust.known(at)]
+    known.sort(
+        key=lambda at: (
+            run.models[at] not in first,
+            at != run.position(run.anchor),
+            -robust.estimates[at].own.value,
+        )
+    )
+    known = known[:MODELS_SHOWN]
+    names = [_cut(run.models[at].family) for at in known]
+    series = {each.title: [each.estimates[at].own.value for at in known] for each in (robust, clean)}
+    errors = first[0].rows(run.tables["corruption_errors"]).groupby("corruption")["error"].mean()
+    if len(known) == 1 and len(errors):
+        worst = errors.nlargest(MODELS_SHOWN)
+        names, under = (
+            list(map(_cut, worst.index)),
+            wording.capital(f"{run.noun} under its worst corruptions"),
+        )
+        series = {under: list(1 - worst), clean.title: series[clean.title] * len(worst)}
+    bars = [
+        go.Bar(
+            x=[100 * value for value in values],
+            y=list(range(len(names))),
+            orientation="h",
+            name=text(title),
+            showlegend=True,
+            marker_color=colour,
+            texttemplate="%{x:.1f}",
+            textposition="outside",
+            cliponaxis=False,
+            hoverinfo="skip",
+        )
+        for (title, values), colour in zip(series.items(), (PALETTE[0], "#C5CBD3"), strict=False)
+    ]
+    rows = {
+        "autorange": "reversed",
+        "tickvals": list(range(len(names))),
+        "ticktext": names,
+        "showgrid": False,
+    }
+    scale = {"range": [0, 108], "ticksuffix": "%", "dtick": 25}
+    rows["ticklabelstandoff"] = 8
+    return Chart(
+        "", "", figure(bars, height=max(100 + 44 * len(names), 220), xaxis=scale, yaxis=rows, bargap=0.25)
+    )
+
+
+def _cut(name: str) -> str:
+    return text(name if len(name) <= NAME_LENGTH else "…" + name[-NAME_LENGTH:])
 
 
 def noise_charts(run: ReportData) -> Iterator[Chart]:
@@ -61,13 +121,16 @@ def noise_charts(run: ReportData) -> Iterator[Chart]:
     split = "test" if any(model.evaluated for model in run.models) else run.spec.selection.split
     if lines := _accuracy_lines(run, gaussian[gaussian["split"] == split], "sigma"):
         caption = f"Gaussian noise of deviation σ on the whole of each {split} image. Pixels run from 0 to 1."
-        yield Chart(f"{wording.capital(run.noun)} against σ", caption, _accuracy_figure(run, lines, "σ"))
+        yield Chart(
+            f"{wording.capital(run.noun)} against σ",
+            caption,
+            _accuracy_figure(run, lines, "σ", xaxis_rangemode="tozero"),
+        )
 
 
 def severity_charts(run: ReportData) -> Iterator[Chart]:
     cells = run.tables["corruptions"]
-    benchmark = cells[cells["benchmark"].isin([True])]
-    cells = benchmark if len(benchmark) else cells
+    cells = cells[cells["corruption"].isin(run.averaged_corruptions)]
     # While some cells are missing, compare the models on those that they all have.
     models = cells.groupby(["corruption", "severity"])["trial_id"].transform("nunique")
     cells = cells[models == models.max()]
@@ -120,9 +183,8 @@ def corruption_charts(run: ReportData) -> Iterator[Chart]:
 
 
 def _corruption_label(run: ReportData, name: str) -> str:
-    words = name.replace("_", " ")
-    words = words if len(words) <= NAME_LENGTH else "…" + words[-NAME_LENGTH:]
-    return f"{text(words)} †" if name in run.selected_on else text(words)
+    words = _cut(name.replace("_", " "))
+    return f"{words} †" if name in run.selected_on else words
 
 
 def attack_charts(run: ReportData) -> Iterator[Chart]:

@@ -58,12 +58,13 @@ def slider(run: ReportData) -> Slider | None:
     high = max(clean.max(), minimum)
     margin = max((high - low) / 15, 0.003)
     low, high = math.floor((low - margin) * 1000) / 1000, math.ceil((high + margin) * 1000) / 1000
+    low, high = max(low, 0), min(high, 1)
     overall = _steps(run, eligible)
     families = [
         _steps(run, table[table["eligible"]]) for table in run.families.values() if table["eligible"].any()
     ]
     chart = _scatter(run, overall[:-1], minimum, (low, high))
-    return Slider(minimum, max(low, 0), min(high, 1), families, overall, chart)
+    return Slider(minimum, low, high, families, overall, chart, not (run.winner and run.fault(run.winner)))
 
 
 def _scatter(
@@ -111,8 +112,9 @@ def _scatter(
         wrapped(f"{wording.capital(run.metric)} ({unit})", 48),
         height=420,
         xaxis_range=[100 * end for end in view],
+        yaxis_rangemode="normal" if run.is_difference else "nonnegative",
         shapes=[
-            {"type": "rect", "x0": -100, "fillcolor": "rgba(107,114,128,0.1)", "line_width": 0, **band},
+            {"type": "rect", "x0": 0, "fillcolor": "rgba(107,114,128,0.1)", "line_width": 0, **band},
             {"type": "line", "x0": z, "line": {"color": INK, "width": 1.5, "dash": "dash"}, **band},
         ],
         annotations=[{"x": z, "y": 1, "yref": "paper", "yanchor": "bottom", "text": "Z", "showarrow": False}],

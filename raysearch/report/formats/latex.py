@@ -1,7 +1,7 @@
 """The summary table as a LaTeX `tabular`, for `\\input`."""
 
 from raysearch.report import wording
-from raysearch.report.inputs import ReportData
+from raysearch.report.inputs import ComparedModel, ReportData
 from raysearch.report.measures import Measure, Measures
 
 SPECIAL = str.maketrans(
@@ -18,12 +18,12 @@ def escape(text: str) -> str:
     return " ".join(text.split()).translate(SPECIAL)
 
 
-def to_latex(run: ReportData, measures: Measures) -> str:
+def to_latex(run: ReportData, measures: Measures, chosen: ComparedModel | None) -> str:
     columns = [*measures.accuracy.values(), *measures.attacks]
     rows = []
     for position, model in enumerate(run.models):
         name = escape(wording.name(model))
-        name = rf"\textbf{{{name}}}" if model is run.recommended else name
+        name = rf"\textbf{{{name}}}" if model is chosen else name
         if model.reference and not run.spec.is_audit:
             name += ", reference"
         elif model.pick and not model.pick.meets_minimum:
@@ -31,7 +31,7 @@ def to_latex(run: ReportData, measures: Measures) -> str:
         rows.append([name, *(_figure(column, position) for column in columns)])
     header = ["Model", *(escape(column.title) for column in columns)]
     selection = run.spec.selection
-    lines = [r"% Needs \usepackage{booktabs}. Test-set figures with 95% intervals; the overall pick is bold."]
+    lines = [r"% Needs \usepackage{booktabs}. Test figures with 95% intervals; the model to ship is bold."]
     if not run.spec.is_audit:
         lines.append(f"% Selected on the {selection.split} split, by {selection.accuracy} {run.noun}.")
     lines += [

@@ -6,19 +6,19 @@ from raysearch.report.document import (
     Block,
     Bullets,
     Facts,
+    Figure,
     Gallery,
     Item,
     Paragraph,
     Report,
     Row,
-    Section,
     Table,
     TableCell,
+    Verdict,
 )
 
 MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
 """What Markdown could read as markup. An underscore inside a word never is."""
-INDENT = "  "
 
 
 def escape(text: str) -> str:
@@ -28,7 +28,11 @@ def escape(text: str) -> str:
 
 def to_markdown(document: Report) -> str:
     parts = [f"# {escape(document.name)}", escape(document.subtitle)]
-    for section in (document.verdict, *document.sections):
+    verdict = document.verdict
+    items = [Item(f"{each.title}: {_figure(each)}") for each in verdict.figures]
+    items += filter(None, [verdict.note, *verdict.commands])
+    parts += [f"## {escape(verdict.headline)}", _block(Bullets(items))]
+    for section in document.sections:
         if blocks := list(filter(None, map(_block, section.blocks))):
             parts += [f"## {escape(section.title)}", *blocks]
     parts.append("The charts and pictures are in [report.html](report.html).")
@@ -68,13 +72,14 @@ def _cell(cell: TableCell, bold: bool) -> str:
     return f"{text} ({escape(notes)})" if notes else text
 
 
-def to_lines(section: Section) -> list[str]:
-    """A section as lines for a terminal. Tables, charts and small print are left out."""
-    lines = [section.title]
-    for block in section.blocks:
-        if isinstance(block, Paragraph) and not block.minor:
-            lines.append(block.text)
-        elif isinstance(block, Bullets):
-            for item in block.items:
-                lines += [item.text, INDENT + item.command] if item.command else [item.text]
-    return lines
+def to_lines(verdict: Verdict) -> list[str]:
+    """For a terminal: the headline, up to four figures, a note, and up to two commands."""
+    width = max((len(figure.title) for figure in verdict.figures), default=0)
+    lines = [verdict.headline, *(f"  {each.title:{width}}  {_figure(each)}" for each in verdict.figures)]
+    lines += [verdict.note.text] if verdict.note else []
+    return lines + [f"{item.text}: {item.command}" for item in verdict.commands]
+
+
+def _figure(figure: Figure) -> str:
+    parts = (figure.value, f"{figure.change} {figure.detail}".strip(), figure.warning)
+    return "; ".join(filter(None, parts))

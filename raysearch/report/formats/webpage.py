@@ -15,6 +15,7 @@ from raysearch.report.document import Report
 
 HEIGHT = 340
 AXIS = {"gridcolor": "#E5E7EB", "zeroline": False, "automargin": True, "title": {"standoff": 8}}
+AXIS["fixedrange"] = True  # A double click or a tap would rescale it.
 TEMPLATE = {
     "layout": {
         "font": {"family": "system-ui, -apple-system, 'Segoe UI', sans-serif", "size": 12, "color": INK},
@@ -54,6 +55,7 @@ def to_html(document: Report) -> str:
     environment.filters |= {
         "kind": lambda block: type(block).__name__,
         "base64": lambda data: base64.b64encode(data).decode(),
+        "anchor": lambda title: title.lower().replace(" ", "-"),
         "figure": _figure,
         "legend": legend,
     }
@@ -90,8 +92,12 @@ def legend(figure: go.Figure) -> list[LegendEntry]:
             DASHES.get(trace.line.dash, "none") if "lines" in trace.mode else "",
             [at for at, other in enumerate(figure.data) if other is trace or _is_grouped(trace, other)],
         )
-        for trace in figure.data
-        if trace.type == "scatter" and trace.showlegend
+        if trace.type == "scatter"
+        else LegendEntry(
+            html.unescape(trace.name), trace.marker.color, OUTLINES["square"], True, "", [number]
+        )
+        for number, trace in enumerate(figure.data)
+        if trace.type in ("scatter", "bar") and trace.showlegend
     ]
 
 

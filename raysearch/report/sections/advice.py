@@ -7,7 +7,7 @@ from itertools import count, islice
 import numpy as np
 
 from raysearch.report import wording
-from raysearch.report.document import Bullets, Item, Paragraph, Section
+from raysearch.report.document import Bullets, Item, Section
 from raysearch.report.inputs import CLOSE_CALL, ReportData, command, run_with, z_up_to
 from raysearch.report.sections.next_settings import next_settings
 from raysearch.selection.outcomes import read_classes
@@ -16,6 +16,11 @@ from raysearch.spec import BASELINE
 from raysearch.spec.search import Confirm
 from raysearch.units import percent
 
+FAILURES = "All trials"
+"""The section that gives each failed configuration's cause."""
+MOST_STEPS = 3
+FAR_BELOW = 0.05
+"""If even the most accurate configuration misses Z by more than this, neither tuning nor Z is the remedy."""
 ONE_CLASS = 0.9
 """The share of answers in one class that counts as answering only that class."""
 UNEVEN = 1.25
@@ -27,24 +32,67 @@ UNFITTED = 0.25
 
 
 def advice(run: ReportData) -> Section:
-    rules = (_failures, _out_of_reach, _one_class, _one_seed, _close_call, next_settings)
-    items = [item for rule in rules for item in rule(run)]
-    if not items:
-        return Section("What to try next", [])
-    how = "Each command goes on with this run, and trains only what is new."
-    return Section("What to try next", [Bullets(items), Paragraph(how, minor=True)])
+    return Section("Next steps", [Bullets(items)] if (items := steps(run)[:MOST_STEPS]) else [])
+
+
+def steps(run: ReportData) -> list[Item]:
+    """The most useful first. Nothing is worth tuning while the recipe itself falls far short."""
+    if run.spec.is_audit:
+        return list(_misfed(run))
+    tuning = (
+        _out_of_reach,
+        _one_class,
+        _one_seed,
+        misled_by_relative,
+        _undertrained,
+        _close_call,
+        next_settings,
+    )
+    return [item for rule in (_failures, *([_recipe] if _is_far_off(run) else tuning)) for item in rule(run)]
+
+
+def _misfed(run: ReportData) -> Iterator[Item]:
+    for model in run.models:
+        if fault := run.fault(model):
+            yield Item(
+                f"{model.family} {fault}. Check its `mean` and `std`, `data.image_size`, and that its "
+                f"outputs are in the data's order: {', '.join(run.manifest.data.classes[:3])} and so on."
+            )
+
+
+def _is_far_off(run: ReportData) -> bool:
+    best = run.winner
+    return bool(best and (run.fault(best) or best.pick.clean_accuracy < run.minimum - FAR_BELOW))
+
+
+def _recipe(run: ReportData) -> Iterator[Item]:
+    text = "The recipe falls far short even without augmentation. Train for longer"
+    text += "." if run.spec.model.is_trained else ", or start from a pretrained model."
+    yield Item(text, train_longer(run, times=4))
+    if run.is_shared("lr"):
+        yield Item("Or try a lower learning rate.", _lower_rate(run))
+
+
+def _lower_rate(run: ReportData) -> str:
+    return run_with(run, "train.lr", float(f"{run.spec.train.lr / 3:.1g}")) if run.is_shared("lr") else ""
+
+
+def failure(run: ReportData) -> str:
+    """How many trials failed, and the first one's cause."""
+    failed = run.tables["trials"].drop_duplicates("trial_id").query("status == 'failed'")
+    if failed.empty:
+        return ""
+    first = failed.iloc[0]
+    return f"{wording.count(len(failed), 'trial')} failed. In {first['family']}: {str(first['error'])[:300]}"
 
 
 def _failures(run: ReportData) -> Iterator[Item]:
-    trials = run.tables["trials"].drop_duplicates("trial_id")
-    if failed := int((trials["status"] == "failed").sum()):
-        text = f"{wording.count(failed, 'trial')} failed. Fix the cause given below, and run again."
-        yield Item(text, command(run, "run"))
+    if text := failure(run):
+        yield Item(f"Fix the cause, and run again. {text}", command(run, "run"), link=FAILURES)
     diverged = [family for family, table in run.families.items() if (table["outcome"] == "diverged").all()]
     if diverged:
         text = f"Every configuration of {wording.listing(diverged)} diverged. Try a lower learning rate."
-        lower = run_with(run, "train.lr", float(f"{run.spec.train.lr / 3:.1g}"))
-        yield Item(text, lower if run.is_shared("lr") else "")
+        yield Item(text, _lower_rate(run))
 
 
 def _out_of_reach(run: ReportData) -> Iterator[Item]:
@@ -54,6 +102,8 @@ def _out_of_reach(run: ReportData) -> Iterator[Item]:
     if not short:
         return
     closest = max(short, key=lambda pick: pick.clean_accuracy)
+    if closest.clean_accuracy < run.minimum - FAR_BELOW:
+        return
     z = z_up_to(closest.clean_accuracy)
     text = f"Nothing in {wording.listing(pick.family for pick in short)} reached Z."
     text += f" If {z} clean {run.noun} is enough, {wording.name(closest)} qualifies."
@@ -117,7 +167,7 @@ def _close_call(run: ReportData) -> Iterator[Item]:
     text = (
         f"The pick is close to a tie: the share of resamples that it wins is only {wording.listing(where)}."
     )
-    limit = f"They cannot remove the noise of a small {run.spec.selection.split} set."
+    limit = f"They cannot make up for a small {run.spec.selection.split} set."
     if confirm or run.spec.search.early_stopping or len(run.configurations) > SMALL_SEARCH:
         leaders = run_with(run, "search.confirm", {"top": confirm.top if confirm else 3, "seeds": seeds})
         yield Item(f"{text} More seeds for the leaders may settle it. {limit}", leaders)
@@ -126,7 +176,7 @@ def _close_call(run: ReportData) -> Iterator[Item]:
         yield Item(f"{text} More seeds may settle it. {limit}", run_with(run, "seeds", [*have, *more]))
 
 
-def undertrained(run: ReportData) -> Iterator[Item]:
+def _undertrained(run: ReportData) -> Iterator[Item]:
     trials, epochs, train = run.tables["trials"], run.tables["epochs"], run.spec.train
     baseline = trials.loc[(trials["family"] == BASELINE) & (trials["status"] == "completed"), "trial_id"]
     own = epochs[epochs["trial_id"].isin(baseline)]
@@ -153,10 +203,10 @@ def _lowest_loss(classes: int, smoothing: float) -> float:
     return sum(share * math.log(1 / share) for share in shares if share)
 
 
-def train_longer(run: ReportData) -> str:
-    """The command for twice the epochs, or nothing if one setting cannot do that."""
+def train_longer(run: ReportData, times: int = 2) -> str:
+    """The command for so many times the epochs, or nothing if one setting cannot do that."""
     can = run.spec.train.schedule != "step" and run.is_shared("epochs")
-    return run_with(run, "train.epochs", 2 * run.spec.train.epochs) if can else ""
+    return run_with(run, "train.epochs", times * run.spec.train.epochs) if can else ""
 
 
 def misled_by_relative(run: ReportData) -> Iterator[Item]:

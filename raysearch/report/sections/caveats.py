@@ -58,10 +58,10 @@ def _selection(run: ReportData) -> Iterator[str]:
         if 1 in seeds:
             yield (
                 "The rule chose with one seed, so another seed may give another pick. Where a model was "
-                "tested with one, its intervals do not cover training noise."
+                "tested with one, its intervals do not cover the luck of training."
             )
         if 2 in seeds:
-            yield "Two seeds say little about training noise, so intervals can be very wide."
+            yield "Two seeds say little about the luck of training, so intervals can be very wide."
     sizes = np.unique(read_classes(run.tables["labels"], run.spec.selection.split), return_counts=True)[1]
     if run.spec.selection.accuracy == "balanced" and (single := int((sizes == 1).sum())):
         yield (
@@ -155,7 +155,7 @@ def provenance(run: ReportData) -> Section:
         "Seeds": ", ".join(map(str, sorted({*spec.seeds, *trials["seed"]}))),
         "Selection": f"{run.metric} on the {selection.split} split, Z = {selection.min_clean_accuracy}, "
         f"{selection.accuracy} {run.noun}, σ = {sigmas}",
-        "Uncertainty": f"paired bootstrap over images, {DRAWS:,} draws; seed noise from a t distribution, "
+        "Uncertainty": f"paired bootstrap over images, {DRAWS:,} draws; seeds from a t distribution, "
         "paired by seed",
         "Corruptions": _corruption_facts(run),
         "Attacks": _attack_facts(run),

@@ -8,6 +8,7 @@ import pandas as pd
 from raysearch.report import wording
 from raysearch.report.document import Block, Paragraph, Row, Section, Table, TableCell
 from raysearch.report.inputs import ReportData
+from raysearch.report.sections.advice import FAILURES
 from raysearch.selection.estimates import Interval
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.search import Confirm
@@ -38,7 +39,7 @@ def leaderboard(run: ReportData) -> Section:
     intro += f" {run.metric_meaning}{run.metric_warning} The last two columns are shares of the resamples:"
     intro += " those in which a configuration reaches Z, and those in which it is its family's pick."
     blocks: list[Block] = [_table(run, family, table, errors) for family, table in run.families.items()]
-    return Section("Why the others lost", [Paragraph(intro, minor=True), *blocks] if blocks else [])
+    return Section(FAILURES, [Paragraph(intro, minor=True), *blocks] if blocks else [])
 
 
 def _table(run: ReportData, family: str, table: pd.DataFrame, errors: dict[str, str]) -> Table:
@@ -64,7 +65,7 @@ def _table(run: ReportData, family: str, table: pd.DataFrame, errors: dict[str, 
                 TableCell(wording.share_of_draws(row.meets_minimum_probability)),
                 TableCell(wording.share_of_draws(row.win_probability)),
             ],
-            chosen=row.outcome == "picked" and run.reaches_z(family),
+            chosen=row.outcome == "picked" and run.reaches_z(family) and run.recommended is not None,
         )
         for row in ranked
     ]

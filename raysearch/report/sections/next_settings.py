@@ -11,6 +11,7 @@ from raysearch.report import wording
 from raysearch.report.document import Item
 from raysearch.report.inputs import ReportData, run_with
 from raysearch.selection.rule import TOLERANCE
+from raysearch.spec import BASELINE
 from raysearch.spec.configuration import show
 from raysearch.spec.space import Axis, Range, Space
 from raysearch.spec.values import is_share, pixels
@@ -32,7 +33,8 @@ def next_settings(run: ReportData) -> Iterator[Item]:
         own = table[table["config_id"] == pick.config_id].iloc[0]
         for axis in filter(is_numeric, (_in_pixels(run, axis) for axis in run.axes(pick.family))):
             if not pick.meets_minimum:
-                yield from _milder(run, pick.family, axis)
+                # Milder augmentation only comes nearer to the baseline.
+                yield from _milder(run, pick.family, axis) if run.reaches_z(BASELINE) else ()
             elif (miss := _near_miss(run, own, axis)) is not None:
                 yield from _halfway(run, own, miss, axis)
             elif wider := _widen(run, pick.family, axis, own[axis.column]):

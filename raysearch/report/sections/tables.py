@@ -1,4 +1,4 @@
-"""The tables of test figures: under the verdict, of every evaluated model, and on each shifted set."""
+"""The tables of test figures: of the compared models, of every evaluated model, and on each shifted set."""
 
 from collections.abc import Iterator, Sequence
 
@@ -60,18 +60,24 @@ def model_cell(run: ReportData, model: ComparedModel) -> TableCell:
     return TableCell(model.family, list(filter(None, notes)))
 
 
-def measure_table(run: ReportData, columns: Sequence[Measure], title: str = "") -> Table:
+def measure_table(
+    run: ReportData, columns: Sequence[Measure], title: str = "", chosen: ComparedModel | None = None
+) -> Table:
     rows = [
-        Row([model_cell(run, model), *(column.cell(at) for column in columns)], model is run.recommended)
+        Row([model_cell(run, model), *(column.cell(at) for column in columns)], model is chosen)
         for at, model in enumerate(run.models)
     ]
     return Table(["Model", *(column.title for column in columns)], rows, title)
 
 
-def verdict_table(run: ReportData, measures: Measures) -> list[Table | Paragraph]:
+def figures_table(
+    run: ReportData, measures: Measures, chosen: ComparedModel | None
+) -> list[Table | Paragraph]:
     """The table and its key."""
     columns = [*measures.accuracy.values(), *measures.attacks[:HEADLINE_ATTACKS]]
-    tested = measure_table(run, columns)
+    tested = measure_table(run, columns, chosen=chosen)
+    if run.spec.is_audit:
+        return [tested, Paragraph(" ".join(_measure_key(run, measures, columns)), minor=True)]
     split = wording.capital(run.spec.selection.split)
     header = [*tested.header, f"{split} clean against Z", "Resamples won in its family"]
     rows = [
@@ -101,7 +107,7 @@ def _selection_cells(run: ReportData, model: ComparedModel) -> list[TableCell]:
 
 def _key(run: ReportData, measures: Measures, columns: Sequence[Measure]) -> Iterator[str]:
     yield "Each row is the pick of one family of configurations."
-    yield from measure_key(run, measures, columns)
+    yield from _measure_key(run, measures, columns)
     yield f"A resample draws the {run.spec.selection.split} images again from themselves, with replacement."
     picks = run.tables["selection"]
     picks = picks[picks["family"] != BASELINE]
@@ -110,7 +116,7 @@ def _key(run: ReportData, measures: Measures, columns: Sequence[Measure]) -> Ite
         yield f"In the settings, {wording.listing(dict.fromkeys(shown))}."
 
 
-def measure_key(run: ReportData, measures: Measures, columns: Sequence[Measure]) -> Iterator[str]:
+def _measure_key(run: ReportData, measures: Measures, columns: Sequence[Measure]) -> Iterator[str]:
     """How to read a `measure_table`."""
     yield "Under each figure is its 95% interval."
     if clean := measures.accuracy.get("test_accuracy"):
@@ -131,6 +137,8 @@ def measure_key(run: ReportData, measures: Measures, columns: Sequence[Measure])
         if model.family != run.normalizer
     ):
         yield "Where an mCE has no interval, none can be given: too few images were wrong under a corruption."
+    if mce:
+        yield "A lower mCE is better. It weighs most the corruptions under which its divisor errs least."
     if run.spec.selection.accuracy == "balanced":
         shifted = ", and those on shifted sets," if "shifted_accuracy" in measures.accuracy else ""
         yield f"Clean and Gaussian accuracies{shifted} are means over classes."
@@ -148,7 +156,7 @@ def evaluated_table(run: ReportData) -> list[Block]:
             del columns["corruption_accuracy_subset"]
         else:
             columns["corruption_accuracy_subset"] = subset[0], chosen
-    if not columns:
+    if not columns or run.spec.is_audit:
         return []
     rows = []
     for _, seeds in summary.groupby(["family", "config_id"], sort=False, dropna=False):
@@ -180,6 +188,6 @@ def shifted_tables(run: ReportData) -> Iterator[Table]:
         rows = []
         for model in run.models:
             figures = [TableCell(percent(model.rows(own)["accuracy"].mean())) for _, own in part]
-            rows.append(Row([model_cell(run, model), *figures], model is run.recommended))
+            rows.append(Row([model_cell(run, model), *figures]))
         title = f"{wording.capital(run.noun)} on each shifted set, over all its test images"
         yield Table(["Model", *header], rows, title)

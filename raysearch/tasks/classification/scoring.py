@@ -12,28 +12,44 @@ from torch.nn import functional
 
 from raysearch.data.reader import Pixels
 from raysearch.data.split import Batches, to_float
+from raysearch.evaluation.answers import Answers
 from raysearch.evaluation.outcomes import PerImage
-from raysearch.tasks.pictures import as_png
+from raysearch.tasks.pictures import Damaged, as_png, side_by_side
 
 THUMBNAIL_SIDE = 128
+FLIPS_SHOWN = 8
 
 
 def predict(model: nn.Module, images: Tensor) -> Tensor:
-    """The class of each image, or −1 where the logits are not finite."""
-    logits = model(images)
-    return torch.where(logits.isfinite().all(1), logits.argmax(1), -1)
+    return answer(model, images)[0]
 
 
-class Answers:
+def answer(model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
+    """The class of each image and its probability: −1 and 0 where the logits are not finite."""
+    logits = model(images).detach()
+    is_finite, probability = logits.isfinite().all(1), logits.float().softmax(1).amax(1)
+    return torch.where(is_finite, logits.argmax(1), -1), torch.where(is_finite, probability, 0)
+
+
+class AnswerAccumulator:
     """A classifier's `ScoreAccumulator`. The answers stay on the device until all are in."""
 
     def __init__(self) -> None:
         self._given: list[Tensor] = []
+        self._confidence: list[Tensor] = []
         self._expected: list[Tensor] = []
 
     def add(self, model: nn.Module, images: Tensor, labels: Tensor) -> None:
-        self._given.append(predict(model, images))
+        given, confidence = answer(model, images)
+        self._given.append(given)
+        self._confidence.append(confidence)
         self._expected.append(labels)
+
+    def answers(self, kept: int) -> Answers:
+        labels, given, confidence = (
+            torch.cat(parts).cpu().numpy() for parts in (self._expected, self._given, self._confidence)
+        )
+        return Answers.of(labels, given, confidence, kept)
 
     def outcome(self) -> PerImage:
         return (torch.cat(self._given) == torch.cat(self._expected)).cpu().numpy()
@@ -64,6 +80,34 @@ def worst_images(model: nn.Module, batches: Batches, count: int) -> list[dict[st
 
 
 @torch.no_grad()
+def flipped_images(model: nn.Module, shown: Damaged) -> list[dict[str, Any]]:
+    """Images that are right when clean and wrong when corrupted.
+
+    The corruptions that turn the most come first. Each shows its surest mistake on an image not yet shown.
+    """
+    labels, flips = shown.labels.tolist(), {}
+    clean = predict(model, to_float(shown.clean)).tolist()
+    for name, images in shown.corrupted.items():
+        given, confidence = (own.tolist() for own in answer(model, to_float(images)))
+        turned = (
+            at for at, label in enumerate(labels) if clean[at] == label and given[at] not in (label, -1)
+        )
+        flips[name] = sorted(((confidence[at], at, given[at]) for at in turned), reverse=True)
+    found: dict[int, dict[str, Any]] = {}
+    for name in sorted(flips, key=lambda name: -len(flips[name]))[:FLIPS_SHOWN]:
+        for probability, at, wrong in [flip for flip in flips[name] if flip[1] not in found][:1]:
+            found[at] = {
+                "corruption": name,
+                "image": at,
+                "class_name": shown.classes[labels[at]],
+                "predicted": shown.classes[wrong],
+                "probability": probability,
+                "png": as_png(side_by_side([shown.clean[at], shown.corrupted[name][at]]), 2 * THUMBNAIL_SIDE),
+            }
+    return list(found.values())
+
+
+@torch.no_grad()
 def write_labels(
     model: nn.Module, classes: Sequence[str], batches: Iterable[list[tuple[Path, Pixels]]], out: TextIO
 ) -> None:
@@ -74,8 +118,8 @@ def write_labels(
         files, images = zip(*batch, strict=True)
         logits = model(to_float(torch.from_numpy(np.stack(images)).to(device)))
         answers = zip(files, logits.argmax(1).tolist(), logits.softmax(1).amax(1).tolist(), strict=True)
-        for file, answer, probability in answers:
-            writer.writerow([_as_text(str(file), "./"), _as_text(classes[answer], "'"), f"{probability:.6f}"])
+        for file, given, probability in answers:
+            writer.writerow([_as_text(str(file), "./"), _as_text(classes[given], "'"), f"{probability:.6f}"])
 
 
 def _as_text(cell: str, prefix: str) -> str:

@@ -20,14 +20,14 @@ from raysearch.evaluation.base import Result, result_of
 from raysearch.evaluation.outcomes import DETECTION, OBJECT, THRESHOLDS, Matches
 from raysearch.store.manifest import DataFacts
 from raysearch.tasks.detection.data.split import Size, Target, stacked
-from raysearch.tasks.pictures import as_png
+from raysearch.tasks.detection.drawing import COLOURS, panels
+from raysearch.tasks.pictures import Damaged, as_png
 
 SIZES = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
 """COCO's ranges of area, in pixels of the original image."""
 MOST_DETECTIONS = 100
 """For each image and class, as in COCO's headline figure."""
 SHOWN = 4
-COLOURS = ("#E69F00", "#0072B2", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F0E442")  # Okabe and Ito
 
 
 class Detections(NamedTuple):
@@ -137,15 +137,37 @@ def by_size(model: nn.Module, batches: Batches, names: Sequence[str]) -> Result:
     return result_of({size: Matches.joined(own) for size, own in parts.items()}, png=png)
 
 
-@torch.no_grad()
 def _picture(model: nn.Module, images: Tensor, targets: list[Target], names: Sequence[str]) -> str:
-    """Above, the true boxes. Below, as many of the model's surest, since scores have no common scale."""
+    """Above, the true boxes. Below, the model's."""
+    rows = [list(zip(images, own, strict=True)) for own in (targets, _surest(model, images, targets))]
+    return as_png(panels(rows, names))
+
+
+@torch.no_grad()
+def _surest(model: nn.Module, images: Tensor, targets: Sequence[Target]) -> list[Target]:
+    """As many of the model's surest boxes as each image has objects, since scores have no common scale."""
     answers = []
     for found, target in zip(model(to_float(images), [own.size for own in targets]), targets, strict=True):
         surest = found["scores"].argsort(descending=True)[: len(target.labels)]
         answers.append(replace(target, boxes=found["boxes"][surest], labels=found["labels"][surest]))
-    rows = [torch.cat(list(with_boxes_drawn(images, own, names)), dim=2) for own in (targets, answers)]
-    return as_png(torch.cat(rows, dim=1))
+    return answers
+
+
+def damaged_boxes(model: nn.Module, shown: Damaged) -> list[dict[str, Any]]:
+    """The model's boxes on an image, clean and corrupted, for the corruptions that cost this batch most."""
+    truths = [target.truth for target in shown.labels]
+    scores = {
+        name: match(detect_targets(model, to_float(images), shown.labels), truths).mean()
+        for name, images in shown.corrupted.items()
+    }
+    rows = []
+    for number, name in enumerate(sorted(scores, key=scores.__getitem__)[:SHOWN]):
+        at = number % len(truths)
+        pair = torch.stack([shown.clean[at], shown.corrupted[name][at]])
+        found = _surest(model, pair, [shown.labels[at]] * 2)
+        picture = panels([list(zip(pair, found, strict=True))], shown.classes)
+        rows.append({"corruption": name, "image": at, "png": as_png(picture)})
+    return rows
 
 
 def as_coco_document(
@@ -172,15 +194,14 @@ def as_coco_document(
     return {"images": images, "categories": categories, "annotations": annotations}
 
 
-def with_boxes_drawn(images: Tensor, targets: Sequence[Target], names: Sequence[str] = ()) -> Tensor:
-    """Uint8 N×3×H×W on the CPU, white where it was padding. With `names`, each box says its class."""
+def with_boxes_drawn(images: Tensor, targets: Sequence[Target]) -> Tensor:
+    """Uint8 N×3×H×W on the CPU, white where it was padding."""
     drawn = torch.full(images.shape, 255, dtype=torch.uint8)
     for image, target, canvas in zip(images.cpu(), targets, drawn, strict=True):
         (height, width), labels = target.size, target.labels.tolist()
         image = image[:, :height, :width]
         if labels:
-            words = [" ".join(names[label].split())[:20] for label in labels] if names else None
             colours = [COLOURS[label % len(COLOURS)] for label in labels]
-            image = draw_bounding_boxes(image, target.boxes.cpu(), words, colours, width=2)
+            image = draw_bounding_boxes(image, target.boxes.cpu(), colors=colours, width=2)
         canvas[:, :height, :width] = image
     return drawn

@@ -2,7 +2,7 @@
 
 async function draw(plot) {
   const { data, layout } = JSON.parse(plot.nextElementSibling.textContent);
-  await Plotly.newPlot(plot, data, layout, { displayModeBar: false, responsive: true });
+  await Plotly.newPlot(plot, data, layout, { displayModeBar: false, doubleClick: false, responsive: true });
   // With a viewBox, the print style can scale a chart to the paper without drawing it again.
   const makeScalable = () => {
     for (const svg of plot.querySelectorAll(".main-svg")) {
@@ -26,7 +26,7 @@ const stepAt = (steps, z) => steps.find((step) => z <= step.upTo) ?? steps.at(-1
 function pickRow(step, z, overall) {
   const row = document.createElement("tr");
   row.dataset.id = step.id;
-  row.classList.toggle("chosen", step.id === overall.id && step.family === overall.family && z <= step.upTo);
+  row.classList.toggle("chosen", step.id === overall?.id && step.family === overall.family && z <= step.upTo);
   for (const text of [step.family, step.clean, step.score]) {
     row.insertCell().textContent = text;
   }
@@ -41,7 +41,7 @@ function connectSlider() {
   const names = ["steps", "slider", "number", "reset", "picks", "problem"];
   const [steps, slider, number, reset, picks, problem] = names.map((name) => document.getElementById(`z-${name}`));
   if (!steps) return;
-  const { minimum, families, overall } = JSON.parse(steps.textContent);
+  const { minimum, families, overall, highlights } = JSON.parse(steps.textContent);
 
   let shown = minimum;
 
@@ -53,7 +53,7 @@ function connectSlider() {
       if (input !== source) input.value = x.toFixed(2);
     }
     const chosen = families.map((family) => stepAt(family, z));
-    picks.replaceChildren(...chosen.map((step) => pickRow(step, z, stepAt(overall, z))));
+    picks.replaceChildren(...chosen.map((step) => pickRow(step, z, highlights ? stepAt(overall, z) : null)));
     Plotly.update(
       document.querySelector("#tradeoff .plot"),
       { x: [chosen.map((step) => step.x)], y: [chosen.map((step) => step.y)] },

@@ -1,0 +1,67 @@
+"""Run folders where models are asked for. Each stands for the model that `export` would write."""
+
+import contextlib
+import json
+import logging
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+
+from raysearch.api.results import Run
+from raysearch.errors import InputError
+from raysearch.passwords import without_passwords
+from raysearch.results.lookup import find_model, overall_family
+from raysearch.results.run_state import RunState
+from raysearch.spec.recipe import HUB, LOCAL_DIR
+from raysearch.store.folder import Folder
+
+Given = TypeVar("Given")
+
+
+def is_run(model: object) -> bool:
+    """A folder that is no run may merely share its name with a library's model."""
+    if not isinstance(model, str | os.PathLike) or (text := os.fspath(model)).startswith((HUB, LOCAL_DIR)):
+        return False
+    if "://" in text:
+        return not text.lower().endswith((".pt2", ".onnx"))
+    return os.path.isdir(text) and ("/" in text or os.path.exists(os.path.join(text, "manifest.json")))
+
+
+@contextlib.contextmanager
+def runs_as_files(
+    models: Sequence[Given], overrides: Sequence[str]
+) -> Iterator[tuple[list[Given | dict[str, Any]], list[str]]]:
+    """The models with a temporary export in place of each run, and `overrides` with what those need."""
+    states = {at: RunState.open(Folder(str(model))) for at, model in enumerate(models) if is_run(model)}
+    if len(tasks := {state.spec.task for state in states.values()}) > 1:
+        raise InputError(f"The runs have different tasks: {' and '.join(sorted(tasks))}.")
+    families = {at: overall_family(state) for at, state in states.items()}
+    for at, family in families.items():
+        if (verdict := Run(str(models[at])).verdict)["family"] != family:
+            sentence = "%s stands for its overall pick, %s. Its own verdict is: %s."
+            logging.getLogger("raysearch").warning(sentence, states[at].folder, family, verdict["headline"])
+    with tempfile.TemporaryDirectory(prefix="raysearch-runs") as folder:
+        files = {at: _exported(state, families[at], Path(folder, str(at))) for at, state in states.items()}
+        needed = [f"task={task}" for task in tasks]
+        needed += [f"code={json.dumps(own.spec.code)}" for own in states.values() if own.spec.functions][:1]
+        yield [files.get(at, model) for at, model in enumerate(models)], [*needed, *overrides]
+
+
+def _exported(state: RunState, family: str, folder: Path) -> dict[str, Any]:
+    """A whole model if its task can write one, since that needs neither its code nor its library."""
+    from raysearch.api.models import export
+    from raysearch.tasks.runtime import task_runtime
+
+    folder.mkdir()
+    name = PurePosixPath(without_passwords(state.folder.location)).name
+    try:
+        task_runtime(state.spec.task).check_export(".pt2")
+    except InputError:
+        export(state, family, weights := folder / f"{name}.safetensors")
+        source = find_model(state, family).configuration.model
+        network = source.model_dump(mode="json", exclude_defaults=True, exclude={"pretrained", "mean", "std"})
+        return network | {"weights": str(weights)}
+    export(state, family, file := folder / f"{name}.pt2")
+    return {"file": str(file), "trusted": True}

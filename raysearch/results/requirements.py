@@ -1,0 +1,130 @@
+"""The rules of `--require`: a column of `summary` against a number, or against the first model's."""
+
+import math
+import operator
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from raysearch.errors import InputError
+from raysearch.evaluation.corruption_error import WITHOUT_NOISE
+from raysearch.evaluation.plan import KINDS
+from raysearch.selection.rule import TOLERANCE
+from raysearch.spec import Spec
+from raysearch.spec.corruptions import BENCHMARK, CORRUPTION_GROUPS, CORRUPTIONS, SEVERITIES
+from raysearch.units import number, percent
+
+COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+RULE = re.compile(
+    r"(?P<column>\w+)(?P<comparison>[<>]=?)"
+    r"(?:(?P<first>first)(?=[+-]|$))?(?:(?P<amount>[+-]?\d*\.?\d+)(?P<unit>%|ms)?)?(?<![<>=])"
+)
+RATIOS = ("mce", "rpc", "latency_ms", "parameters")
+"""The starts of the columns that can pass 1."""
+
+
+@dataclass(frozen=True)
+class Requirement:
+    text: str
+    column: str
+    comparison: str
+    amount: float
+    relative: bool
+    """Whether `amount` is added to the first model's figure."""
+
+    @classmethod
+    def read(cls, text: str, spec: Spec) -> "Requirement":
+        """Refuses a rule that this spec's run could never be judged by."""
+        if not (rule := RULE.fullmatch("".join(text.replace("−", "-").split()))):
+            examples = "'corruption_accuracy >= 70%' or 'test_accuracy >= first - 1%'"
+            raise InputError(f"--require {text!r} should be such as {examples}, in quotes.")
+        column, measured = rule["column"], measured_columns(spec)
+        if column not in measured:
+            raise InputError(
+                f"--require: this run does not measure `{column}`. It has {', '.join(measured)}."
+            )
+        amount = float(rule["amount"] or 0) / (100 if rule["unit"] == "%" else 1)
+        if rule["unit"] and (rule["unit"] == "ms") != (column == "latency_ms"):
+            raise InputError(f"--require {text!r}: `{column}` is not measured in {rule['unit']}.")
+        if abs(amount) > 1 and not column.startswith(RATIOS):
+            raise InputError(f"--require {text!r}: `{column}` runs from 0 to 1. Write 70% or 0.7, not 70.")
+        if rule["first"] and spec.is_audit and len(spec.references) == 1:
+            raise InputError(f"--require {text!r} needs a second model to set against the first.")
+        return cls(text, measured[column], rule["comparison"], amount, bool(rule["first"]))
+
+    def judge(
+        self, model: Mapping[str, Any], first: Mapping[str, Any], summary: pd.DataFrame
+    ) -> dict[str, Any]:
+        """A figure is the mean over a model's seeds. One that is missing meets no rule."""
+
+        def figure(own: Mapping[str, Any]) -> float:
+            rows = summary[(summary["family"] == own["family"]) & summary["trial_id"].isin(own["trial_ids"])]
+            return float(rows.reindex(columns=[self.column])[self.column].astype(float).mean(skipna=False))
+
+        value, limit = figure(model), self.amount + (figure(first) if self.relative else 0)
+        margin = 0 if abs(value - limit) < TOLERANCE else value - limit
+        figures = {key: None if math.isnan(own) else own for key, own in (("value", value), ("limit", limit))}
+        is_met = COMPARISONS[self.comparison](margin, 0)
+        return {"rule": self.text, "column": self.column, "family": model["family"], **figures, "met": is_met}
+
+
+def measured_columns(spec: Spec) -> dict[str, str]:
+    """For each name that a rule may use, its column of `summary`."""
+    settings, is_classifier = spec.final.corruptions, spec.task_spec.counts_errors
+
+    def covers(names: Sequence[str]) -> bool:
+        return bool(settings and settings.severities == SEVERITIES and set(names) <= set(settings.names))
+
+    has_ce = is_classifier and bool(settings and (settings.normalize_by or not spec.is_audit))
+    is_measured = {
+        "shifted_accuracy": bool(spec.data.shifted),
+        "corruption_accuracy": bool(settings),
+        "corruption_accuracy_subset": bool(settings),
+        "corruption_accuracy_19": covers(CORRUPTIONS),
+        "ece": is_classifier,
+        "corruption_ece": is_classifier and bool(settings),
+        "mce": has_ce and covers(BENCHMARK),
+        "mce_without_noise": has_ce and covers(WITHOUT_NOISE),
+        "mce_alexnet": spec.data.source == "imagenet" and covers(BENCHMARK),
+        **{f"mce_{group}": has_ce and covers(names) for group, names in CORRUPTION_GROUPS.items()},
+        **dict.fromkeys(("mpc", "rpc"), not is_classifier and covers(BENCHMARK)),
+        "balanced_images_accuracy": spec.final.balanced_images,
+        "balanced_images_corruption_accuracy": spec.final.balanced_images and covers(BENCHMARK),
+        **dict.fromkeys(("corruption_source", "normalized_by"), False),
+    }
+    declared = [
+        name for kind in KINDS.values() if kind.suits(spec.task_spec) for name in kind.summary_columns
+    ]
+    columns = {name: name for name in (*declared, *is_measured) if is_measured.get(name, True)}
+    if settings and not covers(BENCHMARK):  # As in the verdict, it is then over those that were chosen.
+        columns["corruption_accuracy"] = "corruption_accuracy_subset"
+    return columns
+
+
+def judge(
+    requirements: Sequence[Requirement], spec: Spec, verdict: Mapping[str, Any], summary: pd.DataFrame
+) -> list[dict[str, Any]]:
+    """A search is judged by the model to ship. An audit is by each model after the first, or its only one."""
+    models, nobody = verdict["models"], dict[str, Any](family=None, trial_ids=[])
+    first = next((model for model in models if model["family"] == verdict["first"]), nobody)
+    judged = [verdict]
+    if spec.is_audit:
+        names = list(spec.references)
+        by_name = {model["family"]: model for model in models}
+        judged = [by_name.get(name, nobody | {"family": name}) for name in names[1:] or names]
+    return [each.judge(model, first, summary) for each in requirements for model in judged]
+
+
+def sentences(judged: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    for each in judged:
+        value, limit = (
+            number(own, ".4g") if each["column"].startswith(RATIOS) else percent(own, 2)
+            for own in (each["value"], each["limit"])
+        )
+        found = f"{each['family']} has {value}, against {limit}"
+        if each["value"] is None or each["limit"] is None:
+            found = "it was not measured" if each["family"] else "no model is usable"
+        yield f"{'Met' if each['met'] else 'NOT MET'}: {each['rule']} ({found})."
