@@ -1,7 +1,9 @@
 """The device that work runs on: whether torch can compute on it, and in what precision."""
 
+import contextlib
 import re
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -47,6 +49,20 @@ class Hardware:
         """Let queued GPU work finish, so that a clock can be read."""
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
+
+
+@contextlib.contextmanager
+def torch_settings(hardware: Hardware) -> Iterator[None]:
+    """A worker's settings for a while. The caller then gets its own back, and its random state."""
+    callers = torch.get_num_threads(), torch.backends.cudnn.benchmark
+    torch.set_num_threads(hardware.threads)
+    torch.backends.cudnn.benchmark = True
+    try:
+        with torch.random.fork_rng([hardware.device] if hardware.device.type == "cuda" else []):
+            yield
+    finally:
+        torch.set_num_threads(callers[0])
+        torch.backends.cudnn.benchmark = callers[1]
 
 
 def describe_error(error: BaseException) -> str:

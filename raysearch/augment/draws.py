@@ -1,9 +1,7 @@
 """Random draws that are made on the generator's device and returned on the device of the images."""
 
 import hashlib
-import math
 from collections.abc import Sequence
-from functools import cache
 
 import torch
 from torch import Generator, Tensor
@@ -52,30 +50,6 @@ def host_seed(generator: Generator | None) -> int:
     generator = generator or torch.default_generator
     torch.rand(1, generator=generator, device=generator.device)
     return int.from_bytes(hashlib.sha256(generator.get_state().numpy().tobytes()).digest()[:8]) >> 1
-
-
-@cache
-def _normal_quantiles() -> Tensor:
-    return torch.erfinv((torch.arange(-(2**15), 2**15, dtype=torch.float64) + 0.5) / 2**15).float() * 2**0.5
-
-
-def normal(shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:
-    """Draw float32 values from N(0, 1), on the device of `like`.
-
-    torch's CPU sampler is slow, so on a CPU each 16 random bits index a table of 65,536 normal quantiles,
-    which reach to ±4.3.
-    """
-    source = _draw_device(like, generator)
-    if source.type != "cpu":
-        return torch.randn(shape, generator=generator, device=source).to(like.device)
-    count = math.prod(shape)
-    bits = torch.empty(count // 4 + 1, dtype=torch.int64).random_(-(2**63), None, generator=generator)
-    return (
-        _normal_quantiles()
-        .index_select(0, bits.view(torch.uint16)[:count].int())
-        .view(*shape)
-        .to(like.device)
-    )
 
 
 def dirichlet(alpha: float, shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:

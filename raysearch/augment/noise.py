@@ -11,8 +11,9 @@ from itertools import product
 import torch
 from torch import Generator, Tensor
 
-from raysearch.augment.draws import chance, integers, normal, uniform
+from raysearch.augment.draws import chance, integers, uniform
 from raysearch.augment.inputs import accepts_single_and_uint8
+from raysearch.corruptions.draws import normal
 from raysearch.errors import InputError
 
 

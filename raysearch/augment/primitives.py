@@ -11,9 +11,10 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from raysearch.augment.draws import dirichlet, integers, normal, random_depths, uniform
+from raysearch.augment.draws import dirichlet, integers, random_depths, uniform
 from raysearch.augment.inputs import accepts_single_and_uint8
 from raysearch.augment.operations import Operation, apply_each
+from raysearch.corruptions.draws import normal
 from raysearch.errors import InputError
 from raysearch.spec.data import is_large
 

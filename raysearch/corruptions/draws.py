@@ -1,12 +1,36 @@
 """Random numbers that do not depend on where the images are."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
-from raysearch.augment.draws import normal
+
+@cache
+def _normal_quantiles() -> Tensor:
+    return torch.erfinv((torch.arange(-(2**15), 2**15, dtype=torch.float64) + 0.5) / 2**15).float() * 2**0.5
+
+
+def normal(shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:
+    """Draw float32 values from N(0, 1), on the device of `like`.
+
+    torch's CPU sampler is slow, so on a CPU each 16 random bits index a table of 65,536 normal quantiles,
+    which reach to ±4.3.
+    """
+    source = like.device if generator is None else generator.device
+    if source.type != "cpu":
+        return torch.randn(shape, generator=generator, device=source).to(like.device)
+    count = math.prod(shape)
+    bits = torch.empty(count // 4 + 1, dtype=torch.int64).random_(-(2**63), None, generator=generator)
+    return (
+        _normal_quantiles()
+        .index_select(0, bits.view(torch.uint16)[:count].int())
+        .view(*shape)
+        .to(like.device)
+    )
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,9 @@ from raysearch.corruptions.constants import Arguments, arguments, size_class
 from raysearch.corruptions.draws import Draws
 from raysearch.corruptions.filters import WHITE, truncate
 from raysearch.errors import InputError
-from raysearch.spec.corruptions import BUILT_IN_CORRUPTIONS, SEVERITIES
+from raysearch.spec.code import resolve
+from raysearch.spec.corruptions import BUILT_IN_CORRUPTIONS, SEVERITIES, STACK, parts_of
+from raysearch.spec.values import FUNCTION
 
 MIN_SIDE = 8
 CPU_CHUNK = 8 * 3 * 224 * 224
@@ -48,7 +50,7 @@ def corrupt(images: Tensor, name: str, severity: int = 3, generator: torch.Gener
     Args:
         images: Float N×C×H×W in [0, 1], grey or RGB, and at least 8 px a side. It is read as 8-bit, and is
             not changed.
-        name: The corruption, such as `fog` or `motion_blur`.
+        name: The corruption, such as `fog`, or a stack that is applied in turn: `motion_blur+low_light`.
         severity: From 1 (mild) to 5 (severe).
         generator: The source of random draws. They are made on its device, so a CPU generator gives the same
             draws wherever the images are. By default, torch's global generator.
@@ -62,11 +64,33 @@ def corrupt(images: Tensor, name: str, severity: int = 3, generator: torch.Gener
         >>> corrupt(torch.rand(8, 3, 32, 32), "fog", severity=5).shape
         torch.Size([8, 3, 32, 32])
     """
-    check_cell(name, severity)
+    for part in parts_of([str(name)]):
+        check_cell(part, severity)
     _check_images(images)
     if len(images) == 0:
         return images.clone()
-    return apply(images, name, arguments(name, int(severity), size_class(*images.shape[2:])), generator)
+    return apply_named(images, name, int(severity), generator)
+
+
+def apply_named(images: Tensor, name: str, severity: int, generator: torch.Generator | None) -> Tensor:
+    """Apply any corruption that a spec can name: a built-in one, the user's own, or a stack of them."""
+    for part in name.split(STACK):
+        if FUNCTION.fullmatch(part):
+            images = _own_corruption(images, part, severity, generator)
+        else:
+            check_shape(images)
+            images = apply(images, part, arguments(part, severity, size_class(*images.shape[2:])), generator)
+    return images
+
+
+def _own_corruption(images: Tensor, name: str, severity: int, generator: torch.Generator | None) -> Tensor:
+    """The user's `module:function`. It works on the CPU, so that every device sees the same."""
+    result = resolve(name)(images.cpu(), severity=severity, generator=generator)
+    if not isinstance(result, Tensor) or result.shape != images.shape or not result.is_floating_point():
+        raise InputError(f"`{name}` should return a float tensor of the shape that it is given")
+    if not result.isfinite().all():
+        raise InputError(f"`{name}` returned NaN or infinity at severity {severity}")
+    return result.clamp(0, 1).to(images.device)
 
 
 def apply(images: Tensor, name: str, constants: Arguments, generator: torch.Generator | None) -> Tensor:
@@ -90,15 +114,19 @@ def check_cell(name: str, severity: int) -> None:
         raise InputError(f"severity must be 1, 2, 3, 4 or 5, not {severity!r}")
 
 
-def _check_images(images: Tensor) -> None:
-    if not isinstance(images, Tensor) or not images.is_floating_point():
-        kind = images.dtype if isinstance(images, Tensor) else type(images).__name__
-        raise InputError(f"images must be a float tensor in [0, 1], not {kind}")
+def check_shape(images: Tensor) -> None:
     if images.ndim != 4 or images.shape[1] not in (1, 3) or min(images.shape[2:]) < MIN_SIDE:
         raise InputError(
             f"images must be N×C×H×W with 1 or 3 channels and sides of at least {MIN_SIDE} px, "
             f"not {tuple(images.shape)}"
         )
+
+
+def _check_images(images: Tensor) -> None:
+    if not isinstance(images, Tensor) or not images.is_floating_point():
+        kind = images.dtype if isinstance(images, Tensor) else type(images).__name__
+        raise InputError(f"images must be a float tensor in [0, 1], not {kind}")
+    check_shape(images)
     if len(images):
         low, high = torch.stack(images.detach().aminmax()).tolist()
         if not 0 <= low <= high <= 1:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from raysearch.evaluation.models import EvaluatedModel, ListedModel
 from raysearch.evaluation.outcomes import PerImage, score_fields
+from raysearch.evaluation.spread import Window
 from raysearch.spec import Spec
 from raysearch.spec.final import Analyses, AnalysisName
 from raysearch.spec.identity import digest
@@ -40,6 +41,8 @@ class Outcome(NamedTuple):
     measure: str
     cell: str
     correct: PerImage
+    window: Window | None = None
+    """Which of the split's images these are, unless they are its first."""
 
 
 class Measured(NamedTuple):
@@ -164,7 +167,7 @@ class Evaluation(ABC):
         return " ".join(str(part) for part in (self.kind, *parts) if part)
 
 
-def add_summary(tables: TableBuilder, model: ListedModel, **figures: Any) -> None:
+def add_summary(tables: TableBuilder, model: ListedModel, /, **figures: Any) -> None:
     """Add figures to a model's row of `summary`."""
     configuration = model.evaluated.configuration
     settings = tables.shown(configuration.settings) if configuration else {}

@@ -16,6 +16,7 @@ from raysearch.attacks.modes import exact_convolutions
 from raysearch.data.split import Batches
 from raysearch.evaluation.base import MODELS_PER_JOB, Evaluation, Job, Result
 from raysearch.evaluation.models import EvaluatedModel
+from raysearch.evaluation.spread import Window
 from raysearch.hardware import Hardware
 from raysearch.measure.context import RunContext
 from raysearch.measure.kinds import MEASUREMENTS
@@ -73,12 +74,22 @@ class Evaluator:
         self.context, self.hardware, self.task = context, hardware, context.task
         self.loaded = lru_cache(MODELS_PER_JOB)(self._load)
         """A model's module as it was trained: on the device, in eval mode, and taking pixels in [0, 1]."""
+        self._shared = lru_cache(MODELS_PER_JOB)(self._share_backbone)
         self._limits: dict[str, Limits] = defaultdict(Limits)
         """For each kind of evaluation, what has been found to fit."""
         self._pass_size: int | None = None
 
     def model(self, evaluated: EvaluatedModel) -> nn.Module:
-        return self.in_passes(self.loaded(evaluated))
+        """For scoring, with no gradient."""
+        is_frozen = evaluated.configuration and evaluated.configuration.train.is_frozen
+        return self.in_passes(self._shared(evaluated) if is_frozen else self.loaded(evaluated))
+
+    def forget_models(self) -> None:
+        self._shared.cache_clear()
+        self.loaded.cache_clear()
+
+    def _share_backbone(self, evaluated: EvaluatedModel) -> nn.Module:
+        return self.task.with_shared_backbone(self.loaded(evaluated), self.context.data)
 
     def in_passes(self, model: nn.Module) -> nn.Module:
         """So that any batch fits the device's memory."""
@@ -103,7 +114,7 @@ class Evaluator:
         framings = [self.context.framings.get(evaluated.reference or "") for evaluated in waiting]
         alike = [evaluated for evaluated, own in zip(waiting, framings, strict=True) if own == framings[0]]
         if limits != Limits():
-            self.loaded.cache_clear()
+            self.forget_models()
         models, self._pass_size = alike[: limits.models], limits.images
         evaluator = self._reframed(*framings[0]) if framings[0] else self
         with exact_convolutions():
@@ -122,6 +133,11 @@ class Evaluator:
         return data.split(split).batches(
             self.task.chunk_size(data.shape), hardware.device, start, stop, hardware.loaders
         )
+
+    def cell_batches(self, split: str, images: int, window: Window | None) -> Batches:
+        """The clean images of a corruption's cell."""
+        for start, stop in window.ranges(images) if window else [(0, images)]:
+            yield from self.batches(split, start, stop)
 
     def images(self, split: str, start: int, stop: int) -> tuple[Tensor, Tensor]:
         """Float N×C×H×W in [0, 1], and their labels."""

@@ -1,6 +1,7 @@
 """How each kind of evaluation is measured. Each function returns one result for each of its models."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from raysearch.analysis import analyze
@@ -43,9 +44,8 @@ def _corruption(cell: CorruptionEvaluation, evaluator: "Evaluator", models: Mode
 def _corrupted_batches(cell: CorruptionEvaluation, evaluator: "Evaluator") -> Batches:
     context, hardware = evaluator.context, evaluator.hardware
     if context.official is None or cell.source == "generated":
-        return corrupted(
-            evaluator.batches("test", stop=cell.images), cell.name, cell.severity, evaluator.task
-        )
+        clean = evaluator.cell_batches("test", cell.images, cell.window)
+        return corrupted(clean, cell.name, cell.severity, evaluator.task)
     size = evaluator.task.chunk_size(context.data.shape)
     batches = context.official.batches(cell.name, cell.severity, size, hardware.threads)
     return ((images.to(hardware.device), labels.to(hardware.device)) for images, labels in batches)
@@ -55,10 +55,12 @@ def _selection_corruption(
     evaluation: SelectionCorruptionEvaluation, evaluator: "Evaluator", models: Models
 ) -> list[Result]:
     modules = [evaluator.model(each) for each in models]
-    clean = list(evaluator.batches(evaluation.split, stop=evaluation.images))
+    clean_batches = cache(
+        lambda window: list(evaluator.cell_batches(evaluation.split, evaluation.images, window))
+    )
     outcomes: list[dict[str, PerImage]] = [{} for _ in modules]
-    for severity in evaluation.severities:
-        batches = corrupted(clean, evaluation.name, severity, evaluator.task)
+    for severity, window in evaluation.cells:
+        batches = corrupted(clean_batches(window), evaluation.name, severity, evaluator.task)
         cell = shared_outcomes(modules, batches, {str(severity): False}, evaluator.task)
         for own, outcome in zip(outcomes, cell, strict=True):
             own |= outcome
@@ -103,7 +105,7 @@ def _attack_one(shard: AttackEvaluation, evaluator: "Evaluator", model: Evaluate
 def _analysis(evaluation: AnalysisEvaluation, evaluator: "Evaluator", models: Models) -> list[Result]:
     name, settings = evaluation.name, evaluation.analyses
     images, labels = evaluator.images(evaluation.split, 0, settings.images)
-    modules = (None if name == "spectrum" else evaluator.model(each) for each in models)
+    modules = (None if name == "spectrum" else evaluator.in_passes(evaluator.loaded(each)) for each in models)
     findings = (analyze(name, module, images, labels, settings) for module in modules)
     return [{"details": {"tables": finding.tables, "note": finding.note}} for finding in findings]
 

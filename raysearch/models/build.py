@@ -6,10 +6,11 @@ from functools import partial
 from torch import nn
 
 from raysearch.errors import InputError
-from raysearch.models.classifier import UNCHANGED, Classifier, PerChannel, Shape, check_fit
+from raysearch.models.classifier import UNCHANGED, Classifier, InputResize, PerChannel, Shape, check_fit
 from raysearch.models.dropblock import add_dropblock
-from raysearch.models.external import from_function, from_library
+from raysearch.models.external import from_function, from_library, network_shape
 from raysearch.models.fast import fast
+from raysearch.models.hub import SAVED_AS, architecture_of
 from raysearch.models.residual import bottleneck_resnet, densenet, resnet18, shake_shake, small, wide_resnet
 from raysearch.models.weights import load_weights, read_weights_file
 from raysearch.spec.recipe import WIDE_RESNET, Model, Train
@@ -49,7 +50,7 @@ def build_model(
         std: Their standard deviation, in the same way.
         train: The recipe, whose `dropblock` and `balance` add layers.
         download: False builds the same modules without reading any weights, for loading saved ones.
-        saved: The keys of those saved weights.
+        saved: Those saved weights, or their keys.
 
     Returns:
         A module in training mode, from float N×C×H×W images in [0, 1] to logits.
@@ -60,23 +61,27 @@ def build_model(
     if model.file:
         raise InputError(f"{model.file} is an exported model and cannot be trained; list it under references")
     weights = read_weights_file(model.weights) if model.weights and download else {}
+    own_shape = network_shape(model, shape, saved)
     if model.name:
-        network = _built_in(model.name, (max(shape[0], len(model.mean or ())), *shape[1:]), classes)
+        network = _built_in(model.name, (max(shape[0], len(model.mean or ())), *own_shape[1:]), classes)
     elif model.function:
         network = from_function(model.function, classes)
         mean, std = UNCHANGED if model.weights else (mean, std)
     else:
-        network, statistics = from_library(model, shape, classes, download, weights or saved)
+        network, statistics = from_library(model, own_shape, classes, download, weights or saved)
         mean, std = statistics or (mean, std)
     mean, std = model.mean or mean, model.std or std
-    if (model.timm or model.torchvision) and len(mean) == 1:  # Three means repeat a grey image's channel.
+    if model.is_from_library and len(mean) == 1:  # Three means repeat a grey image's channel.
         mean = [float(mean[0])] * 3
     if model.weights and download:
         load_weights(network, weights, model.weights)
 
     if train.dropblock < 1:
         add_dropblock(network, train.dropblock, str(model))
-    classifier = Classifier(network, mean, std, train.balance.tau if train.balance else None)
+    resize = InputResize(shape[1:], own_shape[1:]) if own_shape != tuple(shape) else None
+    classifier = Classifier(network, mean, std, train.balance.tau if train.balance else None, resize)
+    if model.transformers:
+        classifier.register_buffer(SAVED_AS, architecture_of(model.transformers, saved).as_tensor())
     if not model.name:
         check_fit(classifier.body, str(model), shape, classes)
     return classifier.train()

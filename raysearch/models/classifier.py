@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from raysearch.augment.balance import bass
 from raysearch.errors import InputError, first_line
@@ -36,6 +37,32 @@ class Normalize(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.std
+
+
+class InputResize(nn.Module):
+    """Bring images of one size to a network's own: bicubic, and antialiased where they shrink.
+
+    It is two products with fixed matrices, which every export format and device computes alike.
+    """
+
+    rows: Tensor
+    columns: Tensor
+
+    def __init__(self, given: Sequence[int], wanted: Sequence[int]) -> None:
+        """Both are a height and a width."""
+        super().__init__()
+        self.size = tuple(wanted)
+        self.register_buffer("rows", _bicubic_weights(given[0], wanted[0]).T.contiguous())
+        self.register_buffer("columns", _bicubic_weights(given[1], wanted[1]))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.rows @ images @ self.columns
+
+
+def _bicubic_weights(given: int, wanted: int) -> Tensor:
+    """given × wanted: what each pixel of a line adds to each pixel of the resized line."""
+    lines = torch.eye(given)[None, None]
+    return functional.interpolate(lines, (given, wanted), mode="bicubic", antialias=True)[0, 0]
 
 
 class BalanceLayer(nn.Module):
@@ -76,23 +103,41 @@ class WrappedNetwork(nn.Module, ABC):
 class Classifier(WrappedNetwork):
     """N×C×H×W pixels in [0, 1] to N×K logits, as `body(balance(images))`.
 
-    `balance` is BaSS with the given `tau`, or the identity. `body` normalises and runs the network.
+    `balance` is BaSS with the given `tau`, or the identity. `body` resizes if need be, normalises, and runs
+    the network.
     """
 
-    def __init__(self, network: nn.Module, mean: PerChannel, std: PerChannel, tau: float | None = None):
+    def __init__(
+        self,
+        network: nn.Module,
+        mean: PerChannel,
+        std: PerChannel,
+        tau: float | None = None,
+        resize: InputResize | None = None,
+    ) -> None:
         super().__init__()
         self.balance: nn.Module = nn.Identity() if tau is None else BalanceLayer(tau)
-        layers = OrderedDict(normalize=Normalize(mean, std), network=network, logits=Logits())
-        self.body = nn.Sequential(layers)
+        layers: dict[str, nn.Module] = {"resize": resize} if resize else {}
+        layers |= {"normalize": Normalize(mean, std), "network": network, "logits": Logits()}
+        self.body = nn.Sequential(OrderedDict(layers))
 
     @property
     def network(self) -> nn.Module:
-        return self.body[1]
+        return self.body[-2]
+
+    @property
+    def resized_to(self) -> tuple[int, ...] | None:
+        """The height and width that the network gets, unless they are the images' own."""
+        return self.body[0].size if isinstance(self.body[0], InputResize) else None
+
+    def network_input(self, images: Tensor) -> Tensor:
+        pixels: Tensor = self.body[:-2](self.balance(images))
+        return pixels
 
     def unwrapped(self) -> tuple[nn.Module, nn.Module]:
         if isinstance(self.balance, BalanceLayer):
             raise InputError("A state dict cannot hold this model's BaSS layer. Export it to .pt2 or .onnx.")
-        return self.network, self.body[0]
+        return self.network, self.body[-3]
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.body(self.balance(images))
@@ -109,7 +154,7 @@ def check_fit(module: nn.Module, name: str, shape: Shape, classes: int) -> None:
         size = "×".join(map(str, shape))
         raise InputError(
             f"model {name} cannot take {size} images ({first_line(error)}); "
-            "change data.image_size or the model"
+            "change data.image_size, or the model or its input_size"
         ) from error
     if not isinstance(logits, Tensor):
         raise InputError(f"model {name} returns a {type(logits).__name__}; it should return a logit tensor")

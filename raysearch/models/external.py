@@ -1,6 +1,8 @@
-"""Networks that others define: timm's, torchvision's and the user's own."""
+"""Networks that others define: those of timm, torchvision and transformers, and the user's own."""
 
 import difflib
+import math
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -9,6 +11,7 @@ from torch import nn
 
 from raysearch.errors import InputError, first_line
 from raysearch.models.classifier import PerChannel, Shape
+from raysearch.models.hub import architecture_of, from_transformers
 from raysearch.spec.code import resolve
 from raysearch.spec.recipe import HUB, LOCAL_DIR, Model
 
@@ -31,7 +34,7 @@ class LibraryNetwork(NamedTuple):
 def from_library(
     model: Model, shape: Shape | None, classes: int | None, download: bool, saved: Collection[str] = ()
 ) -> LibraryNetwork:
-    """A timm or torchvision model. Without `classes` it keeps its own head, and without `shape` its size.
+    """A library's model. Without `classes` it keeps its own head, and without `shape` its size.
 
     `saved` are the keys of the weights that will be loaded into it.
     """
@@ -39,7 +42,24 @@ def from_library(
     with blaming(str(model)):
         if model.timm:
             return _from_timm(model, shape, classes, download)
+        if model.transformers:
+            return _from_transformers(model, classes, download, saved)
         return _from_torchvision(model, shape or USUAL_SHAPE, classes, download, saved)
+
+
+def network_shape(model: Model, shape: Shape, saved: Collection[str] = ()) -> Shape:
+    """That of the images which the network gets, where the data's have this `shape`."""
+    channels, height, width = shape
+    if isinstance(model.input_size, int):
+        scale = model.input_size / min(height, width)
+        return channels, round(height * scale), round(width * scale)
+    patch = 1
+    if model.transformers:
+        with blaming(str(model)):
+            patch = architecture_of(model.transformers, saved).patch_size
+    elif model.input_size == "auto" and (named := re.search(r"(?:patch|vit_[blh]_)(\d+)", str(model))):
+        patch = int(named[1])
+    return channels, patch * math.ceil(height / patch), patch * math.ceil(width / patch)
 
 
 def from_function(reference: str, classes: int) -> nn.Module:
@@ -101,6 +121,20 @@ def _from_timm(model: Model, shape: Shape | None, classes: int | None, download:
     network = timm.create_model(name, pretrained=model.pretrained and download, num_classes=classes, **size)
     statistics = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
     return LibraryNetwork(network, statistics if model.pretrained or model.weights else None)
+
+
+def _from_transformers(
+    model: Model, classes: int | None, download: bool, saved: Collection[str]
+) -> LibraryNetwork:
+    architecture = architecture_of(name := str(model), saved)
+    if not (architecture.mean or model.mean) and model.is_trained:
+        raise InputError(
+            f"{name} has no preprocessor_config.json, so how it wants its pixels normalised is unknown. Save "
+            "its image processor there too, or give the `mean` and `std` that it was trained with."
+        )
+    network = from_transformers(name, architecture, classes, model.pretrained and download)
+    statistics = model.mean or architecture.mean, model.std or architecture.std
+    return LibraryNetwork(network, statistics if statistics[0] else None)
 
 
 def _from_torchvision(

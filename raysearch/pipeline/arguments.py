@@ -4,28 +4,35 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from raysearch.errors import InputError
 from raysearch.spec import Spec, SpecSource, load_spec
-from raysearch.spec.recipe import BUILT_IN_MODELS, HUB, LOCAL_DIR, WIDE_RESNET
+from raysearch.spec.recipe import BUILT_IN_MODELS, HUB, LOCAL_DIR, MODEL_SOURCES, WIDE_RESNET
+from raysearch.spec.shipped import search_on_images
 from raysearch.store.description import with_descriptions
 from raysearch.store.folder import Folder
 from raysearch.store.inputs import with_kept_modules
-from raysearch.store.run import open_run, read_manifest
+from raysearch.store.run import SPEC, open_run, read_manifest
 
 Location = str | os.PathLike[str]
-TORCHVISION = "torchvision:"
+TORCHVISION, TRANSFORMERS = "torchvision:", "transformers:"
 WEIGHTS_ENDINGS = (".pth", ".pt", ".safetensors", ".ckpt")
+DATA_FILES = (".parquet", ".npz", ".csv", ".tsv", ".jsonl")
 Named = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def spec_and_folder(
     source: SpecSource, out: Location | None, overrides: Iterable[str]
 ) -> tuple[Spec, Folder]:
-    """A run folder as the source stands for its saved spec, and is then the default `out`."""
+    """A run folder as the source stands for its saved spec, and is then the default `out`.
+
+    Labelled images as the source stand for the `my_images` search on them.
+    """
     overrides = list(overrides)
+    if not isinstance(source, Mapping) and _holds_images(Path(source)):
+        source = search_on_images(Path(source))
     if not isinstance(source, Mapping) and ("://" in os.fspath(source) or os.path.isdir(source)):
         saved, _ = open_run(Folder(source), overrides)
         return with_descriptions(with_kept_modules(Folder(source), saved)), Folder(out or source)
@@ -35,6 +42,13 @@ def spec_and_folder(
     if edition not in (None, spec.defaults):  # A run keeps the defaults it began with.
         spec = load_spec(source, overrides, defaults=edition)
     return with_descriptions(spec), folder
+
+
+def _holds_images(path: Path) -> bool:
+    if not os.path.isdir(path):
+        return path.suffix.lower() in DATA_FILES
+    is_run = (path / SPEC).exists() or (path / "scores" / "data").is_dir()
+    return not is_run and any(path.iterdir())
 
 
 def run_folder(spec: Spec, out: Location | None) -> Folder:
@@ -93,6 +107,10 @@ def _settings(model: Named) -> dict[str, Any]:
         )
     if text.startswith(TORCHVISION):
         return {"torchvision": text.removeprefix(TORCHVISION)}
+    if text.startswith(TRANSFORMERS):
+        return {"transformers": text.removeprefix(TRANSFORMERS)}
+    if os.path.isfile(os.path.join(text, "preprocessor_config.json")):
+        return {"transformers": text}
     if text.endswith(".pt2"):
         return {"file": text}
     if ":" in text and not text.startswith((HUB, LOCAL_DIR)):
@@ -106,7 +124,5 @@ def _name(settings: dict[str, Any]) -> str:
     if file := settings.get("weights") or settings.get("file"):
         name = PurePath(str(file)).stem
     else:
-        name = next(
-            (str(settings[key]) for key in ("timm", "torchvision", "function", "name") if key in settings), ""
-        )
+        name = next((str(settings[key]) for key in MODEL_SOURCES if key in settings), "")
     return re.sub(r"[^\w.+-]+", "_", name.rpartition("/")[2])[:60] or "model"

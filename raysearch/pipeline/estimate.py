@@ -17,13 +17,14 @@ from raysearch.data.split import to_float
 from raysearch.evaluation.base import TimeEstimates
 from raysearch.evaluation.kinds.analysis import AnalysisEvaluation
 from raysearch.evaluation.kinds.attack import AttackEvaluation
-from raysearch.hardware import Hardware, usable_gpu_count
+from raysearch.hardware import Hardware, torch_settings, usable_gpu_count
 from raysearch.measure.context import RunContext
 from raysearch.measure.scoring import corrupted
 from raysearch.pipeline.execution.resources import Capacity, Share, request_for
 from raysearch.pipeline.preflight import gather
+from raysearch.pipeline.preflight.profiles import add_profiles, over_budget
 from raysearch.pipeline.preflight.rehearsal import disk_needed, rehearse
-from raysearch.results.progress import expected_jobs, pending_jobs
+from raysearch.results.progress import expected_jobs, pending_jobs, stand_in_picks
 from raysearch.results.run_state import FamilyTrial, RunState
 from raysearch.spec import BASELINE, Configuration, Spec
 from raysearch.spec.final import Analyses, AnalysisName
@@ -31,13 +32,14 @@ from raysearch.spec.recipe import Model
 from raysearch.spec.search import Confirm
 from raysearch.spec.trial import Trial
 from raysearch.store.folder import Folder
+from raysearch.store.run import earlier_manifest
 from raysearch.training.trainer import Trainer, make_model
 
 START_SECONDS = {"search": 20.0, "final": 8.0}
 """An allowance for Python, Ray and the workers to start, from `raysearch demo` on two cores."""
 
-FEW_IMAGES = 64
-"""Enough to time a gradient or a corruption."""
+FEW_IMAGES, FEW_LARGE_IMAGES = 64, 16
+"""Enough to time a gradient or a corruption; and to time anything on large images with a CPU."""
 
 
 @dataclass(frozen=True)
@@ -59,24 +61,44 @@ def estimate_cost(spec: Spec, folder: Folder) -> Cost:
     """Time a few real steps of each kind of work that has no record yet, and scale them up."""
     context, manifest = gather(spec, folder, download_corruptions=False)
     weight_bytes = rehearse(context)  # First, so that what fails is explained.
-    state = RunState(spec, manifest, folder)
+    earlier = earlier_manifest(folder)
+    manifest.profiles = earlier.profiles if earlier else {}
+    add_profiles(context, manifest)
+    over_budget(spec, manifest)
+    return estimate_rest(RunState(spec, manifest, folder), context, weight_bytes)
+
+
+def estimate_rest(state: RunState, context: RunContext, weight_bytes: int = 0) -> Cost:
+    """Of a run that has passed its checks. It leaves torch's settings and random state as they were."""
+    spec = state.spec
     capacity = Capacity({"here": Share(os.cpu_count() or 1, usable_gpu_count())}, [])
     request = request_for(spec.resources, capacity, spec.trial_count)
     slots, threads = capacity.slots(request), max(int(request.cpu), 1)
     if request.gpu:  # Trials that share a GPU also share its speed.
         slots = min(slots, torch.cuda.device_count())
     workers, slots = slots, max(slots // spec.most_devices, 1)
-    torch.set_num_threads(threads)
-    torch.backends.cudnn.benchmark = True
     hardware = Hardware(torch.device("cuda" if request.gpu else "cpu"), threads)
+    with torch_settings(hardware):
+        cost = _cost(state, context, hardware, workers, slots, weight_bytes)
+    torch.cuda.empty_cache()
+    return cost
 
-    stopwatch = _Stopwatch(context, hardware)
+
+def _cost(
+    state: RunState, context: RunContext, hardware: Hardware, workers: int, slots: int, weight_bytes: int
+) -> Cost:
+    spec, stopwatch = state.spec, _Stopwatch(context, hardware)
     starts, trials = _search_seconds(state, context, hardware, stopwatch)
     jobs = expected_jobs(state) if trials else pending_jobs(state)
     final = analyses = survivors = 0.0
     for job in jobs:
-        times = stopwatch.estimates([each.configuration for each in job.models])
-        seconds = job.evaluation.cost(times, len(job.models))
+        models = [
+            each.configuration for each in job.models if stopwatch.is_new(job.evaluation, each.configuration)
+        ]
+        if not models:
+            continue
+        times = stopwatch.estimates(models)
+        seconds = job.evaluation.cost(times, len(models))
         final += seconds
         if isinstance(job.evaluation, AnalysisEvaluation):
             analyses += seconds
@@ -105,18 +127,23 @@ def _search_seconds(
     spec, starts, paces = state.spec, state.starts, dict[object, float]()
     waiting = [entry for entry in state.entries() if not state.is_done(entry.trial)]
     is_searching = bool(waiting or any(map(state.unproposed, spec.spaces))) and not state.confirmation()
-    for family, space in spec.spaces.items():
+    stand_ins = stand_in_picks(state)
+    for family, stand_in in stand_ins.items():
         count = state.unproposed(family) * len(spec.seeds)
         if isinstance(confirm := spec.search.confirm, Confirm) and not state.confirmation():
             count += min(confirm.top, spec.budget(family)) * len(spec.further_seeds)
-        elif is_searching and family in list(spec.spaces)[:2]:  # The baseline, and a stand-in for the pick.
+        elif is_searching and family in list(stand_ins)[:2]:  # The baseline, and a stand-in for the pick.
             count += len(spec.further_seeds)
-        first = space.at(next(space.points()))
-        waiting += [FamilyTrial(family, Trial(first, state.identify(first), spec.seeds[0]))] * count
+        waiting += [FamilyTrial(family, Trial(stand_in, state.identify(stand_in), spec.seeds[0]))] * count
 
     def pace(family: str, configuration: Configuration) -> float:
         """Seconds per epoch."""
         train = configuration.train
+        if train.is_frozen:
+            passes = stopwatch.is_new("training", configuration) + (
+                train.views if configuration.augment else 0
+            )
+            return passes * len(context.data.train) * stopwatch.estimates([configuration]).forward
         kind = (
             family,
             configuration.model,
@@ -138,7 +165,9 @@ def _search_seconds(
 
     def scoring(configuration: Configuration) -> float:
         times = stopwatch.estimates([configuration])
-        return sum(evaluation.cost(times, 1) for evaluation in state.plan.for_selection)
+        return sum(
+            each.cost(times, 1) for each in state.plan.for_selection if stopwatch.is_new(each, configuration)
+        )
 
     shared = [
         pace(BASELINE, start.plain.configuration)
@@ -159,9 +188,25 @@ class _Stopwatch:
 
     def __init__(self, context: RunContext, hardware: Hardware) -> None:
         self._context, self._hardware = context, hardware
-        size = context.task.chunk_size(context.data.shape)
+        size = (
+            FEW_LARGE_IMAGES
+            if context.data.large and hardware.device.type == "cpu"
+            else context.task.chunk_size(context.data.shape)
+        )
+        self._shared: set[object] = set()
         self._images, self._labels = next(context.data.test.batches(size, hardware.device))
         self._passes, self._corrupt = cache(self._time_passes), cache(self._time_corruption)
+
+    def is_new(self, work: object, configuration: Configuration | None) -> bool:
+        """False if a model with the same frozen backbone has been through these images."""
+        if not (configuration and configuration.train.is_frozen) or isinstance(
+            work, AttackEvaluation | AnalysisEvaluation
+        ):
+            return True
+        key = (work, configuration.model, configuration.train.balance)
+        is_new = key not in self._shared
+        self._shared.add(key)
+        return is_new
 
     def estimates(self, configurations: list[Configuration | None]) -> TimeEstimates:
         """The mean over these configurations' models. None stands for a model that the run was given."""
@@ -188,7 +233,11 @@ class _Stopwatch:
 
         with exact_convolutions():
             forward = _time(score, hardware, 0.7) / len(images)
-            if not AttackEvaluation.suits(context.spec.task_spec):
+            if not (
+                context.spec.final.attacks
+                or context.spec.final.analyses
+                or context.spec.selection.metric == "pgd"
+            ):
                 return forward, 0.0
             return forward, _time(take_gradient, hardware, 0.5) / len(images[:FEW_IMAGES])
 
@@ -201,7 +250,9 @@ class _Stopwatch:
             model = context.task.place_reference(context.reference(name), reference, device)
         else:
             example = [each for each in context.spec.examples if each.model == source][-1]
-            model = context.task.place(make_model(example, context.data), source, context.data.shape, device)
+            model = context.task.place(
+                make_model(example, context.data, download=False), source, context.data.shape, device
+            )
         return model.eval().requires_grad_(False)
 
     def _time_corruption(self, name: str) -> float:

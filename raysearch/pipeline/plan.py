@@ -9,7 +9,7 @@ from raysearch.pipeline import preflight
 from raysearch.pipeline.preflight.manifest import describe
 from raysearch.pipeline.preflight.settings import check_named_things
 from raysearch.results.run_state import RunState
-from raysearch.spec import Spec
+from raysearch.spec import BASELINE, ORIGINAL, Spec
 from raysearch.store.folder import Folder
 from raysearch.store.run import earlier_manifest
 from raysearch.tasks.runtime import task_runtime
@@ -49,8 +49,8 @@ def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
     They are opened too if there are records to compare with, since ids need the data's fingerprint.
     """
     check_named_things(spec)
-    has_records = earlier_manifest(folder) is not None and bool(spec.spaces)
-    whole = has_records or thorough
+    earlier = earlier_manifest(folder) if spec.spaces else None
+    whole = earlier is not None or thorough
     try:
         seen = preflight.before_plan(spec, whole=whole, download=thorough)
     except DataAbsent as absence:
@@ -59,8 +59,12 @@ def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
         for model in spec.trained_models:
             task_runtime(spec.task).check_name(model)
         return replace(_fresh_plan(spec), warnings=(f"The data is not checked: {absence}",))
-    if has_records:
-        plan = _resumed_plan(RunState(spec, describe(spec, seen.stand_in), folder))
+    if earlier:
+        manifest = describe(spec, seen.stand_in)
+        manifest.profiles = earlier.profiles
+        if spec.has_original and manifest.files[ORIGINAL] == earlier.files.get(ORIGINAL):  # Z may need it.
+            manifest.references = {name: key for name, key in earlier.references.items() if name == ORIGINAL}
+        plan = _resumed_plan(RunState(spec, manifest, folder))
     else:
         plan = _fresh_plan(spec)
     unused = set(SPLITS) - set(spec.used_splits)
@@ -78,23 +82,30 @@ def _resumed_plan(state: RunState) -> Plan:
         row |= {"status": record.status if record else "pending", "done": state.is_done(trial)}
         row |= {"trial_id": trial.trial_id, "config_id": trial.config_id}
         trials.append(row | {"settings": trial.configuration.settings})
-    guided = {family: count for family in spec.spaces if (count := state.unproposed(family))}
-    return Plan(trials, guided, sorted(state.records.damaged))
+    waiting = [family for family in spec.spaces if state.is_waiting(family) and not spec.is_guided(family)]
+    guided = {
+        family: count for family in filter(spec.is_guided, spec.spaces) if (count := state.unproposed(family))
+    }
+    return Plan(trials + _pending(spec, waiting), guided, sorted(state.records.damaged))
 
 
 def _fresh_plan(spec: Spec) -> Plan:
-    trials = [
-        {
-            "family": family,
-            "label": spec.label(configuration),
-            "seed": seed,
-            "status": "pending",
-            "done": False,
-        }
-        | {"trial_id": None, "config_id": None, "settings": configuration.settings}
-        for family, space in spec.spaces.items()
-        if not spec.is_guided(family)
-        for configuration in map(space.at, space.points())
-        for seed in spec.seeds
-    ]
-    return Plan(trials, {family: spec.budget(family) for family in spec.spaces if spec.is_guided(family)})
+    guided = {family: spec.budget(family) for family in spec.spaces if spec.is_guided(family)}
+    return Plan(_pending(spec, [family for family in spec.spaces if family not in guided]), guided)
+
+
+def _pending(spec: Spec, families: list[str]) -> list[dict[str, Any]]:
+    """The trials of these grids, without their ids."""
+    trials = []
+    for family in families:
+        space = spec.spaces[family]
+        for configuration in map(space.at, space.points()):
+            label, settings = spec.label(configuration), configuration.settings
+            if space.base:
+                own = configuration.label(*space.inherited)
+                label = f"the pick of {space.base.family}" + ("" if own == BASELINE else f" with {own}")
+                settings = {name: value for name, value in settings.items() if name != "model"}
+            row = {"family": family, "label": label, "status": "pending", "done": False}
+            row |= {"trial_id": None, "config_id": None, "settings": settings}
+            trials += [row | {"seed": seed} for seed in spec.seeds]
+    return trials

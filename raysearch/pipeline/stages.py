@@ -14,6 +14,7 @@ from raysearch.hardware import Hardware, idle_gpu
 from raysearch.measure.context import RunContext
 from raysearch.measure.evaluator import Evaluator
 from raysearch.pipeline import preflight
+from raysearch.pipeline.estimate import estimate_rest
 from raysearch.pipeline.execution.executor import Executor, ExecutorFactory
 from raysearch.pipeline.publish import Published, publish
 from raysearch.pipeline.search.coordinator import Coordinator, record_scores
@@ -27,6 +28,7 @@ from raysearch.store.inputs import keep_files, keep_modules
 from raysearch.store.lease import Running, hold_lease
 from raysearch.store.manifest import Manifest
 from raysearch.store.run import write_run
+from raysearch.units import duration
 
 CLEANED = "`raysearch clean` removed the weights of trials that {why}, so these are trained again: {count:,}."
 
@@ -105,6 +107,7 @@ class Driver(contextlib.ExitStack):
                 self._started.close()
                 self._executor, self._devices = None, state.spec.most_devices
             preflight.before_training(self._context, trials)
+            self._show_estimate()
         self._evaluate(original_jobs(state))
         if trials:
             executor = self._start_executor()
@@ -113,6 +116,16 @@ class Driver(contextlib.ExitStack):
                 executor.search(coordinator)
             state.find_configurations()
             self._watcher.search(Progress.of(state, {}))
+
+    def _show_estimate(self) -> None:
+        """A search over pretrained models may take minutes or a day, which its spec does not show."""
+        pretrained = [model for model in self.state.spec.trained_models if model.pretrained]
+        if len(pretrained) > 1 and self._executor is None and not self._placement.address:
+            cost = estimate_rest(self.state, self._context)
+            total = duration(cost.search_seconds + cost.final_seconds)
+            self._watcher.note(
+                f"Estimate: about {total}, if the slowest model wins. Ctrl-C loses no finished work."
+            )
 
     def final_stage(self) -> None:
         """Measure what the picks, the baseline and the references still lack."""

@@ -17,7 +17,7 @@ from raysearch.evaluation.base import MODELS_PER_JOB, Evaluation, Job
 from raysearch.evaluation.models import DATA_ALONE, EvaluatedModel, ListedModel
 from raysearch.passwords import without_passwords
 from raysearch.results.run_state import FamilyTrial, RunState
-from raysearch.spec import BASELINE
+from raysearch.spec import BASELINE, Configuration
 from raysearch.store.lease import Running
 from raysearch.store.run import SPEC, spec_was_changed
 
@@ -79,12 +79,14 @@ class Progress:
         unproposed = sum(map(state.unproposed, state.points)) * len(state.spec.seeds)
         left = unproposed + sum(entry.trial.trial_id not in running for entry in unended)
 
-        active = []
+        # One model's pace says nothing of another's, nor a probe's of anything.
+        spec, active = state.spec, []
+        is_mixed = len(spec.trained_models) > 1 or any(each.train.is_frozen for each in spec.examples)
         epochs_left = unproposed * state.spec.train.epochs * (1 - state.spec.train.augment_from)
         for task in _tasks(state, unended, running):
             if task.trial_id in running:
                 epoch, pace, *heard = running[task.trial_id]
-                pace = pace or max(paces, default=FIRST_EPOCH_SECONDS)
+                pace = pace or (FIRST_EPOCH_SECONDS if is_mixed else max(paces, default=FIRST_EPOCH_SECONDS))
                 silence = _silence(heard[0], pace) if heard else None
                 task = replace(task, epoch=max(int(epoch), task.epoch), silent_seconds=silence)
                 for last in state.records.epochs_so_far(task.trial_id)[-1:]:
@@ -92,7 +94,13 @@ class Progress:
                     task = replace(task, epoch=last.epoch, **figures)  # type: ignore[arg-type]
                 active.append(task)
             epochs_left += task.epochs - task.epoch
-        is_known = paces and active and epochs_left and not any(task.silent_seconds for task in active)
+        is_known = (
+            paces
+            and active
+            and epochs_left
+            and not is_mixed
+            and not any(task.silent_seconds for task in active)
+        )
         seconds = epochs_left * fmean(paces) / len(active) if is_known else None
         return cls(dict(ended), active, left, seconds, state.picks())
 
@@ -168,18 +176,32 @@ def original_jobs(state: RunState) -> list[Job]:
     return [Job(state.plan.clean_and_gaussian, (state.original.evaluated,))]
 
 
+def stand_in_picks(state: RunState) -> dict[str, Configuration]:
+    """For estimates: each family's slowest model that is within the budget."""
+
+    def latency(configuration: Configuration) -> float:
+        profile = state.manifest.profile(configuration)
+        return (profile and profile.latency_ms) or 0.0
+
+    found = {}
+    for family, space in (state.spec.spaces | state.spaces).items():
+        if examples := [each for each in space.examples() if not state.is_too_slow(each)]:
+            found[family] = max(examples, key=latency)
+    return found
+
+
 def expected_jobs(state: RunState) -> list[Job]:
     """The final stage's jobs once the search has ended, with a stand-in for each model still to be picked."""
-    spec = state.spec
-    confirmed = list(spec.spaces)[: 2 if spec.search.confirm == "pick" else None]
+    spec, stand_ins = state.spec, stand_in_picks(state)
+    confirmed = list(stand_ins)[: 2 if spec.search.confirm == "pick" else None]
     picks = [
         ListedModel(
-            EvaluatedModel(f"{family} {seed}", None, space.at(next(space.points()))),
+            EvaluatedModel(f"{family} {seed}", None, stand_ins[family]),
             {},
             is_finalist=True,
             leads=not seed,
         )
-        for family, space in spec.spaces.items()
+        for family in stand_ins
         for seed in range(spec.seed_count if family in confirmed else len(spec.seeds))
     ]
     references = [model for model in state.finalists() if model.evaluated.reference]

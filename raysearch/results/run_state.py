@@ -1,14 +1,14 @@
 """The trials that a spec asks for, and what the records hold of each."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from raysearch.evaluation.base import Evaluation
+from raysearch.evaluation.base import Evaluation, Outcome
 from raysearch.evaluation.kinds.pictures import SamplesEvaluation
 from raysearch.evaluation.models import DATA, EvaluatedModel, ListedModel
 from raysearch.evaluation.outcomes import PerImage, outcome_of
@@ -19,6 +19,7 @@ from raysearch.selection.rule import select
 from raysearch.spec import BASELINE, ORIGINAL, Configuration, Spec
 from raysearch.spec.metrics import trial_scores
 from raysearch.spec.search import Confirm
+from raysearch.spec.space import Space
 from raysearch.spec.trial import Trial, config_id
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
@@ -41,6 +42,16 @@ class RunState:
         self.records, self.plan = Records(folder), EvaluationPlan(spec, manifest)
         self.points: dict[str, dict[str, tuple[Any, ...]]] = {family: {} for family in spec.spaces}
         """Each family's configurations so far, as their values on its axes, by `config_id`."""
+        self.spaces = {family: space for family, space in spec.spaces.items() if space.base is None}
+        """Each family's space. One that is `based_on` another is missing until that one has its pick."""
+        self.too_slow: dict[tuple[str, str], Configuration] = {}
+        """What `selection.max_latency` rules out, by family and `config_id`."""
+        self._set_aside: dict[str, dict[str, tuple[Any, ...]]] = {family: {} for family in spec.spaces}
+        """As `points`, of what cannot be picked: it is too slow, or was built on a former pick."""
+        self.in_flight: Container[str] = ()
+        """The ids of the trials that are handed out. An earlier failure of theirs does not count."""
+        self._bases: dict[str, str | None] = {}
+        """For each `based_on` family whose base has ended: the `config_id` of its pick, or nothing."""
         self._configurations: dict[str, Configuration] = {}
         self._scores: dict[str, dict[str, float]] = {}
         self._labels: dict[str, NDArray[np.int64]] = {}
@@ -51,9 +62,7 @@ class RunState:
         for example in map(self._in_pixels, spec.examples):  # So that the baseline need not wait for Optuna.
             self.starts.add(example, self.identify(example))
         self.find_configurations()
-        seeds = (*spec.seeds, *spec.most_further_seeds)
-        configurations = {trial.config_id: trial for _, trial in self.first_round()}.values()
-        self.records.read_trials(trial.with_seed(seed).trial_id for trial in configurations for seed in seeds)
+        self._read_trials()
         self.records.forget_damage_outside({entry.trial.trial_id for entry in self.entries()})
         for start in filter(None, (self.starts.of(entry.trial) for entry in self.entries())):
             self.records.start(start.start_id)  # So that any damage is known from the beginning.
@@ -62,18 +71,85 @@ class RunState:
     def open(cls, folder: Folder) -> "RunState":
         return cls(*open_run(folder), folder)
 
+    def _read_trials(self) -> None:
+        seeds = (*self.spec.seeds, *self.spec.most_further_seeds)
+        trials = (
+            Trial(own, identity, seed) for identity, own in self._configurations.items() for seed in seeds
+        )
+        self.records.read_trials(trial.trial_id for trial in trials)
+
     def find_configurations(self) -> None:
         """A grid is known in advance. A guided family holds whatever was recorded inside its space."""
-        known = self.records.proposals() if any(map(self.spec.is_guided, self.points)) else []
         for family, space in self.spec.spaces.items():
-            if not self.spec.is_guided(family):
-                for point in space.points():
+            if space.base:
+                self._follow_base(family, space.base.family)
+            if family in self.spaces:
+                for point in self._known_points(family, self.spaces[family]):
                     self.enter(family, point)
-                continue
-            for proposal in sorted(known, key=lambda proposal: proposal.config_id):
-                for point in space.candidates(proposal.settings):
-                    if self.identify(space.at(point)) == proposal.config_id:
-                        self.enter(family, point)
+
+    def _known_points(self, family: str, space: Space) -> Iterator[tuple[Any, ...]]:
+        if not self.spec.is_guided(family):
+            yield from space.points()
+            return
+        for proposal in sorted(self.records.proposals(), key=lambda proposal: proposal.config_id):
+            for point in space.candidates(proposal.settings):
+                if self.identify(space.at(point)) == proposal.config_id:
+                    yield point
+        yield from (point for point in space.example_points() if self.is_too_slow(space.at(point)))
+
+    def follow_bases(self) -> bool:
+        """Bring the `based_on` families up to date with their bases. Returns whether any has changed."""
+        bases = {family: space.base.family for family, space in self.spec.spaces.items() if space.base}
+        if all(self._bases.get(family) == self._first_pick(base) for family, base in bases.items()):
+            return False
+        self.find_configurations()
+        self._read_trials()
+        return True
+
+    def _follow_base(self, family: str, base: str) -> None:
+        picked = self._first_pick(base)
+        if picked == self._bases.get(family):
+            return
+        self._bases[family], self.points[family] = picked, {}
+        self.spaces.pop(family, None)
+        self.too_slow = {key: own for key, own in self.too_slow.items() if key[0] != family}
+        if not picked:
+            return
+        for identity, point in (self.points[base] | self._set_aside[base]).items():
+            space = self.spec.spaces[family].following(self.spaces[base], point)
+            if identity == picked:
+                self.spaces[family] = space
+            elif self.was_tested(self.seeded(identity)[0]):  # A former pick.
+                for own in self._known_points(family, space):
+                    self._set_aside[family].setdefault(self._learn(space.at(own)), own)
+
+    def _first_pick(self, family: str) -> str | None:
+        """The `config_id` of the rule's pick at the spec's seeds. None until the family and the baseline have
+        ended, and empty if there is then nothing to pick."""
+        if self.unproposed(family):
+            return None
+        entries = [
+            FamilyTrial(name, trial)
+            for name in dict.fromkeys([BASELINE, family])
+            for identity in self.points[name]
+            for trial in self.seeded(identity)
+        ]
+        if not all(self.record(trial) and trial.trial_id not in self.in_flight for _, trial in entries):
+            return None
+        rows = [row for entry in entries if (row := self._row(entry))]
+        if len(rows) < len(entries):
+            return None
+        picks = select(pd.DataFrame(rows), self.spec.selection.min_clean_accuracy, self.spec.selection.metric)
+        return str(next(iter(picks.loc[picks["family"] == family, "config_id"]), ""))
+
+    def is_waiting(self, family: str) -> bool:
+        """Whether it is `based_on` a family that has not ended."""
+        return family not in self.spaces and self._bases.get(family) is None
+
+    def is_too_slow(self, configuration: Configuration) -> bool:
+        budget = self.spec.selection.max_latency
+        profile = self.manifest.profile(configuration) if budget else None
+        return bool(profile and profile.exceeds(budget))
 
     def identify(self, configuration: Configuration) -> str:
         data = self.manifest.data.fingerprints["train"]
@@ -86,11 +162,19 @@ class RunState:
         return configuration.in_pixels(min(self.manifest.data.shape[1:]))
 
     def enter(self, family: str, point: tuple[Any, ...]) -> str:
-        configuration = self._in_pixels(self.spec.spaces[family].at(point))
-        identity = self.identify(configuration)
-        self._configurations[identity] = configuration
-        self.starts.add(configuration, identity)
-        self.points[family].setdefault(identity, point)
+        configuration = self._configurations[identity := self._learn(self.spaces[family].at(point))]
+        if self.is_too_slow(configuration):
+            self.too_slow[family, identity] = configuration
+            self._set_aside[family].setdefault(identity, point)
+        else:
+            self.starts.add(configuration, identity)
+            self.points[family].setdefault(identity, point)
+        return identity
+
+    def _learn(self, configuration: Configuration) -> str:
+        """Returns its id."""
+        configuration = self._in_pixels(configuration)
+        self._configurations[identity := self.identify(configuration)] = configuration
         return identity
 
     def propose(self, family: str, point: tuple[Any, ...]) -> list[Trial]:
@@ -113,8 +197,10 @@ class RunState:
         ]
 
     def unproposed(self, family: str) -> int:
-        """How many more configurations guided search may choose."""
-        if not self.spec.is_guided(family) or family in self.manifest.exhausted:
+        """How many more configurations guided search may choose, or the pick of its base will bring."""
+        if self.is_waiting(family):
+            return self.spec.budget(family)
+        if not self.spec.is_guided(family) or family in self.manifest.exhausted or family not in self.spaces:
             return 0
         return max(self.spec.budget(family) - len(self.points[family]), 0)
 
@@ -151,7 +237,7 @@ class RunState:
         return self._with(self.confirmation())
 
     def _with(self, confirmed: list[FamilyTrial]) -> list[FamilyTrial]:
-        first = self.first_round()
+        first = self.first_round() + self._done_but_set_aside()
         further = {
             (family, trial.trial_id): trial for family, trial in (*confirmed, *self._past_repeats(first))
         }
@@ -159,6 +245,16 @@ class RunState:
             FamilyTrial(family, trial)
             for (family, _), trial in further.items()
             if trial.seed not in self.spec.seeds
+        ]
+
+    def _done_but_set_aside(self) -> list[FamilyTrial]:
+        return [
+            FamilyTrial(family, trial)
+            for family, points in self._set_aside.items()
+            for identity in points
+            if identity not in self.points[family]
+            for trial in self.seeded(identity)
+            if self.is_done(trial)
         ]
 
     def _past_repeats(self, first_round: list[FamilyTrial]) -> Iterator[FamilyTrial]:
@@ -265,24 +361,31 @@ class RunState:
             return float(correct.mean())
         if (labels := self.labels(split)) is None:
             return float("nan")
-        labels = labels[: len(correct)]
-        sizes = np.bincount(labels)
-        return float((np.bincount(labels, correct)[sizes > 0] / sizes[sizes > 0]).mean())
+        return _balanced_accuracy(correct, labels[: len(correct)])
+
+    def _mean_accuracy(self, cells: list[Outcome]) -> float:
+        """Cells of spread images are pooled first, since one of them may lack a class."""
+        labels = self.labels(cells[0].split) if self.spec.selection.accuracy == "balanced" else None
+        positions = [cell.window.positions(len(cell.correct)) for cell in cells if cell.window]
+        if labels is None or not positions:
+            return float(np.mean([self.accuracy(cell.correct, cell.split) for cell in cells]))
+        correct = np.concatenate([np.asarray(cell.correct) for cell in cells])
+        return _balanced_accuracy(correct, labels[np.concatenate(positions)])
 
     def selection_scores(self, trial: Trial) -> dict[str, float] | None:
         """What the rule reads, by column, or None until all of it is recorded. NaN if it is not asked for."""
         if (evaluated := self.evaluated_model(trial)) is None:
             return None
         if evaluated.key not in self._scores:
-            cells = defaultdict(list)
+            outcomes = defaultdict(list)
             for evaluation in self.plan.for_selection:
                 if not (scores := self.scores(evaluated, evaluation)):
                     return None
                 for outcome in evaluation.outcomes(scores):
                     if self.spec.selection.accuracy == "balanced" and self.labels(outcome.split) is None:
                         return None
-                    cells[outcome.measure].append(self.accuracy(outcome.correct, outcome.split))
-            means = {measure: float(np.mean(accuracies)) for measure, accuracies in cells.items()}
+                    outcomes[outcome.measure].append(outcome)
+            means = {measure: self._mean_accuracy(cells) for measure, cells in outcomes.items()}
             self._scores[evaluated.key] = {
                 column: means.get(metric.measure, np.nan)
                 - (means[metric.minus.measure] if metric.minus else 0)
@@ -327,7 +430,8 @@ class RunState:
         for entry, row in found:
             key = (entry.family, entry.trial.config_id)
             if row is not None:
-                yield entry, row | {"eligible": key not in lacking and (key in finalists or not finalists)}
+                is_candidate = entry.trial.config_id in self.points[entry.family] and key not in lacking
+                yield entry, row | {"eligible": is_candidate and (key in finalists or not finalists)}
 
     def picks(self) -> pd.DataFrame:
         """The `selection` table without its settings and probabilities: quick enough to show live."""
@@ -377,6 +481,11 @@ class RunState:
         (samples,) = (each for each in self.plan.for_final_stage if isinstance(each, SamplesEvaluation))
         evaluated = self.evaluated_model(trial)
         return bool(evaluated and self.score(evaluated, samples))
+
+
+def _balanced_accuracy(correct: NDArray[np.bool_], labels: NDArray[np.int64]) -> float:
+    sizes = np.bincount(labels)
+    return float((np.bincount(labels, correct)[sizes > 0] / sizes[sizes > 0]).mean())
 
 
 def _finalist(evaluated: EvaluatedModel, row: dict[str, Any], *, selected: bool, leads: bool) -> ListedModel:

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from raysearch.evaluation.base import Measured
+from raysearch.evaluation.base import Measured, add_summary
 from raysearch.evaluation.models import DATA_ALONE, ListedModel
 from raysearch.evaluation.outcomes import outcome_columns
 from raysearch.evaluation.plan import KINDS
@@ -14,11 +15,13 @@ from raysearch.results.run_state import RunState
 from raysearch.selection.rule import KEY, in_table_order, select
 from raysearch.selection.uncertainty import bootstrap_configurations
 from raysearch.spec import Configuration, Spec
+from raysearch.store.manifest import Profile
 from raysearch.store.schemas import (
     BOOL,
     EVALUATED,
     FLOAT,
     INT,
+    MODEL_COLUMNS,
     MODEL_KEY,
     TEXT,
     Columns,
@@ -57,7 +60,18 @@ def trials_table(state: RunState) -> pa.Table:
 
 def _add_trials(tables: TableBuilder, state: RunState) -> None:
     for entry, row in state.rows():
-        tables.add("trials", tables.shown(entry.trial.configuration.settings), row)
+        configuration = entry.trial.configuration
+        tables.add("trials", tables.shown(configuration.settings), row, _model_columns(state, configuration))
+
+
+def _model_columns(state: RunState, configuration: Configuration) -> dict[str, Any]:
+    return _profile_columns(state.manifest.profile(configuration)) | {
+        "model": configuration.settings["model"]
+    }
+
+
+def _profile_columns(profile: Profile | None) -> dict[str, Any]:
+    return profile.model_dump(include=set(MODEL_COLUMNS)) if profile else {}
 
 
 def _add_epochs(tables: TableBuilder, state: RunState) -> None:
@@ -90,11 +104,17 @@ def _add_labels(tables: TableBuilder, state: RunState) -> None:
 def _add_evaluations(tables: TableBuilder, state: RunState) -> None:
     results = list(_measured(state))
     for evaluation, model, scores in results:
-        for split, measure, cell, correct in evaluation.outcomes(scores):
+        for split, measure, cell, correct, window in evaluation.outcomes(scores):
             key = {"trial_id": model.columns["trial_id"], "split": split, "measure": measure, "cell": cell}
-            tables.add("outcomes", key, outcome_columns(correct))
+            tables.add("outcomes", key, outcome_columns(correct), window._asdict() if window else {})
     for kind in KINDS.values():
         kind.add_rows(tables, [result for result in results if type(result.evaluation) is kind], state)
+    for model in {id(model): model for _, model, _ in results if model.is_finalist}.values():
+        if configuration := model.evaluated.configuration:
+            add_summary(tables, model, **_model_columns(state, configuration))
+        else:
+            profile = state.manifest.profiles.get(model.evaluated.key)
+            add_summary(tables, model, **_profile_columns(profile) | {"model": model.label})
 
 
 def _measured(state: RunState) -> Iterator[Measured]:
@@ -119,6 +139,10 @@ def _add_selection(tables: TableBuilder, state: RunState) -> pd.DataFrame:
     bootstrapped = bootstrap_configurations(trials, outcomes, labels, settings)
     for row in in_table_order(bootstrapped, "configurations", trials).to_dict("records"):
         tables.add("configurations", row)
+    for (family, config_id), configuration in state.too_slow.items():
+        row = {"family": family, "config_id": config_id, "label": state.spec.label(configuration)}
+        row |= tables.shown(configuration.settings)
+        tables.add("configurations", row, _model_columns(state, configuration), outcome="too_slow")
     picks = select(trials, settings.min_clean_accuracy, settings.metric).drop(columns="win_probability")
     for row in picks.merge(bootstrapped[[*KEY, "win_probability"]], on=KEY, how="left").to_dict("records"):
         tables.add("selection", row)
@@ -128,13 +152,15 @@ def _add_selection(tables: TableBuilder, state: RunState) -> pd.DataFrame:
 def table_schemas() -> dict[str, TableSchema]:
     declared = [column for kind in KINDS.values() for column in kind.summary_columns.items()]
     text_first = dict(sorted(declared, key=lambda column: column[1] != TEXT))
-    summary = TableSchema(MODEL_KEY, {**EVALUATED, "label": TEXT, **text_first}, has_settings=True)
+    summary = TableSchema(
+        MODEL_KEY, {**EVALUATED, "label": TEXT, **text_first, **MODEL_COLUMNS}, has_settings=True
+    )
     evaluated = {name: schema for kind in KINDS.values() for name, schema in kind.tables.items()}
     return search_schemas() | {"summary": summary} | evaluated
 
 
 def setting_columns(spec: Spec, shape: tuple[int, int, int]) -> Columns:
-    """A column for each augmentation parameter, each recipe setting in use, and the model if it varies."""
+    """A column for each augmentation parameter, and each recipe setting in use."""
     defaults = Configuration(model=spec.model).settings
     shown = {*ALWAYS_SHOWN, *(axis.column for space in spec.spaces.values() for axis in space.axes)}
     kinds: dict[str, set[type]] = defaultdict(set)
@@ -148,5 +174,6 @@ def setting_columns(spec: Spec, shape: tuple[int, int, int]) -> Columns:
         frozenset({float}): FLOAT,
         frozenset({int, float}): FLOAT,
     }
+    shown -= set(MODEL_COLUMNS)
     ordered = sorted(filter(shown.__contains__, kinds), key=lambda column: column.startswith("train_"))
     return {column: types.get(frozenset(kinds[column]), TEXT) for column in ordered}

@@ -120,7 +120,8 @@ def resample(
         if any(isinstance(own, MatchedCells) for own in hits.values()):
             draws[name] = _from_matches(draws[name], hits, groups, stream, by_size[images].stretch)
         elif images:
-            _fill(draws[name], hits, by_size[images], as_parts)
+            _fill(draws[name], hits, by_size[images], classes, as_parts)
+            draws[name] = _on_shown_images(draws[name], next(iter(hits.values())))
     return draws
 
 
@@ -144,13 +145,27 @@ def _from_matches(
     return replace(draws, counts_images=False, excess=EXCESS_PER_LIFT * lifts.clip(0))
 
 
-def _fill(draws: Resamples, hits: Mapping[int, Hits], strata: Strata | Clusters, as_parts: bool) -> None:
+def _on_shown_images(draws: Resamples, hits: Hits) -> Resamples:
+    """A part of a spread measure, such as one corruption, rests on only some of the split's images."""
+    if (share := float((hits.chances > 0).mean())) == 1:
+        return draws
+    weights = np.sort(draws.weights)[-max(round(share * len(draws.weights)), 1) :]
+    return replace(draws, weights=weights / weights.sum(), images=int((hits.chances > 0).sum()))
+
+
+def _fill(
+    draws: Resamples,
+    hits: Mapping[int, Hits],
+    strata: Strata | Clusters,
+    classes: NDArray[np.int64] | None,
+    as_parts: bool,
+) -> None:
     columns = list(hits.items())
     for start in range(0, len(columns), CHUNK):
-        chunk = columns[start : start + CHUNK]
-        resampled = strata.means(np.stack([own.counts.sum(0, np.float32) for _, own in chunk]))
-        for (position, own), totals in zip(chunk, resampled, strict=True):
-            scores = own.counts / own.cells
+        chunk = [(position, own, own.evened(classes)) for position, own in columns[start : start + CHUNK]]
+        resampled = strata.means(np.stack([counts.sum(0, np.float32) for *_, counts in chunk]))
+        for (position, own, counts), totals in zip(chunk, resampled, strict=True):
+            scores = counts / own.cells
             noise = seed_noise(scores, strata.weights, own.seeds or range(len(scores)), DRAWS, whole=as_parts)
             # Rounded, or the sum's error could show 80.15% as 80.1 here and as 80.2 in the tables.
             draws.estimate[position] = round(float((scores @ strata.weights).mean()), 12)

@@ -94,12 +94,13 @@ def mce_of_hits(
     ends = mce * np.exp(interval(moved / np.where(mce > 1e-12, mce, np.nan)))
     changes = _changes(mce, mce + moved, baseline, limit=math.inf)
     pairs = zip(map(Interval, mce, *ends), changes, strict=True)
-    return [Estimate(*pair, draws[0].images) for pair in pairs]
+    images = max((each.images for own in hits.values() for each in own.values()), default=0)
+    return [Estimate(*pair, images) for pair in pairs]
 
 
 def _images_wrong(hits: Hits | None) -> int:
     """How many images were missed at some severity, by some seed."""
-    return int((hits.counts < hits.cells).any(0).sum()) if hits else 0
+    return int((hits.counts < hits.chances).any(0).sum()) if hits else 0
 
 
 def _changes(estimate: Floats, values: Floats, baseline: int | None, limit: float) -> list[Interval]:

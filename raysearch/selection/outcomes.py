@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from raysearch.evaluation.outcomes import Floats, Matches
+from raysearch.evaluation.spread import Window
 from raysearch.selection.strata import resampler
 
 
@@ -26,6 +27,8 @@ class Hits:
     """How many cells (noise levels, severities) the measure averages over."""
     seeds: tuple[int, ...] = ()
     """The seed of each row. By default they count from 0."""
+    shown: NDArray[np.int16] | None = None
+    """How many of the cells hold each image, where the images are spread. Otherwise all do."""
 
     @classmethod
     def unpacked(cls, cells: list[list[bytes]], images: int, seeds: tuple[int, ...]) -> "Hits":
@@ -33,9 +36,42 @@ class Hits:
         packed = np.array([[np.frombuffer(bits, np.uint8) for bits in own] for own in cells])
         return cls(np.unpackbits(packed, axis=2, count=images).sum(1, dtype=np.int16), len(cells[0]), seeds)
 
+    @classmethod
+    def spread(cls, cells: list[list[tuple[bytes, Window]]], images: int, seeds: tuple[int, ...]) -> "Hits":
+        """From seeds × cells of packed bits, each of the `images` in its window."""
+        counts = np.zeros((len(cells), cells[0][0][1].pool), np.int16)
+        shown = np.zeros_like(counts)
+        for seed, own in enumerate(cells):
+            for bits, window in own:
+                counts[seed, window.positions(images)] += np.unpackbits(
+                    np.frombuffer(bits, np.uint8), count=images
+                )
+                shown[seed, window.positions(images)] += 1
+        return cls(counts, len(cells[0]), seeds, shown[0])
+
     @property
     def images(self) -> int:
         return int(self.counts.shape[1])
+
+    @property
+    def chances(self) -> NDArray[np.int16]:
+        """In how many cells each image could have been right."""
+        return np.full(self.images, self.cells, np.int16) if self.shown is None else self.shown
+
+    def evened(self, classes: NDArray[np.int64] | None) -> NDArray[Any]:
+        """As `counts`, had every cell held every image.
+
+        An accuracy on spread images is hits over chances, in each class. These stand-ins have that ratio as
+        their mean, and its variance when images are resampled: they are its linearisation.
+        """
+        if self.shown is None:
+            return self.counts
+        labels = np.zeros(self.images, np.int64) if classes is None else classes[: self.images]
+        chances = np.maximum(np.bincount(labels, self.shown), 1)[labels]
+        ratios = np.stack([np.bincount(labels, own)[labels] for own in self.counts]) / chances
+        moves = (self.counts - ratios * self.shown) * (np.bincount(labels)[labels] / chances)
+        evened: NDArray[Any] = self.cells * (ratios + moves)
+        return evened
 
     def minus(self, other: "Hits") -> "Hits":
         """The difference of two measures of the same trials and images."""
@@ -55,19 +91,20 @@ def read_hits(
     images = int(outcomes["total"].max()) if len(outcomes) else 0
     rows = outcomes[outcomes["total"] == images]
     are_matches = "matches" in rows and rows["matches"].notna().any()
+    kind: Any = MatchedCells if are_matches else Hits.unpacked
+    contents = rows["matches" if are_matches else "bits"].tolist()
+    if "pool" in rows and rows["pool"].notna().any():
+        windows = (Window(int(start), int(pool)) for start, pool in rows[["start", "pool"]].to_numpy())
+        kind, contents = Hits.spread, list(zip(contents, windows, strict=True))
     packed = defaultdict(list)
-    for trial_id, cell in zip(
-        rows["trial_id"].tolist(), rows["matches" if are_matches else "bits"].tolist(), strict=True
-    ):
+    for trial_id, cell in zip(rows["trial_id"].tolist(), contents, strict=True):
         packed[trial_id].append(cell)
     cells = max(map(len, packed.values()), default=0)
     hits = {}
     for position, group in enumerate(groups):
         if group and all(len(packed[trial_id]) == cells > 0 for trial_id in group):
             own = tuple(seeds.get(trial_id, 0) for trial_id in group) if seeds else ()
-            hits[position] = (MatchedCells if are_matches else Hits.unpacked)(
-                [packed[each] for each in group], images, own
-            )
+            hits[position] = kind([packed[each] for each in group], images, own)
     return hits
 
 

@@ -11,7 +11,7 @@ from raysearch.selection.bootstrap import Floats
 from raysearch.spec import BASELINE
 from raysearch.spec.metrics import METRICS, trial_scores
 from raysearch.spec.threshold import Threshold
-from raysearch.store.schemas import search_schemas
+from raysearch.store.schemas import MODEL_COLUMNS, search_schemas
 
 REQUIRED = ("family", "config_id", "status", "clean_accuracy", "gaussian_accuracy")
 TOLERANCE = 1e-9
@@ -176,7 +176,9 @@ def average(trials: pd.DataFrame, ranked_by: str) -> pd.DataFrame:
         columns[name] = total(np.nan_to_num(values)) / np.where(count > 0, count, np.nan)
         squares = total(np.nan_to_num(values - columns[name][group]) ** 2)
         columns[f"{name}_std"] = np.sqrt(squares / np.where(count > 1, count - 1, np.nan))
-    carried = [name for name in ("run", *KEY, "label") if name in trials] + setting_columns(trials)
+    carried = [name for name in ("run", *KEY, "label", *MODEL_COLUMNS) if name in trials] + setting_columns(
+        trials
+    )
     return pd.concat([trials[carried].iloc[first].reset_index(drop=True), pd.DataFrame(columns)], axis=1)
 
 

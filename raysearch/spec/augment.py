@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from raysearch.spec.corruptions import EXTRA, SEVERITIES, CorruptionNames, Severities
 from raysearch.spec.values import (
     FUNCTION,
     Count,
@@ -214,6 +215,17 @@ class CutMix(Augmentation):
     """The share of images that get a box: by default 0.5 up to 64 px, and 1 above."""
 
 
+class Corrupt(Augmentation):
+    """Each image gets one of these corruptions, at one of these severities."""
+
+    kind = "corrupt"
+    names: CorruptionNames = EXTRA
+    """The default leaves the benchmark's 15 unseen."""
+    severities: Severities = SEVERITIES
+    probability: Probability = 0.5
+    """The share of images that are corrupted."""
+
+
 class Transform(Augmentation):
     """Another library's transform. Every further key is one of its parameters."""
 
@@ -341,6 +353,7 @@ AUGMENTATIONS: dict[str, type[Augmentation]] = {
         RandAugment,
         Mixup,
         CutMix,
+        Corrupt,
         Transform,
     )
 }

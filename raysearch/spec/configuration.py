@@ -5,15 +5,17 @@ from collections import Counter
 from functools import cached_property
 from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
-from raysearch.spec.augment import Augmentation, AugMix, Custom, OneOf, Step, Transform, leaves
+from raysearch.spec.augment import Augmentation, AugMix, Corrupt, Custom, OneOf, Step, Transform, leaves
 from raysearch.spec.consistency import check_labels_stay, split_at_loss
-from raysearch.spec.recipe import DEFAULT_MODEL, Model, Train
+from raysearch.spec.corruptions import as_sets, own_functions, parts_of
+from raysearch.spec.recipe import DEFAULT_MODEL, FROZEN_RECIPE, Model, Train
 from raysearch.spec.values import Settings
 
 Cell = bool | int | float | str | None
 SYMBOLS = {"width": "W", "sigma": "σ", "tau": "τ", "gamma": "γ"}
+NOT_FROZEN = "need the whole network to train; set `train.freeze: none`"
 WHOLE_LABELS = "mart needs one true class per image; with a step that mixes labels, use pgd_at or trades"
 
 
@@ -24,11 +26,20 @@ class Configuration(Settings):
     augment: tuple[Step, ...] = ()
     train: Train = Train()
 
+    @field_validator("train")
+    @classmethod
+    def _in_effect(cls, train: Train) -> Train:
+        if train.is_frozen and (train.adversarial or train.consistency or train.dropblock < 1):
+            raise ValueError(f"adversarial, consistency and dropblock {NOT_FROZEN}")
+        return train.in_effect()
+
     @model_validator(mode="after")
     def _steps_fit_the_loss(self) -> Self:
         with_loss = [step for step in leaves(self.augment) if isinstance(step, AugMix) and step.jsd_weight]
         if len(with_loss) > 1 or (with_loss and with_loss[0] not in self.augment):
             raise ValueError("augmix with its loss can appear once, outside one_of; else set `jsd_weight: 0`")
+        if with_loss and self.train.is_frozen:
+            raise ValueError(f"augmix's views {NOT_FROZEN}, or `jsd_weight: 0`")
         _, separate, _ = split_at_loss(self.augment, self.train.consistency)
         check_labels_stay(separate, lambda step: step.mixes_labels)
         if self.needs_whole_labels and any(step.mixes_labels for step in leaves(self.augment)):
@@ -53,7 +64,7 @@ class Configuration(Settings):
 
     def plain(self) -> "Configuration":
         """The same recipe without the augmentation, and so without the settings that act only on that."""
-        return self.replaced(augment=()).with_train(augment_from=0.0, consistency=0.0)
+        return self.replaced(augment=()).with_train(augment_from=0.0, consistency=0.0, views=1)
 
     def throughout(self) -> "Configuration":
         """With the augmentation on from the first step."""
@@ -73,12 +84,26 @@ class Configuration(Settings):
             prefix = numbered(step.title, seen)
             for name, value in step.values.items():
                 cells[f"{prefix}_{name}"] = show(value) if isinstance(value, tuple) else value
-        return cells | train_cells(self.train.model_dump())
+        recipe = self.train.model_dump()
+        if self.train.is_frozen:
+            recipe = {name: value if name in FROZEN_RECIPE else None for name, value in recipe.items()}
+        return cells | train_cells(recipe)
+
+    @property
+    def trained_corruptions(self) -> list[str]:
+        """The corruptions that its `corrupt` steps show it, with each stack taken apart."""
+        steps = (step for step in leaves(self.augment) if isinstance(step, Corrupt))
+        return parts_of(name for step in steps for name in step.names)
+
+    def trained_on(self, corruption: str) -> bool:
+        """Whether training showed it this corruption, or a part of this stack."""
+        return not set(self.trained_corruptions).isdisjoint(parts_of([corruption]))
 
     @property
     def step_functions(self) -> list[str]:
         """The user's own augmentations, as `module:function`."""
-        return [step.function for step in leaves(self.augment) if isinstance(step, Custom)]
+        steps = [step.function for step in leaves(self.augment) if isinstance(step, Custom)]
+        return steps + own_functions(self.trained_corruptions)
 
     @property
     def functions(self) -> list[str]:
@@ -92,7 +117,12 @@ class Configuration(Settings):
         parts = [_parameters(self.augment[0]) if alone else ""]
         parts[0] = parts[0] or describe(self.augment)
         if shared_model and self.model != shared_model:
-            parts.append(f"model {describe_model(self.model)}")
+            parts.append(describe_model(self.model, size=True))
+        if self.train.is_frozen and not shared.is_frozen:
+            parts.append("frozen")
+        elif shared.is_frozen and not self.train.is_frozen:
+            parts.append("fine-tuned")
+        shared = shared.model_copy(update={"freeze": self.train.freeze}).in_effect()
         if self.train != shared:
             common, own = (
                 shared.model_dump(exclude_defaults=True),
@@ -133,7 +163,7 @@ def show(value: Any) -> str:
     return f"{levels:g}/255" if (levels * 4).is_integer() and round(value, 6) != value else f"{value:g}"
 
 
-def describe_model(model: Model) -> str:
+def describe_model(model: Model, *, size: bool = False) -> str:
     """Its label, and what tells it from another model of the same network: `resnet18 pretrained`."""
     words = [model.label]
     if model.pretrained:
@@ -142,6 +172,8 @@ def describe_model(model: Model) -> str:
         words.append(show({"mean": model.mean, "std": model.std}))
     if detector := model.retinanet.model_dump(exclude_defaults=True):
         words.append(show(detector))
+    if size and isinstance(model.input_size, int):
+        words.append(f"at {model.input_size} px")
     return " ".join(words)
 
 
@@ -157,6 +189,9 @@ def describe(steps: tuple[Augmentation, ...], joint: str = " + ") -> str:
 
 def _parameters(step: Augmentation) -> str:
     unusual = step.parameters if isinstance(step, Custom) else step.model_dump(exclude_defaults=True)
+    if isinstance(step, Corrupt) and "names" in unusual:
+        rest = _parameters(step.model_copy(update={"names": Corrupt().names}))
+        return ", ".join(filter(None, [" ".join(as_sets(step.names)), rest]))
     return ", ".join(
         value
         if isinstance(step, Transform) and name == "name"

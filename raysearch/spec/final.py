@@ -24,12 +24,20 @@ class Corruptions(Settings):
     source: str = Field(default="auto", min_length=1)
     """`auto` (official files if present, else generated), `official`, `generated`, or a folder."""
     images: Count | None = None
-    """Use the first N test images in every cell."""
+    """How many test images each cell has: the first, unless they are `spread`."""
+    spread: bool = False
+    """Give each cell other images, the same for every model. Such corruptions are always generated."""
     names: CorruptionNames = BENCHMARK
     """Corruptions, sets of them such as `blur` or `all`, and the user's own `module:function`s."""
     severities: Severities = SEVERITIES
     normalize_by: str | None = None
     """The model whose errors CE divides by: by default the original if there is one, or else the baseline."""
+
+    @model_validator(mode="after")
+    def _can_spread(self) -> Self:
+        if self.spread and self.source not in ("auto", "generated"):
+            raise ValueError("only generated corruptions can be spread; set `spread: false`")
+        return self
 
 
 class Attack(Settings):

@@ -15,7 +15,7 @@ from raysearch.spec.defaults import current_edition
 from raysearch.spec.document import Document
 from raysearch.spec.problems import KeyPath, SpecError, explain
 from raysearch.spec.recipe import LOCAL_DIR, Model, names_files
-from raysearch.spec.space import family_model
+from raysearch.spec.space import BASED_ON, family_model, model_choices
 from raysearch.spec.spec import Spec
 from raysearch.spec.tasks import DEFAULT_TASK, task_spec
 from raysearch.spec.threshold import ORIGINAL, Threshold
@@ -60,6 +60,8 @@ def load_spec(source: SpecSource, overrides: Iterable[str] = (), *, defaults: in
     _validate(document)
     for path in _file_settings(document.values):
         _anchor(document.values, path, Path.cwd() if document.is_overridden(path) else folder)
+    for path in _transformers_names(document.values):
+        _anchor_if_folder(document.values, path, Path.cwd() if document.is_overridden(path) else folder)
     spec = _validate(document)
     return spec.model_copy(update={"code": str(folder)}) if spec.functions and not spec.code else spec
 
@@ -128,6 +130,27 @@ def _model_files(path: KeyPath, model: Any) -> Iterator[KeyPath]:
             yield *path, "timm"
 
 
+def _transformers_names(values: dict[str, Any]) -> Iterator[KeyPath]:
+    models: dict[KeyPath, Any] = {("model",): values.get("model")}
+    models |= {("references", name): model for name, model in values.get("references", {}).items()}
+    for name, family in values.get("families", {}).items():
+        models |= dict(_items(("families", name, "model"), (family or {}).get("model")))
+    for path, model in models.items():
+        if isinstance(model, dict) and model.get("transformers"):
+            yield from (inner for inner, _ in _items((*path, "transformers"), model["transformers"]))
+
+
+def _items(path: KeyPath, node: Any) -> list[tuple[KeyPath, Any]]:
+    return [((*path, at), item) for at, item in enumerate(node)] if isinstance(node, list) else [(path, node)]
+
+
+def _anchor_if_folder(values: Any, path: KeyPath, folder: Path) -> None:
+    """As in `transformers` itself, a folder comes before a model of the same name on the Hub."""
+    name = functools.reduce(operator.getitem, path, values)
+    if name and (name.startswith((".", "~")) or os.path.isdir(folder / name)):
+        _anchor(values, path, folder)
+
+
 def _anchor(node: Any, path: KeyPath, folder: Path) -> None:
     for key in path[:-1]:
         node = node[key]
@@ -172,8 +195,10 @@ def _with_rate(spec: Spec, name: str) -> dict[str, Any]:
     if not isinstance(train, dict) or "lr" in train:
         return family
     optimizers = [each for each in RATES_FROM_SCRATCH if each in as_list(train.get("optimizer"))]
-    starts = {_is_trained(given, spec.model) for given in as_list(family.get("model"))}
-    if not optimizers and starts == {spec.model.is_trained}:
+    models = model_choices(family.get("model"), ("families", name, "model"))
+    inherited = _inherited_models(spec, name)
+    starts = {_is_trained(given, shared) for given in models for shared in inherited}
+    if not optimizers and starts == {shared.is_trained for shared in inherited}:
         return family
     rates = {_usual_rate(each, start) for each in optimizers or [spec.train.optimizer] for start in starts}
     if len(starts) > 1:
@@ -183,6 +208,14 @@ def _with_rate(spec: Spec, name: str) -> dict[str, Any]:
         advice = "these need different learning rates; give each optimiser its own family, or set `lr`"
         raise SpecError(("families", name, "train", "optimizer"), advice, train["optimizer"])
     return family | {"train": train | {"lr": rates.pop()}} if rates else family
+
+
+def _inherited_models(spec: Spec, name: str) -> list[Model]:
+    """Those that a family has unless it gives its own: the shared one, or any that its base may pick."""
+    base = spec.families[name].get(BASED_ON)
+    if base is None:
+        return [spec.model]
+    return [example.model for example in spec.model_copy().spaces[str(base)].examples()]
 
 
 def _is_trained(given: Any, shared: Model) -> bool:

@@ -1,6 +1,7 @@
 """The model and how it is trained."""
 
 import math
+import os
 import re
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
@@ -17,6 +18,7 @@ from raysearch.spec.values import (
     Probability,
     Settings,
     as_list,
+    number_if_possible,
     read_number,
 )
 
@@ -38,7 +40,7 @@ HUB, LOCAL_DIR = "hf-hub:", "local-dir:"
 """timm's prefixes for a model on the Hugging Face Hub, and for one in a folder."""
 
 BUILT_IN_LOSSES = ("cross_entropy",)
-MODEL_SOURCES = ("name", "timm", "torchvision", "function", "file")
+MODEL_SOURCES = ("name", "timm", "torchvision", "transformers", "function", "file")
 """The keys of a model that say which network it is. Exactly one is given."""
 HEAD_IMAGES = 20_000
 """`head: fitted` uses at most this many. Any first part of the training split has every class's share."""
@@ -53,6 +55,17 @@ def _per_channel(values: tuple[float, ...]) -> tuple[float, ...]:
 
 
 Channels = Annotated[tuple[Number, ...], BeforeValidator(as_list), AfterValidator(_per_channel)]
+
+
+def _read_input_size(value: Any) -> Any:
+    size = value if value == "auto" else number_if_possible(value)
+    if size != "auto" and size not in INPUT_SIZES:
+        raise ValueError(f"should be auto, or from {INPUT_SIZES[0]} to {INPUT_SIZES[-1]:,} pixels")
+    return size
+
+
+INPUT_SIZES = range(8, 2049)
+InputSize = Annotated[int | Literal["auto"], BeforeValidator(_read_input_size)]
 
 
 class RetinaNet(Settings):
@@ -74,11 +87,16 @@ class Model(Settings):
     name: str | None = None
     timm: str | None = None
     torchvision: str | None = None
+    transformers: str | None = None
+    """A name on the Hugging Face Hub, or a folder that `save_pretrained` wrote."""
     function: str | None = None
     """`module:function`, called as `function(num_classes)`."""
     file: str | None = None
     """An exported `.pt2`. Only references can be files."""
     pretrained: bool = False
+    """Start from its published weights. With `transformers` this is the default."""
+    input_size: InputSize | None = None
+    """The model resizes the shorter side to this. `auto` rounds the data's size up to whole patches."""
     weights: Annotated[str, Field(min_length=1)] | None = None
     """A `.pth`, `.pt` or `.safetensors` file with this network's state dict."""
     mean: Channels | None = None
@@ -92,6 +110,8 @@ class Model(Settings):
     @model_validator(mode="before")
     @classmethod
     def _from_text(cls, value: Any) -> Any:
+        if isinstance(value, dict) and value.get("transformers"):
+            return {"pretrained": True, **value}
         if not isinstance(value, str):
             return value
         if value.startswith((HUB, LOCAL_DIR)):
@@ -101,9 +121,11 @@ class Model(Settings):
     @model_validator(mode="after")
     def _one_known_source(self) -> Self:
         if len([key for key in MODEL_SOURCES if getattr(self, key)]) != 1:
-            raise ValueError("should give exactly one of name, timm, torchvision, function and file")
-        if self.pretrained and not (self.timm or self.torchvision):
-            raise ValueError("only timm and torchvision models can be pretrained")
+            raise ValueError(
+                "should give exactly one of name, timm, torchvision, transformers, function and file"
+            )
+        if self.pretrained and not self.is_from_library:
+            raise ValueError("only timm, torchvision and transformers models can be pretrained")
         if self.function and not FUNCTION.fullmatch(self.function):
             raise ValueError("should be module:function")
         if self.file and self.weights:
@@ -122,7 +144,16 @@ class Model(Settings):
         return self
 
     def __str__(self) -> str:
-        return str(self.name or self.timm or self.torchvision or self.function or self.file)
+        return next(str(source) for key in MODEL_SOURCES if (source := getattr(self, key)))
+
+    @property
+    def is_from_library(self) -> bool:
+        return bool(self.timm or self.torchvision or self.transformers)
+
+    @property
+    def folder(self) -> str | None:
+        """That of a `transformers` model which is not on the Hub. Loading a spec makes it absolute."""
+        return self.transformers if self.transformers and os.path.isabs(self.transformers) else None
 
     @property
     def path(self) -> str | None:
@@ -135,12 +166,12 @@ class Model(Settings):
     @property
     def reads_own_files(self) -> bool:
         """Whether building it may read files that the run does not keep."""
-        return bool(self.function) or str(self.timm).startswith(LOCAL_DIR)
+        return bool(self.function or self.folder) or str(self.timm).startswith(LOCAL_DIR)
 
     @property
     def is_on_hub(self) -> bool:
         """Even its architecture is then a download."""
-        return str(self.timm).startswith(HUB)
+        return str(self.timm).startswith(HUB) or bool(self.transformers and not self.folder)
 
     @property
     def is_trained(self) -> bool:
@@ -150,13 +181,14 @@ class Model(Settings):
     @property
     def label(self) -> str:
         """For tables, without folders."""
-        name = str(self).rpartition("/")[2]
+        name = "/".join(PurePath(self.folder).parts[-2:]) if self.folder else str(self).rpartition("/")[2]
         return f"{name}, {PurePath(self.weights).name}" if self.weights else name
 
-    def without_paths(self, weights_digest: str | None) -> Self:
+    def without_paths(self, weights_digest: str | None, folder_digest: str | None = None) -> Self:
         """As ids see it, wherever its files lie."""
         timm = LOCAL_DIR + PurePath(self.timm).name if self.timm and self.reads_own_files else self.timm
-        return self.model_copy(update={"timm": timm, "weights": weights_digest})
+        transformers = (folder_digest or PurePath(self.folder).name) if self.folder else self.transformers
+        return self.model_copy(update={"timm": timm, "transformers": transformers, "weights": weights_digest})
 
 
 DEFAULT_MODEL = Model(name="small")
@@ -221,6 +253,10 @@ def _known_loss(loss: str) -> str:
     return loss
 
 
+FROZEN_RECIPE = ("freeze", "views", "loss", "label_smoothing", "balance")
+"""The settings of `train` that apply to a frozen backbone."""
+
+
 class Train(Settings):
     """The recipe: how a model is trained, apart from its augmentations."""
 
@@ -259,6 +295,10 @@ class Train(Settings):
     """`fitted` starts the last layer as a logistic regression on the features of the untrained network."""
     augment_from: Annotated[float, BeforeValidator(read_number), AfterValidator(_share_of_training)] = 0.0
     """The `augment` steps begin at this share of the optimiser's steps, rounded down."""
+    freeze: Literal["none", "backbone"] = "none"
+    """With `backbone` only the last layer learns. It is fitted at once, with no epochs or learning rate."""
+    views: Annotated[Count, Field(le=100)] = 1
+    """With a frozen backbone: how many augmented copies of each image the last layer also learns from."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -271,6 +311,18 @@ class Train(Settings):
         if self.batch_size % self.devices or self.pass_size < 2:
             raise ValueError("`devices` should divide `batch_size`, and leave at least 2 images in each pass")
         return self
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.freeze == "backbone"
+
+    def in_effect(self) -> "Train":
+        """Without the settings that do nothing here, so that they tell no two trials apart."""
+        if not self.is_frozen:
+            return self.model_copy(update={"views": 1})
+        return Train(
+            epochs=1, flip=False, crop=False, **{name: getattr(self, name) for name in FROZEN_RECIPE}
+        )
 
     @property
     def own_loss(self) -> str | None:

@@ -10,7 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from raysearch.spec.augment import AUGMENTATIONS, OneOf
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.recipe import BUILT_IN_MODELS
-from raysearch.spec.space import Range
+from raysearch.spec.space import BASED_ON, Range
 from raysearch.spec.spec import Spec
 from raysearch.spec.tasks import TASKS
 from raysearch.spec.threshold import DEFAULT_Z
@@ -79,9 +79,11 @@ def _step(parts: Schema) -> Schema:
 
 def _family(parts: Schema) -> Schema:
     augment = _axis({"type": "array", "items": _link("Step")})
-    model = _either(_link("Model"), {"type": "array", "items": _link("Model")}, NOTHING)
+    one = _either(_link("Model"), _with_axes(parts["Model"], parts))
+    model = _either(one, {"type": "array", "items": one}, NOTHING)
+    based_on = TEXT | {"description": "A family whose pick gives this one its model and `train`."}
     train = _either(_with_axes(parts["Train"], parts), NOTHING)
-    return _object({"model": model, "augment": augment, "train": train})
+    return _object({"model": model, "augment": augment, "train": train, BASED_ON: based_on})
 
 
 def _with_axes(group: Schema, parts: Schema) -> Schema:

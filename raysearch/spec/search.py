@@ -8,7 +8,7 @@ from raysearch.spec.corruptions import EXTRA, SEVERITIES, CorruptionNames, Sever
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.recipe import LinfBudget
 from raysearch.spec.threshold import DEFAULT_Z, ThresholdSetting
-from raysearch.spec.values import Count, NonNegative, Positive, Settings, as_list, read_number
+from raysearch.spec.values import Count, Latency, NonNegative, Positive, Settings, as_list, read_number
 
 PICK_SEEDS, MOST_PICK_SEEDS = 3, 5
 """How many seeds `confirm: pick` gives the overall pick and the baseline, and how many at most."""
@@ -74,7 +74,9 @@ class SelectionCorruptions(Settings):
     names: CorruptionNames = EXTRA
     severities: Severities = SEVERITIES
     images: Count = 500
-    """Corrupt the first N images of the selection split."""
+    """How many images of the selection split each cell has: the first, unless they are `spread`."""
+    spread: bool = False
+    """Give each cell other images, the same for every model."""
 
 
 class Selection(Settings):
@@ -82,6 +84,8 @@ class Selection(Settings):
 
     min_clean_accuracy: ThresholdSetting = DEFAULT_Z
     """Z. With `model.weights` the default is `original - 0.5%`."""
+    max_latency: Latency | None = None
+    """Such as `20ms`, for one image on one CPU thread. A slower model is not trained."""
     metric: str = "absolute"
     """What the rule ranks by: a key of `METRICS`."""
     accuracy: Literal["overall", "balanced"] = "overall"

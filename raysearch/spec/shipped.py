@@ -3,8 +3,10 @@
 import contextlib
 import json
 from pathlib import Path
+from typing import Any
 
 from raysearch.errors import InputError
+from raysearch.spec.document import Document
 from raysearch.spec.schema import spec_schema
 
 SCHEMA = "raysearch.schema.json"
@@ -19,6 +21,14 @@ def shipped_spaces() -> dict[str, Path]:
         else package.parent / "search_spaces"
     )
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def search_on_images(images: Path) -> dict[str, Any]:
+    """The `my_images` search on these images, under their name."""
+    values = Document.read(shipped_spaces()["my_images"]).values
+    values["data"]["source"] = str(images := images.absolute())
+    name = images.resolve().name if images.is_dir() else images.stem
+    return values | {"name": "".join(filter(str.isprintable, name))[:100] or "my_images"}
 
 
 def headline(path: Path) -> str:

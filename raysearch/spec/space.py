@@ -1,5 +1,6 @@
 """A family's space: its axes, and the configuration at each point."""
 
+import copy
 import itertools
 import math
 import random
@@ -10,14 +11,17 @@ from typing import Any, Self
 
 from pydantic import ValidationError, model_validator
 
-from raysearch.spec.augment import AUGMENTATIONS, OneOf, Patch
+from raysearch.spec.augment import AUGMENTATIONS, Corrupt, OneOf, Patch
 from raysearch.spec.configuration import Cell, Configuration, numbered, show
 from raysearch.spec.problems import KeyPath, SpecError, dotted, explain
-from raysearch.spec.recipe import MODEL_SOURCES, Model, names_files
+from raysearch.spec.recipe import FROZEN_RECIPE, MODEL_SOURCES, Model, Train, names_files
 from raysearch.spec.values import Number, Settings, is_share, number_if_possible
 
 LIST_SETTINGS = ("augment", OneOf.kind, "milestones")
 """Settings whose value is itself a list, so that only a list of lists is an axis."""
+BASED_ON = "based_on"
+MAX_MODELS = 1000
+"""In one family. Each is built and timed before the search."""
 MAX_CORNERS = 512
 """Of more combinations than this, a fixed sample is tried. It holds nearly every pair of values."""
 
@@ -71,14 +75,52 @@ class Space:
     """The configurations of one family. A point is one value for each axis."""
 
     def __init__(
-        self, family: str, template: dict[str, Any], model: Model, train: dict[str, Any], edition: int
+        self,
+        family: str,
+        template: dict[str, Any],
+        model: Model,
+        train: dict[str, Any],
+        edition: int,
+        base: "Space | None" = None,
     ) -> None:
-        """`template` is the family as written. It overrides the shared `model` and `train`."""
-        self.family, self._edition = family, edition
+        """`template` is the family as written. It overrides the shared `model` and `train`.
+
+        With the `base` that it is `based_on`, it overrides those of the base's pick. The base's first point
+        stands for that, except in the space that `following` gives.
+        """
+        self.family, self._edition, self.base = family, edition, base
         self._root: KeyPath = ("families", family)
-        self._template, self._shared_model, self._shared_train = template, model, train
-        self.axes: tuple[Axis, ...] = tuple(_find_axes(template, self._root, "", Counter()))
-        self._first = [axis.examples[0] for axis in self.axes]
+        self._template = {key: value for key, value in template.items() if key != BASED_ON}
+        self._shared_model, self._shared_train = base._inheritance(base._first) if base else (model, train)
+        self.axes: tuple[Axis, ...] = tuple(_find_axes(self._template, self._root, "", Counter()))
+        self._first: list[Any] = [axis.examples[0] for axis in self.axes]
+
+    def following(self, base: "Space", point: Sequence[Any]) -> "Space":
+        """This family if the one that it is `based_on` picks this point."""
+        space = copy.copy(self)
+        space._shared_model, space._shared_train = base._inheritance(point)
+        return space
+
+    @property
+    def inherited(self) -> tuple[Train, Model]:
+        """What this family's own settings override."""
+        return Train.model_validate(self._shared_train), self._shared_model
+
+    def _inheritance(self, point: Sequence[Any]) -> tuple[Model, dict[str, Any]]:
+        """The `model` and `train` that a family which is based on this point starts from."""
+        return self.at(point).model, self._document(point)["train"]
+
+    @property
+    def _possibilities(self) -> list["Space"]:
+        """This family under each example of its base's, as far as their models and recipes differ."""
+        if self.base is None:
+            return [self]
+        spaces = (
+            self.following(base, point)
+            for base in self.base._possibilities
+            for point in base.example_points()
+        )
+        return list({(each._shared_model, repr(each._shared_train)): each for each in spaces}.values())
 
     @property
     def size(self) -> float:
@@ -92,9 +134,11 @@ class Space:
         self.axes = tuple(
             replace(axis, whole=axis.whole and type(settings.get(axis.column)) is int) for axis in self.axes
         )
-        for axis in self.axes:
-            for value in axis.examples:
-                self.varied(axis, value)
+        if all(example.train.is_frozen for example in self.examples()):
+            for axis in self.axes:
+                if axis.path[2] == "train" and axis.path[3:4] and axis.path[3] not in FROZEN_RECIPE:
+                    advice = "does nothing with a frozen backbone; remove it, or set `train.freeze: none`"
+                    raise SpecError(axis.path, advice)
 
     def check_combinations(self) -> None:
         """Refuse values that are valid alone but not together. Such limits bite first at the extremes."""
@@ -128,31 +172,38 @@ class Space:
         return None
 
     def at(self, point: Sequence[Any]) -> Configuration:
+        document = self._document(point)
+        try:
+            return Configuration.model_validate(document, context={"edition": self._edition})
+        except ValidationError as error:
+            raise explain(error, document, self._root) from None
+
+    def _document(self, point: Sequence[Any]) -> dict[str, Any]:
         document = self._template
         for axis, value in zip(self.axes, point, strict=True):
             document = _with_value(document, axis.path[len(self._root) :], value)
         if names_files(model := document.get("model")):
             advice = "only the shared `model` can come from files; give a name or module:function here"
             raise SpecError((*self._root, "model"), advice, model)
-        document = document | {
+        return document | {
             "model": family_model(model, self._shared_model),
             "train": _merged(self._shared_train, document.get("train") or {}),
         }
-        try:
-            return Configuration.model_validate(document, context={"edition": self._edition})
-        except ValidationError as error:
-            raise explain(error, document, self._root) from None
 
     def varied(self, axis: Axis, value: Any) -> Configuration:
         """The first point, with another value on one axis."""
-        return self.at(
-            [value if a.path == axis.path else x for a, x in zip(self.axes, self._first, strict=True)]
-        )
+        return self.at(self._first_but(axis, value))
+
+    def _first_but(self, axis: Axis, value: Any) -> list[Any]:
+        return [value if a.path == axis.path else x for a, x in zip(self.axes, self._first, strict=True)]
+
+    def example_points(self) -> list[tuple[Any, ...]]:
+        varied = [self._first_but(axis, value) for axis in self.axes for value in axis.examples[1:]]
+        return list(map(tuple, [self._first, *varied]))
 
     def examples(self) -> list[Configuration]:
-        """A few configurations that between them hold every value of every axis."""
-        varied = [self.varied(axis, value) for axis in self.axes for value in axis.examples[1:]]
-        return [self.at(self._first), *varied]
+        """A few configurations that between them hold every value of every axis, and every model."""
+        return [space.at(point) for space in self._possibilities for point in space.example_points()]
 
     def accepts(self, axis: Axis, value: Any) -> bool:
         try:
@@ -186,15 +237,38 @@ def family_model(given: Any, shared: Model) -> Any:
     if given is None:
         return shared
     if isinstance(given, dict) and given.keys().isdisjoint(MODEL_SOURCES):
-        return _merged(shared.model_dump(exclude_defaults=True), given)
+        return _merged(shared.model_dump(exclude_defaults=True) | {"pretrained": shared.pretrained}, given)
     return given
+
+
+def model_choices(given: Any, path: KeyPath) -> list[Any]:
+    """Each model that a family's `model` lists. A list inside one, such as of input sizes, multiplies it."""
+    choices = []
+    for model in given if isinstance(given, list) else [given]:
+        if not isinstance(model, dict):
+            choices.append(model)
+            continue
+        if isinstance(model.get("input_size"), dict):
+            raise SpecError(path, "takes a list of input sizes and no range, since each size is timed first")
+        lists = {
+            key: own for key, own in model.items() if isinstance(own, list) and key not in ("mean", "std")
+        }
+        if not 0 < math.prod(map(len, lists.values())) <= MAX_MODELS - len(choices):
+            raise SpecError(path, f"should come to between 1 and {MAX_MODELS:,} models")
+        choices += [model | dict(zip(lists, own, strict=True)) for own in itertools.product(*lists.values())]
+    return choices
 
 
 def _find_axes(node: Any, path: KeyPath, column: str, seen: Counter[str]) -> Iterator[Axis]:
     """Walk a family as written. `column` is the table column that `node` would fill."""
     is_value_list = path[-1] in LIST_SETTINGS and len(path) > 2
     column = column if isinstance(path[-1], str) and path[-1] != OneOf.kind else "augment"
-    if isinstance(node, list) and is_value_list and not any(isinstance(item, list) for item in node):
+    is_nested = isinstance(node, list) and any(isinstance(item, list) for item in node)
+    if path[2:] == ("model",) and (models := model_choices(node, path)) != [node]:
+        node = models
+    if path[-2:] in ((Corrupt.kind, "names"), (Corrupt.kind, "severities")) and not is_nested:
+        return
+    if isinstance(node, list) and is_value_list and not is_nested:
         for index, step in enumerate(node):
             for name, inside in (step if isinstance(step, dict) else {step: None}).items():
                 prefix = numbered(str(name).rpartition(":")[2], seen)
@@ -206,7 +280,7 @@ def _find_axes(node: Any, path: KeyPath, column: str, seen: Counter[str]) -> Ite
         choices = list({repr(choice): choice for choice in values}.values())
         is_whole_step = isinstance(path[-2], int)
         yield Axis(path, "augment" if is_whole_step else column, choices=tuple(choices))
-    elif path[2:] == ("model",):  # A model is taken whole, since `mean` is a list and no axis.
+    elif path[2:] == ("model",):
         return
     elif isinstance(node, dict) and {"low", "high"} & node.keys() and not isinstance(path[-2], int):
         if _is_width(path) and any(map(is_share, node.values())):
@@ -229,9 +303,9 @@ def _is_width(path: KeyPath) -> bool:
 def _with_value(node: Any, path: KeyPath, value: Any) -> Any:
     if not path:
         return value
-    copy = node.copy()
-    copy[path[0]] = _with_value(node[path[0]], path[1:], value)
-    return copy
+    changed = node.copy()
+    changed[path[0]] = _with_value(node[path[0]], path[1:], value)
+    return changed
 
 
 def _merged(base: Any, override: Any) -> Any:

@@ -7,13 +7,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from raysearch.spec.configuration import Configuration
+from raysearch.spec.corruptions import own_functions
 from raysearch.spec.data import Data
 from raysearch.spec.defaults import current_edition
 from raysearch.spec.final import Final
 from raysearch.spec.problems import KeyPath, SpecError
 from raysearch.spec.recipe import DEFAULT_MODEL, HUB, LOCAL_DIR, Model, Train
 from raysearch.spec.search import MOST_PICK_SEEDS, PICK_SEEDS, Confirm, Resources, Search, Selection, Tracking
-from raysearch.spec.space import Space
+from raysearch.spec.space import BASED_ON, Space
 from raysearch.spec.tasks import DEFAULT_TASK, TASKS, TaskSpec, known_task, task_spec
 from raysearch.spec.threshold import BASELINE, ORIGINAL
 from raysearch.spec.values import Count, Settings, Whole, as_list
@@ -49,7 +50,7 @@ class Spec(Settings):
     train: Train = Train()
     seeds: Annotated[tuple[Seed, ...], BeforeValidator(as_list), Field(min_length=1)] = (0,)
     families: dict[Name, dict[str, Any]] = Field(default_factory=dict)
-    """What to search, by name: each may give `model`, `augment` and `train`. A list of values is an axis."""
+    """What to search, by name: each gives `model`, `augment`, `train` or `based_on`. A list is an axis."""
     search: Search = Search()
     selection: Selection = Selection()
     final: Final = Final()
@@ -151,9 +152,16 @@ class Spec(Settings):
         if self.is_audit:
             return {}
         shared, families = self.train.model_dump(exclude_unset=True), {BASELINE: {}, **self.families}
-        return {
-            name: Space(name, family, self.model, shared, self.defaults) for name, family in families.items()
-        }
+        spaces: dict[str, Space] = {}
+        for name, family in families.items():
+            base = family.get(BASED_ON)
+            if base is not None and str(base) not in spaces:
+                advice = f"should name a family that comes before this one: {', '.join(spaces)}"
+                raise SpecError(("families", name, BASED_ON), advice, base)
+            spaces[name] = Space(
+                name, family, self.model, shared, self.defaults, None if base is None else spaces[str(base)]
+            )
+        return spaces
 
     @cached_property
     def examples(self) -> list[Configuration]:
@@ -189,7 +197,7 @@ class Spec(Settings):
     def functions(self) -> list[str]:
         """Every `module:function` that the search uses."""
         named = [model.function for model in self.references.values() if model.function]
-        named += [name for name in self.corruption_names if ":" in name]
+        named += own_functions(self.corruption_names)
         return sorted({*named, *(name for example in self.examples for name in example.functions)})
 
     @property
@@ -228,6 +236,10 @@ class Spec(Settings):
         elif self.model != DEFAULT_MODEL:
             advice = "is not trained without `families`; to score it, list it under `references`"
             raise SpecError(("model",), advice)
+        for stage, own in (("selection", self.selection.corruptions), ("final", self.final.corruptions)):
+            if own and own.spread and not self.task_spec.counts_errors:
+                advice = f"does not suit {self.task_spec.score}, which a few images in a cell would bias"
+                raise SpecError((stage, "corruptions", "spread"), advice)
         self.task_spec.check(self)
 
     def _check_search(self) -> None:
@@ -266,10 +278,9 @@ class Spec(Settings):
     def _check_families(self) -> None:
         if self.families.get(BASELINE):
             raise SpecError(("families", BASELINE), "is always the shared `train` recipe; use another name")
-        if not self.families.keys() - {BASELINE}:
-            raise SpecError(
-                ("families",), "is empty; give at least one family to search, or `references` to audit"
-            )
+        if not self.families.keys() - {BASELINE} and "model" not in self.model_fields_set:
+            advice = "is empty; give a family to search, a `model` to train, or `references` to audit"
+            raise SpecError(("families",), advice)
         for space in self.spaces.values():
             for axis in space.axes:
                 if axis.range and self.search.method == "grid":

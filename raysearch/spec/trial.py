@@ -63,6 +63,9 @@ def training_methods(configuration: Configuration) -> list[str]:
         f"loss {train.loss}",
     ]
     methods += [f"step {step.kind}" for step in leaves(configuration.augment)]
+    methods += [f"corruption {name}" for name in configuration.trained_corruptions]
+    if train.is_frozen:
+        methods.append("probe")
     if train.adversarial:
         methods.append(f"objective {train.adversarial.objective}")
     if train.balance:

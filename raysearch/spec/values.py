@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     PlainValidator,
     TypeAdapter,
     ValidationError,
@@ -113,6 +114,22 @@ NonNegative = Annotated[float, Field(ge=0), BeforeValidator(read_number)]
 Probability = Annotated[float, Field(ge=0, le=1), BeforeValidator(read_number)]
 Amount = Annotated[int | float, BeforeValidator(_read_amount)]
 """An int is a count of images; a float is a share of them."""
+
+
+def _read_milliseconds(value: Any) -> float:
+    """A bare number is refused, since it could be meant in either unit."""
+    found = re.fullmatch(r"\s*(\d*\.?\d+(?:e[-+]?\d+)?)\s*(ms|s)\s*", str(value).lower())
+    if not found or not 0 < float(found[1]) < math.inf:
+        raise ValueError("should be a time above 0 with its unit, such as 20ms or 0.5s")
+    return float(found[1]) * (1000 if found[2] == "s" else 1)
+
+
+Latency = Annotated[
+    float,
+    PlainValidator(_read_milliseconds, json_schema_input_type=str),
+    PlainSerializer(lambda milliseconds: f"{milliseconds:.12g}ms"),
+]
+"""In milliseconds."""
 
 FUNCTION = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*:[A-Za-z_]\w*")
 """The form of a user's own code: `module:function`."""

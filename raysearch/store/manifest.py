@@ -5,10 +5,12 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, Field
 
 from raysearch.passwords import without_passwords
-from raysearch.spec import ORIGINAL
+from raysearch.spec import ORIGINAL, Configuration
 from raysearch.spec.final import Analyses
+from raysearch.spec.identity import digest
 from raysearch.spec.recipe import Model
 from raysearch.spec.tasks import DEFAULT_TASK
+from raysearch.spec.trial import for_id
 
 FORMAT = 3
 
@@ -58,6 +60,20 @@ class CorruptionFacts(BaseModel):
     """For official files: a digest of each corruption's pixels at each severity. Format 1 has none."""
 
 
+class Profile(BaseModel):
+    """A model's size and speed."""
+
+    input_size: int
+    parameters: int
+    latency_ms: float | None
+    """The median time for one image, in float32. None if the model takes no batch of one."""
+    processor: str
+    threads: int = 1
+
+    def exceeds(self, max_latency: float | None) -> bool:
+        return bool(max_latency and self.latency_ms and self.latency_ms > max_latency)
+
+
 class Manifest(BaseModel):
     """The data, the code and the versions that a run's records were made with."""
 
@@ -80,6 +96,10 @@ class Manifest(BaseModel):
     """The digest of the file of the original, and of each reference that has one."""
     starting_weights: dict[str, str] = Field(default_factory=dict)
     """By a digest of its settings, for each model that may read files: a digest of what it loaded."""
+    folders: dict[str, str] = Field(default_factory=dict)
+    """A digest of the files in each `transformers` folder, by its path."""
+    profiles: dict[str, Profile] = Field(default_factory=dict)
+    """By `profile_key`, or by the digest of a reference. Formats 1 and 2 have none."""
     requested: list[str] = Field(default_factory=list)
     """Trials that `evaluate` added to the final stage."""
     analyses: Analyses | None = None
@@ -97,4 +117,14 @@ class Manifest(BaseModel):
 
     def without_paths(self, model: Model) -> Model:
         """A model that the run trains, as ids see it. Only the original can have `weights`."""
-        return model.without_paths(self.files.get(ORIGINAL) if model.weights else None)
+        weights = self.files.get(ORIGINAL) if model.weights else None
+        return model.without_paths(weights, self.folders.get(model.folder or ""))
+
+    def profile_key(self, configuration: Configuration) -> str:
+        """The same for configurations that differ only in how their weights are trained."""
+        model, has_bass_layer = configuration.model, configuration.train.balance is not None
+        network = [for_id(self.without_paths(model)), self.code.get(str(model)), has_bass_layer]
+        return digest([network, self.data.shape, len(self.data.classes)])
+
+    def profile(self, configuration: Configuration) -> Profile | None:
+        return self.profiles.get(self.profile_key(configuration))

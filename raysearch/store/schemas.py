@@ -43,6 +43,7 @@ EVALUATED = {
     "reference": BOOL,
 }
 """A model of the final stage. A reference has its name as `family`, and no `config_id` or `seed`."""
+MODEL_COLUMNS = {"model": TEXT, "input_size": INT, "parameters": INT, "latency_ms": FLOAT}
 MODEL_KEY = ("family", "trial_id")
 
 
@@ -54,7 +55,7 @@ def search_schemas() -> dict[str, TableSchema]:
             MODEL_KEY,
             {"trial_id": TEXT, **CONFIGURATION, "seed": INT, "status": TEXT, "split": TEXT, **floats(*scores)}
             | {"eligible": BOOL, "train_seconds": FLOAT, "device": TEXT, "precision": TEXT, "error": TEXT}
-            | {"start_id": TEXT, "original_accuracy": FLOAT, "repeat": BOOL},
+            | {"start_id": TEXT, "original_accuracy": FLOAT, "repeat": BOOL, **MODEL_COLUMNS},
             has_settings=True,
         ),
         "epochs": TableSchema(
@@ -68,22 +69,25 @@ def search_schemas() -> dict[str, TableSchema]:
         "selection": TableSchema(
             ("family",),
             {**CONFIGURATION, "min_clean_accuracy": FLOAT, "meets_minimum": BOOL, "overall": BOOL}
-            | {"seeds": INT, **floats(*scores, *(f"{score}_std" for score in scores), "win_probability")},
+            | {"seeds": INT, **floats(*scores, *(f"{score}_std" for score in scores), "win_probability")}
+            | MODEL_COLUMNS,
             has_settings=True,
         ),
         "configurations": TableSchema(
             ("family", "config_id"),
             {**CONFIGURATION, "seeds": INT, **floats(*scores), "outcome": TEXT}
             | floats(*(f"{score}_{end}" for score in scores for end in ("low", "high")))
-            | floats("meets_minimum_probability", "win_probability"),
+            | floats("meets_minimum_probability", "win_probability")
+            | MODEL_COLUMNS,
             has_settings=True,
         ),
         # Which images each model got right: `numpy.packbits` of `total` booleans, in the order of `labels`.
-        # A detector has `matches` in place of `bits`.
+        # A detector has `matches` in place of `bits`. Where images are spread over the cells, bit i is of
+        # image (`start` + i) % `pool`.
         "outcomes": TableSchema(
             ("trial_id", "split", "measure", "cell"),
             {"trial_id": TEXT, "split": TEXT, "measure": TEXT, "cell": TEXT, "total": INT, "bits": BYTES}
-            | {"matches": BYTES},
+            | {"matches": BYTES, "start": INT, "pool": INT},
         ),
         "labels": TableSchema(
             ("split", "image"), {"split": TEXT, "image": INT, "label": INT, "path": TEXT, "group": INT}

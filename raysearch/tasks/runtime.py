@@ -93,7 +93,7 @@ class TaskRuntime(ABC):
     ) -> TaskModel:
         """The configuration's model, on the CPU and in training mode.
 
-        Without `download` no weights are read, because those with the keys `saved` will be loaded into it.
+        Without `download` no weights are read, because the `saved` ones will be loaded into it.
         """
 
     def load_trained(self, configuration: Configuration, data: DataFacts, weights: bytes) -> TaskModel:
@@ -112,6 +112,21 @@ class TaskRuntime(ABC):
     ) -> None:
         """Set the weights that start from the training images, before the first step."""
         return None
+
+    def fit_head(
+        self, model: TaskModel, configuration: Configuration, seed: int, data: Dataset, hardware: Hardware
+    ) -> float:
+        """Train under `train.freeze: backbone`, all at once. Returns the loss."""
+        raise InputError(f"`train.freeze: backbone` does not apply to `task: {data.task}`.")
+
+    def with_shared_backbone(self, model: TaskModel, data: Dataset) -> nn.Module:
+        """For scoring a model whose backbone was frozen. It may reuse the work of others with that one."""
+        scored: nn.Module = model
+        return scored
+
+    def input_size(self, model: nn.Module, shape: Shape) -> int:
+        """The side of the images that the network gets, in the terms of `data.image_size`."""
+        return max(shape[1:])
 
     def model_warnings(self, model: TaskModel, source: Model, shape: Shape) -> list[str]:
         """Sentences on how an untrained model fits images of this shape."""

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from raysearch.attacks.modes import exact_convolutions
 from raysearch.augment import Augmenter, balance_uint8
 from raysearch.data import Dataset, ResidentSplit
 from raysearch.data.split import Labels
@@ -67,7 +68,7 @@ class Trainer:
         self.partial = PartialEpoch()
         torch.manual_seed(stream_seed("weights", seed))
         self.model = self.task.place(make_model(configuration, data), model, data.shape, hardware.device)
-        self.dtype = hardware.dtype(self.train.precision)
+        self.dtype = torch.float32 if self.train.is_frozen else hardware.dtype(self.train.precision)
         if hardware.device.type == "cpu" and self.dtype == torch.bfloat16:
             guard_small_maps()
         self.optimizer = make_optimizer(self.model, self.train, self.dtype)
@@ -91,6 +92,12 @@ class Trainer:
     @property
     def steps_done(self) -> int:
         return len(self.history) * self.steps_per_epoch + self.partial.steps
+
+    def fit_head(self) -> float:
+        """All the training of a model whose backbone is frozen. Returns the loss."""
+        self.task.initialize(self.model, self._configuration, self.data, self.hardware)
+        with exact_convolutions():  # As in scoring, which shares its features.
+            return self.task.fit_head(self.model, self._configuration, self.seed, self.data, self.hardware)
 
     def run_epoch(self) -> Epoch:
         """The next epoch, or the rest of it. The caller adds the result to `history`."""
@@ -234,7 +241,7 @@ def trainer_for(spec: Spec, trial: Trial, data: Dataset, hardware: Hardware) -> 
     if configuration.model.weights:  # The trial names the user's file, and a worker's spec the run's copy.
         configuration = configuration.replaced(model=configuration.model.with_path(str(spec.model.weights)))
     trainer = Trainer(configuration, trial.seed, data, hardware)
-    if spec.resources.compile:
+    if spec.resources.compile and not configuration.train.is_frozen:
         _forget_graphs_unless_same(configuration.model, configuration.train.dropblock)
         # Only the network, so that W, σ, τ and γ never cause a new graph or a miss in the disk cache.
         trainer.model.body.compile()

@@ -1,5 +1,6 @@
 """A trial or a shared start, from its checkpoint if it has one, to its record."""
 
+import math
 import time
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
@@ -57,12 +58,31 @@ class TrialRunner:
         After each epoch in `rungs`, every validation image is scored and a checkpoint is saved, since
         `on_epoch` may then end the trial.
         """
+        if trial.configuration.train.is_frozen:
+            return self._probe(trial)
         checkpoint = trial_file(trial.trial_id, CHECKPOINT)
         trainer = self._resume(trial, checkpoint, after)
         with self._with_other_ranks(trial, trainer, trainer.train.epochs * trainer.steps_per_epoch):
             is_finite = self._run_epochs(trainer, trainer.train.epochs, checkpoint, rungs, on_epoch)
         if not is_finite:
             return self._divergence(trial, trainer)
+        return self._completed(trial, trainer)
+
+    def _probe(self, trial: Trial) -> TrialRecord:
+        """With a frozen backbone, the fit of the last layer is the trial's one epoch."""
+        started, trainer = time.perf_counter(), trainer_for(self.spec, trial, self.data, self.hardware)
+        loss = trainer.fit_head()
+        epoch = Epoch(
+            epoch=1, loss=loss if math.isfinite(loss) else None, lr=0.0, seconds=time.perf_counter() - started
+        )
+        trainer.history.append(epoch)
+        if trainer.has_diverged():
+            return self._record(
+                trial, trainer, status="diverged", error="The last layer's loss is not finite."
+            )
+        return self._completed(trial, trainer)
+
+    def _completed(self, trial: Trial, trainer: Trainer) -> TrialRecord:
         weights = to_bytes(trainer.model.state_dict())
         self.folder.write(trial_file(trial.trial_id, WEIGHTS), weights)
         return self._record(

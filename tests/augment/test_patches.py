@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from raysearch.augment import cutout, gaussian, patch_gaussian, patch_mask, random_erasing
-from raysearch.augment.draws import normal
+from raysearch.corruptions.draws import normal
 from raysearch.errors import InputError
 
 

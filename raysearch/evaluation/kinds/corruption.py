@@ -9,10 +9,21 @@ from typing import ClassVar, Self
 
 from raysearch.evaluation.base import Evaluation, Measured, Outcome, RunView, TimeEstimates, add_summary
 from raysearch.evaluation.corruption_error import ALEXNET, corruption_errors, mean_errors, mean_over
+from raysearch.evaluation.models import ListedModel
 from raysearch.evaluation.outcomes import counts, outcome_of
+from raysearch.evaluation.spread import Window, spread
 from raysearch.spec import BASELINE, Spec
-from raysearch.spec.corruptions import BENCHMARK, CORRUPTION_GROUPS, CORRUPTIONS, EXTRA, SEVERITIES
+from raysearch.spec.corruptions import (
+    BENCHMARK,
+    CORRUPTION_GROUPS,
+    CORRUPTIONS,
+    EXTRA,
+    SEVERITIES,
+    own_functions,
+    parts_of,
+)
 from raysearch.spec.final import Corruptions
+from raysearch.spec.identity import digest
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import Score
 from raysearch.store.schemas import (
@@ -33,23 +44,24 @@ GROUP_OF = {name: group for group, names in (CORRUPTION_GROUPS | {"extra": EXTRA
 
 @dataclass(frozen=True, kw_only=True)
 class CorruptionEvaluation(Evaluation):
-    """One corruption at one severity, on the first `images` of the test set."""
+    """One corruption at one severity, on `images` of the test set: its first, or those of a `window`."""
 
     kind = "corruption"
     tables: ClassVar = {
         "corruptions": TableSchema(
             (*MODEL_KEY, "corruption", "severity"),
             {**EVALUATED, "evaluation_id": TEXT, "corruption": TEXT, "severity": INT, "benchmark": BOOL}
-            | {"source": TEXT, **COUNTS, "balanced_images_accuracy": FLOAT},
+            | {"source": TEXT, **COUNTS, "balanced_images_accuracy": FLOAT, "trained_on": BOOL},
         ),
         "corruption_errors": TableSchema(
             (*MODEL_KEY, "corruption"),
             {**EVALUATED, "corruption": TEXT, "group": TEXT, "benchmark": BOOL, "source": TEXT}
-            | floats("error", "ce", "ce_alexnet"),
+            | floats("error", "ce", "ce_alexnet")
+            | {"trained_on": BOOL},
         ),
     }
     summary_columns: ClassVar = (
-        {"corruption_source": TEXT, "normalized_by": TEXT}
+        {"corruption_source": TEXT, "normalized_by": TEXT, "trained_corruptions": TEXT}
         | floats("corruption_accuracy", "corruption_accuracy_19", "corruption_accuracy_subset")
         | floats("mce", "mce_without_noise", "mce_alexnet")
         | floats(*(f"mce_{group}" for group in CORRUPTION_GROUPS))
@@ -67,13 +79,15 @@ class CorruptionEvaluation(Evaluation):
     """The digest of a user's own corruption."""
     pixels: str | None = None
     """The digest of an official cell."""
+    window: Window | None = None
 
     @classmethod
     def for_final_stage(cls, spec: Spec, manifest: Manifest) -> list[Self]:
         settings, facts = spec.final.corruptions, manifest.corruptions
         if settings is None or facts is None:
             return []
-        cells = []
+        cells, size = [], manifest.data.sizes["test"]
+        windows = spread(settings.names, settings.severities, facts.images, size) if settings.spread else {}
         for name, severity in itertools.product(settings.names, settings.severities):
             is_official = facts.source == "official" and name in CORRUPTIONS
             cell = cls(
@@ -83,7 +97,8 @@ class CorruptionEvaluation(Evaluation):
                 balanced_images=spec.final.balanced_images,
                 name=name,
                 severity=severity,
-                code=manifest.code.get(name),
+                code=_code(name, manifest),
+                window=windows.get((name, severity)),
                 pixels=facts.digests[name][severity - 1] if name in facts.digests else None,
             )
             cells.append(cell)
@@ -93,7 +108,7 @@ class CorruptionEvaluation(Evaluation):
     def methods(self) -> list[str]:
         methods = super().methods
         if self.source == "generated":
-            methods.append(f"corruption {self.name}")
+            methods += _methods(self.name)
         if self.balanced_images:
             methods.append("evaluation balanced")
         return methods
@@ -104,7 +119,9 @@ class CorruptionEvaluation(Evaluation):
         return self.images * (generating + models * passes * times.forward)
 
     def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
-        yield Outcome("test", "corruption", f"{self.name}/{self.severity}", outcome_of(scores[0]))
+        yield Outcome(
+            "test", "corruption", f"{self.name}/{self.severity}", outcome_of(scores[0]), self.window
+        )
 
     @classmethod
     def add_rows(cls, tables: TableBuilder, results: list[Measured], state: RunView) -> None:
@@ -114,6 +131,7 @@ class CorruptionEvaluation(Evaluation):
             by_model[tuple(model.columns[column] for column in MODEL_KEY)].append(result)
             row = {"corruption": cell.name, "severity": cell.severity, "benchmark": cell.name in BENCHMARK}
             row |= {"evaluation_id": cell.evaluation_id, "source": cell.source}
+            row["trained_on"] = _trained_on(model, cell.name)
             if cell.balanced_images:
                 row["balanced_images_accuracy"] = outcome_of(score, "balanced").mean()
             tables.add("corruptions", model.columns, row, counts(outcome_of(score)))
@@ -128,6 +146,22 @@ class CorruptionEvaluation(Evaluation):
             _add_errors(tables, cells, divisors, settings, state)
             if not state.spec.task_spec.counts_errors:
                 _add_mpc(tables, cells, settings, state)
+
+
+def _code(name: str, manifest: Manifest) -> str | None:
+    """The digest of the user's own corruption, or of those in a stack."""
+    digests = [manifest.code[function] for function in own_functions([name])]
+    return digest(digests) if len(digests) > 1 else next(iter(digests), None)
+
+
+def _methods(name: str) -> list[str]:
+    return [f"corruption {part}" for part in parts_of([name])]
+
+
+def _trained_on(model: ListedModel, name: str) -> bool | None:
+    """Not known of a model that was trained elsewhere."""
+    configuration = model.evaluated.configuration
+    return configuration.trained_on(name) if configuration else None
 
 
 def _add_mpc(tables: TableBuilder, cells: list[Measured], settings: Corruptions, state: RunView) -> None:
@@ -174,11 +208,14 @@ def _add_errors(
     for name, error in errors.items():
         row = {"corruption": name, "group": GROUP_OF.get(name, "other"), "benchmark": name in BENCHMARK}
         row |= {"error": error, "ce": ce.get(name), "ce_alexnet": alexnet.get(name)}
-        tables.add("corruption_errors", model.columns, row, source=sources[name])
+        tables.add(
+            "corruption_errors", model.columns, row, source=sources[name], trained_on=_trained_on(model, name)
+        )
     add_summary(
         tables,
         model,
         corruption_source=facts.source,
+        trained_corruptions=" ".join(name for name in settings.names if _trained_on(model, name)) or None,
         normalized_by=(settings.normalize_by or BASELINE) if state.spec.task_spec.counts_errors else None,
         corruption_accuracy_subset=mean_over(accuracies, settings.names),
     )
@@ -207,31 +244,43 @@ class SelectionCorruptionEvaluation(Evaluation):
     severities: tuple[int, ...]
     code: str | None
     """The digest of a user's own corruption."""
+    windows: tuple[Window, ...] | None = None
+    """One for each severity, if the images are spread."""
 
     @classmethod
     def for_selection(cls, spec: Spec, manifest: Manifest) -> list[Self]:
         settings, split = spec.selection.scored_corruptions, spec.selection.split
         if settings is None:
             return []
+        size = manifest.data.sizes[split]
+        images = min(settings.images, size)
+        windows = spread(settings.names, settings.severities, images, size) if settings.spread else {}
         return [
             cls(
                 split=split,
                 data=manifest.data.fingerprints[split],
-                images=min(settings.images, manifest.data.sizes[split]),
+                images=images,
                 name=name,
                 severities=settings.severities,
-                code=manifest.code.get(name),
+                code=_code(name, manifest),
+                windows=tuple(windows[name, each] for each in settings.severities) if windows else None,
             )
             for name in settings.names
         ]
 
     @property
     def methods(self) -> list[str]:
-        return [*super().methods, f"corruption {self.name}"]
+        return [*super().methods, *_methods(self.name)]
 
     def cost(self, times: TimeEstimates, models: int) -> float:
         return len(self.severities) * self.images * (times.corrupt(self.name) + models * times.forward)
 
     def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
-        for severity in map(str, self.severities):
-            yield Outcome(self.split, self.kind, f"{self.name}/{severity}", outcome_of(scores[0], severity))
+        for severity, window in self.cells:
+            correct = outcome_of(scores[0], str(severity))
+            yield Outcome(self.split, self.kind, f"{self.name}/{severity}", correct, window)
+
+    @property
+    def cells(self) -> list[tuple[int, Window | None]]:
+        """Each severity with its window."""
+        return list(itertools.zip_longest(self.severities, self.windows or ()))

@@ -14,7 +14,7 @@ import torch
 
 from raysearch.errors import InputError, RankLost
 from raysearch.evaluation.base import Job
-from raysearch.hardware import Hardware, idle_gpu, usable_gpu_count
+from raysearch.hardware import Hardware, idle_gpu, torch_settings, usable_gpu_count
 from raysearch.measure.context import RunContext
 from raysearch.pipeline.execution.resources import Share, check_devices
 from raysearch.pipeline.execution.worker import LOST, LOST_WORKER_RETRIES, Worker, task_result
@@ -49,7 +49,7 @@ class InProcessExecutor:
         return f"{share.times(self._devices)}, one trial at a time"
 
     def search(self, coordinator: Coordinator) -> None:
-        with _torch_settings(self._worker.hardware):
+        with torch_settings(self._worker.hardware):
             while task := coordinator.next_task():
                 coordinator.ended(task, self._run_with_retries(task, coordinator))
 
@@ -75,7 +75,7 @@ class InProcessExecutor:
 
     def evaluate(self, jobs: list[Job]) -> Generator[tuple[Job, TaskResult], None, None]:
         for job in jobs:
-            with _torch_settings(self._worker.hardware), task_result() as result, no_exit():
+            with torch_settings(self._worker.hardware), task_result() as result, no_exit():
                 self._worker.run_job(job, result)
             yield job, result
 
@@ -91,20 +91,6 @@ def hardware_here(settings: Resources, devices: int = 1) -> Hardware:
     check_devices(devices, count, f"this machine has {count} {unit}")
     threads = here.threads // devices if settings.cpu == "auto" else int(settings.cpu)
     return Hardware(device, max(threads, 1))
-
-
-@contextlib.contextmanager
-def _torch_settings(hardware: Hardware) -> Iterator[None]:
-    """A worker's settings for a while. The caller then gets its own back, and its random state."""
-    callers = torch.get_num_threads(), torch.backends.cudnn.benchmark
-    torch.set_num_threads(hardware.threads)
-    torch.backends.cudnn.benchmark = True
-    try:
-        with torch.random.fork_rng([hardware.device] if hardware.device.type == "cuda" else []):
-            yield
-    finally:
-        torch.set_num_threads(callers[0])
-        torch.backends.cudnn.benchmark = callers[1]
 
 
 @dataclass

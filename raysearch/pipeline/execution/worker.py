@@ -58,7 +58,7 @@ class Worker:
                     if records.score(evaluated.key, evaluation.evaluation_id) is None:
                         self.run_job(Job(evaluation, (evaluated,)), result)
             finally:
-                self.evaluator.loaded.cache_clear()
+                self.evaluator.forget_models()
 
     def run_job(self, job: Job, result: TaskResult) -> None:
         keys = (evaluated.key for evaluated in job.models)

@@ -21,6 +21,7 @@ from raysearch.pipeline.preflight.manifest import (
     find_official,
     read_data,
 )
+from raysearch.pipeline.preflight.profiles import add_profiles, over_budget
 from raysearch.pipeline.preflight.rehearsal import (
     check_room,
     disk_needed,
@@ -57,6 +58,9 @@ def before_run(spec: Spec, folder: Folder, watcher: Watcher) -> tuple[RunContext
         inherit(manifest, earlier, keep_analyses=spec.final.analyses is None)
         explain_rework(spec, folder, earlier, manifest, watcher)
     _introduce(spec, manifest, earlier, watcher)
+    add_profiles(context, manifest)
+    for sentence in over_budget(spec, manifest):
+        watcher.note(sentence)
     if not spec.spaces:  # Otherwise this waits until there is something to train.
         rehearse(context)
     return context, manifest

@@ -70,6 +70,7 @@ def inherit(manifest: Manifest, earlier: Manifest, *, keep_analyses: bool) -> No
     manifest.requested, manifest.hardware = earlier.requested, earlier.hardware
     manifest.versions = earlier.versions | manifest.versions
     manifest.starting_weights = earlier.starting_weights | manifest.starting_weights
+    manifest.profiles = earlier.profiles | manifest.profiles
     manifest.analyses = earlier.analyses if keep_analyses else None
 
 

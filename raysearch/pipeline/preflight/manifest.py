@@ -4,6 +4,7 @@ import datetime
 import platform
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,12 @@ from raysearch.data import cache
 from raysearch.pipeline.preflight import given_models
 from raysearch.spec import Spec, code
 from raysearch.spec.corruptions import CORRUPTIONS, SEVERITIES
+from raysearch.spec.identity import digest
 from raysearch.spec.revisions import current_revisions
 from raysearch.store.description import read_descriptions
 from raysearch.store.inputs import file_digests
 from raysearch.store.manifest import CorruptionFacts, DataFacts, Manifest, ShiftedFacts
+from raysearch.store.records import checksum
 from raysearch.tasks.runtime import task_runtime
 from raysearch.version import __version__
 
@@ -59,20 +62,36 @@ def describe(spec: Spec, dataset: data.Dataset) -> Manifest:
     return Manifest(
         updated=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         versions={"python": platform.python_version(), "raysearch": __version__}
-        | {name: version(name) for name in (*LIBRARIES, *spec.task_spec.libraries)},
+        | {name: version(name) for name in (*LIBRARIES, *spec.task_spec.libraries, *_extras(spec))},
         defaults=spec.defaults,
         data=facts,
         revisions=current_revisions(),
         code={function: code.code_digest(function, spec.code) for function in spec.functions},
         files=file_digests(spec),
+        folders={model.folder: _folder_digest(model.folder) for model in spec.trained_models if model.folder},
     )
+
+
+def _extras(spec: Spec) -> list[str]:
+    return (
+        ["transformers"]
+        if any(model.transformers for _, model in spec.models_by_key()) and find_spec("transformers")
+        else []
+    )
+
+
+def _folder_digest(folder: str) -> str:
+    """Of the configuration and the weights. A trainer's state beside them does not count."""
+    patterns = ("*config.json", "*.safetensors", "pytorch_model*.bin")
+    files = sorted(file for pattern in patterns for file in Path(folder).glob(pattern))
+    return digest([checksum(file.read_bytes()) for file in files])
 
 
 def find_official(spec: Spec, dataset: data.Dataset, download: bool) -> Official | None:
     """The published corruption files, or None if the corruptions are to be generated."""
     settings = spec.final.corruptions
     published = [name for name in settings.names if name in CORRUPTIONS] if settings else []
-    if settings is None or settings.source == "generated" or not published:
+    if settings is None or settings.source == "generated" or settings.spread or not published:
         return None
     if not spec.task_spec.has_official_corruptions:
         return None

@@ -16,8 +16,9 @@ from raysearch.hardware import Hardware, describe_error
 from raysearch.measure.context import RunContext
 from raysearch.measure.scoring import corrupted
 from raysearch.spec import Configuration, Spec, code
-from raysearch.spec.augment import Custom, Transform, leaves
+from raysearch.spec.augment import Corrupt, Custom, Transform, leaves
 from raysearch.spec.consistency import split_at_loss
+from raysearch.spec.corruptions import own_functions
 from raysearch.spec.recipe import HEAD_IMAGES
 from raysearch.store.folder import Folder
 from raysearch.tasks.runtime import task_runtime
@@ -92,7 +93,7 @@ def try_augmentations(spec: Spec, data: Dataset) -> None:
 
 def try_own_corruptions(spec: Spec, data: Dataset) -> None:
     advice = "It is called as function(images, severity=..., generator=...)."
-    for name in set(spec.corruption_names) & set(spec.functions):
+    for name in own_functions(spec.corruption_names):
         with _failing(f"`{name}` fails on two images", advice):
             next(corrupted(data.train.batches(2, CPU, stop=2), name, 1, task_runtime(spec.task)))
 
@@ -117,6 +118,8 @@ def scoring_sizes(spec: Spec, data: Dataset) -> list[int]:
     sizes = {size for count, batch in passes for size in (min(count, batch), count % batch)}
     if final.attacks or final.analyses or selection.metric == "pgd":  # An attack drops each image it breaks.
         sizes |= {1, 3}
+    if any(stage and stage.spread for stage in (selection.corruptions, final.corruptions)):
+        sizes |= {1, 3}  # A cell's images may come in two runs.
     return sorted(sizes - {0})
 
 
@@ -136,7 +139,13 @@ def _kinds_of_training(examples: list[Configuration], data: Dataset) -> Iterator
             batch, passes = min(max(batch // passes, 2), 2 ** (most.bit_length() - 1)), 1
         has_views = bool(split_at_loss(example.augment, train.consistency)[2])
         adversarial = train.adversarial and train.adversarial.model_copy(update={"steps": 1})
-        network = (train.dropblock < 1, train.balance and train.balance.threat_model, train.head, train.loss)
+        network = (
+            train.dropblock < 1,
+            train.balance and train.balance.threat_model,
+            train.head,
+            train.loss,
+            train.freeze,
+        )
         loss = (adversarial and adversarial.objective, has_views, train.optimizer, train.precision)
         if (kind := network if _is_all_built_in(example) else (*network, *loss, batch, passes)) not in seen:
             seen.add(kind)
@@ -161,7 +170,12 @@ def _try_training(configuration: Configuration, data: Dataset, batch: int) -> nn
     elif hardware.dtype(train.precision) != torch.float32 and not source.name:
         advice = "If mixed precision is the cause, set `train.precision: float32`."
     with _failing(f"{name} fails in a training step on {batch} images", advice):
-        trainer = Trainer(configuration, 0, replace(data, train=data.train.first(2)), hardware)
+        few = data.train.first(2)
+        trainer = Trainer(configuration, 0, replace(data, train=few, validation=few), hardware)
+        if train.is_frozen:
+            trainer.fit_head()
+            frozen: nn.Module = trainer.model
+            return frozen
         views, labels = next(trainer.batches())
         views = [_copies(view, batch).contiguous(memory_format=torch.channels_last) for view in views]
         if _is_all_built_in(configuration):
@@ -207,9 +221,9 @@ def _copies(batch: Any, size: int) -> Any:
 
 
 def _outside_steps(configuration: Configuration) -> tuple[str, ...]:
-    """What tells apart the steps that are not raysearch's own, and so may fail."""
+    """What tells apart the steps that may run code which is not raysearch's own, and so may fail."""
     steps = leaves(configuration.augment)
-    return tuple(repr(step) for step in steps if isinstance(step, Custom | Transform))
+    return tuple(repr(step) for step in steps if isinstance(step, Custom | Transform | Corrupt))
 
 
 @contextmanager

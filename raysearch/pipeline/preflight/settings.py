@@ -14,6 +14,7 @@ from raysearch.models.classifier import Shape
 from raysearch.pipeline.preflight.given_models import check_normalisation, check_weights_files
 from raysearch.spec import Configuration, Spec, code
 from raysearch.spec.augment import Patch, leaves
+from raysearch.spec.corruptions import BUILT_IN_CORRUPTIONS, parts_of
 from raysearch.spec.values import pixels
 from raysearch.tasks.runtime import task_runtime
 from raysearch.training.trainer import make_model
@@ -68,7 +69,11 @@ def _check_corruptions(spec: Spec, shape: Shape) -> None:
     is_generated = final and final.source in ("auto", "generated")
     stages = {"selection": spec.selection.scored_corruptions, "final": final if is_generated else None}
     for stage, settings in stages.items():
-        if settings and min(shape[1:]) < MIN_SIDE and any(":" not in name for name in settings.names):
+        if (
+            settings
+            and min(shape[1:]) < MIN_SIDE
+            and set(parts_of(settings.names)) & set(BUILT_IN_CORRUPTIONS)
+        ):
             remedy = "set final.corruptions: null" if stage == "final" else "select without them"
             raise InputError(
                 f"{stage}.corruptions need images of at least {MIN_SIDE} px a side, and these are "

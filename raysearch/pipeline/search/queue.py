@@ -1,4 +1,4 @@
-"""Which task runs next: whatever has no record, then Optuna's choices, then the confirming seeds."""
+"""Which task runs next: whatever has no record, Optuna's choices, `based_on` families, then more seeds."""
 
 import math
 from collections import deque
@@ -31,12 +31,22 @@ class TrialQueue:
         self._open: dict[str, TrialTask] = {}
         """Trials that are offered and have not ended."""
         self._confirmed = False
+        self._has_news = True
+        """Whether a base may have ended since the `based_on` families were last looked at."""
+        self._add([entry for entry in state.first_round() if not state.spec.spaces[entry.family].base])
+        state.in_flight = self._open
+        state.follow_bases()  # A base's failed trial is tried again, and may become its pick.
         self._add(state.first_round())
 
     def next(self) -> Task | None:
         """None if nothing can start before another task ends."""
         if not self._waiting:
             self._ask_optuna()
+        while not self._waiting and self._has_news:
+            self._has_news = self._state.follow_bases()
+            if self._has_news:
+                self._add(self._state.first_round())
+                self._ask_optuna()
         if not self._open and not self._confirmed:
             # A guided family also holds what the others trained inside its space.
             self._state.find_configurations()
@@ -48,6 +58,7 @@ class TrialQueue:
     def ended(self, task: Task) -> None:
         """If a start failed, its trials go ahead alone, and each records its own end."""
         self._open.pop(task.task_id, None)
+        self._has_news = True
         self._waiting += self._held.pop(task.task_id, [])
 
     @property
@@ -78,7 +89,7 @@ class TrialQueue:
     def _ask_optuna(self) -> None:
         state = self._state
         for family in sorted(state.points, key=lambda name: len(state.points[name])):
-            while state.unproposed(family) and not self._waiting:
+            while family in state.spaces and state.unproposed(family) and not self._waiting:
                 in_flight = {task.trial.config_id for task in self._open.values() if task.family == family}
                 if len(in_flight) >= self._parallel or not self._propose(family):
                     break
@@ -87,7 +98,7 @@ class TrialQueue:
         from raysearch.pipeline.search.sampler import STARTUP_TRIALS, Observation, Point, suggest
 
         state, minimum = self._state, self._minimum()
-        space, known = state.spec.spaces[family], state.points[family]
+        space, known = state.spaces[family], state.points[family]
         if math.isnan(minimum) and len(known) >= STARTUP_TRIALS:
             return False  # Without Z there is nothing to learn from, so wait for the baseline.
 
@@ -99,7 +110,8 @@ class TrialQueue:
 
         def is_new(point: Point) -> bool:
             try:
-                return state.identify(space.at(point)) not in known
+                configuration = space.at(point)
+                return state.identify(configuration) not in known and not state.is_too_slow(configuration)
             except InputError:  # Each value is valid, but not these together.
                 return False
 

@@ -136,7 +136,7 @@ def unseen_pixels(model: Classifier, source: Model, shape: Shape) -> Iterator[st
         yield (
             f"Model {source} sees only {rows * columns:,} of each image's {height * width:,} pixels: "
             f"the top left {rows}×{columns} of {height}×{width}. "
-            "Set data.image_size to a multiple of its patch size or stride."
+            "Set its input_size, or data.image_size, to a multiple of its patch size or stride."
         )
 
 

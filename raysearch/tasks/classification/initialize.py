@@ -22,7 +22,7 @@ def initialize(
         if isinstance(layer, Whitening) and not is_trained:
             count = max(WHITENING_PIXELS // (data.shape[1] * data.shape[2]), 1)
             images, _ = next(data.train.batches(count, hardware.device, stop=count, workers=hardware.loaders))
-            layer.fit(model.body[0](model.balance(images / 255)))
+            layer.fit(model.network_input(images / 255))
     if train.head == "fitted":
         head = find_head(model, len(data.classes))
         _fit_logistic_regression(head, *_features(model, head, train, data, hardware))
@@ -32,7 +32,8 @@ def find_head(model: nn.Module, classes: int) -> nn.Linear:
     heads = [m for m in model.modules() if isinstance(m, nn.Linear) and m.out_features == classes]
     if not heads:
         raise InputError(
-            f"`train.head: fitted` needs a network that ends in a linear layer with {classes} outputs."
+            f"`train.head: fitted` and `train.freeze: backbone` need a network that ends in a linear layer "
+            f"with {classes} outputs."
         )
     return heads[-1]
 

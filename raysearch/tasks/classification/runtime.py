@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import torch
 from torch import Tensor, nn
@@ -20,15 +20,18 @@ from raysearch.evaluation.base import Evaluation, Result
 from raysearch.evaluation.kinds.pictures import MistakesEvaluation
 from raysearch.hardware import Hardware
 from raysearch.models import Classifier, build_model, load_reference
-from raysearch.models.classifier import Shape
+from raysearch.models.classifier import InputResize, Shape
+from raysearch.models.reference import Resize
 from raysearch.spec import Configuration
 from raysearch.spec.configuration import WHOLE_LABELS
 from raysearch.spec.data import Data
 from raysearch.spec.recipe import Model, Train
 from raysearch.store.manifest import DataFacts
 from raysearch.tasks.classification.checks import check_inputs, unseen_pixels
+from raysearch.tasks.classification.features import SharedBackbone
 from raysearch.tasks.classification.initialize import initialize
 from raysearch.tasks.classification.losses import Objective
+from raysearch.tasks.classification.probe import augmented_features, features_of, fit_probe
 from raysearch.tasks.classification.scoring import Answers, worst_images, write_labels
 from raysearch.tasks.runtime import ScoreAccumulator, TaskRuntime
 
@@ -94,6 +97,39 @@ class Classification(TaskRuntime):
         self, model: Classifier, configuration: Configuration, data: Dataset, hardware: Hardware
     ) -> None:
         initialize(model, configuration.train, data, hardware, is_trained=bool(configuration.model.weights))
+
+    def fit_head(
+        self, model: Classifier, configuration: Configuration, seed: int, data: Dataset, hardware: Hardware
+    ) -> float:
+        """On the training images as they are tested, and on `train.views` augmented copies of each."""
+        backbone = SharedBackbone(model, data.shape, len(data.classes))
+
+        def batches(split: Split) -> Batches:
+            return split.batches(self.chunk_size(data.shape), hardware.device, workers=hardware.loaders)
+
+        parts = [features_of(backbone, batches(data.train))]
+        augmenter = self.augmenter(configuration, data)
+        for view in range(configuration.train.views if configuration.augment else 0):
+            parts.append(augmented_features(backbone, batches(data.train), augmenter, seed, view))
+        validation = features_of(backbone, batches(data.validation)) if len(data.validation) else None
+        return fit_probe(backbone.head, parts, validation, configuration.train)
+
+    def with_shared_backbone(self, model: Classifier, data: Dataset) -> nn.Module:
+        return SharedBackbone(model, data.shape, len(data.classes))
+
+    def input_size(self, model: nn.Module, shape: Shape) -> int:
+        sizes = (each.size for each in model.modules() if isinstance(each, InputResize | Resize))
+        return int(min(next(sizes, shape[1:])))
+
+    def export_metadata(self, model: Classifier, source: Model, data: DataFacts) -> dict[str, Any]:
+        metadata = super().export_metadata(model, source, data)
+        if size := model.resized_to:
+            steps = (
+                "a whole model does this itself, but before a state dict's network: after the crop, "
+                f"torch.nn.functional.interpolate(images, {size}, mode='bicubic', antialias=True)"
+            )
+            metadata["preprocessing"] |= {"input_size": list(size), "to_input_size": steps}
+        return metadata
 
     def model_warnings(self, model: Classifier, source: Model, shape: Shape) -> list[str]:
         return list(unseen_pixels(model, source, shape))
