@@ -26,7 +26,9 @@ def is_run(model: object) -> bool:
         return False
     if "://" in text:
         return not text.lower().endswith((".pt2", ".onnx"))
-    return os.path.isdir(text) and ("/" in text or os.path.exists(os.path.join(text, "manifest.json")))
+    if Path(text, "config.json").exists():  # A model's own folder.
+        return False
+    return os.path.isdir(text) and ("/" in text or Path(text, "manifest.json").exists())
 
 
 @contextlib.contextmanager

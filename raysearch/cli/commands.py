@@ -30,7 +30,7 @@ app = typer.Typer(
 
 SpecFile = Annotated[Path, Argument(metavar="SPEC", help="A search-space file.")]
 SpecOrRun = Annotated[
-    str, Argument(metavar="SPEC", help="A search-space file, or a run folder to go on with.")
+    str, Argument(metavar="SPEC", help="A search-space file, a folder of labelled images, or a run folder.")
 ]
 RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder, or its s3:// URI.")]
 Out = Annotated[str | None, Option(metavar="DIR", help="The run folder or URI. By default runs/<name>.")]
@@ -241,10 +241,12 @@ def select(
 ) -> None:
     """Print what the rule would pick. Changes nothing."""
     from raysearch.api.results import Run
-    from raysearch.cli.views import show_selection, warn_of
+    from raysearch.cli.views import show_selection, show_trained_on, warn_of
 
     saved = Run(run)
     show_selection(saved.select(min_clean_accuracy, metric), as_json)
+    if not as_json:
+        show_trained_on(saved.spec, saved.spec.selection.scored_corruptions)
     warn_of(saved.unfinished)
 
 

@@ -13,6 +13,7 @@ from raysearch.api import Results
 from raysearch.api.results import Run
 from raysearch.cli.tables import TEST_HEADINGS, finished_table, picks_table, progress_view, table
 from raysearch.passwords import without_passwords
+from raysearch.report.wording import trained_on_warning
 from raysearch.results.progress import Progress, failures, unfinished
 from raysearch.results.requirements import Requirement, judge, sentences
 from raysearch.results.run_state import RunState
@@ -159,6 +160,13 @@ def show_selection(picks: pd.DataFrame, as_json: bool = False) -> None:
         )
 
 
+def show_trained_on(spec: Spec, *stages: Any) -> None:
+    """`stages` are the corruption settings behind the figures that were just shown."""
+    names = [name for stage in stages if stage for name in stage.names]
+    if sentence := trained_on_warning(spec, names):
+        print(sentence)
+
+
 def show_outcome(results: Results, published: "Published") -> None:
     """What a run prints at its end: the picks, the attacks, any failures and the verdict."""
     (run,) = results.runs.values()
@@ -189,6 +197,7 @@ def _show_picks(results: Results, spec: Spec) -> None:
     tested = overview[["family", *(column for column in TEST_HEADINGS if column in overview)]]
     print()
     show_selection(results.selection.merge(tested, on="family"))
+    show_trained_on(spec, spec.selection.scored_corruptions, spec.final.corruptions)
     unpicked = [name for name in spec.spaces if name not in {*results.selection["family"], BASELINE}]
     _lines([f"{name} has no pick." for name in unpicked if len(results.selection)])
 

@@ -76,7 +76,8 @@ def add_rows(tables: TableBuilder, results: list[Measured], state: RunView) -> N
 
 def _images(evaluation: Any, count: int) -> NDArray[np.int64]:
     """Which test image each of the first `count` outcomes is of."""
-    return np.arange(count)
+    window = evaluation.window if isinstance(evaluation, CorruptionEvaluation) else None
+    return window.positions(count) if window else np.arange(count)
 
 
 def _add_classes(tables: TableBuilder, cells: list[Measured], state: RunView) -> None:

@@ -8,15 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from raysearch.augment import balance_uint8
-from raysearch.corruptions import corrupt
+from raysearch.corruptions.generate import apply_named
 from raysearch.data import Dataset
 from raysearch.data.split import Batches, Labels, to_float
-from raysearch.errors import InputError
 from raysearch.evaluation.answers import CELL_KEPT, Answers
 from raysearch.evaluation.base import Result, result_of
 from raysearch.evaluation.outcomes import PerImage
 from raysearch.spec import Configuration
-from raysearch.spec.code import resolve
 from raysearch.spec.identity import stream_seed
 from raysearch.spec.recipe import Balance
 from raysearch.tasks.pictures import as_png
@@ -99,22 +97,11 @@ def _accumulated(
 def corrupted(
     batches: Batches, name: str, severity: int, task: TaskRuntime
 ) -> Iterator[tuple[Tensor, Labels]]:
-    """The uint8 batches under a built-in corruption or a `module:function`. Every call draws the same."""
-    function = _own_corruption if ":" in name else corrupt
+    """The uint8 batches under any corruption that a spec can name. Every call draws the same."""
     for index, (images, labels) in enumerate(batches):
         generator = torch.Generator().manual_seed(stream_seed("corruption", name, severity, index))
-        bound = partial(function, name=name, severity=severity, generator=generator)
+        bound = partial(apply_named, name=name, severity=severity, generator=generator)
         yield task.on_each_image(bound, images / 255, labels).mul(255).round_().byte(), labels
-
-
-def _own_corruption(images: Tensor, name: str, severity: int, generator: torch.Generator) -> Tensor:
-    """The user's `module:function`. It works on the CPU, so that every device sees the same."""
-    result = resolve(name)(images.cpu(), severity=severity, generator=generator)
-    if not isinstance(result, Tensor) or result.shape != images.shape or not result.is_floating_point():
-        raise InputError(f"`{name}` should return a float tensor of the shape that it is given")
-    if not result.isfinite().all():
-        raise InputError(f"`{name}` returned NaN or infinity at severity {severity}")
-    return result.clamp(0, 1).to(images.device)
 
 
 def sample_strip(configuration: Configuration, data: Dataset) -> str:

@@ -115,9 +115,26 @@ class ReportData:
         which = f"{len(seen)} corruptions" if len(seen) > 2 else " and ".join(seen)
         return f"includes {which}, used in selection" if seen else ""
 
+    def trained_on(self, model: ComparedModel, names: Iterable[str]) -> list[str]:
+        """Those of these tested corruptions that the model's training used."""
+        cells = model.rows(self.tables["corruptions"]).reindex(columns=["corruption", "trained_on"])
+        seen = set(cells.loc[cells["trained_on"].isin([True]), "corruption"])
+        return [name for name in dict.fromkeys(names) if name in seen]
+
+    def model_mark(self, model: ComparedModel, names: Iterable[str]) -> str:
+        """All that must be said of one model's figure over these corruptions."""
+        names = list(names)
+        seen = self.trained_on(model, names)
+        which = f"{len(seen)} of them" if len(seen) > 2 else " and ".join(seen)
+        return "; ".join(filter(None, [self.selection_mark(names), f"trained on {which}" if seen else ""]))
+
     def corruption_mark(self, name: str, model: ComparedModel) -> str:
         """The same, beside one corruption's name."""
-        return "used in selection" if name in self.selected_on else ""
+        applies = {
+            "used in selection": name in self.selected_on,
+            "trained on": self.trained_on(model, [name]),
+        }
+        return ", ".join(mark for mark, found in applies.items() if found)
 
     @property
     def has_benchmark(self) -> bool:
@@ -139,6 +156,8 @@ class ReportData:
     @cached_property
     def metric_warning(self) -> str:
         """A sentence to add wherever that metric appears, if one is needed."""
+        if sentence := wording.trained_on_warning(self.spec, self.selected_on):
+            return f" {sentence}"
         trials = self.tables["trials"].reindex(columns=["family", "train_balance_threat_model"])
         families = trials.loc[trials["train_balance_threat_model"] == "after_balancing", "family"].unique()
         if self.spec.selection.metric != "pgd" or not len(families):
@@ -241,11 +260,17 @@ class ReportData:
         compared = [model, *(other for other in self.models if other.family == BASELINE)]
         return all(1 < len(each.evaluated) == len(each.trial_ids) for each in compared)
 
+    def latency(self, model: ComparedModel) -> float:
+        """In milliseconds. NaN in a run that did not time its models."""
+        return float(model.rows(self.tables["summary"]).reindex(columns=["latency_ms"])["latency_ms"].mean())
+
     def reaches_z(self, family: str) -> bool:
         return all(pick.meets_minimum for pick in self.picks if pick.family == family)
 
     def is_shared(self, setting: str) -> bool:
         """Whether changing this setting of `train` changes it for every family."""
+        if any(example.train.is_frozen for example in self.spec.examples):  # A probe has no epochs or rate.
+            return False
         return all(setting not in (family.get("train") or {}) for family in self.spec.families.values())
 
     def axes(self, family: str) -> list[Axis]:

@@ -29,9 +29,8 @@ class Measure:
     """Its definition, to follow `is`."""
     is_error: bool = False
     """True for mCE: a ratio, of which less is better."""
-    mark: str = ""
-    """What must be said of it for every model."""
     warnings: dict[int, str] = field(default_factory=dict)
+    """What must be said of it, by a model's position."""
     outcomes: pd.DataFrame | None = None
     """The rows that an accuracy was read from, of every tested model."""
     classes: NDArray[np.int64] | None = None
@@ -52,7 +51,7 @@ class Measure:
         return wording.ratio(value) if self.is_error else percent(value)
 
     def warning(self, position: int) -> str:
-        return self.warnings.get(position, self.mark) if self.known(position) else ""
+        return self.warnings.get(position, "") if self.known(position) else ""
 
     def known(self, position: int) -> bool:
         return bool(pd.notna(self.estimates[position].own.value))
@@ -169,13 +168,13 @@ def _corruptions(run: ReportData, outcomes: pd.DataFrame) -> dict[str, Measure]:
     task = run.spec.task_spec
     subject = task.corruption_score if whole else f"{run.noun} on {wording.count(len(names), 'corruption')}"
     meaning = f"the mean {run.noun} under {wording.corruptions(names, settings.severities)}"
-    mark = run.selection_mark(names)
-    measures = {"corruption_accuracy": replace(_accuracy(run, subject, meaning, cells), mark=mark)}
+    marks = {at: run.model_mark(model, names) for at, model in enumerate(run.models)}
+    measures = {"corruption_accuracy": replace(_accuracy(run, subject, meaning, cells), warnings=marks)}
     normalizer = run.position(run.normalizer) if task.counts_errors else None
     if whole and len(cells) and normalizer is not None and run.models[normalizer].evaluated:
         whose = "the baseline's" if run.normalizer == BASELINE else f"{run.normalizer}'s"
         meaning = f"the mean over those corruptions of a model's error divided by {whose}"
-        measures["mce"] = Measure("mCE", "mCE", _mces(run, cells, normalizer), meaning, True, mark)
+        measures["mce"] = Measure("mCE", "mCE", _mces(run, cells, normalizer), meaning, True, marks)
     return measures
 
 

@@ -3,7 +3,7 @@
 from raysearch.report import wording
 from raysearch.report.charts import Chart, curves
 from raysearch.report.charts.grids import grid_charts
-from raysearch.report.charts.tradeoff import slider
+from raysearch.report.charts.tradeoff import latency_charts, slider
 from raysearch.report.decision import Decision
 from raysearch.report.document import Block, Bullets, Charts, Item, Picture, Report, Section
 from raysearch.report.inputs import ReportData
@@ -62,7 +62,9 @@ def _charts(*charts: Chart) -> list[Block]:
 
 def _tradeoff(run: ReportData) -> Section:
     control = None if run.spec.is_audit else slider(run)
-    return Section("Trade-offs", [control, *_charts(*grid_charts(run))] if control else [])
+    return Section(
+        "Trade-offs", [control, *_charts(*latency_charts(run), *grid_charts(run))] if control else []
+    )
 
 
 def _robustness(run: ReportData, measures: Measures) -> list[Block]:

@@ -89,7 +89,9 @@ def _commands(run: ReportData, decision: Decision) -> Iterator[Item]:
     elif model.pick:
         family = [] if model is run.winner else [f"--family={model.family}"]
         file = "model.onnx" if run.spec.task_spec.counts_errors else "model.pth"
-        yield Item("Export it", command(run, "export", *family, "--to", file))
+        speeds = run.tables["configurations"].reindex(columns=["latency_ms"])["latency_ms"].nunique()
+        speed = f" ({run.latency(model):.3g} ms an image)" if speeds > 1 and model.evaluated else ""
+        yield Item(f"Export it{speed}", command(run, "export", *family, "--to", file))
     elif run.spec.is_audit and run.spec.task_spec.counts_errors:
         yield Item("To make it more robust, start from", "raysearch init my_model")
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from raysearch.selection.estimates import Interval
+from raysearch.spec import Spec
 from raysearch.spec.configuration import SYMBOLS, show
 from raysearch.spec.corruptions import SEVERITIES
 from raysearch.units import MISSING, number, percent
@@ -100,3 +101,13 @@ def attack_warning(rows: pd.DataFrame) -> str:
         "non-standard attack": rows["standard"].isin([False]).any(),
     }
     return ", ".join(warning for warning, found in applies.items() if found)
+
+
+def trained_on_warning(spec: Spec, names: Sequence[str]) -> str:
+    """A sentence on the families whose training uses any of these corruptions, or nothing."""
+    families = [
+        family
+        for family, space in spec.spaces.items()
+        if any(example.trained_on(name) for example in space.examples() for name in names)
+    ]
+    return f"{listing(families)} trained on corruptions that are also scored." if families else ""

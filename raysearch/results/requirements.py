@@ -93,7 +93,9 @@ def measured_columns(spec: Spec) -> dict[str, str]:
         **dict.fromkeys(("mpc", "rpc"), not is_classifier and covers(BENCHMARK)),
         "balanced_images_accuracy": spec.final.balanced_images,
         "balanced_images_corruption_accuracy": spec.final.balanced_images and covers(BENCHMARK),
-        **dict.fromkeys(("corruption_source", "normalized_by"), False),
+        "latency_ms": True,
+        "parameters": not any(model.is_onnx for model in spec.references.values()),
+        **dict.fromkeys(("corruption_source", "normalized_by", "trained_corruptions"), False),
     }
     declared = [
         name for kind in KINDS.values() if kind.suits(spec.task_spec) for name in kind.summary_columns

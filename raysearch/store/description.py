@@ -29,6 +29,8 @@ class Preprocessing(BaseModel):
     mean: tuple[float, ...]
     std: tuple[float, ...]
     resize: int | None = Field(default=None, gt=0)
+    input_size: tuple[int, int] | None = None
+    """What a bare network is given, after a resize from `shape`."""
     bit_depth: int | None = Field(default=None, ge=8, le=16)
 
     @model_validator(mode="after")
@@ -141,6 +143,8 @@ def _described(spec: Spec, name: str, description: Description) -> Model:
     model, own = spec.finished_models[name], description.preprocessing
     if description.retinanet and model.timm and model.retinanet == RetinaNet():
         model = model.model_copy(update={"retinanet": description.retinanet})
+    if own.input_size and model.weights and not model.input_size:
+        model = model.model_copy(update={"input_size": min(own.input_size)})
     if model.mean and model.std:
         pairs = ((model.mean, own.mean), (model.std, own.std))
         if not all(np.allclose(given, described, rtol=0, atol=ROUNDING) for given, described in pairs):

@@ -3,10 +3,12 @@ import json
 import shlex
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from raysearch.report import write_up
 from raysearch.report.charts.curves import severity_charts
+from raysearch.report.charts.tradeoff import latency_charts
 from raysearch.report.decision import decide
 from raysearch.report.formats.markdown import to_lines
 from raysearch.report.inputs import ReportData
@@ -17,6 +19,7 @@ from raysearch.report.verdict import as_json, verdict
 from raysearch.report.wording import points
 from raysearch.selection.rule import select
 from raysearch.spec import load_spec
+from raysearch.store.manifest import Profile
 from tests.report.made_up import set_test_results
 
 FAMILIES = {name: {"augment": [{"cutout": {"width": width}}]} for name, width in (("a", 4), ("b", 8))}
@@ -242,3 +245,45 @@ def test_the_severity_chart_averages_the_corruptions_that_the_table_does(simulat
     (chart,) = severity_charts(data)
     in_table = [100 * each.own.value for each in measures.accuracy["corruption_accuracy"].estimates]
     assert [np.mean(line.y) for line in chart.figure.data] == pytest.approx(in_table)
+
+
+def test_a_corruption_that_a_model_trained_on_is_marked_for_that_model_alone(simulated):
+    families = {"camera": {"augment": [{"corrupt": {"names": ["fog"]}}]}}
+    final = "final={corruptions: {names: [fog, snow], severities: [2]}, attacks: []}"
+    ranked = ("selection.metric=corruptions", "selection.corruptions={names: [fog], severities: [2]}")
+    run = simulated(final, *ranked, keys={"families": families})
+    cells = run[2]["corruptions"]
+    cells["trained_on"] = (cells["family"] == "camera") & (cells["corruption"] == "fog")
+
+    files = write_up(*run).files
+
+    assert [line[:6] for line in files["results/summary.tex"].splitlines() if "trained on fog" in line] == [
+        "camera"
+    ]
+    assert (
+        "camera trained on corruptions that are also scored" in files["report.md"].split("## All trials")[1]
+    )
+    assert '"name": "camera (trained on some)"' in files["report.html"]
+
+
+def test_latency_is_charted_and_a_model_over_the_budget_is_explained(simulated):
+    spec, manifest, tables = simulated(
+        "selection.max_latency=20ms", "final.attacks=[]", keys={"families": FAMILIES}
+    )
+    speeds = {"baseline": 2.0, "a": 5.0, "b": 9.0}
+    for name in ("trials", "summary"):
+        table = tables[name]
+        tables[name] = table.assign(
+            model=table["family"], input_size=32, latency_ms=table["family"].map(speeds)
+        )
+    slow = {"family": "a", "label": "huge", "model": "huge", "input_size": 32, "latency_ms": 41.0}
+    tables["configurations"] = pd.concat([tables["trials"], pd.DataFrame([slow | {"outcome": "too_slow"}])])
+    manifest.profiles = {"": Profile(input_size=32, parameters=1, latency_ms=2, processor="Z80")}
+
+    (chart,) = latency_charts(ReportData(spec, manifest, tables, ()))
+    written = write_up(spec, manifest, tables)
+
+    assert {dots.name: dots.x[0] for dots in chart.figure.data} == speeds
+    assert chart.figure.layout.shapes[0].x0 == 20 and "one thread of Z80" in chart.caption
+    assert "| a (huge) | Takes 41 ms an image, over the budget of 20 ms |" in written.files["report.md"]
+    assert " ms an image): raysearch export" in written.verdict[-1]

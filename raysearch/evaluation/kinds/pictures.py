@@ -9,6 +9,7 @@ from raysearch.evaluation.base import Evaluation, Measured, RunView, TimeEstimat
 from raysearch.evaluation.models import ListedModel
 from raysearch.evaluation.outcomes import matches_of
 from raysearch.spec import Spec
+from raysearch.spec.corruptions import own_functions, parts_of
 from raysearch.store.manifest import Manifest
 from raysearch.store.schemas import (
     BYTES,
@@ -107,7 +108,7 @@ class DamageEvaluation(Evaluation):
 
     names: tuple[str, ...]
     severity: int
-    code: tuple[str | None, ...]
+    code: tuple[str, ...]
     """The digest of each corruption that is the user's own."""
     images: int
 
@@ -122,14 +123,14 @@ class DamageEvaluation(Evaluation):
                 data=manifest.data.fingerprints["test"],
                 names=settings.names,
                 severity=median_high(settings.severities),
-                code=tuple(map(manifest.code.get, settings.names)),
+                code=tuple(manifest.code[function] for function in own_functions(settings.names)),
                 images=min(DAMAGE_IMAGES, facts.images, manifest.data.sizes["test"]),
             )
         ]
 
     @property
     def methods(self) -> list[str]:
-        return [*super().methods, *(f"corruption {name}" for name in self.names)]
+        return [*super().methods, *(f"corruption {name}" for name in parts_of(self.names))]
 
     def applies_to(self, model: ListedModel) -> bool:
         return model.leads

@@ -38,6 +38,8 @@ def _accuracy_lines(run: ReportData, table: pd.DataFrame, x: str) -> list[go.Sca
 
 
 def _warning(rows: pd.DataFrame) -> str:
+    if "trained_on" in rows and rows["trained_on"].any():
+        return "trained on some"
     return wording.attack_warning(rows) if "threat_model" in rows else ""
 
 
@@ -154,10 +156,12 @@ def corruption_charts(run: ReportData) -> Iterator[Chart]:
         go.Scatter(
             x=rows.groupby("corruption")["ce"].mean().reindex(names).tolist(),
             y=list(range(len(names))),
-            mode="markers",
-            name=text(model.family),
+            mode="markers+text",
+            name=text(model.family + (" (○ trained on)" if run.trained_on(model, names) else "")),
             showlegend=True,
             marker=run.styles[model.family].trace()["marker"] | {"size": 9, "opacity": 0.9},
+            text=["○" if run.trained_on(model, [name]) else "" for name in names],
+            textposition="middle right",
         )
         for model in run.models
         if model.family != normalizer and len(rows := model.rows(errors))

@@ -34,6 +34,8 @@ def grid_charts(run: ReportData) -> Iterator[Chart]:
             continue
         axes = sorted(axes, key=lambda axis: -table[axis.column].nunique())[:2] if len(axes) > 2 else axes
         columns = [axis.column for axis in axes]
+        if "model" in columns and "input_size" in table and table["input_size"].notna().all():
+            table = table.assign(model=table["model"] + table["input_size"].map(" at {:.0f} px".format))
         table = table.fillna(
             {name: "none" for name in columns if pd.api.types.is_string_dtype(table[name].dtype)}
         )

@@ -1,6 +1,7 @@
 """Clean accuracy against robustness, and how the pick changes with Z."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
@@ -128,3 +129,34 @@ def _scatter(
     if hidden:
         caption += f" Not shown: {wording.count(hidden, 'less accurate configuration')}."
     return Chart(f"Clean {run.noun} against {run.metric}", caption + run.metric_warning, drawing)
+
+
+def latency_charts(run: ReportData) -> Iterator[Chart]:
+    """If the search has several models."""
+    listed = run.tables["configurations"].reindex(columns=["model", "input_size"]).dropna()
+    if len(listed.drop_duplicates()) < 2 or not run.manifest.profiles:
+        return
+    dots = []
+    for family, table in run.families.items():
+        table = table.dropna(subset=["latency_ms", run.ranked_by]).nlargest(POINTS, run.ranked_by)
+        style, is_below = run.styles[family], table["clean_accuracy"] < run.minimum - TOLERANCE
+        marker = {"color": style.colour, "symbol": style.symbol, "size": 10}
+        dots.append(
+            go.Scatter(
+                x=table["latency_ms"],
+                y=100 * table[run.ranked_by],
+                mode="markers",
+                name=text(family),
+                showlegend=True,
+                marker=marker | {"opacity": is_below.map({False: 0.9, True: 0.3})},
+                text=[text(wording.name(row)) for row in table.itertuples()],
+                hovertemplate="%{text}<br>%{x:.3g} ms, robustness %{y:.2f}<extra></extra>",
+            )
+        )
+    drawing = figure(dots, "Latency (ms)", wrapped(wording.capital(run.metric)), xaxis_rangemode="tozero")
+    processor = next(iter(run.manifest.profiles.values())).processor
+    caption = f"The time for one image on one thread of {processor}. Faint marks are below Z."
+    if budget := run.spec.selection.max_latency:
+        drawing.add_vline(budget, line={"color": INK, "width": 1.5, "dash": "dash"})
+        caption += f" The line is the budget of {budget:g} ms."
+    yield Chart("Robustness against latency", caption + run.metric_warning, drawing)

@@ -66,8 +66,16 @@ def _is_far_off(run: ReportData) -> bool:
 
 
 def _recipe(run: ReportData) -> Iterator[Item]:
-    text = "The recipe falls far short even without augmentation. Train for longer"
-    text += "." if run.spec.model.is_trained else ", or start from a pretrained model."
+    text = "The recipe falls far short even without augmentation."
+    if run.spec.train.is_frozen:
+        side = 2 * max(run.manifest.data.shape[1:])
+        yield Item(f"{text} Train the whole network.", run_with(run, "train.freeze", "none"))
+        if side <= 448:
+            yield Item("Or use larger images.", run_with(run, "data.image_size", side))
+        return
+    text += " Train for longer" + (
+        "." if run.spec.model.is_trained else ", or start from a pretrained model."
+    )
     yield Item(text, train_longer(run, times=4))
     if run.is_shared("lr"):
         yield Item("Or try a lower learning rate.", _lower_rate(run))
@@ -181,7 +189,13 @@ def _undertrained(run: ReportData) -> Iterator[Item]:
     baseline = trials.loc[(trials["family"] == BASELINE) & (trials["status"] == "completed"), "trial_id"]
     own = epochs[epochs["trial_id"].isin(baseline)]
     # Only a plain cross-entropy has a known range. An adversarial loss stays high however long it is trained.
-    if own.empty or train.adversarial or train.own_loss or not run.spec.task_spec.counts_errors:
+    if (
+        own.empty
+        or train.is_frozen
+        or train.adversarial
+        or train.own_loss
+        or not run.spec.task_spec.counts_errors
+    ):
         return
     loss = own.loc[own["epoch"] == own["epoch"].max(), "loss"].mean()
     classes = len(run.manifest.data.classes)

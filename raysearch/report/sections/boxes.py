@@ -1,6 +1,5 @@
 """A detector's AP by overlap and size, and test images with their boxes. Empty for classifiers."""
 
-
 import pandas as pd
 
 from raysearch.report.document import Gallery, Paragraph, Picture, Row, Section, Table, TableCell

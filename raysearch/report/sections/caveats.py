@@ -100,6 +100,8 @@ def _corruptions(run: ReportData) -> Iterator[str]:
         and run.spec.selection.metric in ("relative", "absolute")
     ):
         yield "The rule ranked by Gaussian noise, so the corruption gaussian_noise is not an unseen one."
+    if sentence := wording.trained_on_warning(run.spec, tested):
+        yield f"{sentence} Those figures do not show robustness to unseen corruptions."
     if run.spec.task_spec.counts_errors:
         yield from _missing_mce(run)
 
@@ -168,6 +170,8 @@ def provenance(run: ReportData) -> Section:
         ),
         "Last started": manifest.updated,
     }
+    if train.is_frozen:
+        entries["Recipe"] = "a frozen backbone, whose last layer is fitted"
     if spec.is_audit:
         entries |= dict.fromkeys(["Recipe", "Search", "Seeds", "Selection", "Training time"], "")
         entries["Images"], entries["Data fingerprints"] = (
@@ -191,7 +195,7 @@ def _training_time(run: ReportData) -> str:
 def _corruption_facts(run: ReportData) -> str:
     if not (facts := run.manifest.corruptions):
         return ""
-    return ", ".join(filter(None, [facts.source, facts.name, wording.count(facts.images, "image")]))
+    return ", ".join(filter(None, [facts.source, facts.name, f"{facts.images:,} images in each cell"]))
 
 
 def _attack_facts(run: ReportData) -> str:

@@ -39,6 +39,12 @@ def leaderboard(run: ReportData) -> Section:
     intro += f" {run.metric_meaning}{run.metric_warning} The last two columns are shares of the resamples:"
     intro += " those in which a configuration reaches Z, and those in which it is its family's pick."
     blocks: list[Block] = [_table(run, family, table, errors) for family, table in run.families.items()]
+    listed = run.tables["configurations"]
+    too_slow = [
+        Row([TableCell(wording.name(row)), TableCell(_over_budget(run, row))])
+        for row in listed[listed["outcome"] == "too_slow"][:ROWS].itertuples()
+    ]
+    blocks[:0] = [Table(["Configuration", "Why"], too_slow, "Ruled out by latency")] if too_slow else []
     return Section(FAILURES, [Paragraph(intro, minor=True), *blocks] if blocks else [])
 
 
@@ -76,6 +82,12 @@ def _table(run: ReportData, family: str, table: pd.DataFrame, errors: dict[str, 
     return Table(["Configuration", "Outcome", *scores], rows, title)
 
 
+def _over_budget(run: ReportData, row: Any) -> str:
+    budget = run.spec.selection.max_latency
+    is_over = budget and row.latency_ms > budget
+    return f"Takes {row.latency_ms:.3g} ms an image, over the budget of {budget:g} ms" if is_over else ""
+
+
 def _score(row: Any, column: str, write: Callable[[float], str]) -> TableCell:
     score = Interval(*(getattr(row, column + end) for end in ("", "_low", "_high")))
     return TableCell(write(score.value), list(filter(None, [wording.span(score, write)])))
@@ -99,6 +111,10 @@ def _reason(run: ReportData, row: Any, pick: Any) -> str:
             return "As robust as the pick, and lost the tie-break"
         case "no_baseline":
             return "Not ranked: Z needs a completed baseline"
+        case "ineligible" if _over_budget(run, row):
+            return _over_budget(run, row)
+        case "ineligible" if run.spec.spaces[row.family].base:
+            return "Built on a former pick of its base, or lacks some seeds"
         case "ineligible":
             return (
                 "Not confirmed with more seeds"

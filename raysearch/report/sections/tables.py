@@ -127,7 +127,7 @@ def _measure_key(run: ReportData, measures: Measures, columns: Sequence[Measure]
         for column in columns:
             if column.meaning:
                 yield f"{column.title} is {column.meaning}."
-            if column.estimates[0].images != images:
+            if column.estimates[0].images not in (images, 0):
                 yield f"{column.title} used {wording.count(column.estimates[0].images, 'image')}."
     if measures.attacks:
         yield "An attack's column is the accuracy left after the worst change it found, of up to that size."
@@ -161,10 +161,11 @@ def evaluated_table(run: ReportData) -> list[Block]:
     rows = []
     for _, seeds in summary.groupby(["family", "config_id"], sort=False, dropna=False):
         first, means = next(seeds.itertuples()), seeds[list(columns)].astype(float).mean(skipna=False)
+        model = ComparedModel(first.family, "", list(seeds["trial_id"]), [])
         figures = [
             TableCell(
                 (wording.ratio if "mce" in column else percent)(means[column]),
-                warning=run.selection_mark(names),
+                warning=run.model_mark(model, names),
             )
             for column, (_, names) in columns.items()
         ]
