@@ -4,7 +4,7 @@ name: cifar10_robust
 data: {source: cifar10, validation: 5000}
 model: fast
 train:
-  epochs: 14
+  epochs: 16
   batch_size: 250
   optimizer: muon
   lr: 0.06
@@ -15,9 +15,9 @@ train:
 families:
   patch_gaussian: {augment: [patch_gaussian: {width: [12, 20], sigma: 0.3}]}
   bass: {augment: [bass: {tau: e, gamma: 0.25}]}
-  prime: {augment: [prime: {strength: [0.15, 0.25]}]}
+  prime: {augment: [prime: {strength: [0.25, 0.4]}]}
   afa: {augment: [afa: {strength: 0.25}]}
-  prime_patch: {augment: [prime: {strength: 0.15}, patch_gaussian: {width: 12, sigma: 0.3}]}
+  prime_patch: {augment: [prime: {strength: 0.25}, patch_gaussian: {width: 12, sigma: 0.3}]}
   apr: {augment: [apr: {strength: 0.5}]}
   hybrid_augment: {augment: [hybrid_augment: {strength: 0.5}]}
   augmix: {augment: [augmix: {jsd_weight: 0}]}
@@ -28,9 +28,9 @@ families:
   cutmix: {augment: [cutmix: {strength: 0.5}]}
 selection:
   metric: corruptions   # the four extras, so that the benchmark's 15 stay unseen
-  corruptions: {images: 1000}
+  corruptions: {images: 250, spread: true}
   min_clean_accuracy: baseline - 1%
 final:
-  corruptions: {source: auto, images: 2000}
+  corruptions: {images: 400, spread: true}
   attacks:
     - {name: pgd, norm: Linf, eps: [1/255, 2/255], images: 200}

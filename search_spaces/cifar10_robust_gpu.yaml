@@ -31,7 +31,7 @@ families:
   cutmix: {augment: [cutmix: {strength: [0.5, 1]}]}
 selection:
   metric: corruptions   # the four extras, so that the benchmark's 15 stay unseen
-  corruptions: {images: 5000}
+  corruptions: {images: 1250, spread: true}
   min_clean_accuracy: baseline - 1%
 final:
   corruptions: {source: auto}

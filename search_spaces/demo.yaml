@@ -14,7 +14,7 @@ families:
 selection:
   min_clean_accuracy: baseline - 1%
 final:
-  corruptions: {source: generated, images: 200}
+  corruptions: {images: 100, spread: true}
   attacks:
     - {name: autoattack, norm: Linf, eps: 48/255, images: 16}
     - {name: pgd, norm: Linf, eps: [8/255, 16/255, 32/255], images: 100}

@@ -1,4 +1,4 @@
-# For your own images: probe three pretrained backbones, then augment the best. `raysearch run FOLDER` runs this.
+# For your own images: probe three pretrained backbones, then augment the best.
 version: 1
 name: my_images
 data:

@@ -34,8 +34,8 @@ families:
       - prime: {strength: 0.1}
 selection:
   metric: corruptions
-  corruptions: {names: [blur, low_light], images: 150}
+  corruptions: {names: [blur, low_light], images: 40, spread: true}
   min_clean_accuracy: original - 2%
 final:
-  corruptions: {source: generated, names: [blur, low_light]}
+  corruptions: {names: [blur, low_light], images: 200, spread: true}
   attacks: []

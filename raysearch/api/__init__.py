@@ -1,6 +1,6 @@
 """What `import raysearch` offers. Neither torch nor Ray is loaded until something needs it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from raysearch.api.results import Location, Results, load
@@ -12,12 +12,13 @@ from raysearch.spec import SpecSource
 
 if TYPE_CHECKING:
     from torch import nn
+    from torch.utils.data import Dataset
 
 __all__ = ["Results", "audit", "load", "run", "select"]
 
 
 def run(
-    spec: SpecSource,
+    spec: "SpecSource | Dataset[Any]",
     out: Location | None = None,
     *,
     address: str | None = None,
@@ -30,7 +31,8 @@ def run(
     Progress goes to the `raysearch` logger. Work that fails raises nothing: see `Results.unfinished`.
 
     Args:
-        spec: A search-space file, the same as a dict, or a run folder to go on with.
+        spec: A search-space file, the same as a dict, or a run folder to go on with. A dict may hold data
+            sets, modules and functions. Labelled images alone get the `my_images` search.
         out: The run folder or its URI. By default `runs/<name>`.
         address: A running Ray, as `host:port` or `auto`. By default a private one starts.
         overrides: Assignments as `--set` takes them, such as `train.epochs=5`.
@@ -47,8 +49,15 @@ def run(
         >>> results = raysearch.run("space.yaml", overrides=["train.epochs=5"])
         >>> results.overview()
     """
-    checked, folder = spec_and_folder(spec, out, overrides)
+    from raysearch.api.live_code import LiveCode
+    from raysearch.api.live_data import normalisation_of, saved_source, with_data_saved
     from raysearch.pipeline import stages
+
+    live = LiveCode(normalisation_of(spec.get("data") if isinstance(spec, Mapping) else spec))
+    if isinstance(spec, Mapping) and "data" in spec:
+        spec = live.named({**spec, "data": with_data_saved(spec["data"])})
+    checked, folder = spec_and_folder(saved_source(spec), out, overrides)
+    checked = live.importable(checked)
 
     published = stages.run(checked, folder, Placement(address, in_process, tuple(callbacks)), Watcher())
     return load(published.folder.location)
@@ -56,7 +65,7 @@ def run(
 
 def audit(
     model: "Named | nn.Module | list[Named | nn.Module]",
-    data: Named,
+    data: "Named | Dataset[Any]",
     *,
     weights: Location | list[Location] | None = None,
     mean: Sequence[float] | None = None,
@@ -72,10 +81,10 @@ def audit(
     Args:
         model: A name as on the command line, a dict as under `references`, or a module in memory. A list
             compares several.
-        data: Labelled images: a source, or a dict as under `data`.
+        data: Labelled images: a source, a torch or Hugging Face data set, or a dict as under `data`.
         weights: A state dict's file for each model, or several files for one model.
         mean: With `std`, how the model wants pixels from 0 to 1 normalised. A module needs both, unless it
-            is timm's or came from `Results.model`.
+            is timm's, came from `Results.model`, or the data set has a `Normalize`.
         std: See `mean`.
         trust: Load a `.pt2` even if that runs code in it.
         out: The run folder or its URI. By default `runs/audit_<model>`.
@@ -90,12 +99,16 @@ def audit(
         >>> results = raysearch.audit("resnet18", "photos", weights="model.pth")
         >>> results.summary[["family", "test_accuracy", "corruption_accuracy"]]
     """
-    from raysearch.api.live_models import as_files
+    from raysearch.api.live_data import normalisation_of, with_data_saved
+    from raysearch.api.live_models import as_files, want_normalised_pixels
     from raysearch.pipeline import stages
 
     files = [] if weights is None else weights if isinstance(weights, list) else [weights]
     placement, overrides = Placement(address, in_process), list(overrides)
-    with as_files(model if isinstance(model, list) else [model], data, overrides, mean is not None) as models:
-        spec = audit_spec(models, data, weights=files, mean=mean, std=std, trust=trust, overrides=overrides)
+    given, source = model if isinstance(model, list) else [model], with_data_saved(data)
+    if mean is None and std is None and want_normalised_pixels(given):
+        mean, std = normalisation_of(data) or (None, None)
+    with as_files(given, source, overrides, mean is not None) as models:
+        spec = audit_spec(models, source, weights=files, mean=mean, std=std, trust=trust, overrides=overrides)
         published = stages.run(spec, run_folder(spec, out), placement, Watcher())
     return load(published.folder.location)

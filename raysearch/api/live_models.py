@@ -40,7 +40,7 @@ def as_files(
                 state = RunState.open(Folder(origin.run))
                 export_as(state, find_trial(state, origin.trial_id), model, path)
             else:
-                unsized[path] = _taking_pixels(model, has_mean)
+                unsized[path] = taking_pixels(model, has_mean)
         if unsized:
             _trace_all(unsized, _shape_of(named, data, overrides))
         # Their code is the caller's own, and is running already.
@@ -52,7 +52,12 @@ def as_files(
         ]
 
 
-def _taking_pixels(module: nn.Module, has_mean: bool) -> Classifier:
+def want_normalised_pixels(models: Sequence[Named | nn.Module]) -> bool:
+    """Whether all are modules in memory that do not normalise for themselves."""
+    return all(isinstance(model, nn.Module) and not isinstance(model, Classifier) for model in models)
+
+
+def taking_pixels(module: nn.Module, has_mean: bool) -> Classifier:
     if has_mean or isinstance(module, Classifier):
         return Classifier(module, *UNCHANGED)
     config = getattr(module, "pretrained_cfg", None) or {}  # timm's

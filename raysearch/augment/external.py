@@ -34,7 +34,13 @@ def takes_labels(step: Custom) -> bool:
 def checked_function(step: Custom) -> Callable[..., Any]:
     """Wrap the user's function so that it raises `InputError` if it changes shape, dtype or device."""
     function = resolve(step.function)
-    supplied = ["generator", "labels"] if takes_labels(step) else ["generator"]
+    parameters = inspect.signature(function).parameters
+    takes_any = inspect.isfunction(function) and any(
+        own.kind == own.VAR_KEYWORD for own in parameters.values()
+    )
+    supplied = ["generator"] if "generator" in parameters or takes_any else []
+    if takes_labels(step):
+        supplied.append("labels")
     try:
         inspect.signature(function).bind(None, **dict.fromkeys(supplied), **step.parameters)
     except TypeError as error:
@@ -42,8 +48,8 @@ def checked_function(step: Custom) -> Callable[..., Any]:
         raise InputError(f"`{step.function}` should take ({arguments}): {error}") from None
 
     def call(images: Tensor, generator: Generator, labels: Tensor | None = None) -> Any:
-        more = {} if labels is None else {"labels": labels}
-        result = function(images, generator=generator, **more, **step.parameters)
+        known = {"generator": generator, "labels": labels}
+        result = function(images, **{name: known[name] for name in supplied}, **step.parameters)
         expected = _describe(images if labels is None else (images, labels))
         if _describe(result) != expected:
             raise InputError(f"`{step.function}` returned {_describe(result)}; it should return {expected}")

@@ -31,6 +31,8 @@ def spec_and_folder(
     Labelled images as the source stand for the `my_images` search on them.
     """
     overrides = list(overrides)
+    if not isinstance(source, Mapping | str | os.PathLike):
+        raise InputError(f"A {type(source).__name__} is no spec. Give a file, a dict, or labelled images.")
     if not isinstance(source, Mapping) and _holds_images(Path(source)):
         source = search_on_images(Path(source))
     if not isinstance(source, Mapping) and ("://" in os.fspath(source) or os.path.isdir(source)):
@@ -91,6 +93,9 @@ def audit_spec(
         references[f"{name}_{number}" if name in references else name] = own | statistics
     if not references:
         raise InputError("An audit needs at least one model.")
+    if not isinstance(data, Mapping | str | os.PathLike):
+        advice = "Give a path, a dict as under `data`, or a torch or Hugging Face Dataset"
+        raise InputError(f"A {type(data).__name__} is no data source. {advice}.")
     source = dict(data) if isinstance(data, Mapping) else {"source": os.fspath(data)}
     name = f"audit_{next(iter(references))}" if len(references) == 1 else "audit"
     return with_descriptions(load_spec({"name": name, "data": source, "references": references}, overrides))

@@ -36,8 +36,12 @@ def test_the_spec_and_the_registry_name_the_same_augmentations():
     "shape", [(8, 3, 24, 30), (8, 1, 7, 9), (8, 4, 8, 8), (1, 3, 1, 1), (8, 3, 2, 1), (2, 1, 224, 160)]
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_returns_images_and_leaves_its_input(function, seeded, shape, dtype):
+def test_returns_images_and_leaves_its_input(step, function, seeded, shape, dtype):
     images = torch.rand(shape, generator=seeded(), dtype=dtype)
+    if step.kind == "corrupt" and (shape[1] == 4 or min(shape[2:]) < 8):
+        with pytest.raises(InputError, match="1 or 3 channels and sides of at least 8 px"):
+            function(images, generator=seeded(), probability=1)
+        return
     before = images.clone()
     result = function(images, generator=seeded())
     assert (result.shape, result.dtype) == (shape, dtype)

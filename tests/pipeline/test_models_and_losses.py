@@ -51,7 +51,7 @@ def test_each_family_trains_its_own_model(searched):
     trials = results.trials
     assert not results.unfinished
     assert list(trials["model"]) == ["small", "small", "wrn-10-1", "wrn-10-1"]
-    assert list(trials["label"])[2:] == ["model wrn-10-1", "W 2, model wrn-10-1, augment_from 0.5"]
+    assert list(trials["label"])[2:] == ["wrn-10-1", "W 2, wrn-10-1, augment_from 0.5"]
     assert trials["trial_id"][0] == trials["trial_id"][1]
     sizes = [sum(each.numel() for each in results.model(own).parameters()) for own in trials["trial_id"]]
     assert sizes[0] == sizes[1] != sizes[2] == sizes[3]
@@ -126,7 +126,7 @@ def test_every_built_in_loss_has_its_function():
 def test_a_users_loss_trains_and_its_source_is_in_the_id(with_loss, tmp_path):
     trials = with_loss(["own_losses:same", "own_losses:focal"]).trials
     assert list(trials["train_loss"]) == ["cross_entropy", "own_losses:same", "own_losses:focal"]
-    assert "model" not in trials
+    assert set(trials["model"]) == {"small"}
     files = (tmp_path / "run" / "trials" / own / "weights.safetensors" for own in trials["trial_id"])
     baseline, same, focal = (file.read_bytes() for file in files)
     assert baseline == same != focal

@@ -61,6 +61,8 @@ def test_every_shipped_space_runs_when_shrunk(name, images, tmp_path):
         "final.corruptions={source: generated, names: contrast}",
         "resources={cpu: 1, gpu: 0}",
     ]
+    if name == "my_images":
+        overrides.append("families.backbones.model=[small, wrn-10-1]")
     if spec.task == "detection":
         source = write_voc(tmp_path / "boxes", {"": scenes(12)})
         overrides[:2] = [
