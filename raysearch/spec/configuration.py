@@ -117,7 +117,7 @@ class Configuration(Settings):
         parts = [_parameters(self.augment[0]) if alone else ""]
         parts[0] = parts[0] or describe(self.augment)
         if shared_model and self.model != shared_model:
-            parts.append(describe_model(self.model, size=True))
+            parts.append(_model_beside(self.model, shared_model))
         if self.train.is_frozen and not shared.is_frozen:
             parts.append("frozen")
         elif shared.is_frozen and not self.train.is_frozen:
@@ -131,6 +131,14 @@ class Configuration(Settings):
             changed = [name for name in Train.model_fields if own.get(name) != common.get(name)]
             parts += [f"{name} {show(own.get(name, getattr(self.train, name)))}".strip() for name in changed]
         return ", ".join(filter(None, parts)) or "baseline"
+
+
+def _model_beside(model: Model, shared: Model) -> str:
+    """Where the shared model is pretrained, only one that is not says so."""
+    if not shared.pretrained:
+        return describe_model(model, size=True)
+    name = describe_model(model.model_copy(update={"pretrained": False}), size=True)
+    return name if model.pretrained else f"{name} from scratch"
 
 
 def numbered(title: str, seen: Counter[str]) -> str:
@@ -189,9 +197,9 @@ def describe(steps: tuple[Augmentation, ...], joint: str = " + ") -> str:
 
 def _parameters(step: Augmentation) -> str:
     unusual = step.parameters if isinstance(step, Custom) else step.model_dump(exclude_defaults=True)
-    if isinstance(step, Corrupt) and "names" in unusual:
-        rest = _parameters(step.model_copy(update={"names": Corrupt().names}))
-        return ", ".join(filter(None, [" ".join(as_sets(step.names)), rest]))
+    if isinstance(step, Corrupt):
+        others = [f"{name} {show(value)}" for name, value in unusual.items() if name != "names"]
+        return ", ".join([" ".join(as_sets(step.names)), *others])
     return ", ".join(
         value
         if isinstance(step, Transform) and name == "name"
