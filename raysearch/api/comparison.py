@@ -13,7 +13,7 @@ from raysearch.pipeline.arguments import Named
 
 def compare(
     *models: Any,
-    data: Named | None = None,
+    data: Any = None,
     out: Location | None = None,
     address: str | None = None,
     overrides: Iterable[str] = (),
@@ -24,7 +24,7 @@ def compare(
 
     Args:
         *models: Run folders, `.onnx` or `.pt2` files, or whatever else `audit` takes. A list will do too.
-        data: Labelled images. By default the test images of the first run.
+        data: Labelled images, as for `audit`. By default the test images of the first run.
         out: The folder for the results, or its URI. By default `runs/compare`.
         address: A running Ray, as `host:port` or `auto`. By default a private one starts.
         overrides: Assignments as `--set` takes them, such as `final.corruptions=null`.

@@ -65,10 +65,11 @@ def _certainty(run: ReportData, measures: Measures, lead: Measure, model: Compar
 
 def _notes(run: ReportData, measures: Measures, decision: Decision) -> Iterator[Item]:
     """The most pressing first."""
-    if failed := failure(run):
-        yield Item(textwrap.shorten(failed, 120, placeholder="…"), link=FAILURES)
-    if run.unfinished:
-        yield Item(f"Unfinished: {run.unfinished[0]}", link="Caveats")
+    unfinished = f"Unfinished: {' '.join(run.unfinished)}" if run.unfinished else ""
+    if failed := textwrap.shorten(failure(run), 120, placeholder="…"):
+        yield Item(f"{failed}. {unfinished}" if unfinished else failed, link=FAILURES)
+    if unfinished:
+        yield Item(unfinished, link="Caveats")
     if (best := decision.compared) and best.pick and not best.pick.meets_minimum and not decision.model:
         reached = f"{percent(best.pick.clean_accuracy)} on the {run.spec.selection.split} images"
         yield Item(f"The most accurate, {wording.short_name(best)}, has {reached}.")

@@ -30,8 +30,8 @@ def to_markdown(document: Report) -> str:
     parts = [f"# {escape(document.name)}", escape(document.subtitle)]
     verdict = document.verdict
     items = [Item(f"{each.title}: {_figure(each)}") for each in verdict.figures]
-    items += filter(None, [verdict.note, *verdict.commands])
-    parts += [f"## {escape(verdict.headline)}", _block(Bullets(items))]
+    lists = (Bullets([*items, *filter(None, [verdict.note])]), Bullets(verdict.commands))
+    parts += [f"## {escape(verdict.headline)}", *filter(None, map(_block, lists))]
     for section in document.sections:
         if blocks := list(filter(None, map(_block, section.blocks))):
             parts += [f"## {escape(section.title)}", *blocks]
@@ -76,7 +76,7 @@ def to_lines(verdict: Verdict) -> list[str]:
     """For a terminal: the headline, up to four figures, a note, and up to two commands."""
     width = max((len(figure.title) for figure in verdict.figures), default=0)
     lines = [verdict.headline, *(f"  {each.title:{width}}  {_figure(each)}" for each in verdict.figures)]
-    lines += [verdict.note.text] if verdict.note else []
+    lines += [" ".join(verdict.note.text.split())] if verdict.note else []
     return lines + [f"{item.text}: {item.command}" for item in verdict.commands]
 
 

@@ -53,7 +53,9 @@ def _by_class(run: ReportData, model: ComparedModel) -> Iterator[Table]:
     worst = table[table.mean().sort_values(kind="stable").index[:CLASSES_SHOWN]]
     rows = [_row(name, own, run.corruption_mark(name, model)) for name, own in worst.iterrows()]
     which = f"its {CLASSES_SHOWN} weakest classes" if table.shape[1] > CLASSES_SHOWN else "each class"
-    yield Table(["Images", *worst.columns], rows, f"{model.family}: {run.noun} on {which}, the worst first")
+    totals = model.rows(run.tables["classes"]).groupby("class_name")["total"].max()
+    header = [f"{name} ({wording.count(totals[name], run.spec.task_spec.counted)})" for name in worst]
+    yield Table(["Images", *header], rows, f"{model.family}: {run.noun} on {which}, the worst first")
 
 
 def _by_severity(run: ReportData, model: ComparedModel) -> Iterator[Table]:
