@@ -63,7 +63,9 @@ def test_select_follows_each_runs_own_settings_and_so_does_the_plain_functions_m
     results = raysearch.load(runs[0])
     for minimum, expected in ((None, "baseline - 10%"), (0, 0)):
         assert results.select(minimum).equals(raysearch.select(results.trials, expected, "absolute"))
-    assert results.select(metric="relative").equals(raysearch.load(runs[1]).select())
+    # The edited run keeps the tables that format 1 published, which do not name the model.
+    ours, theirs = results.select(metric="relative"), raysearch.load(runs[1]).select()
+    assert ours.drop(columns="model").equals(theirs.drop(columns="model"))
     assert list(raysearch.load(runs).select()["run"]) == ["demo"] * 3 + ["other"] * 3
     other = raysearch.load(runs[1]).trials
     assert raysearch.select(other, 0).equals(raysearch.select(other, 0, "relative"))

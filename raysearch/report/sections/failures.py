@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from raysearch.report import wording
 from raysearch.report.document import Block, Gallery, Picture, Row, Section, Table, TableCell
 from raysearch.report.inputs import ComparedModel, ReportData
 from raysearch.units import percent
