@@ -76,7 +76,8 @@ def verdict_chart(run: ReportData, robust: Measure, clean: Measure, first: list[
         )
     )
     known = known[:MODELS_SHOWN]
-    names = [_cut(run.models[at].family) for at in known]
+    models = [run.models[at] for at in known]
+    names = [_cut(own.family) + ("" if run.reaches_z(own.family) else "<br>(below Z)") for own in models]
     series = {each.title: [each.estimates[at].own.value for at in known] for each in (robust, clean)}
     errors = first[0].rows(run.tables["corruption_errors"]).groupby("corruption")["error"].mean()
     if len(known) == 1 and len(errors):
