@@ -140,9 +140,9 @@ def test_faulty_boxes_are_named_and_dropped_or_clipped(tmp_path):
         scenes(1)[0].image.save(tmp_path / f"{name}.png")
         (tmp_path / f"{name}.xml").write_text(voc_xml((128, 96), [("red", *box)]))
     data = read(tmp_path, audit=True)
-    assert data.test.boxes["corners"].tolist() == [[0, 90, 10, 96]]
+    assert data.test.boxes["corners"].tolist() == [[10, 5, 20, 9], [0, 90, 10, 96]]
     text = " ".join(data.warnings)
-    assert "without area are dropped (2): " in text and "flat.png" in text and "reversed.png" in text
+    assert "without area are dropped (1): flat.png" in text and "reversed.png" not in text
     assert "outside their image are dropped (1): away.png" in text and "clipped (1): over.png" in text
 
 
@@ -262,7 +262,8 @@ LABELS, XML, JSON = "labels/train/s0_000.txt", "Annotations/s1_000.xml", "annota
         ("yolo", LABELS, "0 64 48 20 10", r"s0_000.txt, line 1: YOLO's coordinates are fractions"),
         ("yolo", LABELS, "\n2 .5 .5 .1 .1", r"s0_000.txt, line 2 has the unknown class 2"),
         ("yolo", LABELS, "0 0,5 0,5 0,1 0,1", "should be 5 numbers"),
-        ("yolo", LABELS, "0 .1 .1 .5 .1 .5 .5", "should be 5 numbers"),
+        ("yolo", LABELS, "0 .9 .5 .5 .1 .1", "should be 5 numbers"),
+        ("yolo", LABELS, "0 10 10 50 10 50 50", "coordinates are fractions"),
         ("yolo", LABELS, "0 nan .5 .1 .1", "should be 5 numbers"),
         ("yolo", LABELS, "0 .5 .5 .1 .1".encode("utf-16"), "not UTF-8"),
         ("yolo", "data.yaml", "names: {1: red}", "by number from 0"),
@@ -298,6 +299,14 @@ LABELS, XML, JSON = "labels/train/s0_000.txt", "Annotations/s1_000.xml", "annota
         ("coco", JSON, "", "instances_val.json cannot be read as JSON"),
         ("coco", JSON, lambda own: own["categories"][0].update(name=None), "a class without a name"),
         ("yolo", "data.yaml", "train: images\rnames: [a, '']", "a class without a name"),
+        (
+            "coco",
+            JSON,
+            lambda own: own["annotations"][0].update(area=10**400),
+            "`area`.* should be 3 numbers",
+        ),
+        ("coco", JSON, lambda own: own["annotations"][0].update(iscrowd=np.inf), "has no NaN or Infinity"),
+        ("coco", JSON, lambda own: own.update(images=3), "is not COCO JSON"),
         ("coco", JSON, '{"annotations": [', "cannot be read as JSON"),
         ("coco", JSON, '{"annotations": ' + "[" * 100_000, "cannot be read as JSON"),
     ],

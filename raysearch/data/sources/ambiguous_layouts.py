@@ -9,9 +9,13 @@ from pathlib import Path
 from raysearch.data.index import SPLIT_NAMES, some
 from raysearch.data.sources.columns import split_in
 from raysearch.data.sources.listing import SplitFolders, subfolders
+from raysearch.data.sources.split_names import looks_like_split
 
 THEY_ARE_CLASSES = "If the folders are the classes, say so with data.splits, as in {train: .}."
-COMPANIONS = "mask|seg|segmentation|annotation|label|gt|ground_?truth|trimap|depth|thumb|thumbnail|preview"
+COMPANIONS = (
+    "mask|seg|segmentation|annotation|label|gt|ground_?truth|trimap|depth|thumb|thumbnail|preview"
+    "|visualization|visualisation"
+)
 COMPANION_FOLDER = re.compile(rf"_?({COMPANIONS})s?", re.IGNORECASE)
 COMPANION_MARK = re.compile(rf"[-_. ]({COMPANIONS})([-_ ]?\d+)?$", re.IGNORECASE)
 HELD_OUT = ("test", "testing", "val", "validation")
@@ -131,7 +135,7 @@ def unused_split(layout: SplitFolders, classes: set[str]) -> str | None:
     """Describe a folder beside `train` that looks like a missing split and has the same classes, if any."""
     present = {split: folder.name for split, folder in layout.parts}
     for folder in layout.others:
-        split = split_in(folder.name)
+        split = split_in(folder.name) or ("test" if looks_like_split(folder.name) else None)
         if split and split not in present and classes & {each.name for each in subfolders(folder)}:
             setting = ", ".join(f"{key}: {name}" for key, name in (present | {split: folder.name}).items())
             return f"{folder} may be a split. Name the folders to use, as in data.splits: {{{setting}}}."

@@ -12,6 +12,7 @@ from raysearch.data.sources.ambiguous_layouts import (
     companions,
     unused_split,
 )
+from raysearch.data.sources.folder_lists import divide_by_lists
 from raysearch.data.sources.folder_tables import is_metadata, read_by_tables, tables_overriding_folders
 from raysearch.data.sources.listing import (
     SplitFolders,
@@ -55,6 +56,14 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
             return read_by_tables(tables, layout, options)
     _refuse_ambiguous_layouts(source, layout, contents, options)
     index = _index(layout, contents)
+    if not (options.splits or options.is_shifted or options.settings.rules == 1):
+        paths = [
+            f"{part}{os.sep}{file}"
+            for _, part in layout.parts
+            for files in contents.classes[part].values()
+            for file in files
+        ]
+        divide_by_lists(index, layout, paths)
     index.warnings += warnings
     index.classes_assumed = not options.splits
     return index

@@ -13,8 +13,9 @@ from raysearch.data.bit_depth import choose_bit_depth
 from raysearch.data.decode import bits_used, top_8_bits
 from raysearch.data.images import Arrays
 from raysearch.data.index import SPLIT_NAMES, ImageIndex, distinct, some
-from raysearch.data.sources.columns import infer_groups
+from raysearch.data.sources.columns import infer_groups, split_in
 from raysearch.data.sources.options import ReadOptions
+from raysearch.data.sources.split_names import looks_like_split
 from raysearch.errors import InputError
 
 IMAGE_KEYS = ("images", "image", "x", "data")
@@ -66,6 +67,12 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
     for stem in sorted(stems):
         with suppress(InputError):  # It has no value for each image.
             others[stem] = whole(stem)
+    if len(sizes) == 1 and "split" in others:
+        splits = [SPLIT_NAMES.get(value.lower(), "") for value in others["split"]]
+        if "" in splits:
+            raise InputError(f"{source}: `split` should hold train, validation or test for each image.")
+    if not options.is_shifted:
+        _refuse_unused_splits(arrays, set(splits), source)
     groups = (
         whole(options.group_by.lower()) if options.group_by else infer_groups(source, others, labels, options)
     )
@@ -84,6 +91,18 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
     index = ImageIndex.of(Arrays(pixels), labels, splits, groups or None, classes)
     index.bit_depth = depth
     return index
+
+
+def _refuse_unused_splits(arrays: dict[str, NDArray[Any]], present: set[str], source: str) -> None:
+    """Such as `test_indices` or `x_holdout`. The keys are in lower case, so `xTest` is one word."""
+    for key, array in arrays.items():
+        name = re.sub(r"^[xy]|[xy]$", "", key)
+        is_unused = looks_like_split(name) and split_in(name) not in present and "test" not in present
+        if is_unused and array.size > 1:
+            raise InputError(
+                f"{source}: `{key}` may be a split. Save each split as a pair such as `x_test` and `y_test`, "
+                "or each image's split in an array `split`."
+            )
 
 
 def _load(source: str) -> dict[str, NDArray[Any]]:

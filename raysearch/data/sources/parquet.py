@@ -23,6 +23,7 @@ from raysearch.data.sources.columns import (
 from raysearch.data.sources.listing import is_system_file
 from raysearch.data.sources.options import ReadOptions
 from raysearch.data.sources.shards import Shard, Shards, file_system
+from raysearch.data.sources.split_names import SplitNames, looks_like_split
 from raysearch.data.sources.table import LabelledFiles, find_files, split_by_folders
 from raysearch.data.sources.table_files import Table, class_names, find_column, plain_columns
 from raysearch.errors import InputError
@@ -176,7 +177,11 @@ def _files(
         return [(named[name], split) for name, split in splits.items()]
     for name in names:
         words = reversed(re.findall("[a-z]+", name.lower()))
-        splits[name] = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
+        usual = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
+        splits[name] = usual or SplitNames({}).within(name)
+    unclear = [name for name, split in splits.items() if not split and looks_like_split(name)]
+    if unclear and len(unclear) < len(names) and "test" not in splits.values() and not options.is_shifted:
+        raise InputError(f"{some(unclear)} may be a split. Name each split's files in data.splits.")
     if not any(splits.values()):
         return [(named[name], "train") for name in splits]
     homes = sorted({str(PurePosixPath(name).parent) for name, split in splits.items() if split == "train"})
@@ -188,7 +193,7 @@ def _files(
 def _given_split(name: str, options: ReadOptions) -> str | None:
     """`data.splits` may give a file's folder, its name, or the start of that up to a hyphen."""
     for given, split in options.splits.items():
-        if re.search(rf"(^|/){re.escape(given.rstrip('/'))}($|[-./])", name):
+        if re.search(rf"(^|/){re.escape(given.rstrip('/'))}($|[-./])", name, re.IGNORECASE):
             return split
     return None
 

@@ -25,6 +25,7 @@ from raysearch.data.sources.columns import (
     splits_of,
     table_groups,
 )
+from raysearch.data.sources.finder import Finder
 from raysearch.data.sources.listing import is_image, is_system_file, within
 from raysearch.data.sources.options import ReadOptions
 from raysearch.data.sources.table_files import Table, read_csv, read_json_lines, read_parquet_table
@@ -142,6 +143,9 @@ def find_files(table: Table, cells: Sequence[str], folder: Path, splits: Sequenc
         own = split_in(Path(table.path).stem) or "train"
         wanted = (own if split == "train" else split for split in splits)
         found = list(map(_prefer_split, matches(typed, _images_below(folder)), wanted))
+    if not any(found):  # The paths may be another machine's.
+        images = Finder(folder).find(cells, table.path)
+        found = [[os.path.relpath(image, folder)] if image else [] for image in images]
     lines: dict[str, int] = {}
     for row, names in enumerate(found):
         if len(names) > 1:

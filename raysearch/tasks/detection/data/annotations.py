@@ -1,23 +1,21 @@
 """What every layout is read into: each image's file, split and boxes, with no image opened yet."""
 
 import math
-import os
-import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from raysearch.data.index import SPLIT_NAMES, printable
+from raysearch.data.index import printable
+from raysearch.data.sources.finder import Finder
+from raysearch.data.sources.split_names import SplitNames
 from raysearch.errors import InputError
 
 BOX = np.dtype([("corners", "<f8", 4), ("area", "<f8"), ("label", "<i8"), ("crowd", "?"), ("difficult", "?")])
 """`corners` are left, top, right and bottom. `area` sorts objects by size, and is NaN for the box's own."""
-LIST_BYTES = 64 * 2**20
-"""The most that is read of any label file but a COCO JSON."""
 
 
 class Box(NamedTuple):
@@ -27,6 +25,8 @@ class Box(NamedTuple):
     area: float = math.nan
     crowd: bool = False
     difficult: bool = False
+    in_fractions: bool = False
+    """Whether the corners are shares of the upright image's sides, and not pixels."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,13 @@ class Annotation:
     path: str
     """Of the image."""
     split: str | None
+    origin: str
+    """The list, file or folder that gives the split."""
     boxes: list[Box]
     size: tuple[float, float] | None = None
     """The width and height that the label file states."""
+    is_upright: bool = False
+    """Whether the boxes are known to be drawn after the EXIF rotation, whatever size is stated."""
 
 
 @dataclass
@@ -45,9 +49,21 @@ class Annotations:
     classes: list[str]
     category_ids: list[int] = field(default_factory=list)
     """A COCO file's own number for each class."""
-    in_fractions: bool = False
-    """Whether corners are shares of the image's sides, and not pixels."""
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Source:
+    """What every reader is given."""
+
+    root: Path
+    """An absolute folder."""
+    files: list[str]
+    """All below it, or none if the source is one file."""
+    finder: Finder
+    """Of the images there, or in `data.images`."""
+    names: SplitNames
+    rules: int
 
 
 def class_name(value: Any) -> str:
@@ -66,37 +82,18 @@ def numbers(values: Iterable[Any], count: int, where: str) -> tuple[float, ...]:
     return found
 
 
-def read_bytes(path: str, limit: int = LIST_BYTES) -> bytes:
-    if os.path.getsize(path) > limit:
-        raise InputError(f"{path} is over the limit of {limit // 2**20:,} MB for such a file.")
-    return Path(path).read_bytes()
+def around_rotated(corners: Sequence[float], degrees: float) -> tuple[float, ...]:
+    """The upright box around one that is rotated about its centre."""
+    if not degrees:
+        return tuple(corners)
+    left, top, right, bottom = corners
+    x, y, width, height = (left + right) / 2, (top + bottom) / 2, abs(right - left), abs(bottom - top)
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    return from_centre(x, y, width * cos + height * sin, width * sin + height * cos)
 
 
-def read_text(path: str) -> str:
-    try:
-        text = read_bytes(path).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.")
-    return text
-
-
-def read_lines(path: str) -> list[str]:
-    """Those that are not blank."""
-    return list(filter(None, map(str.strip, read_text(path).splitlines())))
-
-
-def split_in(path: str, named: Mapping[str, str]) -> str | None:
-    """The split that a path within the source names, as `valid/a.xml` and `instances_val2017` do.
-
-    `named` is `data.splits`, which goes first. The innermost name counts.
-    """
-    parts = [part.removeprefix("instances_") for part in PurePath(path).parts[::-1]]
-    if found := [named[part] for part in parts if part in named]:
-        return found[0]
-    words = (word for part in parts for word in re.findall("[a-z]+", part.lower()))
-    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
+def from_centre(x: float, y: float, width: float, height: float) -> tuple[float, ...]:
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
 
 def key_of_file(path: str) -> str:

@@ -28,7 +28,7 @@ from raysearch.spec.data import Data
 from raysearch.tasks.detection.data.annotations import BOX, Annotations
 from raysearch.tasks.detection.data.cleaning import Cleaner
 from raysearch.tasks.detection.data.index import checked_index, index_images, name_classes, rename_boxes
-from raysearch.tasks.detection.data.layouts import read_annotations, read_source
+from raysearch.tasks.detection.data.layouts import read_shifted, read_source
 from raysearch.tasks.detection.data.split import BoxSplit, resized
 from raysearch.tasks.detection.spec import MIN_IMAGE_SIZE
 
@@ -94,7 +94,7 @@ def _read(settings: Data, audit: bool, survey: type[Survey]) -> _Source:
     found = read_source(settings)
     name_classes(found, settings)
     index = checked_index(found, settings, audit)
-    cleaner = Cleaner(found.classes, found.in_fractions, settings)
+    cleaner = Cleaner(found.classes, found.images, settings)
     return _Source(found, index, survey(index, settings.root or settings.source), cleaner)
 
 
@@ -112,9 +112,7 @@ def _dataset(
     framing = Framing(3, side, side, bit_depth=choose_bit_depth(facts["bits"], settings, own.bit_depth))
 
     # An audit's `train` is a sample of its test images, whose faults must not be counted twice.
-    sample = (
-        replace(source, cleaner=Cleaner(classes, source.found.in_fractions, settings)) if audit else source
-    )
+    sample = replace(source, cleaner=Cleaner(classes, source.found.images, settings)) if audit else source
     splits = {
         name: (sample if name == "train" else source).split(rows[name], framing, classes) for name in rows
     }
@@ -165,7 +163,7 @@ def _dataset(
 
 
 def _read_shifted(name: str, settings: Data, classes: list[str]) -> _Source:
-    found = read_annotations(settings.shifted[name], None, {})
+    found = read_shifted(settings.shifted[name], settings)
     present = sorted({box.name for image in found.images for box in image.boxes})
     of_label = matched(present, classes)
     if unknown := [each for each in present if each not in of_label]:
@@ -178,7 +176,7 @@ def _read_shifted(name: str, settings: Data, classes: list[str]) -> _Source:
     index = index_images(found)
     index.splits = {"train": np.arange(len(found.images))}
     return _Source(
-        found, index, Survey(index, settings.shifted[name]), Cleaner(classes, found.in_fractions, settings)
+        found, index, Survey(index, settings.shifted[name]), Cleaner(classes, found.images, settings)
     )
 
 

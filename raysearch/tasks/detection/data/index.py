@@ -61,9 +61,6 @@ def rename_boxes(found: Annotations, of_label: Mapping[str, str]) -> None:
 
 def checked_index(found: Annotations, settings: Data, audit: bool) -> ImageIndex:
     index = index_images(found)
-    if len({image.split is None for image in found.images}) > 1:
-        stray = next(image.path for image in found.images if image.split is None)
-        raise InputError(f"{stray} is in no split, and other images are. Name the splits in data.splits.")
     for split, names in settings.splits:
         if names and split not in {image.split for image in found.images}:
             raise InputError(
@@ -80,8 +77,10 @@ def _check_splits(found: Annotations, index: ImageIndex, source: str) -> None:
     if "train" not in index.splits:
         raise InputError(f"{source} has no training images. It needs a `train` split, or no splits.")
     if twice := [path for path, times in Counter(image.path for image in found.images).items() if times > 1]:
+        origins = " and ".join(image.origin for image in found.images if image.path == twice[0])
         raise InputError(
-            f"{source} lists images twice: {some(twice, 3)}. Keep each in one split; missing splits are made."
+            f"{source} lists images twice: {some(twice, 3)}. The first is in {origins}. Keep it in one; "
+            "missing splits are made."
         )
     used = {
         split: {box.name for row in rows for box in found.images[row].boxes}

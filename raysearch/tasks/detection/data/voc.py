@@ -1,103 +1,101 @@
 """Pascal VOC: an XML file for each image, and the splits as lists in `ImageSets/Main` or as folders."""
 
+import math
 import os
-from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path, PurePath
 from xml.etree import ElementTree
 
-from raysearch.data.index import SPLIT_NAMES, some
-from raysearch.data.sources.listing import is_image
+from raysearch.data.index import some
+from raysearch.data.sources.finder import preferring, with_name
+from raysearch.data.sources.listing import within
+from raysearch.data.sources.split_lists import by_folder, lists_among, place, read_lists
+from raysearch.data.sources.text import read_bytes
 from raysearch.errors import InputError
 from raysearch.tasks.detection.data.annotations import (
     Annotation,
     Annotations,
     Box,
+    Source,
+    around_rotated,
     class_name,
-    key_of_file,
+    from_centre,
     numbers,
-    read_bytes,
-    read_lines,
-    split_in,
 )
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
-MASKS = ("SegmentationClass", "SegmentationObject")
-"""VOC's own folders of pictures that are not photographs."""
+ROTATED = ("cx", "cy", "w", "h", "angle")
+"""Of roLabelImg's <robndbox>. The angle is in radians."""
 
 
 def found_among(files: list[str]) -> list[str]:
     return [file for file in files if file.lower().endswith(".xml")]
 
 
-def read(root: Path, files: list[str], classes: list[str] | None, named: Mapping[str, str]) -> Annotations:
+def read(source: Source, classes: list[str] | None) -> Annotations:
     """`classes` are those of a file that lists them. Without one they are the names in use, sorted."""
-    photographs = [file for file in files if is_image(file) and PurePath(file).parent.name not in MASKS]
-    by_key = defaultdict(list)
-    for file in photographs:
-        by_key[key_of_file(file)].append(file)
-    listed, images, unlisted = _listed_splits(files, named), [], []
-    for file in found_among(files):
-        if listed and key_of_file(file) not in listed:
-            unlisted.append(file)
-            continue
-        folders = os.path.dirname(os.path.relpath(file, root))
-        split = listed[key_of_file(file)] if listed else split_in(folders, named)
-        images.append(replace(_annotation(file, by_key, classes), split=split))
-    if missing := sorted(listed.keys() - set(map(key_of_file, found_among(files)))):
-        raise InputError(f"The lists in ImageSets name images that have no XML file: {some(missing)}.")
-    unlabelled = [] if listed else sorted(set(photographs) - {image.path for image in images})
-    left_out = {"are in no list of ImageSets": unlisted, "have no XML file": unlabelled}
-    warnings = [f"Images that {why} are left out: {some(own, 3)}." for why, own in left_out.items() if own]
-    used = sorted({box.name for image in images for box in image.boxes})
-    return Annotations(images, classes or used, warnings=warnings)
+    finder, names = source.finder, source.names
+    lists, warnings = read_lists(lists_among(source.files, finder, names), finder, names)
+    files, orphans = dict[str, str](), list[str]()
+    for file in found_among(source.files):
+        if (image := _image_of(file, source)) is None:
+            orphans.append(file)
+        elif files.setdefault(image, file) != file:
+            raise InputError(f"Both {files[image]} and {file} belong to {image}. Is an image missing?")
+    if orphans and not lists:
+        raise InputError(
+            f"{orphans[0]} has no image of its name. If the images lie elsewhere, set data.images."
+        )
 
-
-def _listed_splits(files: list[str], named: Mapping[str, str]) -> dict[str, str]:
-    """By image. `trainval` stands in for `train` if that is missing."""
-    lists = [
-        path
-        for path in map(PurePath, files)
-        if path.suffix == ".txt"
-        and "ImageSets" in path.parts[-3:]
-        and path.parent.name in ("Main", "ImageSets")
+    own = {image: by_folder(image, source.root, names, file) for image, file in files.items()}
+    placed, notes = place(own, lists, names)
+    images = [
+        Annotation(*each, *_contents(files[each.image], classes)) for each in placed if each.image in own
     ]
-    known = {**SPLIT_NAMES, **named}
-    splits: dict[str, str] = {}
-    for path in (path for path in lists if path.stem in known):
-        for key in _keys(path):
-            if splits.setdefault(key, known[path.stem]) != known[path.stem]:
-                raise InputError(
-                    f"{path} lists {key}, and so does the list of {splits[key]}. Keep it in one."
-                )
-    if "train" not in splits.values():
-        return {key: "train" for path in lists if path.stem == "trainval" for key in _keys(path)} | splits
-    return splits
+    unlabelled = [image for image in finder.images if image not in own and image not in finder.previews]
+    if unlabelled:
+        notes.append(f"Images that have no XML file are left out: {some(unlabelled, 3)}.")
+    if orphans:
+        notes.append(f"XML files that have no image are left out: {some(orphans, 3)}.")
+    used = sorted({box.name for image in images for box in image.boxes})
+    return Annotations(images, classes or used, warnings=warnings + notes)
 
 
-def _keys(path: PurePath) -> list[str]:
-    return [key_of_file(line if is_image(line) else f"{line}.jpg") for line in read_lines(str(path))]
+def _image_of(file: str, source: Source) -> str | None:
+    """That of the file's own name, or else of the name that it states."""
+    own = os.path.splitext(within(source.root, file))[0]
+    if len(images := source.finder.fitting(own, file)) == 1:
+        return images[0]
+    document = _parse(file)
+    name = (document.findtext("filename") or "").strip()
+    stated = (document.findtext("path") or "").strip() or f"{document.findtext('folder') or ''}/{name}"
+    as_stated = source.finder.fitting(stated, file) or source.finder.fitting(name, file)
+    images = preferring(with_name(images or as_stated, name), as_stated.__contains__)
+    # Annotations/1.xml goes with JPEGImages/1.jpg, and Annotations/a/1.xml with JPEGImages/a/1.jpg.
+    folders = tuple(os.path.dirname(image) + os.sep for image in images)
+    images = preferring(images, lambda image: not os.path.dirname(image).startswith(folders))
+    if len(images) > 1:
+        raise InputError(
+            f"{file} could belong to any of {some(images)}. Set data.images to the right folder."
+        )
+    return images[0] if images else None
 
 
-def _annotation(file: str, by_key: Mapping[str, list[str]], classes: list[str] | None) -> Annotation:
+def _parse(file: str) -> ElementTree.Element:
     try:
         document = ElementTree.fromstring(read_bytes(file).lstrip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise InputError(f"{file} cannot be read as XML: {error}") from None
+    for element in document.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()  # Without a namespace.
     if document.tag != "annotation":
         raise InputError(f"{file} is not Pascal VOC: it should be one <annotation>.")
-    stated = (document.findtext("filename") or "").replace("\\", "/")
-    if not (candidates := by_key.get(key_of_file(file)) or by_key.get(key_of_file(stated))):
-        raise InputError(f"{file} has no image of its name. If the images lie elsewhere, set data.images.")
-    nearness = {path: len(set(PurePath(path).parts[:-1]) & set(PurePath(file).parts)) for path in candidates}
-    nearest = [path for path in candidates if nearness[path] == max(nearness.values())]
-    if len(nearest) > 1:
-        raise InputError(f"{file} could belong to any of {some(nearest)}. Keep one.")
+    return document
+
+
+def _contents(file: str, classes: list[str] | None) -> tuple[list[Box], tuple[float, float]]:
+    document = _parse(file)
     sides = [(document.findtext(f"size/{key}") or "").strip() or 0 for key in ("width", "height")]
     width, height = numbers(sides, 2, f"{file}: the <size>")
-    boxes = [_box(element, file, classes) for element in document.findall("object")]
-    return Annotation(nearest[0], None, boxes, (width, height))
+    return [_box(element, file, classes) for element in document.iter("object")], (width, height)
 
 
 def _box(element: ElementTree.Element, file: str, classes: list[str] | None) -> Box:
@@ -105,7 +103,14 @@ def _box(element: ElementTree.Element, file: str, classes: list[str] | None) -> 
         raise InputError(f"{file} has an <object> without a <name>.")
     if classes and name not in classes:
         raise InputError(f"{file} has the unknown class {name!r}. The list of classes has {some(classes)}.")
+    is_difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true")
+    return Box(_corners(element, file), name, difficult=is_difficult)
+
+
+def _corners(element: ElementTree.Element, file: str) -> tuple[float, ...]:
+    if (rotated := element.find("robndbox")) is not None:
+        *box, angle = numbers(map(rotated.findtext, ROTATED), 5, f"{file}: a <robndbox>")
+        return around_rotated(from_centre(*box), math.degrees(angle))
     corners = numbers((element.findtext(f"bndbox/{key}") for key in CORNERS), 4, f"{file}: a <bndbox>")
-    return Box(
-        corners, name, difficult=(element.findtext("difficult") or "").strip().lower() in ("1", "true")
-    )
+    rotation = element.findtext("attributes/attribute[name='rotation']/value")  # CVAT's, in degrees.
+    return around_rotated(corners, *numbers([rotation or 0], 1, f"{file}: a rotation"))

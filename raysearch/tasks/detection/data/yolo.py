@@ -1,139 +1,186 @@
-"""YOLO: a text file for each image, and the classes in `data.yaml` or in a list."""
+"""YOLO: a text file for each image, and the classes in a description or in a list."""
 
 import os
-import re
-from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePath
-from typing import Any
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
-from raysearch.data.index import SPLIT_NAMES, some
-from raysearch.data.sources.listing import is_image, walk
+from raysearch.data.index import some
+from raysearch.data.sources.finder import Finder
+from raysearch.data.sources.listing import entries, subfolders, walk, within
+from raysearch.data.sources.split_lists import (
+    ImageList,
+    by_folder,
+    in_no_list,
+    lists_among,
+    place,
+    read_lists,
+)
+from raysearch.data.sources.text import read_text
 from raysearch.errors import InputError
 from raysearch.tasks.detection.data.annotations import (
     Annotation,
     Annotations,
     Box,
-    class_name,
+    Source,
+    from_centre,
+    key_of_file,
     numbers,
-    read_lines,
-    read_text,
-    split_in,
 )
+from raysearch.tasks.detection.data.description import Description
 
-ENDINGS = (".yaml", ".yml")
+CLASS_LISTS = ("classes.txt", "_darknet.labels")
+IMAGE_FOLDERS = ("images", "jpegimages")
+"""The label files lie under `labels` in place of these. The second is Darknet's."""
 SLACK = 0.01
-"""Tools round, so a fraction may lie this far outside 0 to 1."""
+"""Tools round, so a box's fractions may lie this far outside 0 to 1."""
+POLYGON_SLACK = 0.5
+"""The corners of a rotated box near an edge lie well outside the image."""
 
 
-def descriptions_in(root: Path) -> list[Path]:
-    files = (
-        path for path in sorted(root.iterdir()) if path.suffix.lower() in ENDINGS and path.name[0] != "."
-    )
-    return [
-        path
-        for path in files
-        if re.search(r"^names *:", "\n".join(read_text(str(path)).splitlines()), re.MULTILINE)
+def is_class_list(file: str) -> bool:
+    return os.path.basename(file).lower() in CLASS_LISTS or file.lower().endswith(".names")
+
+
+def read_folder(source: Source, classes: list[str]) -> Annotations:
+    finder, names = source.finder, source.names
+    lists, warnings = read_lists(lists_among(source.files, finder, names), finder, names)
+    return _read(source, finder.images, lists, _LineFormat(classes), warnings)
+
+
+def read_described(source: Source, file: Path) -> Annotations:
+    """A description that names no splits stands for all the images beside it."""
+    description, names = Description(file, source), source.names
+    form = _LineFormat(description.classes(), description.keypoint_numbers)
+    if not (lists := description.lists()):
+        whole = replace(source, files=source.files or list(walk(source.root)))
+        lists, warnings = read_lists(lists_among(whole.files, source.finder, names), source.finder, names)
+        return _read(whole, source.finder.images, lists, form, description.warnings + warnings)
+
+    # A split that it does not name may still be there, as a list beside it or as a folder like the others.
+    def pattern(folder: str) -> list[str]:
+        return [part for part in within(source.root, folder).split(os.sep) if not names.within(part)]
+
+    folders = {os.path.dirname(image) for each in lists for image in each.images}
+    if not any(Path(folder).is_relative_to(source.finder.root) for folder in folders):
+        return _read(replace(source, finder=Finder(source.root, ())), [], lists, form, description.warnings)
+    given = {names.within(each.name) for each in lists} - {None}
+    beside = lists_among((entry.path for entry in entries(file.parent)), source.finder, names)
+    others = [
+        own for own in beside if own not in description.list_files and names.within(own.stem) not in given
     ]
+    more, warnings = read_lists(others, source.finder, names)
+    patterns = list(map(pattern, folders))
+    is_alike = cache(lambda folder: pattern(folder) in patterns)
+    alike = [image for image in source.finder.images if is_alike(os.path.dirname(image))]
+    return _read(source, alike, lists + more, form, description.warnings + warnings)
 
 
-def read_description(file: Path, named: Mapping[str, str]) -> Annotations:
-    """From a `data.yaml`. One that names no splits stands for all the images beside it."""
-    try:
-        document = YAML(typ="base").load(read_text(str(file)))  # As text, so that a class may be called `no`.
-    except (YAMLError, RecursionError) as error:
-        raise InputError(f"{file} cannot be read as YAML: {' '.join(str(error).split())[:200]}") from None
-    classes, known = _classes(document, file), {**SPLIT_NAMES, **named}
-    splits = [
-        (image, known[key])
-        for key, value in document.items()
-        if key in known and value not in ("", "null", "~")
-        for entry in (value if isinstance(value, list) else [value])
-        for image in _listed(_locate(entry, document.get("path", ""), file))
-    ]
-    return (
-        _read(splits, classes, file)
-        if splits
-        else read_folder(file.parent, list(walk(file.parent)), classes, named)
-    )
+class _LineFormat:
+    """A class, and then a box's centre, width and height, or a polygon's points. All are fractions."""
 
+    def __init__(self, classes: list[str], keypoint_numbers: int = 0) -> None:
+        self.classes, self._keypoint_numbers = classes, keypoint_numbers
 
-def read_folder(root: Path, files: list[str], classes: list[str], named: Mapping[str, str]) -> Annotations:
-    images = filter(is_image, files)
-    return _read(
-        [(each, split_in(os.path.dirname(os.path.relpath(each, root)), named)) for each in images],
-        classes,
-        root,
-    )
+    def boxes(self, file: str) -> list[Box]:
+        """A line that repeats counts once, as in Ultralytics."""
+        lines = {tuple(line.split()): number for number, line in enumerate(read_text(file).splitlines(), 1)}
+        return [self._box(words, f"{file}, line {number}") for words, number in lines.items() if words]
 
-
-def _classes(document: Any, file: Path) -> list[str]:
-    names = document.get("names") if isinstance(document, dict) else None
-    if isinstance(names, dict):
-        names = [names.get(str(number)) for number in range(len(names))]
-    if not names or not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise InputError(
-            f"{file} should have `names`: a list of the classes, or the classes by number from 0."
-        )
-    return list(map(class_name, names))
-
-
-def _locate(entry: Any, base: Any, file: Path) -> Path:
-    """Roboflow starts its paths with `../` though they lie beside the file, and `path` is often stale."""
-    if not isinstance(entry, str) or not isinstance(base, str):
-        raise InputError(f"{file}: `path` and each split should be a folder, or a list of images in a file.")
-    entry = entry.replace("\\", "/")
-    for path in (file.parent / entry.removeprefix("../"), file.parent / base / entry):
-        if os.path.exists(path):
-            return Path(os.path.normpath(path))
-    raise InputError(f"{file} names {entry}, which does not exist.")
-
-
-def _listed(path: Path) -> Iterator[str]:
-    if path.is_dir():
-        return filter(is_image, walk(path))
-    return (os.path.normpath(path.parent / line.replace("\\", "/")) for line in read_lines(str(path)))
-
-
-def _read(splits: list[tuple[str, Any]], classes: list[str], source: Path) -> Annotations:
-    files = {image: _label_file(image) for image, _ in splits}
-    if not any(files.values()):
-        raise InputError(
-            f"No image of {source} has a .txt file, beside it or in labels/ in place of images/."
-        )
-    images = [Annotation(image, split, _boxes(files[image], classes)) for image, split in splits]
-    bare = [image for image, file in files.items() if not file]
-    warnings = [f"Images without a .txt file count as having no objects: {some(bare, 3)}."] if bare else []
-    return Annotations(images, classes, in_fractions=True, warnings=warnings)
-
-
-def _label_file(image: str) -> str | None:
-    beside = PurePath(image).with_suffix(".txt")
-    parts = beside.parts
-    apart = [
-        PurePath(*parts[:at], "labels", *parts[at + 1 :]) for at, part in enumerate(parts) if part == "images"
-    ]
-    return next((str(path) for path in (*apart[-1:], beside) if os.path.isfile(path)), None)
-
-
-def _boxes(file: str | None, classes: list[str]) -> list[Box]:
-    boxes = []
-    for number, line in enumerate(read_text(file).splitlines() if file else (), 1):
-        if not line.strip():
-            continue
-        where = f"{file}, line {number}"
-        label, *box = numbers(line.split(), 5, f"{where} (class, centre x, centre y, width, height)")
-        if not label.is_integer() or not 0 <= label < len(classes):
+    def _box(self, words: tuple[str, ...], where: str) -> Box:
+        words = words[:5] if len(words) == 5 + self._keypoint_numbers else words
+        if is_polygon := len(words) > 5 and len(words) % 2 == 1:
+            label, *values = numbers(words, len(words), f"{where} (class, and a polygon's points)")
+        else:
+            label, *values = numbers(words, 5, f"{where} (class, centre x, centre y, width, height)")
+            values[2:] = map(abs, values[2:])
+        if not label.is_integer() or not 0 <= label < len(self.classes):
             raise InputError(
-                f"{where} has the unknown class {label:g}. The classes are 0 to {len(classes) - 1}."
+                f"{where} has the unknown class {label:g}. The classes are 0 to {len(self.classes) - 1}."
             )
-        if not all(-SLACK <= value <= 1 + SLACK for value in box):
+        slack = POLYGON_SLACK if is_polygon else SLACK
+        if not all(-slack <= value <= 1 + slack for value in values):
             raise InputError(
                 f"{where}: YOLO's coordinates are fractions of the image, from 0 to 1, and these are "
-                f"{' '.join(line.split()[1:])}. Divide pixels by the image's width and height."
+                f"{' '.join(words[1:9])}. Divide pixels by the image's width and height."
             )
-        x, y, width, height = box
-        boxes.append(Box((x - width / 2, y - height / 2, x + width / 2, y + height / 2), classes[int(label)]))
-    return boxes
+        xs, ys = values[::2], values[1::2]
+        corners = (min(xs), min(ys), max(xs), max(ys)) if is_polygon else from_centre(*values)
+        return Box(corners, self.classes[int(label)], in_fractions=True)
+
+
+def _read(
+    source: Source, candidates: list[str], lists: list[ImageList], form: _LineFormat, warnings: list[str]
+) -> Annotations:
+    """`candidates` are the images that may be used though no list has them."""
+    labels, finder = _LabelFiles(source), source.finder
+    listed = [image for each in lists for image in each.images]
+    files = {image: labels.of(image) for image in (*finder.images, *listed)}
+    labelled_folders = {os.path.dirname(image) for image, file in files.items() if file}
+    own = {
+        image: by_folder(image, finder.root, source.names)
+        for image in candidates
+        if not lists or os.path.dirname(image) in labelled_folders
+    }
+    placed, notes = place(own, lists, source.names)
+    placed = [each for each in placed if files[each.image] or each.image not in finder.previews]
+    if not any(files[each.image] for each in placed):
+        raise InputError(
+            f"No image of {source.root} has a .txt file, beside it or in labels/ in place of images/."
+        )
+    images = [Annotation(*each, form.boxes(file) if (file := files[each.image]) else []) for each in placed]
+
+    considered = {*own, *listed}
+    notes += in_no_list([image for image, file in files.items() if file and image not in considered])
+    labelled_splits = {each.split for each in placed if files[each.image]}
+    if bare := [each.image for each in placed if not files[each.image] and each.split in labelled_splits]:
+        notes.append(f"Images without a .txt file count as having no objects: {some(bare, 3)}.")
+    used = set(files.values())
+    if orphans := [file for file in source.files if file not in used and _holds_boxes(file)]:
+        notes.append(f"Label files that have no image are left out: {some(orphans, 3)}.")
+    return Annotations(images, form.classes, warnings=warnings + notes)
+
+
+def _holds_boxes(file: str) -> bool:
+    if not file.lower().endswith(".txt"):
+        return False
+    with open(file, encoding="utf-8-sig", errors="replace") as text:
+        words = text.readline(1000).split()[:5]
+    return len(words) == 5 and all(word.replace(".", "", 1).isdecimal() for word in words)
+
+
+class _LabelFiles:
+    """Finds each image's label file. A folder is listed once."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._by_folder = source, dict[str, dict[str, str]]()
+
+    def of(self, image: str) -> str | None:
+        folder = os.path.dirname(image)
+        if folder not in self._by_folder:
+            self._by_folder[folder] = {
+                key_of_file(entry.name): entry.path
+                for home in reversed(self._homes(Path(folder)))
+                if home.is_dir()
+                for entry in entries(home)
+                if entry.name.lower().endswith(".txt")
+            }
+        return self._by_folder[folder].get(key_of_file(image))
+
+    def _homes(self, folder: Path) -> list[Path]:
+        """Where the label files of a folder's images may lie, the likeliest first."""
+        parts, root, images = folder.parts, self._source.root, self._source.finder.root
+        swaps = [
+            (Path(*parts[:at]), parts[at + 1 :])
+            for at, part in enumerate(parts)
+            if part.lower() in IMAGE_FOLDERS
+        ]
+        apart = [own.joinpath(*rest) for above, rest in swaps[-1:] for own in _labels_in(above)]
+        homes = [*apart, folder, *_labels_in(folder)]
+        if folder.is_relative_to(images):  # As with `data.images`, or `train/1.jpg` and `labels/train/1.txt`.
+            homes += [own / folder.relative_to(images) for own in (*_labels_in(root), root)]
+        return homes
+
+
+def _labels_in(folder: Path) -> list[Path]:
+    return [each for each in subfolders(folder) if each.name.lower() == "labels"]

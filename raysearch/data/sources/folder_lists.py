@@ -1,0 +1,55 @@
+"""Class folders whose splits are lists beside them, such as `train.txt` and `test.txt`."""
+
+from collections import Counter
+
+import numpy as np
+
+from raysearch.data.index import ImageIndex, some
+from raysearch.data.sources.finder import Finder
+from raysearch.data.sources.listing import SplitFolders, entries, subfolders
+from raysearch.data.sources.split_lists import Placed, lists_among, place, read_lists
+from raysearch.data.sources.split_names import SplitNames
+from raysearch.errors import InputError
+
+LIST_FOLDERS = ("meta", "splits", "lists", "imagesets")
+IGNORE_LISTS = "To use no list, move them away."
+
+
+def divide_by_lists(index: ImageIndex, layout: SplitFolders, paths: list[str]) -> None:
+    """Lists give the splits that the folders do not. `paths` are those of the index's images."""
+    finder, names = Finder(layout.root, paths, f"Mend the list. {IGNORE_LISTS}"), SplitNames({})
+    inner = (
+        each for level in layout.levels for each in subfolders(level) if each.name.lower() in LIST_FOLDERS
+    )
+    files = lists_among(
+        (each.path for home in (*layout.levels, *inner) for each in entries(home)), finder, names
+    )
+    if has_folders := layout.parts != [("train", layout.root)]:
+        files = [file for file in files if names.within(file.stem) not in index.splits]
+    lists, warnings = read_lists(files, finder, names)
+    index.warnings += warnings
+    if not lists:
+        return
+    rows = {path: row for row, path in enumerate(paths)}
+    own = {
+        paths[row]: Placed(paths[row], split if has_folders else None, "")
+        for split, members in index.splits.items()
+        for row in members
+    }
+    placed, warnings = place(own, lists, names)
+    placed = [each for each in placed if each.image in rows]
+    if unclear := sorted({each.origin for each in placed if each.split is None and each.origin}):
+        raise InputError(
+            f"{some(unclear)} may be a split. Call the lists train, val and test. {IGNORE_LISTS}"
+        )
+    tested = {each.image for each in placed if each.split == "test"}
+    placed = [each for each in placed if each.split != "validation" or each.image not in tested]
+    if twice := [image for image, times in Counter(each.image for each in placed).items() if times > 1]:
+        origins = " and ".join(each.origin for each in placed if each.image == twice[0])
+        raise InputError(f"{origins} both list {twice[0]}. Keep it in one. {IGNORE_LISTS}")
+    splits = sorted({each.split or "train" for each in placed})
+    index.splits = {
+        split: np.sort([rows[each.image] for each in placed if (each.split or "train") == split])
+        for split in splits
+    }
+    index.warnings += warnings
