@@ -1,95 +1,168 @@
-"""A user's weights file, read without running any of it, and put into a network."""
+"""Put a user's weights into a network, as the trainer that saved them would load them."""
 
-import io
-import zipfile
+import copy
+import os
+import re
+import sys
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
-from typing import Any
 
-import safetensors.torch
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from raysearch.errors import InputError
-from raysearch.store.folder import read_file
+from raysearch.models.checkpoint import RESAVE, StateDict, read_checkpoint
+from raysearch.spec.recipe import Model
 
-StateDict = dict[str, Tensor]
 WRAPPERS = {"state_dict", "model_state_dict", "model", "module", "net", "network", "body"}
 """What usually precedes a network's own keys. Where two sets of weights fit, the one under these is taken."""
-MAX_DEPTH = 8
-"""Dicts that are nested deeper are not searched."""
+AVERAGES = ("state_dict_ema", "model_ema")
+"""Where timm's `load_state_dict` looks first, for the moving average (EMA) of the weights."""
+BYSTANDER = re.compile(
+    r"(^|[._])(total_ops|total_params|n_averaged|num_batches_tracked|loss(es)?|criteri(on|a)|metrics?"
+    r"|acc(uracy)?|(class|pos)_weights?|ema|aux\d?|auxlogits)([._]|$)",
+    re.IGNORECASE,
+)
+"""The keys of profilers, losses, metrics and averages, which take no part in a network's answers."""
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
 KEYS_SHOWN = 3
-RESAVE = "Save the network's weights alone, with torch.save(model.state_dict(), FILE)"
-
-
-class _Ignored:
-    """Stands in for a class or function that a checkpoint names, such as that of its hyperparameters."""
-
-    def __init__(self, *arguments: object) -> None:
-        pass
-
-    def __setstate__(self, state: object) -> None:
-        pass
-
-
-class _PlainDict:
-    """Stands in for a subclass of dict, since torch fills only dicts that it knows."""
-
-    def __new__(cls, *arguments: object) -> Any:
-        return OrderedDict()
 
 
 def read_weights_file(path: str) -> StateDict:
-    """Every tensor in the file, under the keys that lead to it, joined with dots."""
-    content = read_file(path)
-    try:
-        saved = safetensors.torch.load(content) if path.lower().endswith(".safetensors") else _load(content)
-    except Exception as error:
-        raise InputError(
-            f"{path} cannot be read as weights ({type(error).__name__}). If it is cut short, copy it again. "
-            f"If it is a whole model, it is not loaded. {RESAVE}."
-        ) from error
-    if not (tensors := dict(_tensors(saved, "", MAX_DEPTH))):
-        raise InputError(
-            f"{path} holds no state dict. A whole pickled model is not loaded: that runs its code. {RESAVE}."
+    """The file's tensors, under the keys that lead to them. Of a timm checkpoint, only the averaged ones."""
+    tensors = read_checkpoint(path)
+    average = _average_in(tensors)
+    return _under(f"{average}.", tensors) if average else tensors
+
+
+def _average_in(tensors: StateDict) -> str | None:
+    """One that lacks the buffers cannot stand alone."""
+    needed = max(len(_under(f"{key}.", tensors)) for key in ("state_dict", "model"))
+    return next((key for key in AVERAGES if len(_under(f"{key}.", tensors)) >= max(needed, 1)), None)
+
+
+def _under(prefix: str, tensors: StateDict) -> StateDict:
+    return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
+
+
+def transforms_input(model: Model) -> bool:
+    """torchvision's `transform_input`, which no state dict records.
+
+    Its pretrained GoogLeNet and Inception have it, and so has whatever was fine-tuned from them. It undoes
+    ImageNet's normalisation, so a model with any other cannot have used it.
+    """
+    is_usual = not model.mean or (len(model.mean) == 3 and np.allclose(model.mean, IMAGENET_MEAN))
+    return model.pretrained or bool(model.weights and is_usual)
+
+
+def loading_notes(model: Model) -> Iterator[str]:
+    """The choices that loading makes, where the file leaves one open."""
+    if not model.weights:
+        return
+    name, tensors = os.path.basename(model.weights), read_checkpoint(model.weights)
+    others = {found[0] for key in tensors if (found := re.match(r"(.*?[._])?ema(_[^.]*)?(?=\.)", key))}
+    if average := _average_in(tensors):
+        yield f"{name} has averaged (EMA) weights under `{average}`. Those are used, as timm would use them."
+    elif others and not all(key.startswith(tuple(others)) for key in tensors) and len(others) == 1:
+        yield (
+            f"{name} also has weights under `{others.pop()}`, which may be an average (EMA). Where both fit, "
+            "the plain ones are used. To use the others, save them alone."
         )
-    return tensors
-
-
-def _load(content: bytes) -> Any:
-    is_archive = zipfile.is_zipfile(io.BytesIO(content))  # Files from before torch 1.6 are not.
-    names = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content)) if is_archive else []
-    stand_ins: list[Any] = [
-        (_PlainDict if name.lower().endswith("dict") else _Ignored, name) for name in names
-    ]
-    with torch.serialization.safe_globals(stand_ins):
-        return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-
-
-def _tensors(saved: object, prefix: str, depth: int) -> Iterator[tuple[str, Tensor]]:
-    for key, value in saved.items() if isinstance(saved, dict) and depth else ():
-        name = f"{prefix}{key}".replace("_orig_mod.", "")  # torch.compile adds this.
-        yield from [(name, value)] if isinstance(value, Tensor) else _tensors(value, f"{name}.", depth - 1)
+    if model.torchvision in ("googlenet", "inception_v3") and transforms_input(model):
+        yield (
+            f"{name} is taken to be fine-tuned from torchvision's weights, and so gets transform_input=True. "
+            "If it was trained without, build it in a `module:function` of your own."
+        )
 
 
 def load_weights(network: nn.Module, saved: StateDict, path: str) -> None:
-    """Strictly: each of the network's tensors must be there, and no other beside them."""
+    """Each of the network's tensors must be there, and no other that could change its answers."""
     own = network.state_dict()
-    prefix = _prefix(list(own), saved, path)
-    given = {key.removeprefix(prefix): value for key, value in saved.items() if key.startswith(prefix)}
-    problems = {
-        "Missing": [key for key in own if key not in given and not key.endswith("num_batches_tracked")],
-        "Not in the network": [key for key in given if key not in own],
-        "Of another shape": [
-            f"{key} is {list(given[key].shape)} and should be {list(own[key].shape)}"
-            for key in own
-            if key in given and not nn.parameter.is_lazy(own[key]) and given[key].shape != own[key].shape
-        ],
+    given = _under(_prefix(list(own), saved, path), saved)
+    given = _renamed_by_transformers(network, given)
+    # DenseNet's first checkpoints have `norm.1` for `norm1`.
+    given = {re.sub(r"(denselayer\d+\.\w+)\.([12]\.)", r"\1\2", key): value for key, value in given.items()}
+    misshapen = {
+        key: f"{key} is {list(given[key].shape)} and should be {list(own[key].shape)}"
+        for key in own
+        if key in given and not nn.parameter.is_lazy(own[key]) and given[key].shape != own[key].shape
     }
+    missing, extra = _load(network, given | {key: own[key] for key in misshapen}, path)
+    problems = {"Missing": missing, "Not in the network": extra, "Of another shape": list(misshapen.values())}
     if found := " ".join(f"{what}: {_some(keys)}." for what, keys in problems.items() if keys):
-        advice = "Name the architecture that it was saved from, and give data with the same classes."
+        if missing or extra or any(own[key].shape[1:] != given[key].shape[1:] for key in misshapen):
+            advice = "Name the architecture that it was saved from, and give data of the same kind."
+        else:
+            advice = "Only the number of outputs differs, so give data with the same classes."
         raise InputError(f"{path} does not fit the network. {found} {advice}")
-    network.load_state_dict(own | given)
+
+
+def _load(network: nn.Module, given: StateDict, path: str) -> tuple[list[str], list[str]]:
+    """The keys that are missing, and those that are left over, once the layers have renamed older ones."""
+    own = network.state_dict()
+    absent = [key for key in own if key not in given]
+    state: OrderedDict[str, object] = OrderedDict(given)
+    # A layer renames its keys only if it is told that they are of an earlier version.
+    older = {key[: dot.start()] for key in absent for dot in re.finditer(r"\.", key)}
+    versions = getattr(own, "_metadata", {})
+    state._metadata = versions | {name: {"version": 1} for name in older}  # type: ignore[attr-defined]
+    try:
+        missing, extra = network.load_state_dict(state, strict=False)
+    except RuntimeError as error:
+        raise InputError(f"{path} does not fit the network: {' '.join(str(error).split())[:300]}") from error
+    # safetensors keeps one name of a tensor that has two. Older versions saved buffers that are computed.
+    own = network.state_dict(keep_vars=True)
+    loaded, computed = {id(own[key]) for key in own if key not in missing}, dict(network.named_buffers())
+    return (
+        [
+            key
+            for key in missing
+            if id(own.get(key)) not in loaded and not key.endswith("num_batches_tracked")
+        ],
+        [key for key in extra if key not in computed and not _is_bystander(key, network)],
+    )
+
+
+def _renamed_by_transformers(network: nn.Module, given: StateDict) -> StateDict:
+    """`save_pretrained` writes some layers under older names, which only `from_pretrained` knows."""
+    library, own = sys.modules.get("transformers"), network.state_dict()
+    if library is None or own.keys() <= given.keys():
+        return given
+    models = (each for each in network.named_modules() if isinstance(each[1], library.PreTrainedModel))
+    name, model = next(models, ("", None))
+    if model is None:
+        return given
+    prefix, (kind, config) = f"{name}." if name else "", (type(model), copy.deepcopy(model.config))
+    verbosity = library.logging.get_verbosity()
+    library.logging.set_verbosity_error()  # What does not fit is reported with the rest.
+    library.logging.disable_progress_bar()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            loaded, report = kind.from_pretrained(
+                None,
+                config=config,
+                state_dict=_under(prefix, given),
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+            )
+    except Exception:  # A subclass may need other arguments. Its keys are then compared as they are.
+        return given
+    finally:
+        library.logging.set_verbosity(verbosity)
+    renamed = {key: value for key, value in loaded.state_dict().items() if key not in report["missing_keys"]}
+    renamed |= {key: torch.empty(shape) for key, shape, _ in report["mismatched_keys"]}
+    renamed |= {key: torch.empty(0) for key in report["unexpected_keys"]}
+    others = {key: value for key, value in given.items() if not key.startswith(prefix)}
+    return others | {prefix + key: value for key, value in renamed.items()}
+
+
+def _is_bystander(key: str, network: nn.Module) -> bool:
+    """Only the part of the key that leaves the network's own layers counts."""
+    parts = key.split(".")
+    while len(parts) > 1 and parts[0] in (children := dict(network.named_children())):
+        network = children[parts.pop(0)]
+    return bool(BYSTANDER.search(parts[0]) or parts[-1] in ("total_ops", "total_params"))
 
 
 def _prefix(own: list[str], saved: StateDict, path: str) -> str:

@@ -1,7 +1,7 @@
 """From the `model` settings to a detector: timm's backbones, torchvision's detectors, or the user's own."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from raysearch.models.classifier import UNCHANGED, Normalize, PerChannel, Shape,
 from raysearch.models.external import blaming, check_has_weights, from_function, unknown_model
 from raysearch.models.weights import load_weights, read_weights_file
 from raysearch.spec.recipe import Model
+from raysearch.tasks.detection import ssdlite
 from raysearch.tasks.detection.precision import keep_boxes_in_float32
 from raysearch.tasks.detection.retinanet import retinanet
 
@@ -75,9 +76,12 @@ class Detector(WrappedNetwork):
         return {"boxes": boxes[kept], "scores": scores[kept], "labels": self.classes[labels[kept]]}
 
 
-def build_detector(model: Model, *, shape: Shape, classes: int, download: bool = True) -> Detector:
-    """In training mode. Without `download` no weights are read."""
+def build_detector(
+    model: Model, *, shape: Shape, classes: int, download: bool = True, saved: Collection[str] = ()
+) -> Detector:
+    """In training mode. Without `download` no weights are read, and `saved` are those that will be loaded."""
     side, labels = max(shape[1:]), classes + 1
+    weights = read_weights_file(model.weights) if model.weights and download else {}
     if model.function:
         network = from_function(model.function, labels)
     else:
@@ -85,8 +89,10 @@ def build_detector(model: Model, *, shape: Shape, classes: int, download: bool =
             network = (_from_timm if model.timm else _from_torchvision)(
                 model, side, labels, download and not model.weights
             )
+    if model.torchvision == ssdlite.NAME and ssdlite.has_full_tail(weights or saved):
+        ssdlite.give_full_tail(network, labels)
     if model.weights and download:
-        load_weights(network, read_weights_file(model.weights), model.weights)
+        load_weights(network, weights, model.weights)
     return _wrapped(network, model, shape, range(-1, classes)).train()
 
 

@@ -1,6 +1,5 @@
 """Detection's data, model, loss and score."""
 
-import json
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -29,7 +28,8 @@ from raysearch.tasks.detection.data.dataset import prepare_boxes, preview_boxes
 from raysearch.tasks.detection.data.layouts import check_source
 from raysearch.tasks.detection.data.split import Target, render
 from raysearch.tasks.detection.detector import Detector, build_detector, check_detector_name, load_detector
-from raysearch.tasks.detection.scoring import MatchedDetections, as_coco_document, by_size, with_boxes_drawn
+from raysearch.tasks.detection.predictions import write_coco
+from raysearch.tasks.detection.scoring import MatchedDetections, by_size, with_boxes_drawn
 from raysearch.tasks.runtime import ScoreAccumulator, TaskRuntime, describe_decoding
 
 CHUNK = 8
@@ -84,7 +84,7 @@ class Detection(TaskRuntime):
         saved: Collection[str] = (),
     ) -> Detector:
         return build_detector(
-            configuration.model, shape=data.shape, classes=len(data.classes), download=download
+            configuration.model, shape=data.shape, classes=len(data.classes), download=download, saved=saved
         )
 
     def place(self, model: Detector, source: Model, shape: Shape, device: torch.device) -> nn.Module:
@@ -134,7 +134,7 @@ class Detection(TaskRuntime):
     ) -> None:
         resize = partial(render, side=max(data.shape[1:]), bit_depth=data.bit_depth)
         batches = readable_batches(files, CHUNK, resize, on_unreadable)
-        print(json.dumps(as_coco_document(model, data, batches)), file=out)
+        write_coco(model, data, batches, out)
 
     def check_export(self, ending: str) -> None:
         if ending not in STATE_DICTS:
