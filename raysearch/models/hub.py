@@ -3,11 +3,13 @@
 import inspect
 import json
 import os
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import asdict, dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -38,6 +40,12 @@ class Architecture:
         """1 for a network without patches."""
         patch = self.config.get("patch_size") or 1
         return int(max(patch) if isinstance(patch, list) else patch)
+
+    @property
+    def classes(self) -> list[str]:
+        """In the order of its outputs."""
+        labels = self.config.get("id2label") or {}
+        return [str(labels[number]) for number in sorted(labels, key=int)]
 
     def as_tensor(self) -> Tensor:
         return torch.tensor(list(json.dumps(asdict(self), sort_keys=True).encode()), dtype=torch.uint8)
@@ -139,6 +147,34 @@ def _with_weights(kind: Any, name: str, config: Any, *, keeps_head: bool) -> Any
     if missing and keeps_head:
         raise InputError(f"{name} has no trained {missing[0]}. Train it in a search, as a `model`.")
     return network
+
+
+def with_current_keys(network: nn.Module, saved: dict[str, Tensor]) -> dict[str, Tensor]:
+    """`save_pretrained` writes some layers under older names, which only `from_pretrained` knows.
+
+    The library's model may be all of `network` or a part. What does not fit is kept, to be reported.
+    """
+    if "transformers" not in sys.modules or network.state_dict().keys() <= saved.keys():
+        return saved
+    with _transformers() as library, torch.random.fork_rng(devices=[]):
+        parts = (each for each in network.named_modules() if isinstance(each[1], library.PreTrainedModel))
+        name, model = next(parts, ("", None))
+        if model is None:
+            return saved
+        prefix, kind = f"{name}." if name else "", cast(Any, type(model))
+        own = {key.removeprefix(prefix): value for key, value in saved.items() if key.startswith(prefix)}
+        options = {"ignore_mismatched_sizes": True, "output_loading_info": True}
+        try:
+            loaded, report = kind.from_pretrained(
+                None, config=deepcopy(model.config), state_dict=own, **options
+            )
+        except Exception:  # A subclass may need other arguments. Its keys are then compared as they are.
+            return saved
+    renamed = {key: value for key, value in loaded.state_dict().items() if key not in report["missing_keys"]}
+    renamed |= {key: torch.empty(shape) for key, shape, _ in report["mismatched_keys"]}
+    renamed |= {key: torch.empty(0) for key in report["unexpected_keys"]}
+    others = {key: value for key, value in saved.items() if not key.startswith(prefix)}
+    return others | {prefix + key: value for key, value in renamed.items()}
 
 
 def _at_any_size(network: nn.Module, inputs: Any, keywords: dict[str, Any]) -> Any:

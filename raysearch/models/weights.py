@@ -1,18 +1,16 @@
 """Put a user's weights into a network, as the trainer that saved them would load them."""
 
-import copy
 import os
 import re
-import sys
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 from torch import nn
 
 from raysearch.errors import InputError
 from raysearch.models.checkpoint import RESAVE, StateDict, read_checkpoint
+from raysearch.models.hub import with_current_keys
 from raysearch.spec.recipe import Model
 
 WRAPPERS = {"state_dict", "model_state_dict", "model", "module", "net", "network", "body"}
@@ -80,7 +78,7 @@ def load_weights(network: nn.Module, saved: StateDict, path: str) -> None:
     """Each of the network's tensors must be there, and no other that could change its answers."""
     own = network.state_dict()
     given = _under(_prefix(list(own), saved, path), saved)
-    given = _renamed_by_transformers(network, given)
+    given = with_current_keys(network, given)
     # DenseNet's first checkpoints have `norm.1` for `norm1`.
     given = {re.sub(r"(denselayer\d+\.\w+)\.([12]\.)", r"\1\2", key): value for key, value in given.items()}
     misshapen = {
@@ -122,39 +120,6 @@ def _load(network: nn.Module, given: StateDict, path: str) -> tuple[list[str], l
         ],
         [key for key in extra if key not in computed and not _is_bystander(key, network)],
     )
-
-
-def _renamed_by_transformers(network: nn.Module, given: StateDict) -> StateDict:
-    """`save_pretrained` writes some layers under older names, which only `from_pretrained` knows."""
-    library, own = sys.modules.get("transformers"), network.state_dict()
-    if library is None or own.keys() <= given.keys():
-        return given
-    models = (each for each in network.named_modules() if isinstance(each[1], library.PreTrainedModel))
-    name, model = next(models, ("", None))
-    if model is None:
-        return given
-    prefix, (kind, config) = f"{name}." if name else "", (type(model), copy.deepcopy(model.config))
-    verbosity = library.logging.get_verbosity()
-    library.logging.set_verbosity_error()  # What does not fit is reported with the rest.
-    library.logging.disable_progress_bar()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            loaded, report = kind.from_pretrained(
-                None,
-                config=config,
-                state_dict=_under(prefix, given),
-                ignore_mismatched_sizes=True,
-                output_loading_info=True,
-            )
-    except Exception:  # A subclass may need other arguments. Its keys are then compared as they are.
-        return given
-    finally:
-        library.logging.set_verbosity(verbosity)
-    renamed = {key: value for key, value in loaded.state_dict().items() if key not in report["missing_keys"]}
-    renamed |= {key: torch.empty(shape) for key, shape, _ in report["mismatched_keys"]}
-    renamed |= {key: torch.empty(0) for key in report["unexpected_keys"]}
-    others = {key: value for key, value in given.items() if not key.startswith(prefix)}
-    return others | {prefix + key: value for key, value in renamed.items()}
 
 
 def _is_bystander(key: str, network: nn.Module) -> bool:

@@ -354,6 +354,13 @@ def test_every_list_of_image_sets_is_used_or_named(tmp_path, lists, counts):
         assert sizes(tmp_path) == (counts, "")
 
 
+def test_a_listed_image_without_an_xml_file_has_no_objects(tmp_path):
+    cvat_voc(tmp_path, SCENES)
+    (tmp_path / "Annotations/task Tr/frame 4.xml").unlink()
+    counts, warnings = sizes(tmp_path)
+    assert counts == [5, 3, 2] and re.search("count as having no objects: .*frame 4", warnings)
+
+
 def test_a_path_that_fits_two_images_names_both(tmp_path):
     scenes = SCENES["train"]
     put(tmp_path / "result.json", as_coco(scenes, lambda scene: f"/upload/3/{scene.name}.png"))

@@ -41,6 +41,7 @@ STEPS = PATCHES | {
     "bass": {"bass": {"gamma": 1}},
     "afa": {"afa": {"probability": 1}},
     "apr": APR,
+    "corrupt": {"corrupt": {"probability": 1}},
     **{
         name: {"transform": {"name": f"torchvision.{name}", **PARAMETERS.get(name, {})}}
         for name in TRANSFORMS

@@ -14,9 +14,11 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+from PIL import Image
 from torch import nn
 from torchvision import models
 
+import raysearch
 from raysearch.errors import InputError
 from raysearch.models import build_model
 from raysearch.models.weights import load_weights, loading_notes, read_weights_file
@@ -252,3 +254,35 @@ def test_what_save_pretrained_wrote_loads_into_the_class_that_saved_it(tmp_path,
             load_weights(wrap(other), read_weights_file(str(file)), str(file))
     with pytest.raises(InputError, match="is a folder"):
         read_weights_file(str(tmp_path))
+
+
+@pytest.mark.slow
+def test_an_audit_of_a_transformers_folder_takes_its_size_and_matches_its_classes_by_name(tmp_path, cli):
+    transformers = pytest.importorskip("transformers")
+    brightness = {"bright": 200, "dark": 20, "middle": 110}
+    for name, value in brightness.items():
+        (tmp_path / "photos" / name).mkdir(parents=True)
+        for number in range(3):
+            Image.new("RGB", (24, 24), (value + number, 128, 0)).save(
+                tmp_path / f"photos/{name}/{number}.png"
+            )
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    labels = dict(enumerate(["Dark", "Middle", "Bright"]))
+    config = transformers.ViTConfig(
+        image_size=16, patch_size=8, id2label=labels, initializer_range=0.1, **sizes
+    )
+    own = transformers.ViTForImageClassification(config).eval()
+    processor = transformers.ViTImageProcessor(size={"height": 16, "width": 16})
+    images = [Image.open(tmp_path / f"photos/{name.lower()}/1.png") for name in labels.values()]
+    with torch.no_grad():
+        features = own.vit(**processor(images, return_tensors="pt")).last_hidden_state[:, 0]
+        own.classifier.weight.copy_(torch.linalg.pinv(features).T)
+    own.save_pretrained(tmp_path / "best")
+    processor.save_pretrained(tmp_path / "best")
+    final = "final={corruptions: {names: [contrast], severities: [1]}, attacks: []}"
+    arguments = ["--data", tmp_path / "photos", "--out", tmp_path / "run", "--in-process", "--set", final]
+    done = cli("audit", tmp_path / "best", *arguments)
+    assert done.returncode == 0, done.stderr
+    assert "was trained at 16 px" in done.stdout + done.stderr
+    assert raysearch.load(tmp_path / "run").summary["test_accuracy"].tolist() == [1]

@@ -12,7 +12,7 @@ from raysearch.data.sources.split_names import SplitNames
 from raysearch.errors import InputError
 
 LIST_FOLDERS = ("meta", "splits", "lists", "imagesets")
-IGNORE_LISTS = "To use no list, move them away."
+IGNORE_LISTS = "To use no list, set data.splits: {train: .}."
 
 
 def divide_by_lists(index: ImageIndex, layout: SplitFolders, paths: list[str]) -> None:

@@ -1,20 +1,25 @@
 """Detection's names and defaults, and the settings that it refuses. No torch."""
 
-from raysearch.spec.augment import Apr, Augmentation, Custom, Transform, leaves
+from raysearch.spec.augment import Apr, Augmentation, Corrupt, Custom, Transform, leaves
+from raysearch.spec.corruptions import parts_of
 from raysearch.spec.data import Columns
 from raysearch.spec.problems import KeyPath, SpecError
 from raysearch.spec.recipe import Model, RetinaNet, Train
 from raysearch.spec.spec import Spec
 from raysearch.spec.tasks import TaskSpec, refusal_of_analyses
 
-STEPS = ("patch_gaussian", "gaussian", "cutout", "random_erasing", "bass", "afa")
+STEPS = ("patch_gaussian", "gaussian", "cutout", "random_erasing", "bass", "afa", "corrupt")
 """These leave every object where it is."""
+MOVING_CORRUPTIONS = ("elastic_transform", "zoom_blur")
 TRANSFORMS = (
     *("ColorJitter", "GaussianBlur", "GaussianNoise", "JPEG", "RandomAdjustSharpness", "RandomAutocontrast"),
     *("RandomEqualize", "RandomGrayscale", "RandomInvert", "RandomPosterize", "RandomSolarize"),
 )
 """So do these of torchvision's."""
-RECIPE = ("adversarial", "balance", "consistency", "crop", "dropblock", "head", "label_smoothing", "loss")
+RECIPE = (
+    *("adversarial", "balance", "consistency", "crop", "dropblock", "freeze", "head", "label_smoothing"),
+    *("loss", "views"),
+)
 """The settings of `train` that are written for a classifier."""
 NO_CROP = Train(crop=False)
 MIN_IMAGE_SIZE = 64
@@ -45,12 +50,14 @@ def _check_data(spec: Spec) -> None:
 
 
 def _check_model(path: KeyPath, model: Model) -> None:
-    if model.name or model.file:
+    if model.name or model.file or model.transformers:
         advice = (
             f"{model} is no detector; give {{timm: BACKBONE}} for a RetinaNet, {{torchvision: DETECTOR}} "
             "or module:function"
         )
         raise SpecError(path, advice)
+    if model.input_size:
+        raise SpecError((*path, "input_size"), f"{UNUSABLE}; set data.image_size")
     if model.retinanet != RetinaNet() and not model.timm:
         raise SpecError((*path, "retinanet"), "describes the RetinaNet on a `timm` backbone, and no other")
     if path[0] == "references" and model.timm and not model.weights:
@@ -69,6 +76,11 @@ def _check_step(path: KeyPath, step: Augmentation) -> None:
             known = ", ".join(TRANSFORMS)
             raise SpecError(
                 path, f"{step.name} may move pixels away from their boxes; use torchvision's {known}"
+            )
+    elif isinstance(step, Corrupt):
+        if moving := [name for name in parts_of(step.names) if name in MOVING_CORRUPTIONS]:
+            raise SpecError(
+                path, f"{moving[0]} would move pixels away from their boxes; name other corruptions"
             )
     elif not (
         step.kind in STEPS or isinstance(step, Custom) or (isinstance(step, Apr) and step.mode == "pair")

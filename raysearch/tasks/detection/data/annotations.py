@@ -67,7 +67,7 @@ class Source:
 
 
 def class_name(value: Any) -> str:
-    return unicodedata.normalize("NFC", printable(str(value))).strip()
+    return unicodedata.normalize("NFC", printable(str(value))).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def numbers(values: Iterable[Any], count: int, where: str) -> tuple[float, ...]:

@@ -18,7 +18,7 @@ import msgspec
 from raysearch.data.index import DataAbsent, some
 from raysearch.data.sources.finder import Finder
 from raysearch.data.sources.split_lists import Placed, lists_among, place, read_lists
-from raysearch.data.sources.split_names import SplitNames
+from raysearch.data.sources.split_names import SplitNames, looks_like_split
 from raysearch.data.sources.text import check_size
 from raysearch.errors import InputError
 from raysearch.tasks.detection.data.annotations import (
@@ -35,6 +35,7 @@ JSON_BYTES = 2 * 2**30
 OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 """How the files start that come with COCO and hold no object boxes."""
 USUAL_NAME = re.compile(r"instances_|_annotations|(train|val|valid|test)\.json")
+MARK, SPLIT_MARK = b'"annotations"', rb'"annotations"|"file_name"|\A\Z'
 SHAPE = "It should hold lists of `images`, `annotations` and `categories`."
 
 
@@ -86,7 +87,7 @@ def found_among(files: list[str]) -> list[str]:
         file
         for file, name in names.items()
         if name.endswith(".json") and not name.startswith(OTHER_TASKS)
-        if USUAL_NAME.match(name) or re.search(b'"annotations"', _content(file))
+        if USUAL_NAME.match(name) or re.search(SPLIT_MARK if looks_like_split(name) else MARK, _content(file))
     ]
 
 

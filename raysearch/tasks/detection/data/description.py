@@ -83,39 +83,35 @@ class Description:
         return found
 
     def _images(self, key: str, entries: list[Any]) -> Iterator[str]:
-        split, finder = self._source.names.exactly(key), self._source.finder
+        split = self._source.names.exactly(key)
         for entry in entries:
             if split and not isinstance(entry, str):
                 raise InputError(f"{self.file}: `{key}` should be a folder, or a list of images in a file.")
+            is_set = bool(split or (looks_like_split(key) and re.search(r"[/\\]|\.txt$", str(entry))))
             path = self._locate(entry) if isinstance(entry, str) else None
-            if path is None or not (
-                split or looks_like_split(key) or path.suffix == ".txt" or self._is_inside(path)
-            ):
-                images = []
-            elif path.is_dir():
-                images = list(filter(is_image, walk(path)))
-            elif is_image(path.name):
-                images = [str(path)]
-            else:
-                self.list_files.add(path)
-                lines = [line for line in entries_of(path) if split or is_image(line)]
-                found = finder.find(lines, str(path), [path.parent, *self._homes])
-                images = (
-                    [] if split == "test" and not any(found) else finder.all_found(lines, found, str(path))
-                )
             problem = "has no images" if path else "does not exist"
-            if images:
+            if path and (is_set or self._may_be_set(path)) and (images := self._images_in(path, split)):
                 yield from images
             elif split == "test":  # Ultralytics never looks, and Roboflow always writes the key.
                 self.warnings.append(
                     f"{self.file} names {entry} as `{key}`, which {problem}. It is not used."
                 )
-            elif split or (looks_like_split(key) and re.search(r"[/\\]|\.txt$", str(entry))):
+            elif is_set:
                 raise InputError(f"{self.file} names {entry}, which {problem}. Mend or remove `{key}`.")
 
-    def _is_inside(self, path: Path) -> bool:
-        """A key such as `home: .` or `output: /tmp` names no set of images."""
-        return any(home in path.parents for home in self._homes)
+    def _may_be_set(self, path: Path) -> bool:
+        """A key such as `weights: best.pt` or `output: /tmp` names no set of images."""
+        return (path.is_dir() or path.suffix == ".txt") and any(home in path.parents for home in self._homes)
+
+    def _images_in(self, path: Path, split: str | None) -> list[str]:
+        if path.is_dir():
+            return list(filter(is_image, walk(path)))
+        if is_image(path.name):
+            return [str(path)]
+        self.list_files.add(path)
+        finder, lines = self._source.finder, [line for line in entries_of(path) if split or is_image(line)]
+        found = finder.find(lines, str(path), [path.parent, *self._homes])
+        return [] if split == "test" and not any(found) else finder.all_found(lines, found, str(path))
 
     @cached_property
     def _homes(self) -> list[Path]:

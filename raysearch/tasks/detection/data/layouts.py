@@ -93,6 +93,8 @@ def _read(path: Path, images: str | None, names: SplitNames, rules: int) -> Anno
         return voc.read(source, classes)
     if classes:
         return yolo.read_folder(source, classes)
+    if empty := [file for file in files if file.endswith((".json", ".yaml")) and not os.path.getsize(file)]:
+        raise InputError(f"{empty[0]} is empty, so {path} has no boxes. Export it again.")
     raise (InputError if files else DataAbsent)(f"{path} has no boxes. It should hold {LAYOUTS}.")
 
 

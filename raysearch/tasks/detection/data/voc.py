@@ -48,10 +48,17 @@ def read(source: Source, classes: list[str] | None) -> Annotations:
     own = {image: by_folder(image, source.root, names, file) for image, file in files.items()}
     placed, notes = place(own, lists, names)
     images = [
-        Annotation(*each, *_contents(files[each.image], classes)) for each in placed if each.image in own
+        Annotation(*each, *_contents(files[each.image], classes))
+        if each.image in own
+        else Annotation(*each, [])
+        for each in placed
     ]
-    unlabelled = [image for image in finder.images if image not in own and image not in finder.previews]
-    if unlabelled:
+    # Datumaro, CVAT's exporter, may list an image without objects and write it no file.
+    labelled_splits = {each.split for each in placed if each.image in own}
+    if bare := [each.image for each in placed if each.image not in own and each.split in labelled_splits]:
+        notes.append(f"Listed images without an XML file count as having no objects: {some(bare, 3)}.")
+    known = {*own, *finder.previews, *(each.image for each in placed)}
+    if unlabelled := [image for image in finder.images if image not in known]:
         notes.append(f"Images that have no XML file are left out: {some(unlabelled, 3)}.")
     if orphans:
         notes.append(f"XML files that have no image are left out: {some(orphans, 3)}.")

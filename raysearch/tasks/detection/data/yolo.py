@@ -154,6 +154,7 @@ class _LabelFiles:
 
     def __init__(self, source: Source) -> None:
         self._source, self._by_folder = source, dict[str, dict[str, str]]()
+        self._labels_in = cache(_labels_in)
 
     def of(self, image: str) -> str | None:
         folder = os.path.dirname(image)
@@ -175,10 +176,10 @@ class _LabelFiles:
             for at, part in enumerate(parts)
             if part.lower() in IMAGE_FOLDERS
         ]
-        apart = [own.joinpath(*rest) for above, rest in swaps[-1:] for own in _labels_in(above)]
+        apart = [own.joinpath(*rest) for above, rest in swaps[-1:] for own in self._labels_in(above)]
         homes = [*apart, folder, *_labels_in(folder)]
         if folder.is_relative_to(images):  # As with `data.images`, or `train/1.jpg` and `labels/train/1.txt`.
-            homes += [own / folder.relative_to(images) for own in (*_labels_in(root), root)]
+            homes += [own / folder.relative_to(images) for own in (*self._labels_in(root), root)]
         return homes
 
 
