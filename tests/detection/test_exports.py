@@ -227,7 +227,7 @@ def expected(scenes):
     return sorted((scene.image.tobytes(), scene.boxes) for scene in scenes)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 @pytest.mark.parametrize("export", EXPORTS)
 def test_every_export_gives_back_the_boxes_classes_and_splits(tmp_path, export, seed):
     export(tmp_path, splits := random_scenes(seed))

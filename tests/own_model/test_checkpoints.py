@@ -181,6 +181,7 @@ def built(model):
     return build_model(model, shape=(3, 32, 32), classes=3, mean=[0.5] * 3, std=[0.25] * 3).eval()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "transforms"), [({}, True), (IMAGENET, True), ({"mean": [0.3] * 3, "std": [0.2] * 3}, False)]
 )
@@ -193,6 +194,7 @@ def test_googlenet_transforms_its_input_if_it_has_imagenets_normalisation(tmp_pa
     assert any("transform_input" in note for note in loading_notes(model)) == transforms
 
 
+@pytest.mark.slow
 def test_a_network_that_asks_for_its_keys_version_loads(tmp_path):
     state = models.mnasnet0_5(num_classes=3).state_dict()
     safetensors.torch.save_file(state, tmp_path / "a.safetensors")
