@@ -12,6 +12,7 @@ from torch import nn
 from raysearch.errors import InputError, first_line
 from raysearch.models.classifier import PerChannel, Shape
 from raysearch.models.hub import architecture_of, from_transformers
+from raysearch.models.weights import transforms_input
 from raysearch.spec.code import resolve
 from raysearch.spec.recipe import HUB, LOCAL_DIR, Model
 
@@ -150,7 +151,7 @@ def _from_torchvision(
         options["image_size"] = shape[1]
     if name in AUXILIARY_HEADS:
         has_heads = any(AUXILIARY_HEADS[name] in key for key in saved)
-        options |= {"aux_logits": has_heads, "init_weights": True, "transform_input": model.pretrained}
+        options |= {"aux_logits": has_heads, "init_weights": True, "transform_input": transforms_input(model)}
     network = models.get_model(name, **options)
     if not (model.pretrained or model.weights):
         return LibraryNetwork(network, None)

@@ -15,7 +15,8 @@ from raysearch.errors import InputError
 from raysearch.models.build import build_model
 from raysearch.models.classifier import UNCHANGED, Classifier, PerChannel, Shape, check_fit
 from raysearch.models.export import ExportedModel
-from raysearch.models.external import from_function, from_library, timm_config
+from raysearch.models.external import blaming, from_function, from_library, timm_config
+from raysearch.models.hub import architecture_of
 from raysearch.models.pt2 import load_program
 from raysearch.spec.recipe import Model
 
@@ -77,6 +78,10 @@ def own_preprocessing(model: Model) -> Preprocessing | None:
         _, height, width = config.get("input_size", (3, 224, 224))
         resized = math.floor(width / (config.get("crop_pct") or 0.875))  # timm's default, and its rounding
         return Preprocessing((height, width), width / resized, config.get("interpolation", "bicubic"))
+    if model.transformers:
+        with blaming(str(model)):
+            own = architecture_of(model.transformers)
+        return Preprocessing((own.size, own.size), own.crop_fraction, own.interpolation)
     if model.torchvision:
         from torchvision import models
 

@@ -17,7 +17,7 @@ from raysearch.errors import InputError
 from raysearch.measure.context import RunContext
 from raysearch.models import weights_digest
 from raysearch.models.reference import own_preprocessing
-from raysearch.models.weights import read_weights_file
+from raysearch.models.weights import loading_notes, read_weights_file
 from raysearch.pipeline.execution import own_code
 from raysearch.spec import ORIGINAL, Spec
 from raysearch.spec.identity import digest
@@ -47,7 +47,7 @@ def check_normalisation(spec: Spec) -> None:
 
 def _lacks_normalisation(spec: Spec, model: Model) -> bool:
     """A library's models have a customary normalisation, and some tasks' models bring their own."""
-    has_custom = model.timm or model.torchvision or spec.task_spec.models_preprocess
+    has_custom = model.is_from_library or spec.task_spec.models_preprocess
     return bool(model.weights and not model.mean and not has_custom)
 
 
@@ -107,6 +107,8 @@ def reference_key(context: RunContext, manifest: Manifest, name: str) -> str:
 
 def model_warnings(spec: Spec, data: Dataset, descriptions: Mapping[str, Description]) -> Iterator[str]:
     """Where a given model gets other pixels than it may have been trained on."""
+    for model in spec.finished_models.values():
+        yield from loading_notes(model)
     if spec.task_spec.models_preprocess:
         return
     for name, model in spec.finished_models.items():

@@ -31,6 +31,7 @@ from raysearch.tasks.classification.checks import check_inputs, unseen_pixels
 from raysearch.tasks.classification.features import SharedBackbone
 from raysearch.tasks.classification.initialize import initialize
 from raysearch.tasks.classification.losses import Objective
+from raysearch.tasks.classification.named_outputs import named_outputs
 from raysearch.tasks.classification.probe import augmented_features, features_of, fit_probe
 from raysearch.tasks.classification.scoring import Answers, worst_images, write_labels
 from raysearch.tasks.runtime import ScoreAccumulator, TaskRuntime
@@ -139,7 +140,7 @@ class Classification(TaskRuntime):
         return None if shape == (len(images), classes) else f"logits of shape {shape}"
 
     def load_reference(self, source: Model, data: Dataset, exported: bytes | None) -> nn.Module:
-        return load_reference(
+        module = load_reference(
             source,
             shape=data.shape,
             classes=len(data.classes),
@@ -147,6 +148,8 @@ class Classification(TaskRuntime):
             std=data.std,
             exported=exported,
         )
+        outputs = named_outputs(source, data.classes)
+        return module if outputs == sorted(outputs) else self.adapt(module, data.shape, outputs).eval()
 
     def place_reference(self, reference: nn.Module, source: Model, device: torch.device) -> nn.Module:
         """It keeps its weights' layout, and one of the user's gets its images in torch's usual one."""

@@ -2,9 +2,8 @@
 
 import contextlib
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torchvision.utils import draw_bounding_boxes
 
-from raysearch.data.index import printable
-from raysearch.data.reader import Pixels
 from raysearch.data.split import Batches, to_float
 from raysearch.evaluation.base import Result, result_of
 from raysearch.evaluation.outcomes import DETECTION, OBJECT, THRESHOLDS, Matches
-from raysearch.store.manifest import DataFacts
-from raysearch.tasks.detection.data.split import Size, Target, stacked
+from raysearch.tasks.detection.data.split import Size, Target
 from raysearch.tasks.pictures import as_png
 
 SIZES = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
@@ -146,30 +142,6 @@ def _picture(model: nn.Module, images: Tensor, targets: list[Target], names: Seq
         answers.append(replace(target, boxes=found["boxes"][surest], labels=found["labels"][surest]))
     rows = [torch.cat(list(with_boxes_drawn(images, own, names)), dim=2) for own in (targets, answers)]
     return as_png(torch.cat(rows, dim=1))
-
-
-def as_coco_document(
-    model: nn.Module, data: DataFacts, batches: Iterable[list[tuple[Path, tuple[Pixels, Size]]]]
-) -> dict[str, list[dict[str, Any]]]:
-    """The boxes in each file, in pixels of the upright image. Classes keep the ids of the data's JSON."""
-    ids, device = data.category_ids or range(1, len(data.classes) + 1), next(model.buffers()).device
-    images: list[dict[str, Any]] = []
-    annotations: list[dict[str, Any]] = []
-    for batch in batches:
-        shown, originals = zip(*(own for _, own in batch), strict=True)
-        found = detect(
-            model, to_float(stacked(shown).to(device)), [own.shape[:2] for own in shown], originals
-        )
-        for (file, _), (height, width), detections in zip(batch, originals, found, strict=True):
-            images.append(
-                {"id": len(images) + 1, "file_name": printable(str(file)), "width": width, "height": height}
-            )
-            for box in detections.as_coco():
-                keys = {"id": len(annotations) + 1, "image_id": len(images)}
-                keys["category_id"] = ids[box.pop("category_id")]
-                annotations.append(keys | box)
-    categories = [{"id": number, "name": own} for number, own in zip(ids, data.classes, strict=True)]
-    return {"images": images, "categories": categories, "annotations": annotations}
 
 
 def with_boxes_drawn(images: Tensor, targets: Sequence[Target], names: Sequence[str] = ()) -> Tensor:
