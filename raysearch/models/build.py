@@ -3,16 +3,17 @@
 from collections.abc import Callable, Collection
 from functools import partial
 
+import torch
 from torch import nn
 
 from raysearch.errors import InputError
 from raysearch.models.classifier import UNCHANGED, Classifier, InputResize, PerChannel, Shape, check_fit
 from raysearch.models.dropblock import add_dropblock
-from raysearch.models.external import from_function, from_library, network_shape
+from raysearch.models.external import AUXILIARY_HEADS, from_function, from_library, network_shape
 from raysearch.models.fast import fast
 from raysearch.models.hub import SAVED_AS, architecture_of
 from raysearch.models.residual import bottleneck_resnet, densenet, resnet18, shake_shake, small, wide_resnet
-from raysearch.models.weights import load_weights, read_weights_file
+from raysearch.models.weights import load_weights, read_weights_file, transforms_input
 from raysearch.spec.recipe import WIDE_RESNET, Model, Train
 
 NETWORKS: dict[str, Callable[[Shape, int], nn.Module]] = {
@@ -82,9 +83,19 @@ def build_model(
     classifier = Classifier(network, mean, std, train.balance.tau if train.balance else None, resize)
     if model.transformers:
         classifier.register_buffer(SAVED_AS, architecture_of(model.transformers, saved).as_tensor())
+    if model.torchvision in AUXILIARY_HEADS and transforms_input(model) and not model.pretrained:
+        _record_transform_input(classifier, saved)
     if not model.name:
         check_fit(classifier.body, str(model), shape, classes)
     return classifier.train()
+
+
+def _record_transform_input(classifier: Classifier, saved: Collection[str]) -> None:
+    """A trial's weights say that it had this. Those of formats 1 and 2 do not, and were trained without."""
+    if saved and "transform_input" not in saved:
+        classifier.network.transform_input = False  # type: ignore[assignment]
+    else:
+        classifier.register_buffer("transform_input", torch.tensor(True))
 
 
 def _built_in(name: str, shape: Shape, classes: int) -> nn.Module:

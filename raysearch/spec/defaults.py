@@ -12,6 +12,7 @@ Nothing in raysearch is kept for old programs. These are kept for runs that earl
 - A spec that was saved before `data.columns` existed has its numbers in quotes (`spec.yaml_text`).
 - Format 1 has no seal on its manifest (`store.run`), no checksums of its tables (`results.saved`) and no
   digests of official corruption files (`pipeline.stages`).
+- Formats 1 and 2 fine-tuned GoogLeNet's and Inception's `weights` without `transform_input` (`models.build`).
 - Formats 1 and 2 have no record of their training images, so an export reads the data again (`api.models`).
 """
 

@@ -174,3 +174,15 @@ def test_own_function_gets_the_classes_and_normalised_images(own_models):
 def test_refuses_by_name(own_models, model, options, message):
     with pytest.raises(InputError, match=message):
         build(model, **options)
+
+
+@pytest.mark.slow
+def test_a_googlenet_trial_loads_with_the_input_transform_that_it_was_trained_with():
+    model = Model(torchvision="googlenet", weights="gone.pth")
+    arguments = {"shape": (3, 32, 32), "classes": 2, "mean": [0.5], "std": [0.5], "download": False}
+    saved = build_model(model, **arguments).state_dict()
+    assert build_model(model, **arguments, saved=saved).network.transform_input
+    del saved["transform_input"]  # As format 2 saved it.
+    earlier = build_model(model, **arguments, saved=saved)
+    earlier.load_state_dict(saved)
+    assert not earlier.network.transform_input

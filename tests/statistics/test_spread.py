@@ -76,7 +76,7 @@ def test_accuracies_and_their_differences_are_covered(name):
 
 @pytest.mark.slow
 def test_an_mce_is_covered():
-    given, covered = mce_coverage(CASES["30 of 400"], 200)
+    given, covered = mce_coverage(CASES["30 of 400"], 600)
     assert given > 0.9 and covered >= 0.93
 
 
