@@ -17,7 +17,7 @@ from raysearch.errors import InputError
 from raysearch.measure.context import RunContext
 from raysearch.models import weights_digest
 from raysearch.models.reference import own_preprocessing
-from raysearch.models.weights import read_weights_file
+from raysearch.models.weights import loading_notes, read_weights_file
 from raysearch.pipeline.execution import own_code
 from raysearch.spec import ORIGINAL, Spec
 from raysearch.spec.identity import digest
@@ -48,7 +48,7 @@ def check_normalisation(spec: Spec) -> None:
 
 def _lacks_normalisation(spec: Spec, model: Model) -> bool:
     """A library's models have a customary normalisation, and some tasks' models bring their own."""
-    has_custom = model.timm or model.torchvision or spec.task_spec.models_preprocess
+    has_custom = model.is_from_library or spec.task_spec.models_preprocess
     return bool(model.weights and not model.mean and not has_custom)
 
 
@@ -140,6 +140,8 @@ def model_warnings(spec: Spec, data: Dataset, descriptions: Mapping[str, Descrip
                 f"`{name}` gets the images at its own {side} px, and not at {max(data.shape[1:])} px. "
                 "Noise and corruptions come after that resize. For one size, set `data.image_size`."
             )
+    for model in spec.finished_models.values():
+        yield from loading_notes(model)
     if spec.task_spec.models_preprocess:
         return
     for name, model in spec.finished_models.items():
