@@ -81,6 +81,15 @@ def test_the_change_grows_from_nothing_with_the_strength(kind, seeded, pixels):
         FUNCTIONS[kind](images, strength=-1)
 
 
+WITHOUT_WAITING = pytest.mark.parametrize(
+    "step",
+    [step(**REQUIRED.get(kind, {})) for kind, step in AUGMENTATIONS.items() if kind != "corrupt"],
+    ids=lambda step: step.kind,
+)
+"""Corruptions are written for scoring, and some of them go through the host."""
+
+
+@WITHOUT_WAITING
 def test_never_reads_a_value_from_the_device(step, seeded, pixels):
     """A meta tensor has no values, so whatever would make the host wait for a GPU fails on it."""
     augmenter = Augmenter((step,), mean=(0.5,) * 3, flip=True, crop=True, large=False)
@@ -88,6 +97,7 @@ def test_never_reads_a_value_from_the_device(step, seeded, pixels):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@WITHOUT_WAITING
 def test_never_waits_for_a_gpu(step, pixels):
     augmenter = Augmenter((step,), mean=(0.5,) * 3, flip=True, crop=True, large=False)
     batch, generator = pixels.cuda(), torch.Generator("cuda")
