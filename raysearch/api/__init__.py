@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from raysearch.api.given_runs import runs_as_files
 from raysearch.api.results import Location, Results, load
 from raysearch.cluster.placement import Placement
 from raysearch.pipeline.arguments import Named, audit_spec, run_folder, spec_and_folder
@@ -79,8 +80,8 @@ def audit(
     """Measure how robust finished models are. Nothing is trained.
 
     Args:
-        model: A name as on the command line, a dict as under `references`, or a module in memory. A list
-            compares several.
+        model: A name or a run as on the command line, a dict as under `references`, or a module in memory.
+            A list compares several.
         data: Labelled images: a source, a torch or Hugging Face data set, or a dict as under `data`.
         weights: A state dict's file for each model, or several files for one model.
         mean: With `std`, how the model wants pixels from 0 to 1 normalised. A module needs both, unless it
@@ -108,7 +109,10 @@ def audit(
     given, source = model if isinstance(model, list) else [model], with_data_saved(data)
     if mean is None and std is None and want_normalised_pixels(given):
         mean, std = normalisation_of(data) or (None, None)
-    with as_files(given, source, overrides, mean is not None) as models:
+    with (
+        runs_as_files(given, overrides) as (named, overrides),
+        as_files(named, source, overrides, mean is not None) as models,
+    ):
         spec = audit_spec(models, source, weights=files, mean=mean, std=std, trust=trust, overrides=overrides)
         published = stages.run(spec, run_folder(spec, out), placement, Watcher())
     return load(published.folder.location)

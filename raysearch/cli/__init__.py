@@ -10,7 +10,7 @@ from raysearch.passwords import without_passwords
 
 
 def main() -> None:
-    """Exit 0: all done. 1: some work failed and the rest is saved. 2: bad input. 130: interrupted."""
+    """Exit 0: all done. 1: some work failed. 2: bad input. 3: a --require is not met. 130: interrupted."""
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # Not every locale has σ.
     again = shlex.join(["raysearch", *map(without_passwords, sys.argv[1:])])
     try:
@@ -20,7 +20,7 @@ def main() -> None:
     except FatalError as error:
         _fail(1, f"Error: {error}.\nWhat was recorded is intact. Once that is mended, resume with: {again}")
     except SystemExit as stop:
-        if stop.code == 130 and sys.argv[1] in ("run", "audit", "demo", "evaluate", "analyze"):
+        if stop.code == 130 and sys.argv[1] in ("run", "audit", "compare", "demo", "evaluate", "analyze"):
             _fail(130, f"Interrupted. Finished work is saved. Resume with: {again}")
         raise
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from raysearch.errors import InputError
+from raysearch.passwords import without_passwords
 
 if TYPE_CHECKING:
     from raysearch.measure.context import RunContext
@@ -30,6 +31,12 @@ class Placement:
             raise InputError(
                 "Callbacks are Ray Tune's, which in_process does not use. `tracking` works in both."
             )
+
+    @property
+    def flags(self) -> list[str]:
+        if self.address:
+            return ["--address", without_passwords(self.address)]
+        return ["--in-process"] if self.in_process else []
 
     @contextmanager
     def start(self, context: "RunContext", devices: int, watcher: "Watcher") -> Iterator["Executor"]:

@@ -28,9 +28,9 @@ class RunContext:
     official: Official | None
     sources: Sources
     exported: dict[str, bytes]
-    """The `.pt2` references, by name."""
-    framings: dict[str, tuple[float, str]] = field(default_factory=dict)
-    """The crop fraction and interpolation of each reference that has others than the data's."""
+    """The `.pt2` and ONNX references, by name."""
+    framings: dict[str, Dataset] = field(default_factory=dict)
+    """The same images for each reference that has a size, crop or interpolation of its own."""
     descriptions: dict[str, Description] = field(default_factory=dict)
     """Of each finished model that raysearch exported."""
 

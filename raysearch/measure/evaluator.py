@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from raysearch.attacks.modes import exact_convolutions
+from raysearch.data import Dataset
 from raysearch.data.split import Batches
 from raysearch.evaluation.base import MODELS_PER_JOB, Evaluation, Job, Result
 from raysearch.evaluation.models import EvaluatedModel
@@ -112,20 +113,20 @@ class Evaluator:
     ) -> dict[EvaluatedModel, Result]:
         """As many as fit, of those that see the same images as the first."""
         framings = [self.context.framings.get(evaluated.reference or "") for evaluated in waiting]
-        alike = [evaluated for evaluated, own in zip(waiting, framings, strict=True) if own == framings[0]]
+        alike = [evaluated for evaluated, own in zip(waiting, framings, strict=True) if own is framings[0]]
         if limits != Limits():
             self.forget_models()
         models, self._pass_size = alike[: limits.models], limits.images
-        evaluator = self._reframed(*framings[0]) if framings[0] else self
+        evaluator = self._reframed(framings[0]) if framings[0] else self
         with exact_convolutions():
             return dict(
                 zip(models, MEASUREMENTS[evaluation.kind](evaluation, evaluator, models), strict=True)
             )
 
-    def _reframed(self, crop_fraction: float, interpolation: str) -> "Evaluator":
+    def _reframed(self, data: Dataset) -> "Evaluator":
         """With the same loaded models."""
         other = copy.copy(self)
-        other.context = replace(self.context, data=self.context.data.reframed(crop_fraction, interpolation))
+        other.context = replace(self.context, data=data)
         return other
 
     def batches(self, split: str, start: int = 0, stop: int | None = None) -> Batches:

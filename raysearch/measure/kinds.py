@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from raysearch.analysis import analyze
 from raysearch.attacks import autoattack, cw, pgd
 from raysearch.data.split import Batches
+from raysearch.evaluation.answers import CLEAN_KEPT
 from raysearch.evaluation.base import Evaluation, Result, result_of
 from raysearch.evaluation.kinds.analysis import AnalysisEvaluation
 from raysearch.evaluation.kinds.attack import AttackEvaluation
@@ -17,6 +18,7 @@ from raysearch.evaluation.kinds.pictures import SamplesEvaluation
 from raysearch.evaluation.kinds.shifted import ShiftedEvaluation
 from raysearch.evaluation.models import EvaluatedModel
 from raysearch.evaluation.outcomes import PerImage
+from raysearch.measure.damage import damaged_images
 from raysearch.measure.scoring import corrupted, on_shared_images, sample_strip, shared_outcomes, under_noise
 from raysearch.models.classifier import Classifier
 from raysearch.store.description import pack_identities
@@ -31,8 +33,8 @@ Models = Sequence[EvaluatedModel]
 
 def _gaussian(evaluation: GaussianEvaluation, evaluator: "Evaluator", models: Models) -> list[Result]:
     split, sigmas = evaluation.split, evaluation.sigmas
-    modules = map(evaluator.model, models)
-    return [under_noise(module, evaluator.batches(split), sigmas, evaluator.task) for module in modules]
+    modules, kept = map(evaluator.model, models), CLEAN_KEPT if split == "test" else 0
+    return [under_noise(module, evaluator.batches(split), sigmas, evaluator.task, kept) for module in modules]
 
 
 def _corruption(cell: CorruptionEvaluation, evaluator: "Evaluator", models: Models) -> list[Result]:
@@ -157,6 +159,7 @@ MEASUREMENTS: dict[str, Callable[[Any, "Evaluator", Models], list[Result]]] = {
     "analysis": _analysis,
     "mistakes": _by_the_task,
     "boxes": _by_the_task,
+    "damage": damaged_images,
     "samples": _samples,
     "labels": _labels,
     "training_images": _training_images,

@@ -9,7 +9,7 @@ from typing import Any
 
 from raysearch.errors import InputError
 from raysearch.spec import Spec, SpecSource, load_spec
-from raysearch.spec.recipe import BUILT_IN_MODELS, HUB, LOCAL_DIR, MODEL_SOURCES, WIDE_RESNET
+from raysearch.spec.recipe import BUILT_IN_MODELS, HUB, LOCAL_DIR, MODEL_FILES, MODEL_SOURCES, WIDE_RESNET
 from raysearch.spec.shipped import search_on_images
 from raysearch.store.description import with_descriptions
 from raysearch.store.folder import Folder
@@ -116,7 +116,7 @@ def _settings(model: Named) -> dict[str, Any]:
         return {"transformers": text.removeprefix(TRANSFORMERS)}
     if os.path.isfile(os.path.join(text, "preprocessor_config.json")):
         return {"transformers": text}
-    if text.endswith(".pt2"):
+    if text.lower().endswith(MODEL_FILES):
         return {"file": text}
     if ":" in text and not text.startswith((HUB, LOCAL_DIR)):
         return {"function": text}

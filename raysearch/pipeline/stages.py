@@ -64,6 +64,7 @@ class Driver(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self._context, self._placement, self._watcher = context, placement, watcher
+        manifest.launch = ["run", *placement.flags]
         self._running: Running = {}
         self._executor: Executor | None = None
         self._devices = 1

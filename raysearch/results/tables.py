@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from raysearch.evaluation import answer_tables
 from raysearch.evaluation.base import Measured, add_summary
 from raysearch.evaluation.models import DATA_ALONE, ListedModel
 from raysearch.evaluation.outcomes import outcome_columns
@@ -115,6 +116,7 @@ def _add_evaluations(tables: TableBuilder, state: RunState) -> None:
         else:
             profile = state.manifest.profiles.get(model.evaluated.key)
             add_summary(tables, model, **_profile_columns(profile) | {"model": model.label})
+    answer_tables.add_rows(tables, results, state)
 
 
 def _measured(state: RunState) -> Iterator[Measured]:
@@ -151,12 +153,13 @@ def _add_selection(tables: TableBuilder, state: RunState) -> pd.DataFrame:
 
 def table_schemas() -> dict[str, TableSchema]:
     declared = [column for kind in KINDS.values() for column in kind.summary_columns.items()]
+    declared += answer_tables.SUMMARY_COLUMNS.items()
     text_first = dict(sorted(declared, key=lambda column: column[1] != TEXT))
     summary = TableSchema(
         MODEL_KEY, {**EVALUATED, "label": TEXT, **text_first, **MODEL_COLUMNS}, has_settings=True
     )
     evaluated = {name: schema for kind in KINDS.values() for name, schema in kind.tables.items()}
-    return search_schemas() | {"summary": summary} | evaluated
+    return search_schemas() | {"summary": summary} | evaluated | answer_tables.TABLES
 
 
 def setting_columns(spec: Spec, shape: tuple[int, int, int]) -> Columns:

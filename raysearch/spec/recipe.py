@@ -39,6 +39,9 @@ WIDE_RESNET = re.compile(r"wrn-(\d{1,3})-([1-9]\d?)")
 HUB, LOCAL_DIR = "hf-hub:", "local-dir:"
 """timm's prefixes for a model on the Hugging Face Hub, and for one in a folder."""
 
+MODEL_FILES = (".pt2", ".onnx")
+"""The endings of files that hold a whole model."""
+
 BUILT_IN_LOSSES = ("cross_entropy",)
 MODEL_SOURCES = ("name", "timm", "torchvision", "transformers", "function", "file")
 """The keys of a model that say which network it is. Exactly one is given."""
@@ -92,7 +95,7 @@ class Model(Settings):
     function: str | None = None
     """`module:function`, called as `function(num_classes)`."""
     file: str | None = None
-    """An exported `.pt2`. Only references can be files."""
+    """An exported `.pt2` or `.onnx`. Only references can be files."""
     pretrained: bool = False
     """Start from its published weights. With `transformers` this is the default."""
     input_size: InputSize | None = None
@@ -116,7 +119,7 @@ class Model(Settings):
             return value
         if value.startswith((HUB, LOCAL_DIR)):
             return {"timm": value, "pretrained": True}
-        return {"file" if value.endswith(".pt2") else "function" if ":" in value else "name": value}
+        return {"file" if value.endswith(MODEL_FILES) else "function" if ":" in value else "name": value}
 
     @model_validator(mode="after")
     def _one_known_source(self) -> Self:
@@ -160,6 +163,10 @@ class Model(Settings):
         """The file that its weights come from."""
         return self.weights or self.file
 
+    @property
+    def is_onnx(self) -> bool:
+        return str(self.file).lower().endswith(".onnx")
+
     def with_path(self, path: str) -> Self:
         return self.model_copy(update={"file" if self.file else "weights": path})
 
@@ -198,7 +205,7 @@ def names_files(model: Any) -> bool:
     """Whether a model, as it is written in a spec, names a file or a folder."""
     if isinstance(model, dict):
         return bool(model.get("file") or model.get("weights")) or str(model.get("timm")).startswith(LOCAL_DIR)
-    return isinstance(model, str) and (model.endswith(".pt2") or model.startswith(LOCAL_DIR))
+    return isinstance(model, str) and (model.endswith(MODEL_FILES) or model.startswith(LOCAL_DIR))
 
 
 def within_pixel_range(eps: float) -> float:

@@ -12,7 +12,7 @@ from raysearch.spec.data import Data
 from raysearch.spec.defaults import current_edition
 from raysearch.spec.final import Final
 from raysearch.spec.problems import KeyPath, SpecError
-from raysearch.spec.recipe import DEFAULT_MODEL, HUB, LOCAL_DIR, Model, Train
+from raysearch.spec.recipe import DEFAULT_MODEL, HUB, LOCAL_DIR, MODEL_FILES, Model, Train
 from raysearch.spec.search import MOST_PICK_SEEDS, PICK_SEEDS, Confirm, Resources, Search, Selection, Tracking
 from raysearch.spec.space import BASED_ON, Space
 from raysearch.spec.tasks import DEFAULT_TASK, TASKS, TaskSpec, known_task, task_spec
@@ -294,7 +294,7 @@ class Spec(Settings):
 
 def _reference(model: Any) -> Any:
     is_text = isinstance(model, str)
-    if is_text and (model.startswith((HUB, LOCAL_DIR)) or not (model.endswith(".pt2") or ":" in model)):
+    if is_text and (model.startswith((HUB, LOCAL_DIR)) or not (model.endswith(MODEL_FILES) or ":" in model)):
         model = {"timm": model}
     if isinstance(model, dict) and (model.get("timm") or model.get("torchvision")):
         return {"pretrained": not model.get("weights"), **model}

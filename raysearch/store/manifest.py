@@ -100,6 +100,8 @@ class Manifest(BaseModel):
     """A digest of the files in each `transformers` folder, by its path."""
     profiles: dict[str, Profile] = Field(default_factory=dict)
     """By `profile_key`, or by the digest of a reference. Formats 1 and 2 have none."""
+    launch: list[str] = Field(default_factory=lambda: ["run"])
+    """The command that last started the run, and its flags for where the work is done."""
     requested: list[str] = Field(default_factory=list)
     """Trials that `evaluate` added to the final stage."""
     analyses: Analyses | None = None

@@ -106,6 +106,7 @@ class TableBuilder:
             for name, schema in schemas.items()
         }
         self._rows: dict[str, dict[tuple[Any, ...], dict[str, Any]]] = {name: {} for name in schemas}
+        self._blocks: dict[str, list[pa.Table]] = {name: [] for name in schemas}
 
     def add(self, table: str, /, *parts: TableRow, **more: Any) -> None:
         """Values for a key that is already there, as when two families share a trial, join its row."""
@@ -113,6 +114,10 @@ class TableBuilder:
         if undeclared := row.keys() - self._columns[table].keys():
             raise KeyError(f"The table `{table}` declares no column {', '.join(sorted(undeclared))}")
         self._rows[table].setdefault(tuple(map(row.get, self._schemas[table].key)), {}).update(row)
+
+    def add_columns(self, table: str, /, **columns: Any) -> None:
+        """Many new rows at once, for a table that is too long to fill row by row."""
+        self._blocks[table].append(pa.table(columns, schema=pa.schema(self._columns[table])))
 
     def shown(self, settings: Mapping[str, Cell]) -> TableRow:
         """Those of a configuration's settings that have a column."""
@@ -122,7 +127,8 @@ class TableBuilder:
         columns, rows = self._columns[name], self._rows[name].values()
         arrays = [_array([row.get(column) for row in rows], kind) for column, kind in columns.items()]
         key = ",".join(self._schemas[name].key)
-        return pa.table(arrays, schema=pa.schema(columns, metadata={"key": key}))
+        by_rows = pa.table(arrays, schema=pa.schema(columns, metadata={"key": key}))
+        return pa.concat_tables([by_rows, *self._blocks[name]])
 
 
 def _array(values: list[Any], kind: pa.DataType) -> pa.Array:

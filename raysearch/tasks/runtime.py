@@ -28,6 +28,7 @@ from raysearch.spec.data import Data, is_large
 from raysearch.spec.recipe import Model, Train
 from raysearch.spec.tasks import task_spec
 from raysearch.store.manifest import DataFacts
+from raysearch.tasks.pictures import Damaged
 
 TaskModel = Any
 """A module that takes pixels in [0, 1], around its `network`."""
@@ -213,6 +214,10 @@ class TaskRuntime(ABC):
         )
         resizing = {"resize": side, "crop": list(data.shape[1:]), "other_sizes": steps}
         return {"preprocessing": describe_decoding(data) | resizing}
+
+    def damage_pictures(self, model: nn.Module, shown: Damaged) -> list[dict[str, Any]]:
+        """Rows of the `damage` table: images that a corruption made the model fail on."""
+        return []
 
     def with_labels_drawn(self, images: Tensor, labels: Labels) -> Tensor:
         """A uint8 batch as the report shows it."""

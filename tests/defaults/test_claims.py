@@ -80,7 +80,7 @@ def test_a_gain_is_promising_with_one_seed_and_claimed_once_the_repeats_bear_it_
 
     alone = search("digits", *LOOSE, "search.confirm=false", **DIGITS)
     chosen = alone.selection
-    assert "looks promising" in headline()
+    assert "is promising" in headline()
     assert "--set search.confirm=pick" in Path("run/report.md").read_text()
 
     repeated = search("digits", *LOOSE, **DIGITS)

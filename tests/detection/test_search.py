@@ -140,12 +140,12 @@ def test_mpc_is_the_mean_of_75_cells_and_rpc_its_share_of_the_same_clean_images(
 
 def test_the_report_speaks_of_map_and_shows_boxes(out, results):
     text, page = (out / "report.md").read_text(), (out / "report.html").read_text()
-    assert "Its mPC, the mean mAP under 15 corruptions" in text and "### AP of each class" in text
+    assert "mPC is the mean mAP under 15 corruptions" in text and "mAP on each class" in text
     own_part = re.sub(r"<script>.*?</script>|base64,[^\"]*", "", page, flags=re.DOTALL)
     for written in (text, own_part, (out / "results/summary.tex").read_text()):
         assert re.findall(r".{0,20}(?:(?<![-_.])[aA]ccurac|mCE|MAP|MPC).{0,20}", written) == []
     assert NAME not in page and NAME not in text
-    for png in (*results.samples["png"], *results.box_samples["png"]):
+    for png in (*results.samples["png"], *results.box_samples["png"], *results.damage["png"]):
         assert (np.asarray(Image.open(io.BytesIO(png))) == (0xE6, 0x9F, 0)).all(2).sum() > 50
 
 
@@ -177,6 +177,13 @@ def test_an_export_is_rebuilt_as_the_manual_says_and_audited(out, results, space
     assert audit.summary["map50"][2] < audit.summary["map50"][0]
     text = (tmp_path / "audit/report.md").read_text()
     assert "none finds hardly any object" in text and "objects)" in text and "accuracy" not in text
+
+
+def test_a_run_stands_for_its_pick_in_a_comparison(out, results, tmp_path):
+    fog = ["final.corruptions={names: fog, severities: 1}"]
+    compared = raysearch.compare(out, out, out=tmp_path, overrides=fog, in_process=True)
+    picked = results.summary.set_index("trial_id").loc[results.model().origin.trial_id, "test_accuracy"]
+    assert list(compared.summary["test_accuracy"]) == pytest.approx([picked] * 2)
 
 
 def test_the_same_command_does_nothing_more_and_analyses_are_refused(out, cli, tmp_path):

@@ -40,5 +40,9 @@ class ExecutorFactory(Protocol):
     def address(self) -> str | None:
         """That of the cluster, or None if the work stays on this machine."""
 
+    @property
+    def flags(self) -> list[str]:
+        """What asks for this place on the command line."""
+
     def start(self, context: RunContext, devices: int, watcher: Watcher) -> AbstractContextManager[Executor]:
         """`devices` is the most that one trial takes."""

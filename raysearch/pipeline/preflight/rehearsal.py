@@ -78,7 +78,7 @@ def _rehearse_references(context: RunContext) -> None:
             reference = context.task.place_reference(context.reference(name), source, CPU)
             sizes = scoring_sizes(spec, data)
             _try_scoring(reference, f"reference {name}", data, [sizes[0], sizes[-1]])
-            if spec.final.attacks:
+            if spec.final.attacks and not source.is_onnx:
                 _try_gradient(reference, f"reference {name}", data)
 
 

@@ -33,7 +33,13 @@ from raysearch.tasks.classification.initialize import initialize
 from raysearch.tasks.classification.losses import Objective
 from raysearch.tasks.classification.named_outputs import named_outputs
 from raysearch.tasks.classification.probe import augmented_features, features_of, fit_probe
-from raysearch.tasks.classification.scoring import Answers, worst_images, write_labels
+from raysearch.tasks.classification.scoring import (
+    AnswerAccumulator,
+    flipped_images,
+    worst_images,
+    write_labels,
+)
+from raysearch.tasks.pictures import Damaged
 from raysearch.tasks.runtime import ScoreAccumulator, TaskRuntime
 
 
@@ -175,11 +181,14 @@ class Classification(TaskRuntime):
         return Objective(model, train, jsd_weight, generator)
 
     def accumulator(self) -> ScoreAccumulator:
-        return Answers()
+        return AnswerAccumulator()
 
     def measure(self, evaluation: Evaluation, model: nn.Module, batches: Batches, data: Dataset) -> Result:
         assert isinstance(evaluation, MistakesEvaluation)
         return {"details": {"images": worst_images(model, batches, evaluation.count)}}
+
+    def damage_pictures(self, model: nn.Module, shown: Damaged) -> list[dict[str, Any]]:
+        return flipped_images(model, shown)
 
     def write_predictions(
         self,

@@ -29,7 +29,13 @@ from raysearch.tasks.detection.data.layouts import check_source
 from raysearch.tasks.detection.data.split import Target, render
 from raysearch.tasks.detection.detector import Detector, build_detector, check_detector_name, load_detector
 from raysearch.tasks.detection.predictions import write_coco
-from raysearch.tasks.detection.scoring import MatchedDetections, by_size, with_boxes_drawn
+from raysearch.tasks.detection.scoring import (
+    MatchedDetections,
+    by_size,
+    damaged_boxes,
+    with_boxes_drawn,
+)
+from raysearch.tasks.pictures import Damaged
 from raysearch.tasks.runtime import ScoreAccumulator, TaskRuntime, describe_decoding
 
 CHUNK = 8
@@ -161,6 +167,9 @@ class Detection(TaskRuntime):
         if source.timm:
             metadata["retinanet"] = source.retinanet.model_dump()
         return metadata
+
+    def damage_pictures(self, model: nn.Module, shown: Damaged) -> list[dict[str, Any]]:
+        return damaged_boxes(model, shown)
 
     def with_labels_drawn(self, images: Tensor, labels: Labels) -> Tensor:
         return with_boxes_drawn(images, labels)
