@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import Any
 
 from raysearch.report import wording
@@ -89,7 +90,8 @@ def _commands(run: ReportData, decision: Decision) -> Iterator[Item]:
         yield from (Item("Try", each) for each in commands[:1])
     elif model.pick:
         family = [] if model is run.winner else [f"--family={model.family}"]
-        file = "model.onnx" if run.spec.task_spec.counts_errors else "model.pth"
+        whole = "model.onnx" if find_spec("onnxscript") else "model.pt2"  # ONNX is an extra.
+        file = whole if run.spec.task_spec.counts_errors else "model.pth"
         speeds = run.tables["configurations"].reindex(columns=["latency_ms"])["latency_ms"].nunique()
         speed = f" ({run.latency(model):.3g} ms an image)" if speeds > 1 and model.evaluated else ""
         yield Item(f"Export it{speed}", command(run, "export", *family, "--to", file))
