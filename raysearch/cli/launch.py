@@ -1,39 +1,230 @@
 """The commands for a search that runs on other machines."""
 
+import contextlib
+import json
+import math
+import shlex
+import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
-from raysearch.cli.commands import Json, Out, RunFolder, Set, SpecFile, app, example
+from raysearch.cli.commands import Json, Out, RunFolder, Set, SpecOrRun, app, example
+from raysearch.errors import FatalError, InputError
+
+if TYPE_CHECKING:
+    from raysearch.cluster.launch.client import Client
+    from raysearch.cluster.launch.remote.job import Outcome
+    from raysearch.cluster.launch.sites.base import Request
+    from raysearch.results.progress import Watcher
+    from raysearch.spec import Spec
+    from raysearch.store.folder import Folder
 
 
-@app.command(epilog=example("submit space.yaml --address http://127.0.0.1:8265 --out /shared/runs/a"))
+@app.command(epilog=example("submit space.yaml --hosts gpu1,gpu2"))
 def submit(
-    spec: SpecFile,
-    cluster: Annotated[Path | None, Option(help="A cluster.yaml to bring up with `ray up`.")] = None,
+    spec: SpecOrRun,
+    sbatch_options: Annotated[
+        list[str] | None, Argument(metavar="[-- SBATCH_OPTIONS]", help="With --slurm: passed to sbatch.")
+    ] = None,
+    hosts: Annotated[
+        str | None, Option(metavar="A,B", help="Machines that ssh reaches. The first is the head.")
+    ] = None,
+    python: Annotated[
+        str | None, Option(metavar="PATH", help="With --hosts: their Python, if it is not on their PATH.")
+    ] = None,
+    slurm: Annotated[bool, Option("--slurm", help="Run as one Slurm job.")] = False,
+    nodes: Annotated[int | None, Option(min=1, help="With --slurm: how many nodes. By default 1.")] = None,
+    cluster: Annotated[Path | None, Option(help="A cluster.yaml for Ray's launcher, as for AWS.")] = None,
     address: Annotated[
         str | None, Option(help="A running job server, such as http://127.0.0.1:8265.")
     ] = None,
     out: Out = None,
     overrides: Set = None,
-    detach: Annotated[bool, Option("--detach", help="Return once the job is submitted.")] = False,
+    max_hours: Annotated[
+        float | None, Option(metavar="H", help="End the job and release its machines after H hours.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only check, and say what would be used.")] = False,
+    detach: Annotated[bool, Option("--detach", help="Return once the job has started.")] = False,
 ) -> None:
-    """Run a search as a Ray Job, which outlives the terminal."""
-    from raysearch.cluster.submit import submit_job
+    """Run a search on other machines, bring its results home, and release the machines."""
+    if sum([hosts is not None, slurm, cluster is not None, address is not None]) != 1:
+        raise InputError("Give either --cluster cluster.yaml, --hosts A,B, --slurm or --address URL.")
+    if (nodes or sbatch_options) and not slurm:
+        raise InputError("--nodes and further arguments are for sbatch, and need --slurm.")
+    if sbatch_options and not sbatch_options[0].startswith("-"):
+        raise InputError(f"`{sbatch_options[0]}` is not an option of sbatch.")
+    if python and hosts is None:
+        raise InputError("--python needs --hosts.")
+    if max_hours is not None and not 0 < max_hours < math.inf:
+        raise InputError("--max-hours should be a number above 0.")
+    if address is not None and (max_hours or dry_run):
+        raise InputError(
+            "--max-hours and --dry-run are for machines that `submit` starts, not for --address."
+        )
     from raysearch.pipeline.arguments import spec_and_folder
 
     checked, folder = spec_and_folder(spec, out, overrides or ())
-    location = out if out and "://" in out else folder.location
-    raise typer.Exit(submit_job(checked, location, cluster, address, detach=detach))
+    if address is not None:
+        from raysearch.cluster.submit import submit_job
+
+        location = out if out and "://" in out else folder.location
+        raise typer.Exit(submit_job(checked, location, address, detach=detach))
+
+    from raysearch.cli.live import LiveWatcher
+    from raysearch.cluster.launch.sites.base import Request
+
+    names = [] if hosts is None else [name.strip() for name in hosts.split(",")]
+    request = Request(names, python, slurm, nodes or 1, sbatch_options or (), cluster, max_hours)
+    with LiveWatcher() as watcher:
+        outcome = _launch(checked, folder, request, watcher, dry_run=dry_run, detach=detach)
+    if outcome:
+        _finish(folder, outcome)
+
+
+def _launch(
+    spec: "Spec", folder: "Folder", request: "Request", watcher: "Watcher", *, dry_run: bool, detach: bool
+) -> "Outcome | None":
+    """The outcome, if this command has seen the job to its end."""
+    from raysearch.cluster.launch.client import Client
+    from raysearch.cluster.launch.departure import Departure
+    from raysearch.cluster.launch.record import last_launch
+    from raysearch.spec import dump_spec
+    from raysearch.store.lease import live_lease
+
+    earlier = last_launch(folder)
+    if earlier and earlier.stage != "home" and not dry_run:
+        client, is_same = Client(folder, earlier, watcher), earlier.spec == dump_spec(spec)
+        with _reaching(client):
+            if earlier.stage == "preparing":
+                if not live_lease(folder):  # That command was killed, perhaps with machines up.
+                    client.close()
+            elif client.site.state().running:
+                if not is_same:
+                    raise InputError(
+                        f"A job with other settings is running for {folder}.\n{client.ways_back}"
+                    )
+                watcher.note("This search is running already.")
+                return None if detach else client.follow()
+            elif not (outcome := client.collect()).message and is_same:
+                return outcome
+    departure = Departure(spec, folder, request, earlier, watcher)
+    if dry_run:
+        departure.describe()
+        watcher.note("Nothing was started.")
+        return None
+    departure.leave()
+    client = departure.client
+    watcher.note(f"The job goes on if this terminal closes.\n{client.ways_back}")
+    with _reaching(client):
+        return None if detach else client.follow()
+
+
+@contextlib.contextmanager
+def _reaching(client: "Client") -> Iterator[None]:
+    """Losing the machines, or Ctrl-C, ends only this command."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        _exit(130, f"\nThe job goes on without this terminal.\n{client.ways_back}")
+    except FatalError as error:
+        after = "The job goes on, and what it has done stays on the head."
+        _exit(1, f"Error: {error}.\n{after}\n{client.ways_back} {client.way_out}")
+
+
+def _finish(folder: "Folder", outcome: "Outcome") -> NoReturn:
+    """As `raysearch run` ends."""
+    from raysearch.api import load
+    from raysearch.cli.views import show_outcome
+    from raysearch.pipeline.publish import publish_again
+
+    if outcome.code == 2:
+        raise InputError(outcome.message)
+    if outcome.message:
+        _exit(outcome.code, f"{outcome.message}\nFinished work is in {folder}. Submit again to resume.")
+    published = publish_again(folder)
+    results = load(folder.location)
+    (run,) = results.runs.values()
+    show_outcome(results, published)
+    raise typer.Exit(0 if not published.unfinished and (len(results.selection) or run.spec.is_audit) else 1)
+
+
+def _exit(code: int, message: str) -> NoReturn:
+    print(message, file=sys.stderr)
+    raise typer.Exit(code)
+
+
+@app.command(epilog=example("fetch runs/demo"))
+def fetch(run: RunFolder) -> None:
+    """Bring a submitted search's results home, also while it runs."""
+    from raysearch.cli.live import LiveWatcher
+    from raysearch.cluster.launch.client import Client
+    from raysearch.store.folder import Folder
+
+    client = Client.of(Folder(run), LiveWatcher())
+    if client.launch.stage != "started":
+        print(f"There is nothing to fetch: {client.folder} has all that its jobs did.")
+        return
+    with _reaching(client):
+        outcome = client.fetch()
+    if outcome:
+        _finish(client.folder, outcome)
+    print(f"The job is still running. {client.folder} has what it has done so far.")
+
+
+@app.command(epilog=example("stop runs/demo"))
+def stop(run: RunFolder) -> None:
+    """End a submitted search, bring its results home, and release its machines."""
+    from raysearch.cli.live import LiveWatcher
+    from raysearch.cluster.launch.client import Client
+    from raysearch.pipeline.publish import publish_again
+    from raysearch.store.folder import Folder
+
+    client = Client.of(Folder(run), LiveWatcher())
+    if client.launch.stage != "home":
+        with _reaching(client):
+            outcome = client.stop()
+        print(outcome.message or "The job had finished.")
+        if not outcome.message:
+            publish_again(client.folder)
+    print(f"Nothing is running, and finished work is in {client.folder}.")
 
 
 @app.command(epilog=example("status runs/demo"))
 def status(run: RunFolder, as_json: Json = False) -> None:
     """Show progress, failures and the leaders so far, also while it runs."""
+    from raysearch.cli.live import LiveWatcher
     from raysearch.cli.views import show_status
+    from raysearch.cluster.launch.client import Client
+    from raysearch.cluster.launch.record import last_launch
     from raysearch.results.run_state import RunState
     from raysearch.store.folder import Folder
 
-    show_status(RunState.open(Folder(run)), as_json)
+    folder = Folder(run)
+    if (launch := last_launch(folder)) is None or launch.stage == "home":
+        show_status(RunState.open(folder), as_json)
+        return
+    client = Client(folder, launch, LiveWatcher())
+    with _reaching(client):
+        _show_job(client, as_json)
+
+
+def _show_job(client: "Client", as_json: bool) -> None:
+    if client.launch.stage == "preparing":
+        name, sentence = "starting", "`raysearch submit` is preparing the machines, or was killed as it did."
+    elif (state := client.site.state()).running and state.working:
+        head, flags = client.site.head, ["--json"] if as_json else []
+        print(head.run([head.python, "-m", "raysearch", "status", client.run_on_head, *flags]), end="")
+        return
+    elif state.running:
+        name, sentence = "starting", state.waiting_for
+    else:
+        name = "finished" if state.outcome and not state.outcome.message else "stopped"
+        cause = f"{state.outcome.message} " if state.outcome and state.outcome.message else ""
+        sentence = f"{cause}Bring the results home with: raysearch fetch {shlex.quote(str(client.folder))}"
+    print(
+        json.dumps({"state": name, "job": sentence}, indent=2) if as_json else f"{name.title()}. {sentence}"
+    )

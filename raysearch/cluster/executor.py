@@ -1,9 +1,11 @@
 """The executor on Ray: Tune runs the trials, and actors the final stage."""
 
 import contextlib
+import math
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +13,19 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raysearch.cluster.doctor.machine import Machine, little_shared_memory, other_versions, this_machine
-from raysearch.cluster.probe import launchable_nodes, live_nodes, probe_machines, probe_storage
+from raysearch.cluster.head_files import HeadFiles, RelayedFolder
+from raysearch.cluster.placement import Launched
+from raysearch.cluster.probe import (
+    PATIENCE_SECONDS,
+    Supplies,
+    autoscaler_failures,
+    await_nodes,
+    launchable_nodes,
+    live_nodes,
+    probe_machines,
+    supply_nodes,
+)
+from raysearch.cluster.scratch import cache_link
 from raysearch.cluster.tuning import TuneExperiment
 from raysearch.cluster.worker import WorkerActor, WorkerSetup, measure_memory, try_own_code
 from raysearch.errors import FatalError, InputError
@@ -46,28 +60,45 @@ class RayExecutor:
         private: bool,
         devices: int = 1,
         callbacks: Sequence[Any] = (),
+        launched: Launched | None = None,
     ) -> None:
-        """Raises InputError if no node fits a trial, or one that does cannot use the run's storage.
+        """Raises InputError if no node fits a trial, or one that does cannot read the run's data.
 
         `devices` is the most that a trial takes.
         """
         self._watcher, self._callbacks, spec = watcher, callbacks, context.spec
-        nodes = live_nodes()
-        self.capacity = Capacity(
-            nodes, [] if private else launchable_nodes() or awaited(spec.resources, nodes)
+        self._supplies = (
+            None if private else Supplies(HeadFiles.serve(context.folder), _with_official(launched, context))
         )
+        if launched and launched.nodes:
+            await_nodes(launched.nodes, watcher.note)
+        nodes, is_fixed = live_nodes(), private or (launched and launched.nodes)
+        self.capacity = Capacity(
+            nodes, [] if is_fixed else launchable_nodes() or awaited(spec.resources, nodes)
+        )
+        self._patience = PATIENCE_SECONDS if launched else math.inf
+        """How long to wait without a node. A launch pays for its head meanwhile."""
+        self._last_room = self._last_look = time.monotonic()
         self._devices = devices
         self.request = request_for(spec.resources, self.capacity, spec.trial_count, devices)
-        self._context = ray.put(context)
+        # Each worker opens the run folder for itself, if it can.
+        self._context = ray.put(
+            replace(context, folder=RelayedFolder(self._supplies.head)) if self._supplies else context
+        )
         workers = [node for node, share in self.capacity.nodes.items() if share.fits(self.request)]
         self._check_machines({"this machine": this_machine()} if private else probe_machines(workers))
-        if not private:
-            probe_storage(context.folder, workers, context.streamed)
+        if self._supplies:
+            if context.streamed or (launched and launched.model_folders):
+                supply_nodes(self._supplies, workers, context.streamed, watcher.note)
             if own_code.may_read_files(spec):
                 self._probe_own_code(workers, own_code.starting_weights(context))
         self._next_note = 0.0
         if spec.resources.pack and self.request.gpu:
             self._pack(spec)
+
+    def close(self) -> None:
+        if self._supplies:  # The cluster may outlive this run.
+            ray.kill(self._supplies.head.server)
 
     def _check_machines(self, machines: dict[str, Machine]) -> None:
         """The quick part of `doctor`. Each worker also tries its GPU before its first task."""
@@ -126,7 +157,7 @@ class RayExecutor:
 
     @property
     def _setup(self) -> WorkerSetup:
-        return WorkerSetup(self._context, self.request)
+        return WorkerSetup(self._context, self.request, self._supplies)
 
     @property
     def slots(self) -> int:
@@ -148,9 +179,27 @@ class RayExecutor:
             self.capacity = Capacity(live_nodes(), self.capacity.launchable)
             has_room = self.capacity.slots(self.request) >= devices
             self._next_note = time.monotonic() + (NODE_CHECK_SECONDS if has_room else WAITING_NOTE_SECONDS)
-            if not has_room:
-                wanted = f"{'nodes' if devices > 1 else 'a node'} with {self.request.times(devices)}"
-                self._watcher.note(f"Waiting for {wanted}. The cluster has {self.capacity}.")
+            if has_room or time.monotonic() - self._last_look > 2 * WAITING_NOTE_SECONDS:
+                self._last_room = time.monotonic()  # Nobody asks while there is work.
+            self._last_look = time.monotonic()
+            if has_room:
+                return
+            wanted = f"{'nodes' if devices > 1 else 'a node'} with {self.request.times(devices)}"
+            state = f"The cluster has {self.capacity}. {autoscaler_failures()}".strip()
+            if time.monotonic() - self._last_room > self._patience:
+                raise FatalError(
+                    f"Waited {self._patience / 60:.0f} minutes for {wanted}. {state.rstrip('.')}"
+                )
+            self._watcher.note(f"Waiting for {wanted}. {state}")
+
+
+def _with_official(launched: Launched | None, context: RunContext) -> Launched | None:
+    """Official corruptions that the head has downloaded reach the other nodes as the user's data does."""
+    if launched and context.official:
+        folder = context.official.folder
+        if folder.parent == cache_link(launched.launch_id):
+            return replace(launched, data_folders=(*launched.data_folders, str(folder)))
+    return launched
 
 
 def run_jobs(

@@ -1,7 +1,7 @@
 """Where a command's work runs."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,19 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Launched:
+    """A Ray that `raysearch submit` started for this run alone."""
+
+    launch_id: str
+    nodes: int | None
+    """How many will join. None if an autoscaler decides."""
+    data_folders: tuple[str, ...] = ()
+    """Copies on the head, which the other nodes fetch if the data is streamed."""
+    model_folders: tuple[str, ...] = ()
+    """Those that they always fetch."""
+
+
+@dataclass(frozen=True)
 class Placement:
     """By default, on a private Ray."""
 
@@ -22,6 +35,7 @@ class Placement:
     in_process: bool = False
     callbacks: tuple[object, ...] = ()
     """The user's, for Ray Tune."""
+    launched: Launched | None = None
 
     def __post_init__(self) -> None:
         if self.address and self.in_process:
@@ -49,4 +63,14 @@ class Placement:
             from raysearch.cluster.tuning import check_callbacks
 
             check_callbacks(self.callbacks)
-            yield RayExecutor(context, watcher, private=private, devices=devices, callbacks=self.callbacks)
+            with closing(
+                RayExecutor(
+                    context,
+                    watcher,
+                    private=private,
+                    devices=devices,
+                    callbacks=self.callbacks,
+                    launched=self.launched,
+                )
+            ) as executor:
+                yield executor

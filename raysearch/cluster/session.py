@@ -21,9 +21,9 @@ ALWAYS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, each worker would rebuild the environment.
     "RAY_COLOR_PREFIX": "0",
 }
-PRIVATE = {
+NO_REPORT = {"RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9"}
+PRIVATE = NO_REPORT | {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, this selects loopback on Linux too.
-    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
 }
 REAL_HOME = "RAYSEARCH_REAL_HOME"
 
@@ -52,13 +52,18 @@ def _attributes(target: object, **values: object) -> Iterator[None]:
 
 
 def private_environment(folder: Path) -> dict[str, str]:
-    """Variables under which Ray's daemons contact nothing and listen on loopback only.
+    """Variables under which Ray's daemons contact nothing and listen on loopback only."""
+    return ALWAYS | PRIVATE | _token() | quiet_home(folder)
+
+
+def quiet_home(folder: Path) -> dict[str, str]:
+    """Variables that give Ray's daemons a home of their own.
 
     A head asks cloud metadata addresses where it runs, even with statistics off, unless it finds a bootstrap
     file in its home. So the daemons get `folder` as their home, and workers take the real one back.
     """
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    return ALWAYS | PRIVATE | _token() | {"HOME": str(folder), REAL_HOME: str(Path.home())}
+    return {"HOME": str(folder), REAL_HOME: str(Path.home())}
 
 
 def _token() -> dict[str, str]:

@@ -1,21 +1,17 @@
-"""Running a search as a Ray Job."""
+"""Running a search as a job of a Ray that is running already."""
 
 import asyncio
-import contextlib
 import os
 import shlex
-import signal
-import socket
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Any
 
 from raysearch.cluster.session import ALWAYS, environment
-from raysearch.errors import InputError
+from raysearch.errors import InputError, first_line
 from raysearch.passwords import without_passwords
 from raysearch.spec import Spec, code, dump_spec
 from raysearch.store.description import description_file
@@ -23,32 +19,25 @@ from raysearch.store.folder import Folder, read_file, read_if_there
 from raysearch.store.inputs import file_digests, keep_files
 from raysearch.store.run import earlier_manifest
 
-RAY = [sys.executable, "-m", "ray.scripts.scripts"]
-TUNNEL_SECONDS = 120
 JOB_BYTES = 80 * 2**20
 """A Ray Job carries at most 100 MiB. Weights beyond this go through the run folder."""
 
 
-def submit_job(spec: Spec, out: str, cluster: Path | None, address: str | None, *, detach: bool) -> int:
+def submit_job(spec: Spec, out: str, address: str, *, detach: bool) -> int:
     """Returns the job's exit code, or 0 once it is submitted if `detach`."""
-    if (cluster is None) == (address is None):
-        raise InputError("Give either --cluster cluster.yaml or --address URL.")
-    if address and not address.startswith(("http://", "https://")):
+    if not address.startswith(("http://", "https://")):
         raise InputError(f"--address {address}: give the job server's URL, such as http://127.0.0.1:8265.")
-    if cluster and "://" not in out:
-        raise InputError(
-            "A launched cluster's disks vanish with it. Give --out a URI, such as s3://bucket/run."
-        )
-    if cluster and spec.resources.gpu == "auto":
-        raise InputError(
-            "A launched cluster scales itself, so set `resources.gpu`, as in --set resources.gpu=1."
-        )
     code.collect(spec.functions, spec.code)
-    with launched(cluster) if cluster else contextlib.nullcontext(address or "") as url:
-        job = Submission(url, spec, out)
-        print(f"Submitted job {job.job_id}. It goes on if this terminal closes.")
-        print(f"See how far it is with: raysearch status {shlex.quote(without_passwords(out))}", flush=True)
+    job = Submission(address, spec, out)
+    status = f"raysearch status {shlex.quote(without_passwords(out))}"
+    print(f"Submitted job {job.job_id}. It goes on if this terminal closes.")
+    print(f"See how far it is with: {status}", flush=True)
+    try:
         return 0 if detach else job.follow(lambda text: print(without_passwords(text), end="", flush=True))
+    except (OSError, RuntimeError) as error:
+        print(without_passwords(f"Lost the connection to {address}: {first_line(error)}"), file=sys.stderr)
+        print(f"The job goes on. See how far it is with: {status}", file=sys.stderr)
+        return 1
 
 
 def pack_job(spec: Spec, folder: Path, kept: Container[str | None] = ()) -> None:
@@ -114,34 +103,3 @@ class Submission:
         if job.driver_exit_code is None:
             write(f"{job.message}\n")
         return int({"SUCCEEDED": 0, "STOPPED": 130}.get(job.status.value, max(job.driver_exit_code or 1, 1)))
-
-
-@contextlib.contextmanager
-def launched(config: Path) -> Iterator[str]:
-    """Bring a cluster up, or reuse it, and yield the address of an SSH tunnel to its job server."""
-    if not config.is_file():
-        raise InputError(f"{config}: no such cluster file.")
-    if subprocess.run([*RAY, "up", "--yes", "--no-restart", "--disable-usage-stats", str(config)]).returncode:
-        raise InputError(f"`ray up {config}` failed; its output is above.")
-    with socket.create_server(("127.0.0.1", 0)) as placeholder:
-        port = placeholder.getsockname()[1]
-    command = [*RAY, "dashboard", "--port", str(port), str(config)]
-    tunnel = subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
-    )
-    try:
-        _await_port(port, tunnel)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(tunnel.pid, signal.SIGTERM)  # The group holds ssh too.
-        tunnel.communicate()
-
-
-def _await_port(port: int, tunnel: "subprocess.Popen[bytes]") -> None:
-    deadline = time.monotonic() + TUNNEL_SECONDS
-    while tunnel.poll() is None and time.monotonic() < deadline:
-        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
-            return
-        time.sleep(0.5)
-    raise InputError("`ray dashboard` could not open a tunnel to the head.")

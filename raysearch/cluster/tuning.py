@@ -79,7 +79,7 @@ class TuneExperiment:
                 max_failures=LOST_WORKER_RETRIES,
                 raise_on_failed_trial=False,
                 # What the user's loggers write goes there too.
-                storage_path=f"{self.coordinator.state.folder.location}/tune" if self.users else scratch,
+                storage_path=self.coordinator.state.folder.location_of("tune") if self.users else scratch,
                 trial_dirname_creator=lambda trial: trial.config["task"].task_id,
                 verbose=0,
             )

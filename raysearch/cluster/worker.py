@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -14,7 +14,7 @@ import torch
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from raysearch import hardware
-from raysearch.cluster.probe import unreachable
+from raysearch.cluster.probe import Supplies
 from raysearch.cluster.session import REAL_HOME
 from raysearch.errors import FatalError, RankLost, StorageError
 from raysearch.evaluation.base import Evaluation, Job
@@ -25,7 +25,7 @@ from raysearch.pipeline.execution.worker import Worker, task_result
 from raysearch.pipeline.search.messages import TaskResult
 from raysearch.spec import Configuration, code
 from raysearch.spec.recipe import Model
-from raysearch.store.run import MANIFEST
+from raysearch.store.folder import read_through
 from raysearch.training.memory import memory_share
 from raysearch.training.parallel import Assignment, follow
 
@@ -37,6 +37,8 @@ class WorkerSetup:
     context: "ray.ObjectRef[Any]"
     request: Share
     """What each worker gets."""
+    supplies: Supplies | None = None
+    """None on a private Ray, where every worker sees the driver's files."""
 
 
 @lru_cache(maxsize=1)
@@ -45,8 +47,11 @@ def _worker(setup: WorkerSetup) -> Worker:
     if REAL_HOME in os.environ:
         os.environ["HOME"] = os.environ[REAL_HOME]
     context = ray.get(setup.context)
-    if problem := unreachable(context.streamed):  # A node that joined after the others were probed.
-        raise StorageError(f"Node {ray.util.get_node_ip_address()} {problem.removesuffix('.')}")
+    if setup.supplies:
+        if problem := setup.supplies.fetch(context.streamed):  # This node may have joined late.
+            raise StorageError(f"Node {ray.util.get_node_ip_address()} {problem.removesuffix('.')}")
+        context = replace(context, folder=setup.supplies.head.folder())
+        read_through(context.folder)
     if context.sources:
         code.install(context.sources, context.spec.code)
     torch.set_num_threads(threads := max(int(setup.request.cpu), 1))
@@ -55,15 +60,6 @@ def _worker(setup: WorkerSetup) -> Worker:
     host = ray.util.get_node_ip_address()
     device = hardware.assigned_gpu(host) if ray.get_gpu_ids() else torch.device("cpu")
     return Worker(context, Hardware(device, threads), _ActorLauncher(setup, host))
-
-
-def _checked_worker(setup: WorkerSetup) -> Worker:
-    worker = _worker(setup)
-    if not worker.context.folder.exists(MANIFEST):  # A node that joined after the storage was probed.
-        raise StorageError(
-            f"Node {ray.util.get_node_ip_address()} cannot see {worker.context.folder.location}"
-        )
-    return worker
 
 
 @contextmanager
@@ -81,7 +77,7 @@ def run_task(config: dict[str, Any], setup: WorkerSetup, evaluations: list[Evalu
     from ray import tune
 
     with _exit_if_broken(), task_result() as result:
-        worker = _checked_worker(setup)
+        worker = _worker(setup)
         worker.run_task(config["task"], evaluations, lambda update: tune.report({"update": update}), result)
     return {"result": result}
 
@@ -102,7 +98,7 @@ class WorkerActor:
 
     def run_job(self, job: Job) -> TaskResult:
         with _exit_if_broken(), task_result() as result:
-            _checked_worker(self.setup).run_job(job, result)
+            _worker(self.setup).run_job(job, result)
         return result
 
     def follow(self, assignment: Assignment, rank: int) -> FatalError | None:

@@ -23,11 +23,13 @@ class Folder:
             self._fs, self._root = fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(location))
         else:
             try:
-                self._fs, self._root = fs.FileSystem.from_uri(location.rstrip("/"))
+                path, options = split_options(location)
+                location = path.rstrip("/") + options
+                self._fs, self._root = fs.FileSystem.from_uri(location)
             except (OSError, pa.ArrowException) as error:
                 raise InputError(f"Cannot open {location}: {error}") from None
         self.local = Path(self._root) if self._fs.type_name == "local" else None
-        self.location = str(self.local or location.rstrip("/"))
+        self.location = str(self.local or location)
 
     def __reduce__(self) -> tuple[type["Folder"], tuple[str]]:
         """Each node connects with its own credentials."""
@@ -36,6 +38,11 @@ class Folder:
     def __str__(self) -> str:
         is_near = self.local and self.local.is_relative_to(Path.cwd())
         return os.path.relpath(self.location) if is_near else without_passwords(self.location)
+
+    def location_of(self, name: str) -> str:
+        """The path or URI of something in it."""
+        path, options = split_options(self.location)
+        return f"{path}/{name}{options}"
 
     def exists(self, name: str) -> bool:
         return bool(self._fs.get_file_info(self._path(name)).type == fs.FileType.File)
@@ -63,7 +70,7 @@ class Folder:
                 file.write(content)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else error
-            raise StorageError(f"Cannot write {self.location}/{name}: {cause}") from error
+            raise StorageError(f"Cannot write {self.location_of(name)}: {cause}") from error
 
     def delete(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -94,6 +101,20 @@ class Folder:
         return posixpath.join(self._root, name)
 
 
+def split_options(location: str) -> tuple[str, str]:
+    """A URI keeps its options at its end, from the `?` on. In a path, that is an ordinary character."""
+    path, mark, options = location.partition("?") if "://" in location else (location, "", "")
+    return path, mark + options
+
+
+def read_through(folder: Folder) -> None:
+    """From now on, `read_file` asks this folder for what lies in it. A node may have no other way there."""
+    _READ_THROUGH[:] = [folder]
+
+
+_READ_THROUGH: list[Folder] = []
+
+
 def read_file(location: str) -> bytes:
     """One of the user's files, by its path or URI."""
     if (content := read_if_there(location)) is None:
@@ -102,8 +123,12 @@ def read_file(location: str) -> bytes:
 
 
 def read_if_there(location: str) -> bytes | None:
-    parent, name = posixpath.split(location)
+    path, options = split_options(location)
+    parent, name = posixpath.split(path)
     try:
-        return Folder(parent).read(name)
+        for folder in _READ_THROUGH:
+            if path.startswith(top := f"{split_options(folder.location)[0]}/"):
+                return folder.read(path.removeprefix(top))
+        return Folder(parent + options).read(name)
     except OSError as error:
         raise InputError(f"Cannot read {location}: {error}") from None

@@ -10,7 +10,7 @@ from collections.abc import Container
 from raysearch.errors import InputError
 from raysearch.spec import Spec, code
 from raysearch.store.description import description_file, read_descriptions
-from raysearch.store.folder import Folder, read_file
+from raysearch.store.folder import Folder, read_file, split_options
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import checksum
 
@@ -37,9 +37,7 @@ def keep_files(folder: Folder, spec: Spec, digests: dict[str, str]) -> Spec:
             description = read_file(description_file(model.weights))
             if folder.read(description_file(copy)) != description:
                 folder.write(description_file(copy), description)
-    return spec.with_paths(
-        {name: f"{folder.location}/{copy}" for name, copy in _copies(spec, digests).items()}
-    )
+    return spec.with_paths({name: folder.location_of(copy) for name, copy in _copies(spec, digests).items()})
 
 
 def missing_files(spec: Spec) -> set[str]:
@@ -51,7 +49,7 @@ def with_kept_files(folder: Folder, spec: Spec, manifest: Manifest, paths: Conta
     """The run's copies in place of these paths."""
     return spec.with_paths(
         {
-            name: f"{folder.location}/{copy}"
+            name: folder.location_of(copy)
             for name, copy in _copies(spec, manifest.files).items()
             if spec.finished_models[name].path in paths
         }
@@ -60,7 +58,7 @@ def with_kept_files(folder: Folder, spec: Spec, manifest: Manifest, paths: Conta
 
 def _copies(spec: Spec, digests: dict[str, str]) -> dict[str, str]:
     return {
-        name: f"{INPUTS}/{digests[name]}/{posixpath.basename(model.path)}"
+        name: f"{INPUTS}/{digests[name]}/{posixpath.basename(split_options(model.path)[0])}"
         for name, model in spec.finished_models.items()
         if model.path and name in digests
     }

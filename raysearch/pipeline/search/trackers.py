@@ -2,10 +2,13 @@
 
 import os
 import re
+import shutil
+import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Protocol
 
 from raysearch.passwords import without_passwords
@@ -63,20 +66,34 @@ class TensorBoardTracker:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._writers: dict[str, Any] = {}
+        self._drafts = None if folder.local else Path(tempfile.mkdtemp(prefix="raysearch-tensorboard"))
+        """An object store cannot append, so its files are written here and uploaded whole."""
 
     def log(self, trial: TrackedTrial, epoch: int, figures: Mapping[str, float]) -> None:
         if trial.trial_id not in self._writers:
             self._writers[trial.trial_id] = self._open(trial)
         for name, value in figures.items():
             self._writers[trial.trial_id].add_scalar(name, value, epoch)
+        self._upload(self._writers[trial.trial_id])
 
     def end(self, trial: TrackedTrial, epoch: int, scores: Mapping[str, float], status: str) -> None:
         self.log(trial, epoch, scores)
-        self._writers.pop(trial.trial_id).close()
+        self._close(trial.trial_id)
 
     def close(self) -> None:
-        while self._writers:
-            self._writers.popitem()[1].close()
+        for trial_id in list(self._writers):
+            self._close(trial_id)
+        if self._drafts:
+            shutil.rmtree(self._drafts, ignore_errors=True)
+
+    def _close(self, trial_id: str) -> None:
+        (writer := self._writers.pop(trial_id)).close()
+        self._upload(writer)
+
+    def _upload(self, writer: Any) -> None:
+        if self._drafts:
+            for file in Path(writer.logdir).iterdir():
+                self._folder.write(str(file.relative_to(self._drafts)), file.read_bytes())
 
     def _open(self, trial: TrackedTrial) -> Any:
         from tensorboardX import SummaryWriter
@@ -85,7 +102,7 @@ class TensorBoardTracker:
         name = f"tensorboard/{words}_{trial.trial_id}"
         for earlier in self._folder.sizes(name):  # Their epochs come again.
             self._folder.delete(earlier)
-        return SummaryWriter(f"{self._folder.location}/{name}", flush_secs=5)
+        return SummaryWriter(str(Path(self._drafts or self._folder.location, name)), flush_secs=5)
 
 
 class MlflowTracker:

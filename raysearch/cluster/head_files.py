@@ -1,0 +1,168 @@
+"""The driver's files for nodes that share no disk with it, through an actor on the driver's node."""
+
+import contextlib
+import os
+import secrets
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any, cast
+
+import ray
+from filelock import FileLock
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from raysearch.cluster.scratch import own_cache
+from raysearch.errors import InputError, StorageError
+from raysearch.store.atomic import PARTIAL, written_whole
+from raysearch.store.folder import Folder
+from raysearch.store.inputs import INPUTS
+from raysearch.store.lease import read_lease
+from raysearch.store.records import checksum
+
+BATCH_BYTES, BATCH_FILES = 2**25, 2000
+Piece = tuple[str, int, int]
+"""A file's name, and the start and length of a part of it."""
+
+
+class _Server:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._copied: dict[str, tuple[int, int]] = {}
+
+    def on_folder(self, method: str, *arguments: object) -> Any:
+        return getattr(self._folder, method)(*arguments)
+
+    def listing(self, root: str) -> dict[str, int]:
+        files = (path for path in Path(root).rglob("*") if path.is_file() and path.suffix != PARTIAL)
+        return {str(path.relative_to(root)): path.stat().st_size for path in files}
+
+    def read(self, root: str, pieces: list[Piece], host: str, progress: tuple[int, int]) -> list[bytes]:
+        self._copied[host], contents = progress, []
+        for name, start, length in pieces:
+            with Path(root, name).open("rb") as file:
+                file.seek(start)
+                contents.append(file.read(length))
+        return contents
+
+    def copied(self) -> dict[str, tuple[int, int]]:
+        return dict(self._copied)
+
+
+@dataclass(frozen=True)
+class HeadFiles:
+    """A handle that workers get."""
+
+    location: str
+    """The run folder's."""
+    lease: str | None
+    """The driver's token. A node that reads it in the run folder sees the same folder."""
+    server: Any
+
+    @classmethod
+    def serve(cls, folder: Folder) -> "HeadFiles":
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        actor: Any = ray.remote(_Server)
+        options = {"num_cpus": 0, "max_concurrency": 8, "max_restarts": 3, "max_task_retries": 3}
+        lease = read_lease(folder)
+        return cls(
+            folder.location,
+            lease.token if lease else None,
+            actor.options(scheduling_strategy=here, **options).remote(folder),
+        )
+
+    def call(self, method: str, *arguments: object) -> Any:
+        try:
+            return ray.get(getattr(self.server, method).remote(*arguments))
+        except ray.exceptions.RayTaskError as error:
+            raise StorageError(error.cause) from None
+        except ray.exceptions.RayError as error:
+            raise StorageError(f"The head does not serve {self.location}: {error}") from None
+
+    def folder(self) -> Folder:
+        """The run folder itself if this node can write to it, and otherwise the way through the head."""
+        with contextlib.suppress(OSError, InputError):
+            folder = Folder(self.location)
+            if (lease := read_lease(folder)) and lease.token == self.lease:
+                folder.write(probe := f"probes/{secrets.token_hex(8)}", b"")
+                folder.delete(probe)
+                return folder
+        return RelayedFolder(self)
+
+    def copy(self, root: str) -> None:
+        """Give this node, at the same path, the files that it lacks of one of the head's folders."""
+        try:
+            Path(root).mkdir(mode=0o700, parents=True, exist_ok=True)
+            with FileLock(f"{root}.lock"):
+                sizes = self.call("listing", root)
+                missing = {name: size for name, size in sizes.items() if _size(Path(root, name)) != size}
+                for name, parts in groupby(self._contents(root, missing), key=lambda part: part[0]):
+                    with written_whole(Path(root, name)) as file:
+                        file.writelines(content for _, content in parts)
+        except OSError as error:
+            raise StorageError(f"{socket.gethostname()} cannot copy {root} from the head: {error}") from None
+
+    def _contents(self, root: str, sizes: dict[str, int]) -> Iterator[tuple[str, bytes]]:
+        done, total = 0, sum(sizes.values())
+        for pieces in _batches(sizes):
+            done += sum(length for *_, length in pieces)
+            contents = self.call("read", root, pieces, socket.gethostname(), (done, total))
+            yield from zip((name for name, *_ in pieces), contents, strict=True)
+
+
+def _size(path: Path) -> int | None:
+    return os.path.getsize(path) if path.is_file() else None
+
+
+def _batches(sizes: dict[str, int]) -> Iterator[list[Piece]]:
+    """Small files go together, and a large one in parts."""
+    batch, held = list[Piece](), 0
+    for name, size in sizes.items():
+        for start in range(0, max(size, 1), BATCH_BYTES):
+            batch.append((name, start, length := min(size - start, BATCH_BYTES)))
+            held += length
+            if held >= BATCH_BYTES or len(batch) >= BATCH_FILES:
+                yield batch
+                batch, held = [], 0
+    if batch:
+        yield batch
+
+
+class RelayedFolder(Folder):
+    """The run folder, on a node that cannot see it."""
+
+    def __init__(self, head: HeadFiles) -> None:
+        self._head, self.location, self.local = head, head.location, None
+
+    def __reduce__(self) -> Any:
+        return RelayedFolder, (self._head,)
+
+    def exists(self, name: str) -> bool:
+        return bool(self._head.call("on_folder", "exists", name))
+
+    def read(self, name: str) -> bytes | None:
+        """The user's weights lie under their digest, so each node fetches them once."""
+        parts = name.split("/")
+        digest = parts[1] if parts[0] == INPUTS and len(parts) > 2 else None
+        kept = Folder(own_cache() / INPUTS)
+        if digest and (content := kept.read(digest)) and checksum(content).startswith(digest):
+            return content
+        content = cast(bytes | None, self._head.call("on_folder", "read", name))
+        if digest and content and checksum(content).startswith(digest):
+            with contextlib.suppress(StorageError):
+                kept.write(digest, content)
+        return content
+
+    def write(self, name: str, content: bytes) -> None:
+        self._head.call("on_folder", "write", name, content)
+
+    def delete(self, name: str) -> None:
+        self._head.call("on_folder", "delete", name)
+
+    def names(self) -> set[str]:
+        return set(self._head.call("on_folder", "names"))
+
+    def sizes(self, name: str) -> dict[str, int]:
+        return dict(self._head.call("on_folder", "sizes", name))

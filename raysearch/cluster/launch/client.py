@@ -1,0 +1,110 @@
+"""Following, fetching and stopping a search that has been launched."""
+
+import shlex
+
+from raysearch.cluster.launch.homecoming import FETCH_OPTIONS, restore_paths
+from raysearch.cluster.launch.record import POINTER, Launch, last_launch
+from raysearch.cluster.launch.remote.driver import replay
+from raysearch.cluster.launch.remote.job import Outcome
+from raysearch.cluster.launch.remote.supervisor import STOPPED
+from raysearch.cluster.launch.sites.base import JobState, Site
+from raysearch.cluster.launch.sites.cluster import Cluster
+from raysearch.cluster.launch.sites.hosts import Hosts
+from raysearch.cluster.launch.sites.slurm import Slurm
+from raysearch.cluster.transfers import percent_notes
+from raysearch.errors import InputError
+from raysearch.results.progress import Watcher
+from raysearch.store.folder import Folder
+from raysearch.store.lease import LEASE, hold_lease
+from raysearch.store.run import read_manifest
+
+SITES: dict[str, type[Site]] = {"hosts": Hosts, "slurm": Slurm, "cluster": Cluster}
+
+
+class Client:
+    """A run folder, and the machines of its launch."""
+
+    def __init__(self, folder: Folder, launch: Launch, watcher: Watcher) -> None:
+        self.folder, self.launch, self.watcher = folder, launch, watcher
+        self.site = SITES[launch.way](launch, watcher)
+
+    @classmethod
+    def of(cls, folder: Folder, watcher: Watcher) -> "Client":
+        if (launch := last_launch(folder)) is None:
+            raise InputError(f"{folder} holds no search that `raysearch submit` launched from this machine.")
+        return cls(folder, launch, watcher)
+
+    @property
+    def run_on_head(self) -> str:
+        return self.folder.location if self.launch.is_shared else f"{self.launch.job}/run"
+
+    @property
+    def ways_back(self) -> str:
+        run = shlex.quote(str(self.folder))
+        return (
+            f"  raysearch status {run}   shows how far it is\n"
+            f"  raysearch fetch {run}    brings the results home\n"
+            f"  raysearch stop {run}     ends it\n"
+            "The same `submit` command follows it again."
+        )
+
+    @property
+    def way_out(self) -> str:
+        return f"If its machines are gone for good, delete {self.folder}/{POINTER}."
+
+    def follow(self) -> Outcome:
+        """Show the job's progress until it ends, and then collect it."""
+        for update in self.site.updates():
+            replay(update, self.watcher)
+        return self.collect()
+
+    def fetch(self) -> Outcome | None:
+        """What there is so far. Returns the outcome if the job has ended."""
+        if not self.site.state().running:
+            return self.collect()
+        if not self.launch.is_shared:
+            with hold_lease(self.folder):
+                self._copy_home()
+                restore_paths(self.folder, self.launch)
+        return None
+
+    def stop(self) -> Outcome:
+        if self.launch.stage == "preparing":
+            self.close()
+            return STOPPED
+        if not self.site.state().running:
+            return self.collect()
+        self.site.stop()
+        self.watcher.note("Stopping the job.")
+        for _ in self.site.updates():
+            pass
+        return self.collect(otherwise=STOPPED)
+
+    def collect(self, otherwise: Outcome | None = None) -> Outcome:
+        """For a job that has ended. The machines are released only once its results are here."""
+        is_there = self.site.wake()
+        state = self.site.state() if is_there else JobState(running=False)
+        if self.launch.is_shared and not state.outcome:  # Its driver may have been killed.
+            self.folder.delete(LEASE)
+        with hold_lease(self.folder):
+            if not self.launch.is_shared:
+                self._copy_home()
+            restore_paths(self.folder, self.launch)
+        self.close()
+        if not is_there and (manifest := read_manifest(self.folder)) and manifest.settled:
+            return Outcome(0)
+        lost = Outcome(1, f"The job ended without saying why. {state.log}".strip())
+        return state.outcome or otherwise or lost
+
+    def close(self) -> None:
+        try:
+            self.site.release()
+        finally:
+            self.launch.stage = "home"
+            self.launch.save(self.folder)
+
+    def _copy_home(self) -> None:
+        head = self.site.head
+        self.watcher.note(f"Fetching the results{f' from {head}' if head.name else ''}.")
+        on_percent = percent_notes(self.watcher.note, "Fetching the results")
+        head.pull(self.run_on_head, self.folder.location, *FETCH_OPTIONS, on_percent=on_percent)

@@ -1,0 +1,140 @@
+"""The files that a spec names, in bundles that machines keep under a digest of their content."""
+
+import copy
+import functools
+import hashlib
+import operator
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from raysearch.cluster.transfers import percent_notes
+from raysearch.errors import InputError
+from raysearch.spec import Spec, dump_spec
+from raysearch.spec.document import parse
+from raysearch.spec.load import _file_settings
+from raysearch.spec.problems import KeyPath
+from raysearch.spec.recipe import LOCAL_DIR
+from raysearch.store.description import description_file
+
+SAMPLE = 20
+DATA_KEYS = ("data", "final")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """What one path in the spec stands for."""
+
+    path: str
+    """As the spec gives it."""
+    root: str
+    """A folder that holds the path and all its files."""
+    files: tuple[str, ...]
+    """From `root`."""
+    is_data: bool
+
+    @property
+    def sample(self) -> list[str]:
+        """A few of its paths, to see whether another machine shares them."""
+        some = self.files[:: len(self.files) // SAMPLE + 1]
+        return [self.path, *(os.path.join(self.root, name) for name in some)]
+
+    @functools.cached_property
+    def _stamps(self) -> list[tuple[int, int, int]]:
+        found = (os.stat(os.path.join(self.root, name)) for name in self.files)
+        return [(own.st_size, own.st_mtime_ns, own.st_ctime_ns) for own in found]
+
+    @property
+    def size(self) -> int:
+        return sum(stamp[0] for stamp in self._stamps)
+
+    def digest(self, note: Callable[[str], None]) -> str:
+        """The files are read again only if one of them may have changed."""
+        from raysearch.data import cache
+
+        def of_file(name: str) -> str:
+            with open(os.path.join(self.root, name), "rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+
+        def of_all() -> Any:
+            on_percent, digests = percent_notes(note, f"Reading {self.path}"), list[str]()
+            with ThreadPoolExecutor(8) as pool:
+                for start in range(0, len(self.files), 256):
+                    digests += pool.map(of_file, self.files[start : start + 256])
+                    on_percent(100 * len(digests) // len(self.files))
+            return np.array(cache.key_of(self.files, tuple(digests))[:20])
+
+        return str(
+            cache.remembered(cache.key_of("bundle", self.root, self.files, tuple(self._stamps)), of_all)
+        )
+
+
+class SpecFiles:
+    """A spec as plain values, and the local paths in it."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec, self._values = spec, parse(dump_spec(spec, with_passwords=True), "the spec")
+        given = {key: _at(self._values, key) for key in _file_settings(self._values) if key != ("code",)}
+        self.paths = {key: own.removeprefix(LOCAL_DIR) for key, own in given.items() if "://" not in own}
+
+    def bundles(self, out: Path | None) -> list[Bundle]:
+        """Of the paths that are on this machine. `out` is left out of any folder that holds it."""
+        keys = {path: key for key, path in self.paths.items() if os.path.exists(path)}
+        try:
+            return [self._bundle(key, path, out) for path, key in keys.items()]
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+    def moved(self, moves: Mapping[str, str]) -> Any:
+        """The values, with each path that is a key of `moves` at its new place."""
+        values = copy.deepcopy(self._values)
+        for key, path in self.paths.items():
+            parent = _at(values, key[:-1])
+            parent[key[-1]] = parent[key[-1]].removesuffix(path) + moves.get(path, path)
+        return values
+
+    def _bundle(self, key: KeyPath, path: str, out: Path | None) -> Bundle:
+        is_data = key[0] in DATA_KEYS
+        if os.path.isdir(path):
+            files = [file for file in _walk(path) if not (out and file.startswith(f"{out}{os.sep}"))]
+        elif is_data:
+            files = [path, *self._listed_by(key, path)]
+        else:
+            files = [path, *filter(os.path.exists, [description_file(path)])]
+        root = os.path.commonpath([os.path.dirname(path), *files])
+        names = sorted({file.removeprefix(os.path.join(root, "")) for file in files})
+        return Bundle(path, root, tuple(names), is_data)
+
+    def _listed_by(self, key: KeyPath, path: str) -> list[str]:
+        """The files that a table or an annotation file names. Others that lie beside it stay here."""
+        from raysearch.data.images import Files
+        from raysearch.pipeline.preflight.manifest import read_data
+
+        if path.lower().endswith(".npz") or (self._spec.data.images and key[-1] == "source"):
+            return []
+        streaming = self._spec.data.model_copy(update={"stream": True})
+        data = read_data(self._spec.model_copy(update={"data": streaming}), download=False)
+        split: Any = data.split(f"shifted/{key[-1]}" if "shifted" in key else "test")
+        if not isinstance(images := split.reader.images, Files):
+            return []
+        files = [os.path.normpath(images.name(row)) for row in range(len(images.names))]
+        if path.lower().endswith((".yaml", ".yml")):  # YOLO's: each image has a text file of boxes.
+            folder = os.path.commonpath([os.path.dirname(path), *files])
+            files += [file for file in _walk(folder) if file.endswith((".txt", ".names"))]
+        return files
+
+
+def _at(values: Any, key: KeyPath) -> Any:
+    return functools.reduce(operator.getitem, key, values)
+
+
+def _walk(folder: str) -> Iterator[str]:
+    """The files that a reader sees: links are followed, and hidden files are left out."""
+    from raysearch.data.sources.listing import walk
+
+    return filter(os.path.isfile, walk(Path(folder)))

@@ -1,0 +1,1 @@
+"""What a launch runs on the head and the workers. Only the driver imports torch."""

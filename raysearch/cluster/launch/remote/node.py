@@ -1,0 +1,113 @@
+"""One machine's part of a Ray that belongs to one job: its own token, ports and folder."""
+
+import contextlib
+import os
+import shutil
+import site
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from raysearch.cluster.launch.remote.processes import (
+    RAY,
+    locked,
+    owning_descendants,
+    start_child,
+    termination,
+)
+from raysearch.cluster.scratch import make_scratch, scratch_folder
+from raysearch.cluster.session import ALWAYS, NO_REPORT, quiet_home
+
+START_SECONDS = 180
+FREE_PORTS = ("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0")
+HEAD = ("--head", "--port=0", "--include-dashboard=false", "--no-monitor")
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """What a worker or the driver needs to join a job's Ray. It travels on standard input."""
+
+    launch_id: str
+    address: str
+    token: str | None
+    """None where Ray's launcher has handed one out."""
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": self.token} if self.token else {}
+
+
+def node_lock(launch_id: str) -> Path:
+    return scratch_folder(launch_id) / "lock"
+
+
+def address_file(launch_id: str) -> Path:
+    """Ray writes the head's address here once this node is up."""
+    return scratch_folder(launch_id) / "ray" / "ray_current_cluster"
+
+
+@contextlib.contextmanager
+def occupying(launch_id: str) -> Iterator[None]:
+    """At the end, this machine has none of the job's processes or temporary files."""
+    scratch = make_scratch(launch_id)
+    with locked(node_lock(launch_id)):
+        address_file(launch_id).unlink(missing_ok=True)
+        try:
+            with owning_descendants():
+                yield
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def start_ray(ticket: Ticket) -> "subprocess.Popen[bytes]":
+    """A head, if the ticket has no address yet."""
+    scratch = scratch_folder(ticket.launch_id)
+    options = [*FREE_PORTS, f"--address={ticket.address}"] if ticket.address else _head_options()
+    if cpus := os.environ.get("SLURM_CPUS_ON_NODE"):
+        options.append(f"--num-cpus={cpus}")
+    variables = {**os.environ, **ALWAYS, **NO_REPORT, **quiet_home(scratch), **ticket.environment}
+    variables["PYTHONUSERBASE"] = site.getuserbase()  # `pip install --user` lies in the real home.
+    variables.pop("RAY_ADDRESS", None)
+    command = [*RAY, "start", "--block", f"--temp-dir={scratch / 'ray'}", *options]
+    return start_child(command, env=variables, stdin=subprocess.DEVNULL, cwd=scratch)
+
+
+def _head_options() -> list[str]:
+    """Ray's client server can be neither switched off nor left to choose its port."""
+    with socket.create_server(("", 0)) as placeholder:
+        return [*HEAD, *FREE_PORTS, f"--ray-client-server-port={placeholder.getsockname()[1]}"]
+
+
+def await_address(launch_id: str, process: "subprocess.Popen[bytes]") -> str | None:
+    """None if `process` ends before this node is up, or takes too long."""
+    deadline = time.monotonic() + START_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        with contextlib.suppress(FileNotFoundError):
+            if address := address_file(launch_id).read_text():
+                return address
+        time.sleep(0.1)
+    return None
+
+
+def knock(address: str) -> None:
+    """Raises OSError unless something listens there."""
+    host, _, port = address.rpartition(":")
+    socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+
+
+def work(ticket: Ticket) -> int:
+    """Be a worker until the head is gone. Where it only falls silent, Ray gives up after a minute."""
+    ended = termination()
+    with occupying(ticket.launch_id):
+        ray = start_ray(ticket)
+        while ray.poll() is None and not ended.wait(1):
+            try:
+                knock(ticket.address)
+            except ConnectionRefusedError:
+                break
+            except OSError:
+                continue
+        return ray.poll() or 0

@@ -1,0 +1,50 @@
+"""How the head of a cluster from Ray's launcher releases the machines, itself last."""
+
+import contextlib
+import json
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from raysearch.cluster.launch.host import launcher_host
+from raysearch.cluster.launch.remote.job import Orders
+from raysearch.cluster.launch.remote.processes import RAY
+from raysearch.errors import FatalError
+
+COLLECTION_SECONDS = 600
+"""How long a cloud's head waits for a client to fetch the results, after which the client releases it."""
+CAN_STOP = ("aws", "azure", "gcp")
+"""The providers that can stop a machine and keep its disk."""
+Config = dict[str, Any]
+
+
+def release_workers() -> None:
+    config = _own_config()
+    subprocess.run([*RAY, "stop", "--force"], check=False)  # Or its autoscaler would replace them.
+    if config["provider"]["type"] == "local":  # This provider only marks its machines as free.
+        for address in config["provider"].get("worker_ips", ()):
+            with contextlib.suppress(FatalError):  # Without a head, its Ray ends within a minute anyway.
+                launcher_host(config, address).run(["ray", "stop", "--force"])
+    end_machines(config, "worker", keep_disks=False)
+
+
+def release_head(orders: Orders) -> None:
+    config = _own_config()
+    if config["provider"]["type"] != "local":
+        time.sleep(COLLECTION_SECONDS)
+        end_machines(config, "head", keep_disks="://" not in orders.run)
+
+
+def end_machines(config: Config, kind: str, *, keep_disks: bool) -> None:
+    """`ray down` treats the head and the workers alike, and needs ssh to the head."""
+    from ray.autoscaler._private.providers import _get_node_provider
+    from ray.autoscaler.tags import TAG_RAY_NODE_KIND
+
+    settings = config["provider"] | {"cache_stopped_nodes": keep_disks}
+    provider = _get_node_provider(settings, config["cluster_name"], use_cache=False)
+    provider.terminate_nodes(provider.non_terminated_nodes({TAG_RAY_NODE_KIND: kind}))
+
+
+def _own_config() -> Any:
+    return json.loads((Path.home() / "ray_bootstrap_config.yaml").read_bytes())

@@ -1,0 +1,1 @@
+"""The kinds of machines that a search can be launched on."""
