@@ -1,36 +1,32 @@
-# A Ray cluster on AWS for `raysearch submit --cluster cluster.yaml`. See docs/clusters.md.
-# Set the region and the instance profile below, run `make wheel`, and launch from the root of your checkout.
-cluster_name: raysearch
-auth_mode: token            # `ray up` sends ~/.ray/auth_token to the nodes, and makes one if there is none
+# A Ray cluster on AWS for `raysearch submit SPEC --cluster cluster.yaml`. See docs/clusters.md.
+# Set the region and the instance profiles. `submit` installs raysearch and its libraries on the nodes.
+cluster_name: raysearch     # each run gets a cluster of its own, whose name begins with this
+auth_mode: token            # the launcher sends ~/.ray/auth_token to the nodes, and makes one if there is none
 max_workers: 8
 upscaling_speed: 8.0
-idle_timeout_minutes: 5     # workers only: the head runs until `ray down cluster.yaml`
+idle_timeout_minutes: 5
 
 provider:
   type: aws
   region: us-west-2
-  cache_stopped_nodes: false
 
 auth:
   ssh_user: ubuntu
 
-# The image brings Python and CUDA. Its Ray version must be the one that `pip show ray` gives on your machine.
-docker:
-  image: rayproject/ray:2.61.0-py311-gpu
-  container_name: raysearch
-  run_options: ["--ulimit nofile=65536:65536"]
-
+# `dollars-per-hour` is only for the ceiling that `submit` prints. These are on-demand prices for us-west-2,
+# and spot machines cost less. Prices change: check them for your region.
 head_node_type: head
 available_node_types:
   head:
     max_workers: 0
     resources: {CPU: 0}     # it runs the driver and no trial
+    labels: {dollars-per-hour: "0.192"}
     node_config:
       InstanceType: m6i.xlarge
-      # The torch below needs NVIDIA driver 580 or later, and Ray's default image is far older.
+      # PyPI's torch needs NVIDIA driver 580 or later, and Ray's default image is far older.
       # EC2 looks this name up at each launch: it is AWS's newest Deep Learning Base image for the region.
       ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
-      # Its role needs the results bucket, and the rights to launch workers and pass them their role.
+      # Its role needs the rights to launch, stop and end machines, and to pass the workers their role.
       IamInstanceProfile: {Name: raysearch-head}
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
@@ -38,32 +34,28 @@ available_node_types:
     min_workers: 0
     max_workers: 8
     resources: {CPU: 8, GPU: 1}
+    labels: {dollars-per-hour: "1.212"}
     node_config: &worker
       InstanceType: g5.2xlarge
       ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
-      # Its role needs the results bucket. Without a profile, Ray gives workers no access to S3.
+      # Its role needs no rights, unless the data or the results are on S3.
       IamInstanceProfile: {Name: raysearch-worker}
       BlockDeviceMappings: *disk
-  gpu8:                     # for `train.devices: 8`; with `resources.cpu: 24`, only these fit
+  gpu8:                     # started only for a trial that the smaller type cannot hold
     min_workers: 0
     max_workers: 2
     resources: {CPU: 192, GPU: 8}
+    labels: {dollars-per-hour: "16.288"}
     node_config:
       <<: *worker
       InstanceType: g5.48xlarge
 
-file_mounts:
-  ~/raysearch-wheel: dist   # `ray up` reads all that is mounted, so not the checkout with its .venv
-
-# These replace Ray's defaults, which would install a nightly Ray.
+# These must leave Python 3.11 or later on the PATH, as `python`. They run again when a head is restarted.
 setup_commands:
-  - >-
-    pip install "ray[tune,default]==2.61.0" torch==2.14.1 torchvision==0.29.1 optuna==5.1.0
-    pyarrow==27.0.0 ~/raysearch-wheel/*.whl
-  - pip install --force-reinstall --no-deps ~/raysearch-wheel/*.whl   # an edit keeps the version number
-head_setup_commands:
-  - pip install boto3
+  - '[ -d ~/venv ] || (pip3 install --user uv && python3 -m uv venv --seed --python 3.11 ~/venv)'
+  - grep -q venv/bin/activate ~/.bashrc || echo 'source ~/venv/bin/activate' >> ~/.bashrc
+head_setup_commands: []
 worker_setup_commands: []
 
 head_start_ray_commands:

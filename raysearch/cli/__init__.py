@@ -3,8 +3,8 @@
 import shlex
 import sys
 
-from raysearch.cli import launch  # noqa: F401  # It adds its commands to `app`.
 from raysearch.cli.commands import app
+from raysearch.cli.launch import Ended  # That module also adds its commands to `app`.
 from raysearch.errors import FatalError, InputError
 from raysearch.passwords import without_passwords
 
@@ -15,6 +15,8 @@ def main() -> None:
     again = shlex.join(["raysearch", *map(without_passwords, sys.argv[1:])])
     try:
         app(prog_name="raysearch")
+    except Ended as ending:
+        _fail(*ending.args)
     except InputError as error:
         _fail(2, f"Error: {error}")
     except FatalError as error:

@@ -4,7 +4,6 @@ import contextlib
 import json
 import math
 import shlex
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -22,6 +21,10 @@ if TYPE_CHECKING:
     from raysearch.results.progress import Watcher
     from raysearch.spec import Spec
     from raysearch.store.folder import Folder
+
+
+class Ended(Exception):
+    """An exit code and a message, which `main` prints once the live table is gone."""
 
 
 @app.command(epilog=example("submit space.yaml --hosts gpu1,gpu2"))
@@ -92,12 +95,11 @@ def _launch(
     from raysearch.cluster.launch.client import Client
     from raysearch.cluster.launch.departure import Departure
     from raysearch.cluster.launch.record import last_launch
-    from raysearch.spec import dump_spec
     from raysearch.store.lease import live_lease
 
     earlier = last_launch(folder)
     if earlier and earlier.stage != "home" and not dry_run:
-        client, is_same = Client(folder, earlier, watcher), earlier.spec == dump_spec(spec)
+        client, is_same = Client(folder, earlier, watcher), earlier.is_of(spec)
         with _reaching(client):
             if earlier.stage == "preparing":
                 if not live_lease(folder):  # That command was killed, perhaps with machines up.
@@ -105,11 +107,12 @@ def _launch(
             elif client.site.state().running:
                 if not is_same:
                     raise InputError(
-                        f"A job with other settings is running for {folder}.\n{client.ways_back}"
+                        f"A job with other settings or modules is running for {folder}.\n{client.ways_back}"
                     )
                 watcher.note("This search is running already.")
                 return None if detach else client.follow()
             elif not (outcome := client.collect()).message and is_same:
+                watcher.note("The job that was submitted earlier has finished.")
                 return outcome
     departure = Departure(spec, folder, request, earlier, watcher)
     if dry_run:
@@ -129,10 +132,10 @@ def _reaching(client: "Client") -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        _exit(130, f"\nThe job goes on without this terminal.\n{client.ways_back}")
+        raise Ended(130, f"\nThe job goes on without this terminal.\n{client.ways_back}") from None
     except FatalError as error:
         after = "The job goes on, and what it has done stays on the head."
-        _exit(1, f"Error: {error}.\n{after}\n{client.ways_back} {client.way_out}")
+        raise Ended(1, f"Error: {error}.\n{after}\n{client.ways_back} {client.way_out}") from None
 
 
 def _finish(folder: "Folder", outcome: "Outcome") -> NoReturn:
@@ -144,17 +147,12 @@ def _finish(folder: "Folder", outcome: "Outcome") -> NoReturn:
     if outcome.code == 2:
         raise InputError(outcome.message)
     if outcome.message:
-        _exit(outcome.code, f"{outcome.message}\nFinished work is in {folder}. Submit again to resume.")
+        raise Ended(outcome.code, f"{outcome.message}\nFinished work is in {folder}. Submit again to resume.")
     published = publish_again(folder)
     results = load(folder.location)
     (run,) = results.runs.values()
     show_outcome(results, published)
     raise typer.Exit(0 if not published.unfinished and (len(results.selection) or run.spec.is_audit) else 1)
-
-
-def _exit(code: int, message: str) -> NoReturn:
-    print(message, file=sys.stderr)
-    raise typer.Exit(code)
 
 
 @app.command(epilog=example("fetch runs/demo"))
@@ -217,7 +215,7 @@ def _show_job(client: "Client", as_json: bool) -> None:
         name, sentence = "starting", "`raysearch submit` is preparing the machines, or was killed as it did."
     elif (state := client.site.state()).running and state.working:
         head, flags = client.site.head, ["--json"] if as_json else []
-        print(head.run([head.python, "-m", "raysearch", "status", client.run_on_head, *flags]), end="")
+        print(head.run([head.python, "-P", "-m", "raysearch", "status", client.run_on_head, *flags]), end="")
         return
     elif state.running:
         name, sentence = "starting", state.waiting_for

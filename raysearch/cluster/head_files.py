@@ -14,9 +14,9 @@ import ray
 from filelock import FileLock
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from raysearch.cluster.scratch import own_cache
 from raysearch.errors import InputError, StorageError
 from raysearch.store.atomic import PARTIAL, written_whole
+from raysearch.store.cache_folder import cache_folder
 from raysearch.store.folder import Folder
 from raysearch.store.inputs import INPUTS
 from raysearch.store.lease import read_lease
@@ -146,7 +146,7 @@ class RelayedFolder(Folder):
         """The user's weights lie under their digest, so each node fetches them once."""
         parts = name.split("/")
         digest = parts[1] if parts[0] == INPUTS and len(parts) > 2 else None
-        kept = Folder(own_cache() / INPUTS)
+        kept = Folder(cache_folder() / INPUTS)
         if digest and (content := kept.read(digest)) and checksum(content).startswith(digest):
             return content
         content = cast(bytes | None, self._head.call("on_folder", "read", name))

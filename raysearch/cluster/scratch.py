@@ -9,10 +9,7 @@ import os
 from pathlib import Path
 
 from raysearch.errors import StorageError
-
-
-def own_cache() -> Path:
-    return Path(os.environ.get("RAYSEARCH_CACHE") or "~/.cache/raysearch").expanduser()
+from raysearch.store.cache_folder import cache_folder
 
 
 def scratch_folder(launch_id: str) -> Path:
@@ -29,7 +26,7 @@ def make_scratch(launch_id: str) -> Path:
     folder.mkdir(mode=0o700, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():
         raise StorageError(f"{folder} belongs to another user")
-    own_cache().mkdir(parents=True, exist_ok=True)
+    cache_folder().mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(FileExistsError):
-        cache_link(launch_id).symlink_to(own_cache().absolute())
+        cache_link(launch_id).symlink_to(cache_folder().absolute())
     return folder

@@ -1,20 +1,15 @@
 """Downloads and derived arrays that outlive a command. Deleting them costs only time."""
 
 import hashlib
-import os
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raysearch.store.atomic import written_whole
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("RAYSEARCH_CACHE") or "~/.cache/raysearch").expanduser()
+from raysearch.store.cache_folder import cache_folder as cache_folder
 
 
 def key_of(*parts: NDArray[Any] | str | float | tuple[Any, ...]) -> str:

@@ -74,6 +74,13 @@ def live_lease(folder: Folder) -> Lease | None:
     return lease if lease and lease.is_live else None
 
 
+def outwait_lease(folder: Folder) -> None:
+    """Wait for the lease of a driver that is known to have ended, on a machine where it cannot be seen."""
+    deadline = time.monotonic() + EXPIRY_SECONDS
+    while live_lease(folder) and time.monotonic() < deadline:
+        time.sleep(1)
+
+
 @contextlib.contextmanager
 def hold_lease(folder: Folder, running: Callable[[], Running] = dict) -> Iterator[None]:
     """Keep other drivers out of the folder. Raises `InputError` if one is in it already."""

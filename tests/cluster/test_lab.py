@@ -156,7 +156,7 @@ def test_hosts_train_a_search_that_is_stopped_and_resumed(lab, local, neighbour)
     os.killpg(client.pid, signal.SIGINT)
     until(lambda: "The job goes on without this terminal" in client.log.read_text())
     assert f"Copying /mnt/laptop/{PHOTOS} (96 files" in client.log.read_text()
-    assert "with other settings is running" in lab.run(*ON_HOSTS, expected=2)
+    assert "with other settings or modules is running" in lab.run(*ON_HOSTS, expected=2)
     assert "The job was stopped" in lab.run("raysearch", "stop", "runs/tiny")
     assert neighbour()
     assert not list((lab.folder / "worker").glob("**/*.png")), "resident data stays on the head"

@@ -1,74 +1,153 @@
-"""What can be checked of a cloud launch without a cloud."""
+"""What a launch sends, and how it words its commands. Whole launches are in test_lab.py."""
 
 import json
+import os
 import re
-import sys
-import urllib.request
-from importlib.metadata import version
-from importlib.resources import files
+import shutil
+import subprocess
 
-import jsonschema
+import numpy as np
 import pytest
+from PIL import Image
 from ruamel.yaml import YAML
 
 from raysearch import InputError
 from raysearch.cluster import submit
+from raysearch.cluster.launch.host import Host, launcher_host
+from raysearch.cluster.launch.inputs import SpecFiles
+from raysearch.cluster.launch.record import Launch, last_launch
+from raysearch.cluster.launch.sites.base import Request
+from raysearch.cluster.launch.sites.slurm import sbatch_defaults
 from raysearch.spec import load_spec
+from raysearch.store.folder import Folder
 from tests.support import ROOT, TINY
 
-STAND_IN = """
-import sys
-from http.server import HTTPServer, SimpleHTTPRequestHandler
-print(*sys.argv[1:], file=open(sys.argv[-1] + ".calls", "a"), flush=True)
-if sys.argv[1] == "dashboard":
-    HTTPServer(("127.0.0.1", int(sys.argv[3])), SimpleHTTPRequestHandler).serve_forever()
-"""
+TEXT = "a b; $(echo x) `echo y` 'c' \"d\" * \\ é"
 
 
-def test_cluster_yaml_fits_rays_schema_and_scales_spot_gpus_from_zero():
-    config = YAML(typ="safe").load(ROOT / "cluster.yaml")
-    jsonschema.validate(config, json.loads((files("ray") / "autoscaler" / "ray-schema.json").read_text()))
-    kinds = config["available_node_types"]
-    assert (kinds["gpu"]["min_workers"], config["auth_mode"]) == (0, "token")
-    assert kinds["gpu"]["node_config"]["InstanceMarketOptions"] == {"MarketType": "spot"}
-    assert all("IamInstanceProfile" in kind["node_config"] for kind in kinds.values())
-    pinned = config["docker"]["image"].partition(":")[2].partition("-")[0]
-    assert f"]=={pinned}" in config["setup_commands"][0]
-    assert tuple(map(int, pinned.split("."))) <= tuple(map(int, version("ray").split(".")[:3]))
+@pytest.fixture
+def project(tmp_path):
+    """Photographs, a table that lists all but one, and a file that is nobody's business."""
+    rows = ["path,label"]
+    (tmp_path / "photos").mkdir()
+    for number in range(41):
+        pixels = np.random.default_rng(number).integers(0, 255, (8, 8, 3), np.uint8)
+        Image.fromarray(pixels).save(tmp_path / "photos" / f"{number}.png")
+        rows.append(f"../photos/{number}.png,{'ab'[number % 2]}")
+    (tmp_path / "tables").mkdir()
+    (tmp_path / "tables" / "labels.csv").write_text("\n".join(rows[:-1]))
+    (tmp_path / "tables" / "diary.txt").write_text("private")
+    return tmp_path
 
 
-def test_cluster_yaml_names_an_image_sends_a_wheel_and_fits_the_imagenet_spaces():
-    config = YAML(typ="safe").load(ROOT / "cluster.yaml")
-    kinds = config["available_node_types"].values()
-    assert all(kind["node_config"]["ImageId"].startswith("resolve:ssm:/aws/service/") for kind in kinds)
-    ((remote, local),) = config["file_mounts"].items()
-    assert local == "dist" and f"{remote}/*.whl" in config["setup_commands"][0]
-    devices = {load_spec(file).most_devices for file in ROOT.glob("search_spaces/imagenet_*.yaml")}
-    assert devices == {max(kind["resources"].get("GPU", 0) for kind in kinds)} == {8}
+def bundle_of(source, out=None):
+    (bundle,) = SpecFiles(load_spec(TINY | {"data": {"source": str(source)}})).bundles(out)
+    return bundle
+
+
+def test_a_table_takes_along_only_the_images_that_it_lists(project):
+    bundle = bundle_of(project / "tables" / "labels.csv")
+    assert bundle.root == str(project)
+    assert set(bundle.files) == {"tables/labels.csv", *(f"photos/{number}.png" for number in range(40))}
+
+
+def test_a_table_of_absolute_paths_is_known_not_to_travel(project):
+    table = project / "tables" / "labels.csv"
+    assert bundle_of(table).can_move
+    table.write_text(table.read_text().replace("..", str(project)))
+    assert not bundle_of(table).can_move
+
+
+def test_a_folder_is_known_by_its_content_wherever_and_whenever_it_was_written(project):
+    first = bundle_of(project / "photos").digest(print)
+    shutil.copytree(project / "photos", copy := project / "elsewhere" / "photos", copy_function=shutil.copy)
+    (copy / ".DS_Store").write_text("x")
+    Folder(copy / "run").write("report.html", b"x")
+    assert bundle_of(copy, out=copy / "run").digest(print) == first
+    before, content = (copy / "0.png").stat(), (copy / "0.png").read_bytes()
+    (copy / "0.png").write_bytes(content[::-1])
+    os.utime(copy / "0.png", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert bundle_of(copy, out=copy / "run").digest(print) != first
+
+
+def test_every_models_files_move_with_the_spec(tmp_path):
+    for name in ("old.safetensors", "old.safetensors.json", "net/config.json"):
+        Folder(tmp_path).write(name, b"{}")
+    models = [{"transformers": str(tmp_path / "net")}, {"transformers": "someone/net"}]
+    reference = {"timm": "resnet18", "weights": str(tmp_path / "old.safetensors")}
+    files = SpecFiles(
+        load_spec(TINY | {"families": {"nets": {"model": models}}, "references": {"old": reference}})
+    )
+    sent = {name for bundle in files.bundles(None) for name in bundle.files}
+    assert sent == {"old.safetensors", "old.safetensors.json", "net/config.json"}
+    moved = files.moved({path: f"/there/{os.path.basename(path)}" for path in files.paths.values()})
+    assert [model["transformers"] for model in moved["families"]["nets"]["model"]] == [
+        "/there/net",
+        "someone/net",
+    ]
+    assert moved["references"]["old"]["weights"] == "/there/old.safetensors"
+
+
+@pytest.mark.parametrize("name", ["-oProxyCommand=x", "a b", "a;b", "a:22", "", "$(x)", "a\n"])
+def test_a_host_is_only_ever_a_name(name):
+    with pytest.raises(InputError, match="is not a host"):
+        Host(name)
+
+
+@pytest.mark.parametrize("host", [Host("a"), launcher_host({"auth": {}}, "a")])
+def test_arguments_reach_the_other_machine_as_text(host, tmp_path):
+    (tmp_path / ".bashrc").touch()
+    line = host._wrapped(["printf", "%s", TEXT])[-1]  # What sshd gives to the user's shell.
+    variables = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+    done = subprocess.run(["sh", "-c", line], env=variables, capture_output=True, start_new_session=True)
+    assert done.stdout.decode().endswith(TEXT)
+
+
+def test_slurm_is_asked_for_a_trials_share_unless_the_user_asks_otherwise():
+    spec = load_spec(TINY, ["resources={cpu: 4, gpu: 1}", "train.devices=4"])
+    asked = sbatch_defaults(spec, Request(nodes=2, max_hours=1.5))
+    assert {"--nodes=2", "--cpus-per-task=8", "--gpus-per-node=2", "--time=95", "--requeue"} <= set(asked)
+    assert "gpu" not in " ".join(sbatch_defaults(spec, Request(sbatch_options=["--gres=gpu:a100:4"])))
+
+
+def test_a_moved_run_keeps_its_launch_and_a_copy_or_a_strangers_has_none(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    (launch := Launch(out=str(tmp_path / "a"), way="hosts")).save(Folder(tmp_path / "a"))
+    shutil.copytree(tmp_path / "a", tmp_path / "copy")
+    assert last_launch(Folder(tmp_path / "copy")) is None
+    (tmp_path / "a").rename(tmp_path / "moved")
+    assert last_launch(Folder(tmp_path / "moved")).launch_id == launch.launch_id
+    monkeypatch.setenv("HOME", str(tmp_path / "other"))
+    assert last_launch(Folder(tmp_path / "moved")) is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--hosts", "a", "--slurm"], "Give either"),
+        (["--hosts", "a,a"], "each machine once"),
+        (["--hosts", "a,"], "is not a host"),
+        (["--hosts", "a", "--nodes", "2"], "need --slurm"),
+        (["--slurm", "other.yaml"], "not an option of sbatch"),
+        (["--slurm", "--max-hours", "nan"], "above 0"),
+        (["--address", "http://127.0.0.1:9", "--dry-run"], "not for --address"),
+    ],
+)
+def test_flags_that_do_not_fit_exit_2(cli, tmp_path, arguments, cause):
+    done = cli("submit", ROOT / "search_spaces" / "demo.yaml", "--out", tmp_path / "run", *arguments)
+    assert done.returncode == 2 and cause in done.stderr
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("command", ["fetch", "stop"])
+def test_a_folder_that_was_never_submitted_is_named(cli, tmp_path, command):
+    done = cli(command, tmp_path)
+    assert done.returncode == 2 and "holds no search that `raysearch submit` launched" in done.stderr
 
 
 def test_the_kuberay_example_tells_the_operator_of_the_token():
     (example,) = re.findall(r"```yaml\n(apiVersion.*?)```", (ROOT / "docs" / "clusters.md").read_text(), re.S)
     assert YAML(typ="safe").load(example)["spec"]["rayClusterSpec"]["authOptions"] == {"mode": "token"}
-
-
-def test_a_launch_brings_the_cluster_up_and_closes_its_tunnel(tmp_path, monkeypatch):
-    monkeypatch.setattr(submit, "RAY", [sys.executable, "-c", STAND_IN])
-    (config := tmp_path / "cluster.yaml").touch()
-    with submit.launched(config) as url, urllib.request.urlopen(url) as reply:
-        assert reply.status == 200
-    up, tunnel = (tmp_path / "cluster.yaml.calls").read_text().splitlines()
-    assert up.startswith("up --yes --no-restart")
-    assert tunnel.startswith("dashboard --port")
-    with pytest.raises(OSError, match="refused"):
-        urllib.request.urlopen(url)
-
-
-def test_a_failed_launch_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(submit, "RAY", [sys.executable, "-c", "exit(1)"])
-    (config := tmp_path / "cluster.yaml").touch()
-    with pytest.raises(InputError, match=r"ray up .* failed"), submit.launched(config):
-        pass
 
 
 def test_a_job_takes_the_users_modules_and_references_along(tmp_path):

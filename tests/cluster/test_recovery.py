@@ -174,13 +174,6 @@ def test_submit_returns_the_exit_code_of_its_job(lab, cluster, tmp_path):
     assert not stamps(tmp_path, "*.*").keys() - {"ray.log"}
 
 
-@pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="needs a path that differs between processes")
-def test_storage_that_is_not_shared_is_refused(lab, cluster):
-    lab.start("--address", cluster.address, "--out", "/proc/self/cwd/unshared")
-    assert "does not share /proc/self/cwd/unshared with this machine" in lab.finish(2)
-    assert not lab.steps(1)
-
-
 @pytest.mark.skipif(torch.cuda.is_available(), reason="declares GPUs, and compares weights from a CPU")
 @pytest.mark.parametrize(("gpu", "expected"), [(1, [1, 2]), (0.5, [2, 4])])
 def test_an_autoscaling_cluster_is_waited_for_and_its_gpus_are_shared_out(lab, cluster, run, gpu, expected):

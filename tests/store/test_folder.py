@@ -1,8 +1,13 @@
+import os
 from types import SimpleNamespace
 
 import pytest
 
-from raysearch.store.folder import Folder
+from raysearch.pipeline.search.trackers import TensorBoardTracker, TrackedTrial
+from raysearch.spec import load_spec
+from raysearch.store.folder import Folder, read_file
+from raysearch.store.inputs import file_digests, keep_files
+from tests.support import TINY
 
 
 def disturbed(location, after_opening):
@@ -30,3 +35,25 @@ def test_a_failed_read_of_a_file_that_is_there_is_an_error(s3):
 
     with pytest.raises(OSError, match="connection reset"):
         disturbed(s3, fail).read("file")
+
+
+def test_a_uri_keeps_its_options_at_its_end(s3, tmp_path):
+    options = f"?scheme=http&endpoint_override={os.environ['AWS_ENDPOINT_URL'].removeprefix('http://')}"
+    folder = Folder(f"{s3}/run/{options}")
+    assert folder.location_of("a/b") == f"{s3}/run/a/b{options}"
+    (tmp_path / "old.pt2").write_bytes(b"model")
+    spec = load_spec(TINY | {"references": {"old": str(tmp_path / "old.pt2")}})
+    kept = keep_files(folder, spec, file_digests(spec))
+    assert read_file(kept.references["old"].file) == b"model"
+    assert keep_files(folder, kept, file_digests(kept)) == kept
+
+    tracker, trial = TensorBoardTracker(folder), TrackedTrial("id", "family", "", 0, {})
+    tracker.end(trial, 1, {"some_score": 0.5}, "completed")
+    tracker.close()
+    (events,) = Folder(f"{s3}/run").sizes("tensorboard")
+    assert b"some_score" in folder.read(events)
+
+
+def test_a_question_mark_in_a_path_is_part_of_its_name(tmp_path):
+    (folder := Folder(tmp_path / "what?")).write("a?b", b"x")
+    assert read_file(folder.location_of("a?b")) == b"x"

@@ -44,8 +44,8 @@ def is_mlflow_server(uri: str) -> bool:
 
 def worker_extras(spec: Spec) -> list[str]:
     """The libraries beyond raysearch's own that every node needs for this spec."""
-    from_hub = any(getattr(model, "transformers", None) for _, model in spec.models_by_key())
-    return [*spec.task_spec.libraries, *(["transformers"] if from_hub else [])]
+    is_needed = any(model.transformers for _, model in spec.models_by_key())
+    return [*spec.task_spec.libraries, *(["transformers"] if is_needed else [])]
 
 
 def head_extras(spec: Spec) -> list[str]:

@@ -2,6 +2,8 @@
 
 import shlex
 
+from filelock import FileLock
+
 from raysearch.cluster.launch.homecoming import FETCH_OPTIONS, restore_paths
 from raysearch.cluster.launch.record import POINTER, Launch, last_launch
 from raysearch.cluster.launch.remote.driver import replay
@@ -15,7 +17,7 @@ from raysearch.cluster.transfers import percent_notes
 from raysearch.errors import InputError
 from raysearch.results.progress import Watcher
 from raysearch.store.folder import Folder
-from raysearch.store.lease import LEASE, hold_lease
+from raysearch.store.lease import hold_lease, outwait_lease
 from raysearch.store.run import read_manifest
 
 SITES: dict[str, type[Site]] = {"hosts": Hosts, "slurm": Slurm, "cluster": Cluster}
@@ -82,19 +84,27 @@ class Client:
 
     def collect(self, otherwise: Outcome | None = None) -> Outcome:
         """For a job that has ended. The machines are released only once its results are here."""
-        is_there = self.site.wake()
-        state = self.site.state() if is_there else JobState(running=False)
-        if self.launch.is_shared and not state.outcome:  # Its driver may have been killed.
-            self.folder.delete(LEASE)
-        with hold_lease(self.folder):
-            if not self.launch.is_shared:
-                self._copy_home()
-            restore_paths(self.folder, self.launch)
-        self.close()
-        if not is_there and (manifest := read_manifest(self.folder)) and manifest.settled:
-            return Outcome(0)
-        lost = Outcome(1, f"The job ended without saying why. {state.log}".strip())
-        return state.outcome or otherwise or lost
+        with FileLock(self.launch.folder / "lock"):  # `stop` ends the job that a `submit` is following.
+            if (saved := last_launch(self.folder)) and saved.outcome:
+                return saved.outcome
+            is_there = self.site.wake()
+            state = self.site.state() if is_there else JobState(running=False, log="Its head is gone.")
+            if self.launch.is_shared:
+                outwait_lease(self.folder)
+            with hold_lease(self.folder):
+                if is_there and not self.launch.is_shared:
+                    self._copy_home()
+                restore_paths(self.folder, self.launch)
+            if not is_there and self.launch.is_shared and self._is_published():
+                otherwise = Outcome(0)
+            lost = Outcome(1, f"The job ended without saying why. {state.log}".strip())
+            self.launch.outcome = state.outcome or otherwise or lost
+            self.close()
+            return self.launch.outcome
+
+    def _is_published(self) -> bool:
+        manifest = read_manifest(self.folder)
+        return bool(manifest and manifest.settled)
 
     def close(self) -> None:
         try:

@@ -13,7 +13,7 @@ from raysearch.cluster.launch.checks import inspect, is_mlflow_server
 from raysearch.cluster.launch.client import Client
 from raysearch.cluster.launch.homecoming import RUN_OPTIONS, spec_checksum
 from raysearch.cluster.launch.inputs import Bundle, SpecFiles
-from raysearch.cluster.launch.record import POINTER, Launch
+from raysearch.cluster.launch.record import POINTER, Launch, modules_digest
 from raysearch.cluster.launch.remote.job import MLFLOW_DATABASE, Job, Orders, Way
 from raysearch.cluster.launch.sites.base import Request
 from raysearch.cluster.transfers import percent_notes, size
@@ -28,8 +28,6 @@ from raysearch.store.run import earlier_manifest
 
 COMPLETE = ".complete"
 ROOT = ("data", "root")
-EARLIER_COPIES = 20
-"""The most that rsync compares with."""
 
 
 class Departure:
@@ -40,6 +38,7 @@ class Departure:
     ) -> None:
         way: Way = "hosts" if request.hosts else "slurm" if request.slurm else "cluster"
         launch = Launch(out=without_passwords(folder.location), way=way, spec=dump_spec(spec))
+        launch.modules = modules_digest(spec)
         if earlier:
             launch.launch_id = earlier.launch_id
         self.client = Client(folder, launch, watcher)
@@ -51,8 +50,13 @@ class Departure:
         self._files = SpecFiles(self._spec)
         self._check_paths_and_data()
         own = [each for each in self._files.bundles(folder.local) if not self._is_there(each)]
+        if fixed := [bundle.path for bundle in own if not bundle.can_move]:
+            raise InputError(
+                f"{fixed[0]} names its images by absolute paths, which the machines lack. Make the paths "
+                "start from its own folder."
+            )
         self._bundles = {bundle: bundle.digest(watcher.note) for bundle in own if bundle.files}
-        self._site.check_room({digest + COMPLETE: each.size for each, digest in self._bundles.items()})
+        self._site.check_room({digest: each.size for each, digest in self._bundles.items()})
 
     def describe(self) -> None:
         for bundle in self._bundles:
@@ -122,7 +126,7 @@ class Departure:
             listing.write(b"".join(b"./" + os.fsencode(name) + b"\0" for name in bundle.files))
             listing.flush()
             options = ["--copy-links", "--checksum", "--from0", f"--files-from={listing.name}"]
-            options += [f"--link-dest=../{digest}" for digest in earlier[:EARLIER_COPIES]]
+            options += [f"--link-dest=../{digest}" for digest in earlier[:20]]  # rsync takes no more.
             on_percent = percent_notes(self._watcher.note, f"Copying {bundle.path}")
             head.push(bundle.root, place, *options, on_percent=on_percent)
         head.run(["touch", place + COMPLETE])

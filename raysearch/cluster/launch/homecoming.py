@@ -16,6 +16,8 @@ RUN_OPTIONS = ("--delete", "--exclude=*.partial", "--exclude=/lease.json", "--ex
 FETCH_OPTIONS = (
     *RUN_OPTIONS,
     "--filter=risk checkpoint.safetensors",
+    "--filter=risk /trials/*/cleaned",
+    "--filter=risk /run-inputs/code/**",
     "--filter=risk /progress/*",
     "--filter=risk /tensorboard/**",
     "--filter=protect *",
@@ -46,7 +48,7 @@ def restore_paths(folder: Folder, launch: Launch) -> None:
 
 def _restored(node: Any, copies: Mapping[str, str]) -> Any:
     if isinstance(node, dict):
-        return {key: _restored(item, copies) for key, item in node.items()}
+        return {_restored(key, copies): _restored(item, copies) for key, item in node.items()}
     if isinstance(node, list):
         return [_restored(item, copies) for item in node]
     if isinstance(node, str):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from raysearch.cluster.launch.remote.processes import REMOTE
+from raysearch.cluster.launch.remote.processes import remote_command
 from raysearch.errors import FatalError, InputError
 
 SSH_SETTINGS = ("BatchMode=yes", "ConnectTimeout=8", "ServerAliveInterval=10", "ServerAliveCountMax=3")
@@ -63,11 +63,11 @@ class Host:
 
     def ask(self, verb: str, argument: str = "", given: object = None) -> Any:
         """One of the verbs of `remote/__main__.py`."""
-        return last_answer(self.run([self.python, "-m", REMOTE, verb, argument], json.dumps(given)))
+        return last_answer(self.run(remote_command(verb, argument, python=self.python), json.dumps(given)))
 
     def listen(self, verb: str, argument: str) -> Iterator[Any]:
         """Each answer as it comes."""
-        lines = self._lines(self._wrapped([self.python, "-m", REMOTE, verb, argument]))
+        lines = self._lines(self._wrapped(remote_command(verb, argument, python=self.python)))
         return (json.loads(line) for line in lines if line.startswith("{"))
 
     def push(self, source: str, target: str, *options: str, on_percent: Callable[[int], None]) -> None:

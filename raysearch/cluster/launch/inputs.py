@@ -5,6 +5,7 @@ import functools
 import hashlib
 import operator
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from raysearch.cluster.transfers import percent_notes
 from raysearch.errors import InputError
 from raysearch.spec import Spec, dump_spec
 from raysearch.spec.document import parse
-from raysearch.spec.load import _file_settings
+from raysearch.spec.load import _file_settings, _transformers_names
 from raysearch.spec.problems import KeyPath
 from raysearch.spec.recipe import LOCAL_DIR
 from raysearch.store.description import description_file
@@ -37,6 +38,8 @@ class Bundle:
     files: tuple[str, ...]
     """From `root`."""
     is_data: bool
+    can_move: bool = True
+    """False for a table that names its images by absolute paths."""
 
     @property
     def sample(self) -> list[str]:
@@ -81,6 +84,8 @@ class SpecFiles:
         self._spec, self._values = spec, parse(dump_spec(spec, with_passwords=True), "the spec")
         given = {key: _at(self._values, key) for key in _file_settings(self._values) if key != ("code",)}
         self.paths = {key: own.removeprefix(LOCAL_DIR) for key, own in given.items() if "://" not in own}
+        names = {key: _at(self._values, key) for key in _transformers_names(self._values)}
+        self.paths |= {key: name for key, name in names.items() if name and os.path.isabs(name)}
 
     def bundles(self, out: Path | None) -> list[Bundle]:
         """Of the paths that are on this machine. `out` is left out of any folder that holds it."""
@@ -99,16 +104,17 @@ class SpecFiles:
         return values
 
     def _bundle(self, key: KeyPath, path: str, out: Path | None) -> Bundle:
-        is_data = key[0] in DATA_KEYS
+        is_data, can_move = key[0] in DATA_KEYS, True
         if os.path.isdir(path):
             files = [file for file in _walk(path) if not (out and file.startswith(f"{out}{os.sep}"))]
         elif is_data:
             files = [path, *self._listed_by(key, path)]
+            can_move = not _names_whole_paths(path, files[1:])
         else:
             files = [path, *filter(os.path.exists, [description_file(path)])]
         root = os.path.commonpath([os.path.dirname(path), *files])
         names = sorted({file.removeprefix(os.path.join(root, "")) for file in files})
-        return Bundle(path, root, tuple(names), is_data)
+        return Bundle(path, root, tuple(names), is_data, can_move)
 
     def _listed_by(self, key: KeyPath, path: str) -> list[str]:
         """The files that a table or an annotation file names. Others that lie beside it stay here."""
@@ -127,6 +133,14 @@ class SpecFiles:
             folder = os.path.commonpath([os.path.dirname(path), *files])
             files += [file for file in _walk(folder) if file.endswith((".txt", ".names"))]
         return files
+
+
+def _names_whole_paths(table: str, images: list[str]) -> bool:
+    """Judged by the folder of its first image, which such a table starts a cell or a value with."""
+    if not images or table.lower().endswith(".parquet"):
+        return False
+    folder = re.escape(os.fsencode(os.path.dirname(images[0])))
+    return bool(re.search(rb"(?<![\w./-])" + folder, Path(table).read_bytes()))
 
 
 def _at(values: Any, key: KeyPath) -> Any:

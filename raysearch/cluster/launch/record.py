@@ -13,8 +13,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from raysearch.cluster.launch.remote.job import Way
+from raysearch.cluster.launch.remote.job import Outcome, Way
 from raysearch.passwords import without_passwords
+from raysearch.spec import Spec, code, dump_spec
+from raysearch.spec.identity import digest
 from raysearch.store.atomic import written_whole
 from raysearch.store.folder import Folder
 
@@ -38,14 +40,21 @@ class Launch(BaseModel):
     """Whether the driver writes to `out` itself."""
     spec: str = ""
     """With this machine's paths."""
+    modules: str = ""
+    """A digest of the user's modules."""
     earlier_spec: str | None = None
     """The checksum of the run folder's `spec.yaml` before the launch."""
     copies: dict[str, str] = Field(default_factory=dict)
     """For each folder of inputs on the machines, the one here that it came from."""
+    outcome: Outcome | None = None
+    """Once its results are home."""
 
     @property
     def folder(self) -> Path:
         return _folder(self.launch_id)
+
+    def is_of(self, spec: Spec) -> bool:
+        return (self.spec, self.modules) == (dump_spec(spec), modules_digest(spec))
 
     def save(self, run: Folder) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -53,6 +62,10 @@ class Launch(BaseModel):
             file.write(self.model_dump_json(indent=2).encode())
         if _launch_id(run) != self.launch_id:
             run.write(POINTER, json.dumps({"launch_id": self.launch_id}).encode())
+
+
+def modules_digest(spec: Spec) -> str:
+    return digest(code.collect(spec.functions, spec.code))
 
 
 def last_launch(run: Folder) -> Launch | None:

@@ -16,7 +16,7 @@ from raysearch.errors import FatalError, InputError
 from raysearch.pipeline.arguments import spec_and_folder
 from raysearch.results.progress import Progress, RunningTrial, Watcher
 from raysearch.store.folder import Folder
-from raysearch.store.lease import EXPIRY_SECONDS, live_lease
+from raysearch.store.lease import outwait_lease
 
 
 class JobWatcher(Watcher):
@@ -78,17 +78,11 @@ def _run(job: Job) -> None:
     ticket = Ticket(**json.loads(job.ticket.read_bytes()))
     os.environ.update(ticket.environment)
     if os.environ.get("SLURM_RESTART_COUNT"):
-        _outwait_lease(folder, watcher)
+        watcher.note("Slurm has started the job again, and it goes on from the records.")
+    outwait_lease(folder)
     launched = Launched(orders.launch_id, orders.nodes, (*orders.data_folders,), (*orders.model_folders,))
     with _own_mlflow_database(job, folder):
         stages.run(spec, folder, Placement(ticket.address, launched=launched), watcher)
-
-
-def _outwait_lease(folder: Folder, watcher: Watcher) -> None:
-    watcher.note("Slurm has started the job again, and it goes on from the records.")
-    deadline = time.monotonic() + EXPIRY_SECONDS
-    while live_lease(folder) and time.monotonic() < deadline:
-        time.sleep(1)
 
 
 @contextlib.contextmanager

@@ -56,4 +56,5 @@ def _free_bytes(path: str) -> int:
 
 
 if __name__ == "__main__":
+    sys.path = [entry for entry in sys.path if entry]  # A launch imports nothing from the current folder.
     print(json.dumps(inspect(*json.loads(sys.argv[1]))))

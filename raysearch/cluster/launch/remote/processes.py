@@ -15,12 +15,12 @@ from typing import Any
 import psutil
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
-REMOTE = "raysearch.cluster.launch.remote"
-RAY = [sys.executable, "-m", "ray.scripts.scripts"]
+RAY = [sys.executable, "-P", "-m", "ray.scripts.scripts"]
 
 
-def remote_command(*arguments: object) -> list[str]:
-    return [sys.executable, "-m", REMOTE, *map(str, arguments)]
+def remote_command(*arguments: object, python: str = sys.executable) -> list[str]:
+    """With `-P`, no file in the current folder takes a library's place."""
+    return [python, "-P", "-m", "raysearch.cluster.launch.remote", *map(str, arguments)]
 
 
 @contextlib.contextmanager

@@ -14,8 +14,6 @@ from raysearch.errors import FatalError
 
 COLLECTION_SECONDS = 600
 """How long a cloud's head waits for a client to fetch the results, after which the client releases it."""
-CAN_STOP = ("aws", "azure", "gcp")
-"""The providers that can stop a machine and keep its disk."""
 Config = dict[str, Any]
 
 

@@ -88,11 +88,11 @@ class Site(ABC):
         )
 
     def check_room(self, sizes: dict[str, int]) -> None:
-        """`sizes` are those of the inputs, by the name of the file that says that each is complete."""
+        """`sizes` are those of the inputs, by their digests. A machine that has one needs no room for it."""
         for host, own in self.inspections.items():
-            marks = {posixpath.join(own.cache, INPUTS, name): size for name, size in sizes.items()}
-            stamps = inspect(host, paths=list(marks)).stamps if marks else {}
-            check_room(host, own, sum(size for mark, size in marks.items() if not stamps[mark]))
+            places = {posixpath.join(own.cache, INPUTS, name): size for name, size in sizes.items()}
+            stamps = inspect(host, paths=list(places)).stamps if places else {}
+            check_room(host, own, sum(size for place, size in places.items() if not stamps[place]))
 
     @property
     def job_folder(self) -> str:

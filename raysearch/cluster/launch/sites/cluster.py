@@ -9,10 +9,10 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from raysearch.cluster.launch.checks import check_answers, check_hosts, check_tools
+from raysearch.cluster.launch.checks import check_answers, check_hosts, check_tools, inspect
 from raysearch.cluster.launch.host import Host, launcher_host
 from raysearch.cluster.launch.remote.processes import RAY
-from raysearch.cluster.launch.remote.release import CAN_STOP
+from raysearch.cluster.launch.remote.release import Config
 from raysearch.cluster.launch.sites import cluster_file
 from raysearch.cluster.launch.sites.base import JobState, Request, Site
 from raysearch.cluster.session import ALWAYS, environment
@@ -39,11 +39,10 @@ class Cluster(Site):
         spec = cluster_file.with_gpu_setting(spec, given)
         config = self.launch.cluster = cluster_file.fitted(given, spec, self.launch.launch_id)
         provider = config["provider"]
-        keeps_disk = (self._is_local or provider["type"] in CAN_STOP) and not config.get("docker")
-        if "://" not in self.launch.out and not keeps_disk:
+        if "://" not in self.launch.out and not cluster_file.head_keeps_files(config):
             raise InputError(
-                f"The head of {request.cluster} loses its files when it stops, since it is a container or "
-                "its provider keeps no disk. Give --out a URI, such as s3://bucket/run."
+                f"The head of {request.cluster} loses its files when it stops, as a container or a spot "
+                "machine does. Give --out a URI, such as s3://bucket/run."
             )
         if provider["type"] == "aws" and not importlib.util.find_spec("boto3"):
             raise InputError("Ray's launcher needs boto3 for AWS. Run: pip install boto3")
@@ -75,7 +74,7 @@ class Cluster(Site):
 
     def bring_up(self, spec: Spec) -> None:
         self.watcher.note(f"Bringing the cluster up. The launcher's log is {self._log}.")
-        self._ray("up", "--yes", "--no-config-cache", "--disable-usage-stats")
+        self._up({})
         if not self.inspections:
             self._inspect([launcher_host(self.launch.cluster, self._find_head() or "unknown")], spec)
 
@@ -85,22 +84,30 @@ class Cluster(Site):
             self.head.run(["sudo", "shutdown", "-c"])
 
     def state(self) -> JobState:
-        return super().state() if self._is_local or self._find_head() else JobState(running=False)
+        return super().state() if self._is_up() else JobState(running=False)
 
     def wake(self) -> bool:
-        if self._is_local or self._find_head():
+        if self._is_up():
             return True
         if self.launch.is_shared:
             return False
         self.watcher.note("The head has stopped itself. Starting it again for the results on its disk.")
-        config = self.launch.cluster
-        idle = {
-            "head_start_ray_commands": ["true"],
-            "provider": config["provider"] | {"cache_stopped_nodes": True},
-        }
-        self._ray("up", "--yes", "--no-config-cache", "--disable-usage-stats", changes=idle)
-        self.launch.pythons = {self._find_head() or "unknown": self.head.python}
+        provider = self.launch.cluster["provider"] | {"cache_stopped_nodes": True}
+        self._up({"provider": provider, "head_start_ray_commands": ["true"]})
+        # If someone has deleted it, the launcher has made a new one.
+        return self._is_up() and bool(inspect(self.head, paths=[self.launch.job]).stamps[self.launch.job])
+
+    def _is_up(self) -> bool:
+        """A head that starts again has a new address."""
+        if not self._is_local:
+            if not (address := self._find_head()):
+                return False
+            self.launch.pythons = {address: self.head.python}
         return True
+
+    def _up(self, changes: Config) -> None:
+        """Never with --no-restart, with which a head whose first launch failed would get no Ray."""
+        self._ray("up", "--yes", "--no-config-cache", "--disable-usage-stats", changes=changes)
 
     def release(self) -> None:
         if self._is_local and self.launch.stage != "preparing":  # The head has stopped Ray everywhere.
@@ -140,7 +147,7 @@ class Cluster(Site):
             except Exception as error:  # Each cloud's library has its own.
                 raise FatalError(f"Cannot list the machines of {config['cluster_name']}: {error}") from None
 
-    def _ray(self, verb: str, *options: str, changes: dict[str, object] | None = None) -> None:
+    def _ray(self, verb: str, *options: str, changes: Config | None = None) -> None:
         self._file.write_text(json.dumps(self.launch.cluster | (changes or {}), indent=2))
         with self._log.open("a") as log:
             command = [*RAY, verb, *options, "--log-color=false", str(self._file)]

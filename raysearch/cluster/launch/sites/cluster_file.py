@@ -19,6 +19,8 @@ from raysearch.spec import Spec
 PRICE = "dollars-per-hour"
 """The label of a node type that gives its price."""
 SOURCE = "~/raysearch-source"
+CAN_STOP = ("aws", "azure", "gcp")
+"""The providers that can stop a machine and keep its disk."""
 UNCLAIMED_MINUTES = 180
 """A head on AWS stops itself after this long, unless a job has started on it."""
 
@@ -61,6 +63,14 @@ def has_setup(config: Config) -> bool:
     return any(config.get(key) for key in keys)
 
 
+def head_keeps_files(config: Config) -> bool:
+    """Whether they are still there once the job has released it. The launcher's containers are removed."""
+    if config.get("docker") or is_local(config):
+        return not config.get("docker")
+    head = config["available_node_types"][config["head_node_type"]]
+    return config["provider"]["type"] in CAN_STOP and not _is_spot(head)
+
+
 def has_stop_timer(config: Config) -> bool:
     return config["provider"]["type"] == "aws" and not config.get("docker")
 
@@ -82,7 +92,11 @@ def with_gpu_setting(spec: Spec, config: Config) -> Spec:
 
 def fitted(config: Config, spec: Spec, launch_id: str) -> Config:
     """A cluster of this run's own, since it is released with the run."""
-    config = {"auth": {}} | copy.deepcopy(config)
+    config = {"auth": {}} | copy.deepcopy(config) | {"auth_mode": "token"}
+    # Later commands may be given in another folder.
+    config["file_mounts"] = {there: _absolute(here) for there, here in config.get("file_mounts", {}).items()}
+    if key := config["auth"].get("ssh_private_key"):
+        config["auth"]["ssh_private_key"] = _absolute(key)
     if is_local(config):
         workers = config.get("max_workers", len(config["provider"]["worker_ips"]))
         # The launcher keeps its state under this name, and would trust that of an earlier launch.
@@ -93,6 +107,10 @@ def fitted(config: Config, spec: Spec, launch_id: str) -> Config:
     _keep_smallest_workers(config, spec)
     _install_raysearch(config, spec)
     return config
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
 
 
 def _share(name: str, kind: dict[str, Any]) -> Share:
@@ -130,7 +148,7 @@ def _most(config: Config, name: str) -> int:
 
 def _install_raysearch(config: Config, spec: Spec) -> None:
     """The nodes get this machine's raysearch, and its versions of the libraries that the spec needs."""
-    config.setdefault("file_mounts", {})[f"{SOURCE}/raysearch"] = str(files("raysearch"))
+    config["file_mounts"][f"{SOURCE}/raysearch"] = str(files("raysearch"))
     config["rsync_exclude"] = [*config.get("rsync_exclude", ()), "**/__pycache__"]
     own = [line for line in metadata.requires("raysearch") or () if "extra ==" not in line]
     config["setup_commands"] = [
@@ -138,7 +156,7 @@ def _install_raysearch(config: Config, spec: Spec) -> None:
         _pip_install([*own, *worker_extras(spec)]),
         f"""echo {SOURCE} > "$(python -c 'import site; print(site.getsitepackages()[0])')/raysearch.pth\"""",
     ]
-    if extras := head_extras(spec):
+    if extras := [*head_extras(spec), *(["boto3"] if config["provider"]["type"] == "aws" else [])]:
         config["head_setup_commands"] = [*config.get("head_setup_commands", ()), _pip_install(extras)]
     if has_stop_timer(config):  # The client may vanish while the head is set up. Workers come after that.
         timer = f"[ ! -e ~/ray_bootstrap_config.yaml ] || sudo shutdown -h +{UNCLAIMED_MINUTES}"
@@ -166,7 +184,7 @@ def describe(config: Config) -> str:
     kinds, head = config["available_node_types"], config["head_node_type"]
     workers = {name: kind["max_workers"] for name, kind in kinds.items() if kind["max_workers"]}
     listed = " and ".join(f"up to {count} × {_type(name, kinds[name])}" for name, count in workers.items())
-    text = f"Machines: at most {1 + config['max_workers']}. The head is a {_type(head, kinds[head])}"
+    text = f"Machines: at most {1 + config['max_workers']}. The head is {_type(head, kinds[head])}"
     text += f", and the workers are {listed}." if workers else "."
     if unpriced := [name for name in (head, *workers) if PRICE not in kinds[name].get("labels", {})]:
         return f"{text}\nTheir cost is not known: give the node type `{unpriced[0]}` the label {PRICE}."
@@ -178,9 +196,11 @@ def describe(config: Config) -> str:
 
 
 def _type(name: str, kind: dict[str, Any]) -> str:
-    settings = kind.get("node_config", {})
-    is_spot = settings.get("InstanceMarketOptions", {}).get("MarketType") == "spot"
-    return f"{settings.get('InstanceType', name)}{' (spot)' if is_spot else ''}"
+    return f"{kind['node_config'].get('InstanceType', name)}{' (spot)' if _is_spot(kind) else ''}"
+
+
+def _is_spot(kind: dict[str, Any]) -> bool:
+    return bool(kind["node_config"].get("InstanceMarketOptions", {}).get("MarketType") == "spot")
 
 
 def _price(kind: dict[str, Any]) -> float:

@@ -68,7 +68,7 @@ class Slurm(Site):
     def check_room(self, sizes: dict[str, int]) -> None:
         own = self.inspections[self.head]
         here = replace(own, cache=self.inputs_folder, free_bytes=shutil.disk_usage(Path.cwd()).free)
-        missing = (size for mark, size in sizes.items() if not Path(self.inputs_folder, mark).exists())
+        missing = (size for name, size in sizes.items() if not Path(self.inputs_folder, name).exists())
         check_room(self.head, here, sum(missing))
 
     def start(self) -> None:
@@ -88,7 +88,7 @@ class Slurm(Site):
             message = state.outcome.message and f"{state.outcome.message} {ending}"
             return replace(state, outcome=replace(state.outcome, message=message))
         hint = f"The nodes wrote no log: they must see {job.folder}. Submit from a folder that they share."
-        return replace(state, log=f"{state.log or hint}\n{ending}")
+        return replace(state, log=f"{ending}\n{state.log or (hint if name == 'FAILED' else '')}")
 
     def updates(self) -> Iterator[Update]:
         asked, queue = -math.inf, ("", "")
