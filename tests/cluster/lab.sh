@@ -19,6 +19,7 @@ printf 'StrictHostKeyChecking accept-new\nLogLevel ERROR\n' > home/.ssh/config
 printf 'export PATH=%q OMP_NUM_THREADS=1 SLURM_CONF=/srv/slurm.conf RAY_worker_niceness=0 RAY_USAGE_STATS_ENABLED=0 \
   RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9 AWS_EC2_METADATA_DISABLED=true MLFLOW_DISABLE_TELEMETRY=true\n' \
   "$BIN:$PATH" > home/.bashrc
+echo "export RAY_OVERRIDE_RESOURCES='{\"CPU\": 1}'" >> home/.bashrc  # So that a small search needs both hosts.
 echo '. ~/.bashrc' > home/.profile
 echo '{}' > home/ray_bootstrap_config.yaml  # With this file, a Ray head asks no metadata address.
 printf '127.0.0.1 localhost\n10.77.0.1 laptop\n10.77.0.2 head\n10.77.0.3 worker\n10.77.0.4 absent\n' > hosts

@@ -33,7 +33,9 @@ class JobWatcher(Watcher):
     def search(self, progress: Progress) -> None:
         leaders = json.loads(progress.leaders.to_json(orient="split", index=False))
         lists = {"running": list(map(asdict, progress.running)), "leaders": leaders}
-        write_json(self._job.progress, {"search": vars(progress) | lists})
+        write_json(self._job.progress, update := {"search": vars(progress) | lists})
+        if not (progress.running or progress.left):  # The final stage may replace it before it is read.
+            self._job.tell(update)
 
     def final(self, done: int, total: int) -> None:
         write_json(self._job.progress, {"final": [done, total]})

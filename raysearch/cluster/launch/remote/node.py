@@ -71,7 +71,7 @@ def start_ray(ticket: Ticket) -> "subprocess.Popen[bytes]":
     variables = {**os.environ, **ALWAYS, **NO_REPORT, **quiet_home(scratch), **ticket.environment}
     variables["PYTHONUSERBASE"] = site.getuserbase()  # `pip install --user` lies in the real home.
     variables.pop("RAY_ADDRESS", None)
-    command = [*RAY, "start", "--block", f"--temp-dir={scratch / 'ray'}", *options]
+    command = [*RAY, "start", "--block", "--log-color=false", f"--temp-dir={scratch / 'ray'}", *options]
     return start_child(command, env=variables, stdin=subprocess.DEVNULL, cwd=scratch)
 
 

@@ -21,6 +21,8 @@ from raysearch.spec import Spec
 
 LAUNCHER_SECONDS = 3600
 NOTE_SECONDS = 60
+FIRST_AUTOSCALER = {"RAY_UP_enable_autoscaler_v2": "0"}
+"""The second announces the `local` provider's workers for ever, and never starts them."""
 
 
 class Cluster(Site):
@@ -149,10 +151,11 @@ class Cluster(Site):
 
     def _ray(self, verb: str, *options: str, changes: Config | None = None) -> None:
         self._file.write_text(json.dumps(self.launch.cluster | (changes or {}), indent=2))
+        variables = os.environ | ALWAYS | (FIRST_AUTOSCALER if self._is_local else {})
         with self._log.open("a") as log:
             command = [*RAY, verb, *options, "--log-color=false", str(self._file)]
             process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | ALWAYS
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=variables
             )
         try:
             for _ in range(LAUNCHER_SECONDS // NOTE_SECONDS):
