@@ -185,9 +185,11 @@ def test_streamed_data_reaches_the_worker_and_a_killed_worker_and_client_lose_no
     assert list(lab.home.glob("streamed/trials/*/checkpoint.safetensors"))
     lab.on("worker", "kill", "-9", held["worker"])
     client = lab.start(*ON_HOSTS, *STREAMED, "--out", "streamed")
-    until(lambda: "lost its worker" in client.log.read_text(), client)
+    # The head's trial is still held, so only the worker can finish the one that was killed.
+    until(lambda: TRIAL + 2 in map(len, lab.steps().values()), client)
+    until(lambda: "running already" in client.log.read_text(), client)
     release(lab)
-    assert "running already" in lab.finish(client)
+    assert "lost its worker" in lab.finish(client)
     assert neighbour()
     assert sorted(map(len, lab.steps().values())) == [TRIAL] * 3 + [TRIAL + 2]
     assert_at_home(lab.home / "streamed", local)
