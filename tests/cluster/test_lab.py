@@ -89,8 +89,9 @@ def lab(hosts, local):
     for file in hosts.control.iterdir():
         file.unlink()
     (hosts.control / f"hold-{HOLD}").touch()
+    (hosts.control / f"hold-{HOLD + 1}").touch()
     yield hosts
-    (hosts.control / f"hold-{HOLD}").unlink(missing_ok=True)
+    release(hosts)
 
 
 def until(condition, client=None):
@@ -102,18 +103,26 @@ def until(condition, client=None):
     return result
 
 
-def held_on_both(lab, client=None):
+def held_on_both(lab, client=None, step=HOLD):
     """Waits until a trial stands at the turnstile on each host. Returns their processes, by host."""
 
     def held():
-        standing = dict(steps[-1] for steps in lab.steps().values() if len(steps) == HOLD)
+        standing = dict(steps[-1] for steps in lab.steps().values() if len(steps) == step)
         return standing if standing.keys() == set(HOSTS) else None
 
     return until(held, client)
 
 
 def release(lab):
-    (lab.control / f"hold-{HOLD}").unlink()
+    for file in lab.control.glob("hold-*"):
+        file.unlink()
+
+
+def resume_on_both(lab, client):
+    """So small a search could otherwise end on the head while the worker loads torch."""
+    held_on_both(lab, client, HOLD + 1)
+    release(lab)
+    return lab.finish(client)
 
 
 def assert_at_home(run, local):
@@ -160,10 +169,9 @@ def test_hosts_train_a_search_that_is_stopped_and_resumed(lab, local, neighbour)
     assert "The job was stopped" in lab.run("raysearch", "stop", "runs/tiny")
     assert neighbour()
     assert not list((lab.folder / "worker").glob("**/*.png")), "resident data stays on the head"
-    release(lab)
 
     sent = stamps(lab.folder / "head" / ".cache" / "raysearch" / "inputs")
-    output = lab.run(*ON_HOSTS, *tracked)
+    output = resume_on_both(lab, lab.start(*ON_HOSTS, *tracked))
     assert "Copying /mnt" not in output and stamps(lab.folder / "head/.cache/raysearch/inputs") == sent
     assert "Trials: 5 done" in output and "Report: runs/tiny/report.html" in output
     assert neighbour()
@@ -183,6 +191,7 @@ def test_streamed_data_reaches_the_worker_and_a_killed_worker_and_client_lose_no
     assert status["state"] == "running" and status["running"]
     assert "still running" in lab.run("raysearch", "fetch", "streamed")
     assert list(lab.home.glob("streamed/trials/*/checkpoint.safetensors"))
+    (lab.control / f"hold-{HOLD + 1}").unlink()
     lab.on("worker", "kill", "-9", held["worker"])
     client = lab.start(*ON_HOSTS, *STREAMED, "--out", "streamed")
     # The head's trial is still held, so only the worker can finish the one that was killed.
@@ -204,8 +213,7 @@ def test_a_slurm_job_that_is_requeued_loses_nothing(lab, local, neighbour):
     lab.run("scontrol", "requeue", job)
     until(lambda: "Waiting in Slurm's queue" in client.log.read_text().rpartition("Search:")[2], client)
     assert "queue" in lab.run("raysearch", "status", "slurm")
-    release(lab)
-    assert "Slurm has started the job again" in lab.finish(client)
+    assert "Slurm has started the job again" in resume_on_both(lab, client)
     assert neighbour() and not lab.run("squeue", "--noheader")
     assert sorted(map(len, lab.steps().values())) == [TRIAL] * 2 + [TRIAL + 2] * 2
     assert_at_home(lab.home / "slurm", local)
