@@ -120,6 +120,7 @@ def release(lab):
 
 def resume_on_both(lab, client):
     """So small a search could otherwise end on the head while the worker loads torch."""
+    (lab.control / f"hold-{HOLD}").unlink()
     held_on_both(lab, client, HOLD + 1)
     release(lab)
     return lab.finish(client)
@@ -159,6 +160,8 @@ def test_bad_launches_are_refused_before_anything_starts(lab):
 
 
 def test_hosts_train_a_search_that_is_stopped_and_resumed(lab, local, neighbour):
+    for host in HOSTS:
+        shutil.rmtree(lab.folder / host / ".cache", ignore_errors=True)
     tracked = ("--set", "tracking={tensorboard: true, mlflow: 'sqlite:///mlflow.db'}")
     client = lab.start(*ON_HOSTS, *tracked)
     held_on_both(lab, client)
