@@ -126,10 +126,10 @@ def resume_on_both(lab, client):
     return lab.finish(client)
 
 
-def assert_at_home(run, local):
+def assert_at_home(run, local, finishers=HOSTS):
     results = raysearch.load(run)
     assert_same_tables(results, local)
-    assert set(results.trials["node"]) == set(HOSTS)
+    assert set(finishers) <= set(results.trials["node"]) <= set(HOSTS)
     assert "/tmp/raysearch-" not in (run / "spec.yaml").read_text() + (run / "report.md").read_text()
     assert not [name for name in stamps(run) if "checkpoint" in name or "progress" in name]
 
@@ -197,14 +197,12 @@ def test_streamed_data_reaches_the_worker_and_a_killed_worker_and_client_lose_no
     (lab.control / f"hold-{HOLD + 1}").unlink()
     lab.on("worker", "kill", "-9", held["worker"])
     client = lab.start(*ON_HOSTS, *STREAMED, "--out", "streamed")
-    # The head's trial is still held, so only the worker can finish the one that was killed.
-    until(lambda: TRIAL + 2 in map(len, lab.steps().values()), client)
-    until(lambda: "running already" in client.log.read_text(), client)
+    until(lambda: "lost its worker" in client.log.read_text(), client)
     release(lab)
-    assert "lost its worker" in lab.finish(client)
+    assert "running already" in lab.finish(client)
     assert neighbour()
     assert sorted(map(len, lab.steps().values())) == [TRIAL] * 3 + [TRIAL + 2]
-    assert_at_home(lab.home / "streamed", local)
+    assert_at_home(lab.home / "streamed", local, finishers={"head"})  # It may end before the worker is back.
 
 
 def test_a_slurm_job_that_is_requeued_loses_nothing(lab, local, neighbour):
