@@ -90,7 +90,9 @@ def stamps(folder, pattern="**/*"):
 def assert_same_tables(results, expected):
     for name in table_schemas():
         ours, theirs = (
-            getattr(each, name).drop(columns=["seconds", "train_seconds", "latency_ms"], errors="ignore")
+            getattr(each, name).drop(
+                columns=["seconds", "train_seconds", "node", "latency_ms"], errors="ignore"
+            )
             for each in (results, expected)
         )
         pd.testing.assert_frame_equal(ours, theirs, check_exact=True, obj=name)

@@ -6,6 +6,7 @@ leaves its input unchanged.
 
 from raysearch.augment.augmenter import Augmenter
 from raysearch.augment.balance import balance_uint8, bass
+from raysearch.augment.corrupting import corrupt
 from raysearch.augment.external import transform
 from raysearch.augment.mixing import cutmix, mixup
 from raysearch.augment.noise import afa, cutout, gaussian, patch_gaussian, patch_mask, random_erasing
@@ -21,6 +22,7 @@ __all__ = [
     "autoaugment",
     "balance_uint8",
     "bass",
+    "corrupt",
     "cutmix",
     "cutout",
     "gaussian",

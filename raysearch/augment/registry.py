@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from raysearch.augment.balance import random_bass
-from raysearch.augment.corrupting import random_corruption
+from raysearch.augment.corrupting import corrupt
 from raysearch.augment.external import transform
 from raysearch.augment.mixing import cutmix, mixup
 from raysearch.augment.noise import afa, cutout, gaussian, patch_gaussian, random_erasing
@@ -28,7 +28,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "rand_augment": rand_augment,
     "mixup": mixup,
     "cutmix": cutmix,
-    "corrupt": random_corruption,
+    "corrupt": corrupt,
     "transform": transform,
 }
 """Each is called as `function(images, generator=..., **parameters)`, like a user's own function.

@@ -78,6 +78,7 @@ def apply_named(images: Tensor, name: str, severity: int, generator: torch.Gener
         if FUNCTION.fullmatch(part):
             images = _own_corruption(images, part, severity, generator)
         else:
+            check_cell(part, severity)
             check_shape(images)
             images = apply(images, part, arguments(part, severity, size_class(*images.shape[2:])), generator)
     return images

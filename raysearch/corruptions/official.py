@@ -121,7 +121,7 @@ def _locate(
     shape: tuple[int, int, int],
 ) -> Path | None:
     if source not in ("auto", "official"):
-        folder = Path(source).expanduser().resolve()
+        folder = Path(source).expanduser().absolute()
         if not folder.is_dir():
             raise InputError(
                 "`final.corruptions.source` should be auto, official, generated or a local folder; "
@@ -136,7 +136,7 @@ def _locate(
             f"`{data_name}` at {shape[1]}×{shape[2]} px has no official corruptions (there are {sets}); "
             "use `source: generated`, or give a folder"
         )
-    folder = set_folder(root.expanduser().resolve(), known)
+    folder = set_folder(root.expanduser().absolute(), known)
     if source == "official":
         download(known, folder, names)
     elif not find_corruptions(folder):

@@ -409,6 +409,7 @@ class RunState:
             **(scores or dict.fromkeys(trial_scores(), float("nan"))),
             "train_seconds": sum(epoch.seconds for epoch in record.epochs),
             "device": record.device,
+            "node": record.node,
             "precision": record.precision,
             "error": record.error,
             "start_id": start.start_id if (start := self.starts.of(trial)) else None,

@@ -58,9 +58,9 @@ def load_spec(source: SpecSource, overrides: Iterable[str] = (), *, defaults: in
     for assignment in overrides:
         document.override(assignment)
     _validate(document)
-    for path in _file_settings(document.values):
+    for path in file_settings(document.values):
         _anchor(document.values, path, Path.cwd() if document.is_overridden(path) else folder)
-    for path in _transformers_names(document.values):
+    for path in transformers_names(document.values):
         _anchor_if_folder(document.values, path, Path.cwd() if document.is_overridden(path) else folder)
     spec = _validate(document)
     return spec.model_copy(update={"code": str(folder)}) if spec.functions and not spec.code else spec
@@ -95,7 +95,7 @@ def _validate(document: Document) -> Spec:
         except ValidationError as error:
             raise explain(error, document.values) from None
         spec.check()
-        for path in _file_settings(document.values):
+        for path in file_settings(document.values):
             _check_path(document.values, path)
         if document.overridden or not is_saved(document.values):  # Guided search may never have met one.
             for space in spec.spaces.values():
@@ -105,7 +105,8 @@ def _validate(document: Document) -> Spec:
     return spec
 
 
-def _file_settings(values: dict[str, Any]) -> Iterator[KeyPath]:
+def file_settings(values: dict[str, Any]) -> Iterator[KeyPath]:
+    """The keys of a spec, as it is written, whose values name a file or a folder."""
     if values["data"]["source"] not in task_spec(values.get("task", DEFAULT_TASK)).built_in_data:
         yield "data", "source"
     yield from (("data", key) for key in ("root", "images") if values["data"].get(key))
@@ -130,7 +131,8 @@ def _model_files(path: KeyPath, model: Any) -> Iterator[KeyPath]:
             yield *path, "timm"
 
 
-def _transformers_names(values: dict[str, Any]) -> Iterator[KeyPath]:
+def transformers_names(values: dict[str, Any]) -> Iterator[KeyPath]:
+    """The keys whose values name a `transformers` model, which may be a folder."""
     models: dict[KeyPath, Any] = {("model",): values.get("model")}
     models |= {("references", name): model for name, model in values.get("references", {}).items()}
     for name, family in values.get("families", {}).items():

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 from raysearch.errors import InputError
 from raysearch.spec import ORIGINAL, Spec
 from raysearch.spec.recipe import Model, RetinaNet
-from raysearch.store.folder import read_file, read_if_there
+from raysearch.store.folder import read_file, read_if_there, split_options
 from raysearch.store.records import checksum
 
 INSIDE = "raysearch.json"
@@ -56,7 +56,7 @@ class Description(BaseModel):
 
 
 def description_file(path: str) -> str:
-    return f"{path}.json"
+    return ".json".join(split_options(path))
 
 
 def read_descriptions(spec: Spec) -> dict[str, Description]:

@@ -66,6 +66,8 @@ class TrialRecord(Proposal):
     device: str | None = None
     precision: str | None = None
     threads: int | None = None
+    node: str | None = None
+    """The host name of the machine that finished it."""
     weights: str | None = None
     """The SHA-256 of `weights.safetensors`."""
     weights_bytes: int = 0

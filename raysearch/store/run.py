@@ -20,7 +20,7 @@ from raysearch.store.records import Records, checksum, seal
 
 MANIFEST, SPEC, LOG = "manifest.json", "spec.yaml", "ray.log"
 SPLITS = {"train", "validation", "test"}
-NOBODYS_FILES = {LOG, INPUTS, "probes", "lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"}
+NOBODYS_FILES = {LOG, INPUTS, "probes", "launch.json", "lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"}
 """What a run that was refused, or the operating system, leaves in a folder that is still as good as empty."""
 
 

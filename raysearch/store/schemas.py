@@ -55,7 +55,7 @@ def search_schemas() -> dict[str, TableSchema]:
             MODEL_KEY,
             {"trial_id": TEXT, **CONFIGURATION, "seed": INT, "status": TEXT, "split": TEXT, **floats(*scores)}
             | {"eligible": BOOL, "train_seconds": FLOAT, "device": TEXT, "precision": TEXT, "error": TEXT}
-            | {"start_id": TEXT, "original_accuracy": FLOAT, "repeat": BOOL, **MODEL_COLUMNS},
+            | {"start_id": TEXT, "original_accuracy": FLOAT, "repeat": BOOL, "node": TEXT, **MODEL_COLUMNS},
             has_settings=True,
         ),
         "epochs": TableSchema(

@@ -1,6 +1,7 @@
 """A trial or a shared start, from its checkpoint if it has one, to its record."""
 
 import math
+import platform
 import time
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
@@ -165,7 +166,7 @@ class TrialRunner:
         return self._record(trial, trainer, status="failed", error=cause)
 
     def _record(self, trial: Trial, trainer: Trainer, **outcome: Any) -> TrialRecord:
-        place = {"device": self.hardware.name, "threads": self.hardware.threads}
+        place = {"device": self.hardware.name, "threads": self.hardware.threads, "node": platform.node()}
         precision = str(trainer.dtype).removeprefix("torch.")
         return TrialRecord.of(trial, epochs=trainer.history, precision=precision, **place, **outcome)
 

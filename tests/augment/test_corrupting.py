@@ -3,8 +3,7 @@
 import pytest
 import torch
 
-from raysearch import InputError
-from raysearch.augment.corrupting import random_corruption
+from raysearch import InputError, augment
 from raysearch.corruptions import corrupt
 from raysearch.spec import Configuration, load_spec
 from tests.support import TINY
@@ -12,7 +11,7 @@ from tests.support import TINY
 
 def test_each_image_gets_one_of_the_cells_or_is_left(seeded, pixels):
     images = pixels.repeat(20, 1, 1, 1) / 255
-    result = random_corruption(images, ["contrast", "pixelate"], [4, 5], probability=0.75, generator=seeded())
+    result = augment.corrupt(images, ["contrast", "pixelate"], [4, 5], probability=0.75, generator=seeded())
     options = [
         images,
         *(corrupt(images, name, level) for name in ("contrast", "pixelate") for level in (4, 5)),

@@ -54,7 +54,7 @@ def test_bad_input_exits_2_names_the_cause_and_leaves_the_run_alone(cli, tmp_pat
         (["run", SPACE, "--address", "auto", "--in-process"], "takes no --address"),
         (["submit", SPACE], "either --cluster"),
         (["submit", SPACE, "--address", "http://127.0.0.1:9"], "Cannot submit"),
-        (["submit", SPACE, "--cluster", "absent.yaml"], "s3://bucket/run"),
+        (["submit", SPACE, "--cluster", "absent.yaml"], "no such cluster file"),
         (["status", "."], "not a run folder"),
         (["select", RUN, "--metric", "best"], "relative"),
         (["evaluate", RUN, "--trial", "ffffffff"], "names none"),

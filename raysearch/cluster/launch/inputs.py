@@ -18,7 +18,7 @@ from raysearch.cluster.transfers import percent_notes
 from raysearch.errors import InputError
 from raysearch.spec import Spec, dump_spec
 from raysearch.spec.document import parse
-from raysearch.spec.load import _file_settings, _transformers_names
+from raysearch.spec.load import file_settings, transformers_names
 from raysearch.spec.problems import KeyPath
 from raysearch.spec.recipe import LOCAL_DIR
 from raysearch.store.description import description_file
@@ -82,9 +82,9 @@ class SpecFiles:
 
     def __init__(self, spec: Spec) -> None:
         self._spec, self._values = spec, parse(dump_spec(spec, with_passwords=True), "the spec")
-        given = {key: _at(self._values, key) for key in _file_settings(self._values) if key != ("code",)}
+        given = {key: _at(self._values, key) for key in file_settings(self._values) if key != ("code",)}
         self.paths = {key: own.removeprefix(LOCAL_DIR) for key, own in given.items() if "://" not in own}
-        names = {key: _at(self._values, key) for key in _transformers_names(self._values)}
+        names = {key: _at(self._values, key) for key in transformers_names(self._values)}
         self.paths |= {key: name for key, name in names.items() if name and os.path.isabs(name)}
 
     def bundles(self, out: Path | None) -> list[Bundle]:
