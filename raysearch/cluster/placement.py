@@ -48,7 +48,7 @@ class Placement:
 
     @property
     def flags(self) -> list[str]:
-        if self.address:
+        if self.address and not self.launched:  # That Ray ends with the run.
             return ["--address", without_passwords(self.address)]
         return ["--in-process"] if self.in_process else []
 

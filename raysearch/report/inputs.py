@@ -309,7 +309,8 @@ def command(run: ReportData, name: str, *arguments: str) -> str:
     """A `raysearch` command on this run, quoted for a POSIX shell. `run` goes where the last one did."""
     name, *flags = run.manifest.launch if name == "run" else [name]
     location = f"./{run.location}" if run.location.startswith("-") else run.location
-    return shlex.join(["raysearch", name, location, *flags, *arguments])
+    end = flags.index("--") if "--" in flags else len(flags)  # What follows it is for sbatch.
+    return shlex.join(["raysearch", name, location, *flags[:end], *arguments, *flags[end:]])
 
 
 def run_with(run: ReportData, key: str, value: Any) -> str:

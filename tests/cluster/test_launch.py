@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from raysearch.cluster.launch.inputs import SpecFiles
 from raysearch.cluster.launch.record import Launch, last_launch
 from raysearch.cluster.launch.sites.base import Request
 from raysearch.cluster.launch.sites.slurm import sbatch_defaults
+from raysearch.report.inputs import run_with
 from raysearch.spec import load_spec
 from raysearch.store.folder import Folder
 from tests.support import ROOT, TINY
@@ -160,3 +162,18 @@ def test_a_job_takes_the_users_modules_and_references_along(tmp_path):
     assert {path.name for path in job.iterdir()} == {"spec.yaml", "net.py", "parts.py", "0-old.pt2"}
     packed = load_spec(job / "spec.yaml")
     assert (packed.code, packed.references["old"].file) == (str(job), str(job / "0-old.pt2"))
+
+
+@pytest.mark.parametrize(
+    ("request_", "expected"),
+    [
+        (Request(["a", "b"], max_hours=2.5), "--hosts a,b --max-hours 2.5 --set seeds=2"),
+        (
+            Request(slurm=True, nodes=2, sbatch_options=["-p", "x y"]),
+            "--slurm --nodes 2 --set seeds=2 -- -p 'x y'",
+        ),
+    ],
+)
+def test_the_reports_commands_launch_as_the_run_did(request_, expected):
+    run = SimpleNamespace(location="runs/a", manifest=SimpleNamespace(launch=["submit", *request_.flags]))
+    assert run_with(run, "seeds", 2) == f"raysearch submit runs/a {expected}"

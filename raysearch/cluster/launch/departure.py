@@ -38,7 +38,7 @@ class Departure:
     ) -> None:
         way: Way = "hosts" if request.hosts else "slurm" if request.slurm else "cluster"
         launch = Launch(out=without_passwords(folder.location), way=way, spec=dump_spec(spec))
-        launch.modules = modules_digest(spec)
+        launch.modules, launch.flags = modules_digest(spec), request.flags
         if earlier:
             launch.launch_id = earlier.launch_id
         self.client = Client(folder, launch, watcher)

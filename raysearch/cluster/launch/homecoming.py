@@ -42,6 +42,7 @@ def restore_paths(folder: Folder, launch: Launch) -> None:
             records.save_score(DATA.key, Score.model_validate(values))
     manifest = Manifest.model_validate(_restored(manifest.model_dump(), launch.copies))
     manifest.spec_checksum = checksum(launch.spec.encode())
+    manifest.launch = ["submit", *launch.flags]
     write_manifest(folder, manifest)
     folder.write(SPEC, launch.spec.encode())
 

@@ -29,6 +29,8 @@ class Launch(BaseModel):
     """A run keeps it from launch to launch, and with it its folders on the machines."""
     out: str
     way: Way
+    flags: list[str] = Field(default_factory=list)
+    """Those of `submit` that say where it runs, for the commands that the report suggests."""
     stage: Literal["preparing", "started", "home"] = "preparing"
     pythons: dict[str, str] = Field(default_factory=dict)
     """By host, the head first."""

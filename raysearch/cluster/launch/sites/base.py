@@ -31,6 +31,20 @@ class Request:
     cluster: Path | None = None
     max_hours: float | None = None
 
+    @property
+    def flags(self) -> list[str]:
+        """As they would be typed again."""
+        values = {
+            "--hosts": ",".join(self.hosts),
+            "--python": self.python,
+            "--nodes": self.slurm and self.nodes,
+            "--cluster": self.cluster,
+            "--max-hours": self.max_hours,
+        }
+        flags = ["--slurm"] if self.slurm else []
+        flags += [word for flag, value in values.items() if value for word in (flag, str(value))]
+        return [*flags, "--", *self.sbatch_options] if self.sbatch_options else flags
+
 
 @dataclass(frozen=True)
 class JobState:
