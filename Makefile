@@ -10,8 +10,8 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(PYTEST) -m 'not cluster and not slow'
 
-test-all: test
-	$(PYTEST) -m 'cluster or slow'
+test-all: .venv/installed-dev
+	$(PYTEST)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

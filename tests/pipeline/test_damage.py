@@ -181,6 +181,10 @@ def test_an_edited_spec_gives_its_own_tables_and_is_named_until_a_run_adopts_it(
     assert raysearch.run(out, in_process=True).unfinished == []
 
 
+def untimed(selected):
+    return [pick | {"latency_ms": None} for pick in json.loads(selected.stdout)]
+
+
 def check_every_reader(out, calm, cli, monkeypatch):
     expected = raysearch.load(calm)
     try:
@@ -199,7 +203,7 @@ def check_every_reader(out, calm, cli, monkeypatch):
         )[:4]
     selected = cli("select", out, "--json")
     assert all(sentence in selected.stderr for sentence in results.unfinished)
-    assert results.unfinished or selected.stdout == cli("select", calm, "--json").stdout
+    assert results.unfinished or untimed(selected) == untimed(cli("select", calm, "--json"))
 
     monkeypatch.setattr(
         "raysearch.report.to_html", lambda report: ""
