@@ -110,7 +110,8 @@ def _add_evaluations(tables: TableBuilder, state: RunState) -> None:
             tables.add("outcomes", key, outcome_columns(correct), window._asdict() if window else {})
     for kind in KINDS.values():
         kind.add_rows(tables, [result for result in results if type(result.evaluation) is kind], state)
-    for model in {id(model): model for _, model, _ in results if model.is_finalist}.values():
+    tested = [each.model for each in results if each.evaluation == state.plan.clean_test]
+    for model in (model for model in tested if model.is_finalist):
         if configuration := model.evaluated.configuration:
             add_summary(tables, model, **_model_columns(state, configuration))
         else:
