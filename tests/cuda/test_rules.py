@@ -107,10 +107,19 @@ def assert_steps_never_wait(family, *overrides, bfloat16=True):
     return trainer
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "transform"])
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name not in ("transform", "corrupt")])
 def test_a_training_step_stays_on_the_device_and_never_waits(name):
-    """Another library's transform may wait, and the manual says so."""
+    """Another library's transform and a corruption may wait, and the manual says so."""
     assert_steps_never_wait(FAMILIES[name])
+
+
+def test_a_step_with_corruptions_stays_on_the_device():
+    spec = load_spec(TINY | {"families": {"own": FAMILIES["corrupt"]}})
+    data = prepare(spec.data)
+    with simulated_gpu():
+        trainer = Trainer(spec.examples[1], 0, data, Hardware(CUDA, 1))
+        loss = trainer.step(*next(trainer.batches()), lr=0.01)
+        assert loss.is_cuda and loss.isfinite()
 
 
 @pytest.mark.parametrize(
