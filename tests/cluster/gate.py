@@ -3,6 +3,7 @@
 import os
 import resource
 import time
+import traceback
 from pathlib import Path
 
 import ray
@@ -38,7 +39,8 @@ def dim(images, generator, level):
 
 class Reference(torch.nn.Module):
     def forward(self, images):
-        if len(images) == CELL_IMAGES:
+        is_for_pictures = any(frame.name == "damaged_images" for frame in traceback.extract_stack())
+        if len(images) == CELL_IMAGES and not is_for_pictures:
             _pass("final")
         return images.flatten(1)[:, 20:30]
 
