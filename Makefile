@@ -10,10 +10,10 @@ demo: .venv/installed
 	$(BIN)/raysearch demo
 
 test: .venv/installed-dev
-	$(PYTEST) -m 'not cluster and not slow'
+	$(PYTEST) -m 'not cluster and not slow and not exhaustive'
 
 test-all: .venv/installed-dev
-	$(PYTEST)
+	$(PYTEST) -m '$(ONLY)'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -80,7 +80,14 @@ def test_two_devices_match_one_to_rounding_error(lab, search):
         assert list(losses.iloc[:, 0]) == pytest.approx(list(losses.iloc[:, 1]), rel=1e-5)
 
 
-@pytest.mark.parametrize(("where", "rank"), [("ray", 0), ("ray", 1), ("in process", 1)])
+@pytest.mark.parametrize(
+    ("where", "rank"),
+    [
+        pytest.param("ray", 0, marks=pytest.mark.exhaustive),
+        ("ray", 1),
+        pytest.param("in process", 1, marks=pytest.mark.exhaustive),
+    ],
+)
 def test_a_killed_rank_costs_the_unfinished_epoch_and_changes_nothing(lab, search, calm, where, rank):
     (lab.control / f"kill-{rank}").write_text(str(EPOCH + 3))
     out, output = search({}, where)
@@ -91,7 +98,7 @@ def test_a_killed_rank_costs_the_unfinished_epoch_and_changes_nothing(lab, searc
     wait_for(lambda: all(is_gone(pid) for pid, _ in lab.steps("rank1")))
 
 
-@pytest.mark.parametrize("where", ["ray", "in process"])
+@pytest.mark.parametrize("where", [pytest.param("ray", marks=pytest.mark.exhaustive), "in process"])
 def test_an_error_in_another_rank_fails_the_trial_with_its_message(lab, search, where):
     (lab.control / "fail-1").write_text("2")
     out, output = search({}, where, code=1)

@@ -175,7 +175,9 @@ def test_submit_returns_the_exit_code_of_its_job(lab, cluster, tmp_path):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="declares GPUs, and compares weights from a CPU")
-@pytest.mark.parametrize(("gpu", "expected"), [(1, [1, 2]), (0.5, [2, 4])])
+@pytest.mark.parametrize(
+    ("gpu", "expected"), [(1, [1, 2]), pytest.param(0.5, [2, 4], marks=pytest.mark.exhaustive)]
+)
 def test_an_autoscaling_cluster_is_waited_for_and_its_gpus_are_shared_out(lab, cluster, run, gpu, expected):
     launcher = Path.home() / "ray_bootstrap_config.yaml"
     kinds = {"gpu": {"max_workers": 2, "resources": {"CPU": 8, "GPU": 2}}}
@@ -209,7 +211,7 @@ def test_an_autoscaling_cluster_is_waited_for_and_its_gpus_are_shared_out(lab, c
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="declares a GPU that is not there")
-@pytest.mark.parametrize("pack", [False, True])
+@pytest.mark.parametrize("pack", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 def test_a_gpu_that_cannot_be_used_stops_the_run_before_any_step(lab, cluster, tmp_path, pack):
     node = cluster.add_node(num_cpus=1, num_gpus=1)
     try:

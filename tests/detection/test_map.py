@@ -134,7 +134,7 @@ def test_differences_are_paired():
     assert other.own.high > anchor.own.low and other.change.high < 0
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_intervals_cover_the_map_and_the_difference_of_all_images():
     def common(found, truths):
         """Without the rare class, which a few images often lack."""

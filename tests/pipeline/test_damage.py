@@ -216,7 +216,7 @@ def check_every_reader(out, calm, cli, monkeypatch):
         assert status(cli, out)["state"] == "finished"
 
 
-SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 6)) for seed in range(16)]
+SEEDS = [pytest.param(seed, marks=[pytest.mark.exhaustive] * (seed >= 6)) for seed in range(30)]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

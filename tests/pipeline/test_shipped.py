@@ -45,7 +45,13 @@ def test_every_shipped_space_is_copied_and_planned(name, cli, tmp_path, monkeypa
     assert plan["total"] == len(plan["trials"]) > 2
 
 
-@pytest.mark.parametrize("name", SPACES)
+ONE_OF_EACH_KIND = ("demo", "my_images", "my_model", "my_boxes", "cifar10_robust", "cifar10_bass_adversarial")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name in ONE_OF_EACH_KIND else pytest.mark.exhaustive) for name in SPACES],
+)
 def test_every_shipped_space_runs_when_shrunk(name, images, tmp_path):
     spec = load_spec(SPACES[name])
     validation = 10 if spec.data.validation else 0

@@ -74,7 +74,7 @@ def test_accuracies_and_their_differences_are_covered(name):
     assert min(accuracy_coverage(CASES[name], 1000)) >= 0.93
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_an_mce_is_covered():
     given, covered = mce_coverage(CASES["30 of 400"], 600)
     assert given > 0.9 and covered >= 0.93
