@@ -231,5 +231,5 @@ def test_onnx_holds_no_paths():
             return torch.cond(logits.sum() > 0, lambda own: own.sin(), lambda own: own.cos(), (logits,))
 
     model = Branching(768, 2).eval().requires_grad_(False)
-    written = onnx_bytes(trace(model, SHAPE), model, SHAPE)
+    written = onnx_bytes(trace(model, SHAPE), model, SHAPE, {})
     assert not any(text in written for text in (*PLACES, b'.py"'))
