@@ -35,7 +35,7 @@ def ids(folder):
         ("objective trades", {"trades"}),
         ("evaluation gaussian", {"gaussian"}),
         ("attack cw", {"attack cw"}),
-        ("corruption fog", {f"corruption fog {severity}" for severity in range(1, 6)}),
+        ("corruption fog", {"damage 3", *(f"corruption fog {severity}" for severity in range(1, 6))}),
     ],
 )
 def test_a_correction_changes_only_its_own_ids(tmp_path, monkeypatch, method, changed):

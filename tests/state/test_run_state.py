@@ -52,7 +52,7 @@ def test_the_jobs_expected_before_a_search_are_those_pending_after_it(tmp_path, 
     for trial in trials(state):
         complete(state, trial)
     assert [(job.evaluation, len(job.models)) for job in pending_jobs(state)] == expected
-    kinds = {"gaussian": gaussian, "samples": 1, "corruption": 5, "attack": 8, "analysis": 11}
+    kinds = {"gaussian": gaussian, "samples": 1, "damage": 1, "corruption": 5, "attack": 8, "analysis": 11}
     kinds["labels"] = len({split, "test"})
     assert unfinished(state).jobs == {kind: count for kind, count in kinds.items() if count}
 
