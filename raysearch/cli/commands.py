@@ -28,7 +28,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-SpecFile = Annotated[Path, Argument(metavar="SPEC", help="A search-space file.")]
 SpecOrRun = Annotated[
     str, Argument(metavar="SPEC", help="A search-space file, a folder of labelled images, or a run folder.")
 ]

@@ -21,17 +21,17 @@ def key_of(*parts: NDArray[Any] | str | float | tuple[Any, ...]) -> str:
     return digest.hexdigest()
 
 
-def recall(key: str) -> NDArray[Any] | None:
+def recall(key: str, shelf: str = "derived") -> NDArray[Any] | None:
     try:
-        array: NDArray[Any] = np.load(cache_folder() / "derived" / f"{key}.npy")
+        array: NDArray[Any] = np.load(cache_folder() / shelf / f"{key}.npy")
     except (OSError, ValueError, EOFError):
         return None
     return array
 
 
-def keep(key: str, array: NDArray[Any]) -> None:
+def keep(key: str, array: NDArray[Any], shelf: str = "derived") -> None:
     """Save `array` for `recall`, unless the cache is full or read-only."""
-    with suppress(OSError), written_whole(cache_folder() / "derived" / f"{key}.npy") as file:
+    with suppress(OSError), written_whole(cache_folder() / shelf / f"{key}.npy") as file:
         np.save(file, array)
 
 

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from raysearch.errors import InputError, first_line
 from raysearch.models.classifier import Shape, WrappedNetwork
+from raysearch.models.onnx_file import onnx_extra
 from raysearch.models.pt2 import program_bytes
 from raysearch.store.atomic import write_together
 from raysearch.store.description import INSIDE, description_file
@@ -159,14 +160,9 @@ class ExportedModel(nn.Module):
 def onnx_bytes(
     program: torch.export.ExportedProgram, module: nn.Module, shape: Shape, properties: Mapping[str, str]
 ) -> bytes:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    try:
+    with onnx_extra():
         import onnxruntime
         import onnxscript  # noqa: F401 (torch's exporter needs it)
-    except ImportError as error:
-        raise InputError(
-            f"ONNX needs {error.name}. In raysearch's folder, run: pip install '.[onnx]'"
-        ) from None
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     images = torch.rand(3, *shape, generator=torch.Generator().manual_seed(0))

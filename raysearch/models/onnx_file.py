@@ -1,6 +1,8 @@
 """An ONNX classifier as a torch module, run by onnxruntime on the CPU. It has no gradient."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -11,19 +13,26 @@ from raysearch.errors import InputError, first_line
 TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
 
 
+@contextmanager
+def onnx_extra() -> Iterator[None]:
+    """Around the imports of ONNX's libraries, which a plain install lacks."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(
+            f"ONNX needs {error.name}. In raysearch's folder, run: pip install '.[onnx]'"
+        ) from None
+
+
 class OnnxModel(nn.Module):
     """Takes N×C×H×W at any N, also if the file fixes its batch size. Its first output is the logits."""
 
     def __init__(self, content: bytes, name: str) -> None:
         super().__init__()
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        try:
+        with onnx_extra():
             import onnx
             import onnxruntime
-        except ImportError as error:
-            raise InputError(
-                f"ONNX needs {error.name}. In raysearch's folder, run: pip install '.[onnx]'"
-            ) from None
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
         try:

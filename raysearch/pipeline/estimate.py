@@ -23,7 +23,7 @@ from raysearch.measure.scoring import corrupted
 from raysearch.pipeline.execution.resources import Capacity, Share, request_for
 from raysearch.pipeline.preflight import gather
 from raysearch.pipeline.preflight.profiles import add_profiles, over_budget
-from raysearch.pipeline.preflight.rehearsal import disk_needed, rehearse
+from raysearch.pipeline.preflight.rehearsal import disk_needed, needs_gradients, rehearse
 from raysearch.results.progress import expected_jobs, pending_jobs, stand_in_picks
 from raysearch.results.run_state import FamilyTrial, RunState
 from raysearch.spec import BASELINE, Configuration, Spec
@@ -233,11 +233,7 @@ class _Stopwatch:
 
         with exact_convolutions():
             forward = _time(score, hardware, 0.7) / len(images)
-            if not (
-                context.spec.final.attacks
-                or context.spec.final.analyses
-                or context.spec.selection.metric == "pgd"
-            ):
+            if not needs_gradients(context.spec):
                 return forward, 0.0
             return forward, _time(take_gradient, hardware, 0.5) / len(images[:FEW_IMAGES])
 

@@ -1,18 +1,13 @@
 """The trials that a spec asks for, and what the records hold of each."""
 
-from collections import defaultdict
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from raysearch.evaluation.base import Evaluation, Outcome
 from raysearch.evaluation.kinds.pictures import SamplesEvaluation
-from raysearch.evaluation.models import DATA, EvaluatedModel, ListedModel
-from raysearch.evaluation.outcomes import PerImage, outcome_of
-from raysearch.evaluation.plan import EvaluationPlan
+from raysearch.evaluation.models import EvaluatedModel, ListedModel
+from raysearch.results.scores import RunScores
 from raysearch.results.starts import SharedStarts
 from raysearch.selection.confirm import is_open, worth_confirming, worth_repeating
 from raysearch.selection.rule import select
@@ -23,7 +18,7 @@ from raysearch.spec.space import Space
 from raysearch.spec.trial import Trial, config_id
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
-from raysearch.store.records import WEIGHTS, Proposal, Records, Score, TrialRecord, trial_file
+from raysearch.store.records import WEIGHTS, Proposal, trial_file
 from raysearch.store.run import open_run
 
 
@@ -34,12 +29,11 @@ class FamilyTrial(NamedTuple):
     trial: Trial
 
 
-class RunState:
+class RunState(RunScores):
     """A spec's trials beside the run's records. The search, the tables and `status` all read this."""
 
     def __init__(self, spec: Spec, manifest: Manifest, folder: Folder) -> None:
-        self.spec, self.manifest, self.folder = spec, manifest, folder
-        self.records, self.plan = Records(folder), EvaluationPlan(spec, manifest)
+        super().__init__(spec, manifest, folder)
         self.points: dict[str, dict[str, tuple[Any, ...]]] = {family: {} for family in spec.spaces}
         """Each family's configurations so far, as their values on its axes, by `config_id`."""
         self.spaces = {family: space for family, space in spec.spaces.items() if space.base is None}
@@ -53,8 +47,6 @@ class RunState:
         self._bases: dict[str, str | None] = {}
         """For each `based_on` family whose base has ended: the `config_id` of its pick, or nothing."""
         self._configurations: dict[str, Configuration] = {}
-        self._scores: dict[str, dict[str, float]] = {}
-        self._labels: dict[str, NDArray[np.int64]] = {}
 
         self.retraining: set[str] = set()
         """The cleaned trials whose weights are needed again."""
@@ -80,18 +72,20 @@ class RunState:
 
     def find_configurations(self) -> None:
         """A grid is known in advance. A guided family holds whatever was recorded inside its space."""
+        known = self.records.proposals() if any(map(self.spec.is_guided, self.points)) else []
+        known.sort(key=lambda proposal: proposal.config_id)
         for family, space in self.spec.spaces.items():
             if space.base:
-                self._follow_base(family, space.base.family)
+                self._follow_base(family, space.base.family, known)
             if family in self.spaces:
-                for point in self._known_points(family, self.spaces[family]):
+                for point in self._known_points(family, self.spaces[family], known):
                     self.enter(family, point)
 
-    def _known_points(self, family: str, space: Space) -> Iterator[tuple[Any, ...]]:
+    def _known_points(self, family: str, space: Space, known: list[Proposal]) -> Iterator[tuple[Any, ...]]:
         if not self.spec.is_guided(family):
             yield from space.points()
             return
-        for proposal in sorted(self.records.proposals(), key=lambda proposal: proposal.config_id):
+        for proposal in known:
             for point in space.candidates(proposal.settings):
                 if self.identify(space.at(point)) == proposal.config_id:
                     yield point
@@ -106,7 +100,7 @@ class RunState:
         self._read_trials()
         return True
 
-    def _follow_base(self, family: str, base: str) -> None:
+    def _follow_base(self, family: str, base: str, known: list[Proposal]) -> None:
         picked = self._first_pick(base)
         if picked == self._bases.get(family):
             return
@@ -120,7 +114,7 @@ class RunState:
             if identity == picked:
                 self.spaces[family] = space
             elif self.was_tested(self.seeded(identity)[0]):  # A former pick.
-                for own in self._known_points(family, space):
+                for own in self._known_points(family, space, known):
                     self._set_aside[family].setdefault(self._learn(space.at(own)), own)
 
     def _first_pick(self, family: str) -> str | None:
@@ -134,12 +128,11 @@ class RunState:
             for identity in self.points[name]
             for trial in self.seeded(identity)
         ]
-        if not all(self.record(trial) and trial.trial_id not in self.in_flight for _, trial in entries):
+        if any(trial.trial_id in self.in_flight for _, trial in entries):
             return None
-        rows = [row for entry in entries if (row := self._row(entry))]
-        if len(rows) < len(entries):
+        if (trials := self._table_once_ended(entries)) is None:
             return None
-        picks = select(pd.DataFrame(rows), self.spec.selection.min_clean_accuracy, self.spec.selection.metric)
+        picks = select(trials, self.spec.selection.min_clean_accuracy, self.spec.selection.metric)
         return str(next(iter(picks.loc[picks["family"] == family, "config_id"]), ""))
 
     def is_waiting(self, family: str) -> bool:
@@ -209,22 +202,25 @@ class RunState:
         confirm = self.spec.search.confirm
         if not confirm or any(map(self.unproposed, self.points)):
             return []
-        entries = self.first_round()
-        if not entries or not all(self.record(entry.trial) for entry in entries):
+        if (trials := self._table_once_ended(self.first_round())) is None:
             return []
-        rows = [row for entry in entries if (row := self._row(entry))]
-        if len(rows) < len(entries):
-            return []
-        trials, settings = pd.DataFrame(rows), self.spec.selection
+        settings = self.spec.selection
         if isinstance(confirm, Confirm):
             chosen = worth_confirming(trials, settings, confirm.top, self.manifest.data.sizes[settings.split])
         else:
             chosen = worth_repeating(trials, settings, self.spec.has_original)
         confirmed = self._at_seeds(chosen, self.spec.further_seeds)
-        ended = [row for entry in confirmed if (row := self._row(entry))] if confirm == "pick" else []
-        if ended and len(ended) == len(confirmed) and is_open(pd.DataFrame(ended), settings):
+        repeats = self._table_once_ended(confirmed) if confirm == "pick" else None
+        if repeats is not None and is_open(repeats, settings):
             return self._at_seeds(chosen, self.spec.most_further_seeds)
         return confirmed
+
+    def _table_once_ended(self, entries: list[FamilyTrial]) -> pd.DataFrame | None:
+        """Their rows of `trials`. None if there are no entries, or until each has its row."""
+        if not entries or not all(self.record(entry.trial) for entry in entries):
+            return None
+        rows = [row for entry in entries if (row := self._row(entry))]
+        return pd.DataFrame(rows) if len(rows) == len(entries) else None
 
     def _at_seeds(self, configurations: list[tuple[str, str]], further: list[int]) -> list[FamilyTrial]:
         return [
@@ -268,24 +264,6 @@ class RunState:
         """Whether it is a further seed that tests a pick, and takes no part in the choice."""
         return self.spec.search.confirm == "pick" and trial.seed not in self.spec.seeds
 
-    def test_score(self, evaluated: EvaluatedModel) -> Score | None:
-        """Its clean and noisy score on the test images, which the final stage measures first."""
-        return self.score(evaluated, self.plan.clean_test)
-
-    def was_tested(self, trial: Trial) -> bool:
-        evaluated = self.evaluated_model(trial)
-        return bool(evaluated and self.test_score(evaluated))
-
-    def record(self, trial: Trial) -> TrialRecord | None:
-        return self.records.trial(trial.trial_id)
-
-    def evaluated_model(self, trial: Trial) -> EvaluatedModel | None:
-        """The trial's weights, if it completed."""
-        record = self.record(trial)
-        if record is None or record.weights is None:
-            return None
-        return EvaluatedModel.trained(record.weights, record.trial_id, trial.configuration)
-
     def has_weights(self, trial: Trial) -> bool:
         """Scores outlive their weights, but nothing more can be measured or exported without them."""
         is_damaged = trial_file(trial.trial_id, WEIGHTS) in self.records.damaged
@@ -310,88 +288,6 @@ class RunState:
         """The trials that the final stage wants and whose weights `raysearch clean` removed."""
         cleaned = self.records.cleaned
         return cleaned and cleaned & {model.evaluated.trial_id for model in self.finalists()}
-
-    @property
-    def original(self) -> ListedModel | None:
-        """The model of `model.weights` as selection sees it: only its clean accuracy counts, for Z."""
-        if not self.spec.has_original or ORIGINAL not in self.manifest.references:  # `plan` loads no model.
-            return None
-        evaluated = EvaluatedModel(self.manifest.references[ORIGINAL], reference=ORIGINAL)
-        return ListedModel(evaluated, {"trial_id": ORIGINAL, "family": ORIGINAL})
-
-    def original_accuracy(self) -> float:
-        """On the selection split. NaN if there is no original, or until it is scored."""
-        score = self.original and self.score(self.original.evaluated, self.plan.clean_and_gaussian)
-        return self.accuracy(outcome_of(score), self.spec.selection.split) if score else np.nan
-
-    def score(self, evaluated: EvaluatedModel, evaluation: Evaluation) -> Score | None:
-        return self.records.score(evaluated.key, evaluation.evaluation_id)
-
-    def scores(self, evaluated: EvaluatedModel, evaluation: Evaluation) -> list[Score]:
-        """One for each part. Empty until all are recorded: part of an attack is not a result."""
-        scores = [score for part in evaluation.parts if (score := self.score(evaluated, part))]
-        return scores if len(scores) == len(evaluation.parts) else []
-
-    def labels(self, split: str) -> NDArray[np.int64] | None:
-        if split not in self._labels and (score := self.score(DATA, self.plan.labels(split))):
-            self._labels[split] = np.array(score.details["labels"], np.int64)
-        return self._labels.get(split)
-
-    def paths(self, split: str) -> list[str | None]:
-        """Each image's file. Empty if the images have none."""
-        score = self.score(DATA, self.plan.labels(split))
-        return list(score.details.get("paths", ())) if score else []
-
-    def groups(self, split: str) -> list[int]:
-        """Each image's group. Empty if no two images share one."""
-        score = self.score(DATA, self.plan.labels(split))
-        return list(score.details.get("groups", ())) if score else []
-
-    def training_images(self) -> str | None:
-        """Their identities, packed. Formats 1 and 2 have no record of them."""
-        score = self.score(DATA, self.plan.training_images)
-        return str(score.details["identities"]) if score else None
-
-    def unlabelled_splits(self) -> list[str]:
-        return [split for split in self.plan.labelled_splits if self.labels(split) is None]
-
-    def accuracy(self, correct: PerImage, split: str) -> float:
-        """Of a split's first images: overall, or the mean over classes, as `selection.accuracy` says."""
-        if self.spec.selection.accuracy == "overall" or not isinstance(correct, np.ndarray):
-            return float(correct.mean())
-        if (labels := self.labels(split)) is None:
-            return float("nan")
-        return _balanced_accuracy(correct, labels[: len(correct)])
-
-    def _mean_accuracy(self, cells: list[Outcome]) -> float:
-        """Cells of spread images are pooled first, since one of them may lack a class."""
-        labels = self.labels(cells[0].split) if self.spec.selection.accuracy == "balanced" else None
-        positions = [cell.window.positions(len(cell.correct)) for cell in cells if cell.window]
-        if labels is None or not positions:
-            return float(np.mean([self.accuracy(cell.correct, cell.split) for cell in cells]))
-        correct = np.concatenate([np.asarray(cell.correct) for cell in cells])
-        return _balanced_accuracy(correct, labels[np.concatenate(positions)])
-
-    def selection_scores(self, trial: Trial) -> dict[str, float] | None:
-        """What the rule reads, by column, or None until all of it is recorded. NaN if it is not asked for."""
-        if (evaluated := self.evaluated_model(trial)) is None:
-            return None
-        if evaluated.key not in self._scores:
-            outcomes = defaultdict(list)
-            for evaluation in self.plan.for_selection:
-                if not (scores := self.scores(evaluated, evaluation)):
-                    return None
-                for outcome in evaluation.outcomes(scores):
-                    if self.spec.selection.accuracy == "balanced" and self.labels(outcome.split) is None:
-                        return None
-                    outcomes[outcome.measure].append(outcome)
-            means = {measure: self._mean_accuracy(cells) for measure, cells in outcomes.items()}
-            self._scores[evaluated.key] = {
-                column: means.get(metric.measure, np.nan)
-                - (means[metric.minus.measure] if metric.minus else 0)
-                for column, metric in trial_scores().items()
-            }
-        return self._scores[evaluated.key]
 
     def _row(self, entry: FamilyTrial) -> dict[str, Any] | None:
         family, trial = entry
@@ -482,11 +378,6 @@ class RunState:
         (samples,) = (each for each in self.plan.for_final_stage if isinstance(each, SamplesEvaluation))
         evaluated = self.evaluated_model(trial)
         return bool(evaluated and self.score(evaluated, samples))
-
-
-def _balanced_accuracy(correct: NDArray[np.bool_], labels: NDArray[np.int64]) -> float:
-    sizes = np.bincount(labels)
-    return float((np.bincount(labels, correct)[sizes > 0] / sizes[sizes > 0]).mean())
 
 
 def _finalist(evaluated: EvaluatedModel, row: dict[str, Any], *, selected: bool, leads: bool) -> ListedModel:

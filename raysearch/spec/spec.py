@@ -201,6 +201,12 @@ class Spec(Settings):
         return sorted({*named, *(name for example in self.examples for name in example.functions)})
 
     @property
+    def extra_libraries(self) -> list[str]:
+        """Those beyond a plain install that training and scoring need."""
+        uses_transformers = any(model.transformers for _, model in self.models_by_key())
+        return [*self.task_spec.libraries, *(["transformers"] if uses_transformers else [])]
+
+    @property
     def corruption_names(self) -> list[str]:
         """Those of selection and of the final stage."""
         stages = (self.selection.scored_corruptions, self.final.corruptions)

@@ -42,14 +42,8 @@ def is_mlflow_server(uri: str) -> bool:
     return not uri.startswith(("sqlite:", "file:")) and ("://" in uri or uri == "databricks")
 
 
-def worker_extras(spec: Spec) -> list[str]:
-    """The libraries beyond raysearch's own that every node needs for this spec."""
-    is_needed = any(model.transformers for _, model in spec.models_by_key())
-    return [*spec.task_spec.libraries, *(["transformers"] if is_needed else [])]
-
-
 def head_extras(spec: Spec) -> list[str]:
-    names, mlflow = worker_extras(spec), spec.tracking.mlflow
+    names, mlflow = spec.extra_libraries, spec.tracking.mlflow
     if spec.tracking.tensorboard:
         names.append("tensorboardX")
     if mlflow:
@@ -89,7 +83,7 @@ def check_hosts(hosts: Sequence[Host], spec: Spec) -> list[Inspection]:
     wanted |= {name: (here[name], "this machine") for name in AS_HERE}
     problems = []
     for number, (host, own) in enumerate(zip(hosts, found, strict=True)):
-        extras = worker_extras(spec) if number else head_extras(spec)
+        extras = spec.extra_libraries if number else head_extras(spec)
         needed = {name: wanted[name] for name in ("python", "raysearch", *LIBRARIES, *extras)}
         problems += _problems(host, own, needed)
     if problems:

@@ -62,21 +62,13 @@ def describe(spec: Spec, dataset: data.Dataset) -> Manifest:
     return Manifest(
         updated=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         versions={"python": platform.python_version(), "raysearch": __version__}
-        | {name: version(name) for name in (*LIBRARIES, *spec.task_spec.libraries, *_extras(spec))},
+        | {name: version(name) for name in (*LIBRARIES, *filter(find_spec, spec.extra_libraries))},
         defaults=spec.defaults,
         data=facts,
         revisions=current_revisions(),
         code={function: code.code_digest(function, spec.code) for function in spec.functions},
         files=file_digests(spec),
         folders={model.folder: _folder_digest(model.folder) for model in spec.trained_models if model.folder},
-    )
-
-
-def _extras(spec: Spec) -> list[str]:
-    return (
-        ["transformers"]
-        if any(model.transformers for _, model in spec.models_by_key()) and find_spec("transformers")
-        else []
     )
 
 

@@ -65,7 +65,7 @@ def _rehearse_model(context: RunContext, examples: list[Configuration]) -> int:
             sizes = [min(sizes[0], 2)]
         model = context.task.place(model, source, data.shape, CPU)
         _try_scoring(model, f"model {source}", data, sizes)
-        if _needs_gradients(spec):
+        if needs_gradients(spec):
             _try_gradient(model, f"model {source}", data)
     return weight_bytes
 
@@ -123,7 +123,7 @@ def scoring_sizes(spec: Spec, data: Dataset) -> list[int]:
     return sorted(sizes - {0})
 
 
-def _needs_gradients(spec: Spec) -> bool:
+def needs_gradients(spec: Spec) -> bool:
     analyses = spec.final.analyses.names if spec.final.analyses else ()
     return bool(spec.final.attacks) or spec.selection.metric == "pgd" or "gradient_spectrum" in analyses
 

@@ -10,7 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from raysearch.cluster.launch.checks import head_extras, worker_extras
+from raysearch.cluster.launch.checks import head_extras
 from raysearch.cluster.launch.remote.release import Config
 from raysearch.errors import InputError
 from raysearch.pipeline.execution.resources import Share
@@ -153,7 +153,7 @@ def _install_raysearch(config: Config, spec: Spec) -> None:
     own = [line for line in metadata.requires("raysearch") or () if "extra ==" not in line]
     config["setup_commands"] = [
         *config.get("setup_commands", ()),
-        _pip_install([*own, *worker_extras(spec)]),
+        _pip_install([*own, *spec.extra_libraries]),
         f"""echo {SOURCE} > "$(python -c 'import site; print(site.getsitepackages()[0])')/raysearch.pth\"""",
     ]
     if extras := [*head_extras(spec), *(["boto3"] if config["provider"]["type"] == "aws" else [])]:
