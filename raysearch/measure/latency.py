@@ -1,4 +1,4 @@
-"""How long a model takes for one image, on one thread of this machine's processor."""
+"""How long a model takes for one image on this machine's processor."""
 
 import platform
 import statistics
@@ -15,17 +15,13 @@ ENOUGH_SECONDS = 1.5
 @torch.no_grad()
 def latency_ms(model: nn.Module, image: Tensor) -> float:
     """The median over some calls. `image` is a float batch of one, and the model is on the CPU."""
-    threads, seconds = torch.get_num_threads(), list[float]()
-    torch.set_num_threads(1)
-    try:
-        for _ in range(WARM_UP_CALLS):
-            model(image)
-        while len(seconds) < FEWEST_CALLS or (len(seconds) < MOST_CALLS and sum(seconds) < ENOUGH_SECONDS):
-            started = time.perf_counter()
-            model(image)
-            seconds.append(time.perf_counter() - started)
-    finally:
-        torch.set_num_threads(threads)
+    for _ in range(WARM_UP_CALLS):
+        model(image)
+    seconds: list[float] = []
+    while len(seconds) < FEWEST_CALLS or (len(seconds) < MOST_CALLS and sum(seconds) < ENOUGH_SECONDS):
+        started = time.perf_counter()
+        model(image)
+        seconds.append(time.perf_counter() - started)
     return float(f"{1000 * statistics.median(seconds):.3g}")
 
 

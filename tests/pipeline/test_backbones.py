@@ -18,6 +18,7 @@ from raysearch.data import prepare
 from raysearch.models.classifier import InputResize
 from raysearch.spec import load_spec
 from raysearch.spec.recipe import Train
+from raysearch.store.folder import Folder
 from raysearch.tasks.classification import probe
 from tests.support import TINY, assert_same_tables
 
@@ -227,3 +228,26 @@ def test_a_folder_of_images_gets_the_shipped_search_and_an_estimate_first(tmp_pa
     assert done.returncode == 0 and output.index("Estimate: about") < output.index("Trials:")
     families = set(raysearch.load("runs/my_photos").selection["family"])
     assert families == {"baseline", "backbones", "fine_tuned", "patch_gaussian", "bass", "corrupted"}
+
+
+def test_a_model_is_built_and_timed_on_one_thread(spec, tmp_path, monkeypatch):
+    """An ONNX session keeps the threads that torch had when it was made."""
+    from raysearch.pipeline import preflight
+    from raysearch.pipeline.preflight import profiles
+
+    context, manifest = preflight.gather(load_spec(spec | {"families": {}}), Folder(tmp_path))
+    threads, build, before = [], profiles.make_model, torch.get_num_threads()
+
+    def counting(*arguments, **options):
+        threads.append(torch.get_num_threads())
+        model = build(*arguments, **options)
+        model.register_forward_pre_hook(lambda *_: threads.append(torch.get_num_threads()))
+        return model
+
+    monkeypatch.setattr(profiles, "make_model", counting)
+    torch.set_num_threads(2)
+    try:
+        profiles.add_profiles(context, manifest)
+        assert len(threads) > 1 and set(threads) == {1} and torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from raysearch.errors import InputError
-from raysearch.hardware import describe_error
+from raysearch.hardware import Hardware, describe_error, torch_settings
 from raysearch.measure.context import RunContext
 from raysearch.measure.latency import latency_ms, processor_name
 from raysearch.spec import Configuration, Spec, code
@@ -15,6 +15,8 @@ from raysearch.spec.configuration import describe_model
 from raysearch.spec.recipe import Train
 from raysearch.store.manifest import Manifest, Profile
 from raysearch.training.trainer import make_model
+
+ONE_THREAD = Hardware(torch.device("cpu"), threads=1)
 
 
 @code.no_exit()
@@ -36,7 +38,7 @@ def add_profiles(context: RunContext, manifest: Manifest) -> None:
     image = next(context.data.train.batches(1, "cpu", stop=1))[0].contiguous() / 255
     for key, (name, build) in models.items():
         if key not in manifest.profiles:
-            with torch.random.fork_rng(devices=[]):
+            with torch_settings(ONE_THREAD):  # Also as it is built, when an ONNX model takes its threads.
                 manifest.profiles[key] = _profile(name, build().eval(), image, context, processor)
 
 
