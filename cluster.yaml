@@ -13,8 +13,8 @@ provider:
 auth:
   ssh_user: ubuntu
 
-# `dollars-per-hour` is only for the ceiling that `submit` prints. These are on-demand prices for us-west-2,
-# and spot machines cost less. Prices change: check them for your region.
+# `dollars-per-hour` is only for the ceiling that `submit` prints. These figures are examples, and have
+# not been checked with AWS: put in the on-demand prices of your region. Spot machines cost less.
 head_node_type: head
 available_node_types:
   head:
