@@ -1,6 +1,7 @@
 """AutoAttack (Croce and Hein, 2020) through pyautoattack, after a short PGD that removes the easy images."""
 
 import logging
+from collections.abc import Sequence
 from functools import partial
 from itertools import count
 
@@ -10,7 +11,9 @@ from torch import Tensor, nn
 
 from raysearch.attacks.ball import Ball
 from raysearch.attacks.gradient import log_odds, run_pgd
+from raysearch.attacks.shortcuts import Network, in_faster_layout, without_repeats
 from raysearch.attacks.state import AttackResult, AttackState, start_attack
+from raysearch.errors import InputError
 
 SCREEN_STEPS = (2, 1, 0.5, *[0.25] * 17)
 """In units of eps. The first reaches the edge of the ball, which is enough for most ordinary models."""
@@ -56,45 +59,105 @@ def autoattack(
         >>> result.robust.float().mean().item()  # The robust accuracy.
         0.0
     """
-    with start_attack(model, images, labels, Ball(norm, eps), batch_size) as state:
+    return autoattack_at(model, images, labels, norm, [eps], seed, screen=screen, batch_size=batch_size)[0]
+
+
+def autoattack_at(
+    model: nn.Module,
+    images: Tensor,
+    labels: Tensor,
+    norm: str,
+    budgets: Sequence[float],
+    seed: int = 0,
+    *,
+    screen: bool = True,
+    batch_size: int = 250,
+) -> list[AttackResult]:
+    """As `autoattack`, with a result for each of several budgets, and sooner than one at a time.
+
+    FAB looks for the smallest change that fools the model, so one run of it serves every budget. An image
+    that is broken within one budget is not attacked within the larger ones.
+
+    Example:
+        >>> import torch
+        >>> from raysearch.attacks import autoattack_at
+        >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, 10))
+        >>> images = torch.rand(4, 3, 8, 8)
+        >>> results = autoattack_at(model, images, model(images).argmax(dim=1), "Linf", [0.25, 0.5])
+        >>> [result.robust.float().mean().item() for result in results]
+        [0.0, 0.0]
+    """
+    balls = [Ball(norm, eps) for eps in sorted(set(budgets))]
+    if not balls:
+        raise InputError("budgets should hold at least one eps")
+    with start_attack(model, images, labels, balls[0], batch_size) as first:
         # With no attack named the library only inspects the model, which the screen must not skip.
-        _run_library(state, seed, [], state.images[:2], state.labels[:2])
-        accuracies = {"clean": state.accuracy}
+        _run_library(first, seed, [], first.images[:2], first.labels[:2])
         if screen:
-            run_pgd(state, "screen", log_odds, [eps * step for step in SCREEN_STEPS], seed)
-        for name in FEW_CLASSES.get(state.classes, STANDARD):
-            state.run(name, partial(_run_library, state, seed, [name]))
-            accuracies[name] = state.accuracy
-        checks.check_square_sr(accuracies, logger=_logger(state.warnings))
+            first.network = in_faster_layout(first.model, first.images[:8])
+        states = [first, *map(first.within, balls[1:])]
+        accuracies = [{"clean": first.accuracy} for _ in states]
+        for name in ("screen",) * screen + FEW_CLASSES.get(first.classes, STANDARD):
+            for at, state in enumerate(states):
+                state.take_over(states[max(at - 1, 0)])
+                if name == "screen":
+                    run_pgd(state, name, log_odds, [state.ball.eps * step for step in SCREEN_STEPS], seed)
+                    continue
+                if name != "fab-t" or len(states) == 1:
+                    state.run(name, partial(_run_library, state, seed, [name], remembers=screen))
+                elif state is first:
+                    _run_fab(states, seed)
+                accuracies[at][name] = state.accuracy
+        for state, own in zip(states, accuracies, strict=True):
+            checks.check_square_sr(own, logger=_logger(state.warnings))
+            state.warnings += _non_standard_notes(state)
+        by_eps = {
+            state.ball.eps: state.result(images.device, not _non_standard_notes(first)) for state in states
+        }
+        return [by_eps[eps] for eps in budgets]
 
-        notes = _non_standard_notes(state)
-        state.warnings += notes
-        return state.result(images.device, standard=not notes)
+
+def _run_fab(states: list[AttackState], seed: int) -> None:
+    """Targeted FAB for all budgets, the smallest first. It has no random start, so it needs no eps."""
+    first = states[0]
+    fab = _suite(first, seed, lambda images: first.network(images).float()).fab
+    for rank in range(2, fab.n_target_classes + 2):
+        fab.target_class = rank
+        for rows in first.robust.nonzero().flatten().split(first.batch_size) if first.robust.any() else ():
+            candidates = fab.attack_single_run(first.images[rows], first.labels[rows], is_targeted=True)
+            for state in states:
+                state.offer(["fab-t"] * len(rows), rows, candidates)
 
 
-def _run_library(state: AttackState, seed: int, attacks: list[str], images: Tensor, labels: Tensor) -> Tensor:
+def _run_library(
+    state: AttackState, seed: int, attacks: list[str], images: Tensor, labels: Tensor, remembers: bool = False
+) -> Tensor:
     """Run some of the standard attacks on one batch.
 
     Each attack seeds itself, so running them one at a time gives the same result as the whole suite.
     """
-    height, width = images.shape[2:]
+    (height, width), network = images.shape[2:], state.network
     if attacks == ["square"]:
         rows, columns = _square_padding(state)
         images = F.pad(images, (0, columns, 0, rows), value=0.5)
+        network = without_repeats(network) if remembers else network
 
-    def logits(padded: Tensor) -> Tensor:
-        output: Tensor = state.model(padded[:, :, :height, :width])
-        return output.float()
-
-    suite = AutoAttack(logits, norm=state.ball.norm, eps=state.ball.eps, seed=seed, device=images.device)
+    suite = _suite(state, seed, lambda padded: network(padded[:, :, :height, :width]).float())
     suite.attacks_to_run = attacks
-    suite.verbose = False
-    suite.apgd_targeted.n_target_classes = suite.fab.n_target_classes = min(9, state.classes - 1)
-    suite.logger = suite.apgd.logger = suite.apgd_targeted.logger = _logger(state.warnings)
     # The library never resets this counter: one dynamic defence would taint every later model.
     checks.funcs.update(dict.fromkeys(checks.funcs, 0))
     candidates: Tensor = suite.run_standard_evaluation(images, labels, batch_size=len(images))[0]
     return candidates[:, :, :height, :width]
+
+
+def _suite(state: AttackState, seed: int, network: Network) -> AutoAttack:
+    suite = AutoAttack(
+        network, norm=state.ball.norm, eps=state.ball.eps, seed=seed, device=state.images.device
+    )
+    suite.verbose = False
+    suite.apgd_targeted.n_target_classes = suite.fab.n_target_classes = min(9, state.classes - 1)
+    suite.logger = suite.apgd.logger = suite.apgd_targeted.logger = _logger(state.warnings)
+    return suite
 
 
 def _square_padding(state: AttackState) -> tuple[int, int]:

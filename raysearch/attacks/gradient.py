@@ -121,7 +121,7 @@ def run_pgd(state: AttackState, name: str, loss: Loss, step_sizes: Sequence[floa
         for size in step_sizes:
             with torch.enable_grad():
                 images = candidates[rows].requires_grad_()
-                logits = state.model(images)
+                logits = state.network(images)
                 correct = logits.argmax(dim=1) == labels[rows]
                 if not correct.any():
                     break

@@ -1,6 +1,7 @@
 """Track which images are still robust during an attack, and verify every image that an attack returns."""
 
-from collections.abc import Callable, Iterator
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -52,6 +53,8 @@ class AttackState:
         _check_logits(logits, labels)
         if logits.min() >= 0 and torch.allclose(logits.sum(1), logits.new_ones(()), atol=1e-4):
             self.model = _LogProbabilities(model)
+        self.network: Callable[[Tensor], Tensor] = self.model
+        """What the attacks query. `model` has the last word on each image that they return."""
         self.classes = logits.shape[1]
         self.adversarial = images.clone()
         self.robust = logits.argmax(dim=1) == labels
@@ -67,16 +70,32 @@ class AttackState:
         if not self.robust.any():
             return
         for rows in self.robust.nonzero().flatten().split(self.batch_size):
-            clean, labels = self.images[rows], self.labels[rows]
-            candidates = attack(clean, labels)
-            allowed = self.ball.contains(clean, candidates)
-            if not allowed.all():
+            candidates = attack(self.images[rows], self.labels[rows])
+            if not self.ball.contains(self.images[rows], candidates).all():
                 self.warnings.append(f"{name} returned images outside the budget; they were not counted")
-            broken = allowed & (self.model(candidates).argmax(dim=1) != labels)
-            self.adversarial[rows[broken]] = candidates[broken]
-            self.robust[rows[broken]] = False
-            for row in rows[broken].tolist():
-                self.broken_by[row] = name
+            self.offer([name] * len(rows), rows, candidates)
+
+    def offer(self, names: Sequence[str | None], rows: Tensor, candidates: Tensor) -> None:
+        """Count those candidates that are within the budget and fool the model. `names` are their attacks."""
+        allowed = self.robust[rows] & self.ball.contains(self.images[rows], candidates)
+        broken = allowed & (self.model(candidates).argmax(dim=1) != self.labels[rows])
+        self.adversarial[rows[broken]] = candidates[broken]
+        self.robust[rows[broken]] = False
+        for at in broken.nonzero().flatten().tolist():
+            self.broken_by[int(rows[at])] = names[at]
+
+    def take_over(self, smaller: "AttackState") -> None:
+        """An image that is broken within a smaller budget is broken within this one."""
+        if (gained := self.robust & ~smaller.robust).any():
+            for rows in gained.nonzero().flatten().split(self.batch_size):
+                self.offer([smaller.broken_by[row] for row in rows.tolist()], rows, smaller.adversarial[rows])
+
+    def within(self, ball: Ball) -> "AttackState":
+        """A copy for another budget."""
+        other = copy.copy(self)
+        other.ball, other.adversarial, other.robust = ball, self.adversarial.clone(), self.robust.clone()
+        other.broken_by, other.warnings = list(self.broken_by), list(self.warnings)
+        return other
 
     def result(self, device: torch.device, standard: bool = True) -> AttackResult:
         adversarial, robust = self.adversarial.to(device), self.robust.to(device)

@@ -32,6 +32,8 @@ class Result(TypedDict):
     bits: NotRequired[dict[str, str]]
     matches: NotRequired[dict[str, str]]
     details: NotRequired[dict[str, Any]]
+    beside: NotRequired[list["Result"]]
+    """Those of the evaluation's `beside`."""
 
 
 class Outcome(NamedTuple):
@@ -128,6 +130,11 @@ class Evaluation(ABC):
         return (self,)
 
     @property
+    def beside(self) -> "Sequence[Evaluation]":
+        """Others that measuring this one gives too."""
+        return ()
+
+    @property
     def methods(self) -> list[str]:
         """The methods whose correction would change the result."""
         return [f"evaluation {self.kind}"]
@@ -161,6 +168,11 @@ class Evaluation(ABC):
     def score(self, result: Result, seconds: float = 0.0) -> Score:
         identity = {"evaluation_id": self.evaluation_id, "kind": self.kind, "settings": self.settings}
         return Score.model_validate({**identity, **result, "seconds": seconds})
+
+    def scores(self, result: Result, seconds: float) -> list[Score]:
+        """Its own, and those of `beside`."""
+        pairs = list(zip([self, *self.beside], [result, *result.get("beside", ())], strict=True))
+        return [evaluation.score(own, seconds / len(pairs)) for evaluation, own in pairs]
 
     def __str__(self) -> str:
         parts = (self.settings.get(key) for key in ("name", "severity"))

@@ -97,7 +97,7 @@ class Evaluator:
         return InPasses(model, self._pass_size) if self._pass_size else model
 
     def run(self, job: Job) -> list[Score]:
-        """A score for each of the job's models."""
+        """For each of the job's models in turn: its score, and those of the evaluation's `beside`."""
         started, kind, results = time.perf_counter(), job.evaluation.kind, dict[EvaluatedModel, Result]()
         while waiting := [evaluated for evaluated in job.models if evaluated not in results]:
             limits = self._limits[kind]
@@ -106,7 +106,7 @@ class Evaluator:
             except torch.OutOfMemoryError:
                 self._limits[kind] = limits.lowered(self.loaded.cache_info().currsize)
         seconds = (time.perf_counter() - started) / len(results)
-        return [job.evaluation.score(results[evaluated], seconds) for evaluated in job.models]
+        return [score for each in job.models for score in job.evaluation.scores(results[each], seconds)]
 
     def _measure_some(
         self, evaluation: Evaluation, waiting: list[EvaluatedModel], limits: Limits

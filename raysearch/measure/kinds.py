@@ -5,7 +5,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from raysearch.analysis import analyze
-from raysearch.attacks import autoattack, cw, pgd
+from raysearch.attacks import AttackResult, autoattack_at, cw, pgd
 from raysearch.data.split import Batches
 from raysearch.evaluation.answers import CLEAN_KEPT
 from raysearch.evaluation.base import Evaluation, Result, result_of
@@ -95,13 +95,17 @@ def _attack_one(shard: AttackEvaluation, evaluator: "Evaluator", model: Evaluate
     if model.threat_model == "after_balancing" and isinstance(module, Classifier):
         images = module.balance(images)
         module = module.body
-    shared = (evaluator.in_passes(module), images, labels, shard.norm, shard.eps, shard.start)
+    shared = (evaluator.in_passes(module), images, labels, shard.norm)
     if shard.steps is None:
-        result = autoattack(*shared, screen=bool(shard.screen))
-    else:
-        result = {"pgd": pgd, "cw": cw}[shard.name](*shared, steps=shard.steps)
+        budgets = [shard.eps, *shard.further_eps]
+        first, *others = autoattack_at(*shared, budgets, shard.start, screen=bool(shard.screen))
+        return {**_attacked(first), "beside": list(map(_attacked, others))}
+    return _attacked({"pgd": pgd, "cw": cw}[shard.name](*shared, shard.eps, shard.start, steps=shard.steps))
+
+
+def _attacked(result: AttackResult) -> Result:
     details = {"broken_by": result.broken_by, "warnings": result.warnings, "standard": result.standard}
-    return {"total": len(labels), "bits": {"": pack(result.robust.cpu())}, "details": details}
+    return {"total": len(result.robust), "bits": {"": pack(result.robust.cpu())}, "details": details}
 
 
 def _analysis(evaluation: AnalysisEvaluation, evaluator: "Evaluator", models: Models) -> list[Result]:

@@ -3,7 +3,8 @@ import torch
 from pyautoattack import AutoAttack
 from torch import nn
 
-from raysearch.attacks import autoattack
+from raysearch.attacks import auto_attack, autoattack, autoattack_at
+from raysearch.attacks.shortcuts import in_faster_layout, without_repeats
 
 EPS = {2: 0.3, 3: 0.2, 4: 0.17, 10: 0.11}
 """Budgets at which some digits survive and some do not."""
@@ -121,3 +122,56 @@ def test_warns_of_randomness_even_when_the_screen_breaks_everything(linear_probl
     assert set(result.broken_by) <= {"clean", "screen"}
     assert not any("probability distribution" in warning for warning in result.warnings)
     assert any("randomized" in warning for warning in result.warnings)
+
+
+def test_several_budgets_give_what_each_gives_alone(monkeypatch, linear_problem):
+    shorten_attacks(monkeypatch, square_queries=50)
+    model, images, labels = linear_problem(4)
+    budgets = [0.2, 0.1, 0.15, 0.1]
+    results = autoattack_at(model, images, labels, "Linf", budgets)
+    for eps, result in zip(budgets, results, strict=True):
+        assert torch.equal(result.robust, autoattack(model, images, labels, eps=eps).robust)
+        assert (result.adversarial - images).abs().max() <= eps + 1e-6
+        assert torch.equal(model(result.adversarial).argmax(1) == labels, result.robust)
+    assert results[1].robust.sum() > results[2].robust.sum() > results[0].robust.sum()
+
+
+def test_one_run_of_fab_breaks_at_each_budget_what_the_librarys_does(monkeypatch, linear_problem):
+    shorten_attacks(monkeypatch, square_queries=50)
+    monkeypatch.setattr(auto_attack, "STANDARD", ("fab-t",))
+    model, images, labels = linear_problem(10)
+    budgets = [0.05, 0.08, 0.11]
+    results = autoattack_at(model, images, labels, "Linf", budgets, screen=False)
+    for eps, result in zip(budgets, results, strict=True):
+        alone = autoattack(model, images, labels, eps=eps, screen=False)
+        assert result.broken_by == alone.broken_by and "fab-t" in result.broken_by
+    assert results[0].robust.sum() > results[2].robust.sum()
+
+
+class Viewing(nn.Module):
+    def __init__(self, read=lambda maps: maps.view(len(maps), -1)):
+        super().__init__()
+        self.convolution, self.head, self.read = nn.Conv2d(1, 4, 3), nn.Linear(4 * 6 * 6, 5), read
+        self.was_channels_last = []
+
+    def forward(self, images):
+        maps = self.convolution(images).relu()
+        self.was_channels_last.append(not maps.is_contiguous())
+        return self.head(self.read(maps))
+
+
+@pytest.mark.parametrize("reads_memory", [False, True])
+def test_the_faster_layout_is_used_only_where_it_gives_the_same_logits(reads_memory):
+    model = Viewing(lambda maps: maps.as_strided((len(maps), 144), (144, 1))) if reads_memory else Viewing()
+    images = torch.rand(3, 1, 8, 8)
+    logits = in_faster_layout(model, images)(images)
+    assert model.was_channels_last[-1] != reads_memory and model.convolution.weight.is_contiguous()
+    assert torch.allclose(logits, model(images), atol=1e-5)
+
+
+def test_an_image_that_square_repeats_is_not_scored_again():
+    scored = []
+    network = without_repeats(lambda images: scored.append(len(images)) or 2 * images.flatten(1))
+    images = torch.rand(3, 1, 2, 2)
+    network(images[:2]).fill_(0)  # As Square overwrites the logits.
+    assert torch.equal(network(images.flip(0)), 2 * images.flip(0).flatten(1)) and scored == [2, 1]

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from raysearch.evaluation.base import Evaluation, Measured, Outcome, RunView, TimeEstimates
+from raysearch.evaluation.base import Evaluation, Job, Measured, Outcome, RunView, TimeEstimates
 from raysearch.evaluation.models import ListedModel
 from raysearch.evaluation.outcomes import counts
 from raysearch.spec import Spec
@@ -31,6 +31,7 @@ SELECTION_SHARD = 250
 SCREEN_STEPS = 20
 SURVIVOR_FORWARDS, SURVIVOR_GRADIENTS = 7852 - 1910, 1910
 """The passes that standard AutoAttack spends on an image that it cannot break."""
+FAB_STEPS = 900
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +66,8 @@ class AttackEvaluation(Evaluation):
     """Whether its outcome is the `pgd` metric's. The result is the same, so this is not part of the id."""
     spared: tuple[str, ...] = ()
     """The references that have no gradient to attack by. Nor is this part of the id."""
+    further_eps: tuple[float, ...] = ()
+    """Other budgets that the same job attacks, each with a record of its own."""
 
     @classmethod
     def of(cls, attack: Attack, eps: float, split: str, manifest: Manifest) -> Self:
@@ -104,7 +107,12 @@ class AttackEvaluation(Evaluation):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in super().settings.items() if name not in ("selects", "spared")}
+        left_out = ("selects", "spared", "further_eps")
+        return {name: value for name, value in super().settings.items() if name not in left_out}
+
+    @property
+    def beside(self) -> list[Self]:
+        return [replace(self, eps=eps, further_eps=()) for eps in self.further_eps]
 
     @cached_property
     def parts(self) -> list[Self]:
@@ -121,11 +129,14 @@ class AttackEvaluation(Evaluation):
 
     def cost(self, times: TimeEstimates, models: int) -> float:
         """For AutoAttack, if every image falls to its screen."""
-        return models * self._size * (self.steps or SCREEN_STEPS) * times.gradient
+        return (
+            models * self._size * (1 + len(self.further_eps)) * (self.steps or SCREEN_STEPS) * times.gradient
+        )
 
     def survivor_cost(self, times: TimeEstimates, models: int) -> float:
         """What AutoAttack adds if every image survives it."""
         each = SURVIVOR_FORWARDS * times.forward + SURVIVOR_GRADIENTS * times.gradient
+        each += len(self.further_eps) * (each - FAB_STEPS * (times.forward + times.gradient))
         return models * self._size * each if self.name == "autoattack" else 0.0
 
     @property
@@ -156,6 +167,21 @@ class AttackEvaluation(Evaluation):
             broken_by = [name for shard in shards for name in shard.details["broken_by"]]
             for image, name in enumerate(broken_by):
                 tables.add("attack_images", key, image=image, robust=robust[image], broken_by=name)
+
+
+def with_budgets_together(jobs: list[Job]) -> list[Job]:
+    """AutoAttack's jobs that differ only in the budget become one, since they share much of their work."""
+    together: dict[object, Job] = {}
+    for position, job in enumerate(jobs):
+        if not isinstance(attack := job.evaluation, AttackEvaluation) or not attack.screen:
+            together[position] = job
+        elif (
+            first := together.setdefault(key := (replace(attack, eps=0).evaluation_id, job.models), job)
+        ) is not job:
+            assert isinstance(first.evaluation, AttackEvaluation)
+            budgets = (*first.evaluation.further_eps, attack.eps)
+            together[key] = Job(replace(first.evaluation, further_eps=budgets), job.models)
+    return list(together.values())
 
 
 def _robust(shards: list[Score]) -> NDArray[np.bool_]:

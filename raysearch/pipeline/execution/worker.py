@@ -61,7 +61,7 @@ class Worker:
                 self.evaluator.forget_models()
 
     def run_job(self, job: Job, result: TaskResult) -> None:
-        keys = (evaluated.key for evaluated in job.models)
+        keys = (evaluated.key for evaluated in job.models for _ in (job.evaluation, *job.evaluation.beside))
         result.scores += zip(keys, self.evaluator.run(job), strict=True)
 
 
