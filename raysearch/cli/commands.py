@@ -305,13 +305,16 @@ def analyze(
 def report(run: RunFolder, require: Require = None, as_json: Json = False) -> None:
     """Write the tables, report.html and report.md again, and print the verdict."""
     from raysearch.api.results import Run
+    from raysearch.cli.live import LiveWatcher
+    from raysearch.cli.own_use import own_stdout
     from raysearch.cli.views import show_gate
     from raysearch.pipeline.publish import publish_again
     from raysearch.results.requirements import Requirement
 
     saved = Run(run)
     rules = [Requirement.read(text, saved.spec) for text in require or ()]
-    published = publish_again(saved.folder)
+    with own_stdout() if as_json else contextlib.nullcontext(), LiveWatcher() as watcher:
+        published = publish_again(saved.folder, watcher)
     if not as_json:
         print(*published.verdict, f"\nReport: {saved.folder}/{published.report}", sep="\n")
     is_met = show_gate(Run(run), published, rules, as_json)

@@ -14,6 +14,8 @@ from raysearch.results.progress import Progress, Watcher
 
 PLAIN_SECONDS = 30
 """Without a terminal, a line is printed when a trial ends, and otherwise this often."""
+QUIET_SUMS = 20
+"""A report with fewer sums than this is written too soon to need a line."""
 
 
 class LiveWatcher(Watcher):
@@ -46,6 +48,11 @@ class LiveWatcher(Watcher):
     def final(self, done: int, total: int) -> None:
         line = f"Final stage: {done} of {total} tasks done."
         self._show(Group(Text(line), ProgressBar(total, done, width=60)), line, done == total)
+
+    def summed(self, done: int) -> None:
+        line = f"Report: {done:,} sums over the detectors' matches done. They are kept for the next report."
+        if done >= QUIET_SUMS:
+            self._show(Text(line), line, "sums")
 
     def _show(self, view: RenderableType, line: str, milestone: object) -> None:
         if self._console.is_interactive and not self._plain:

@@ -24,7 +24,7 @@ from raysearch.pipeline.execution.resources import Capacity, Share, request_for
 from raysearch.pipeline.preflight import gather
 from raysearch.pipeline.preflight.profiles import add_profiles, over_budget
 from raysearch.pipeline.preflight.rehearsal import disk_needed, needs_gradients, rehearse
-from raysearch.results.progress import expected_jobs, pending_jobs, stand_in_picks
+from raysearch.results.progress import expected_jobs, pending_jobs, score_bytes, stand_in_picks
 from raysearch.results.run_state import FamilyTrial, RunState
 from raysearch.spec import BASELINE, Configuration, Spec
 from raysearch.spec.final import Analyses, AnalysisName
@@ -116,7 +116,7 @@ def _cost(
         final_seconds=final / workers + START_SECONDS["final"] if jobs else 0.0,
         analysis_seconds=analyses / workers,
         survivor_seconds=survivors / workers,
-        disk_bytes=disk_needed(len(trials), weight_bytes),
+        disk_bytes=disk_needed(len(trials), weight_bytes) + score_bytes(state, len(trials), jobs),
     )
 
 

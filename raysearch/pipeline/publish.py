@@ -1,21 +1,22 @@
 """Writing the tables and the report from the records."""
 
+import itertools
 import json
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
 from raysearch.passwords import without_passwords
 from raysearch.report import VERDICT_FILE, WriteUp, write_up
-from raysearch.results.progress import Unfinished, unfinished
+from raysearch.results.progress import Unfinished, Watcher, unfinished
 from raysearch.results.run_state import RunState
-from raysearch.results.saved import SavedRun, table_file, to_parquet, write_files
+from raysearch.results.saved import SavedRun, table_file, write_files, write_table
 from raysearch.results.tables import table_schemas, tables_and_bootstrap
 from raysearch.store.folder import Folder
 from raysearch.store.lease import hold_lease, live_lease
 from raysearch.store.run import write_manifest
+from raysearch.store.schemas import TableBuilder
 
 PREVIEW = "report-so-far.html"
 
@@ -40,33 +41,32 @@ class Published:
         return verdict
 
 
-def publish(state: RunState) -> Published:
+def publish(state: RunState, watcher: Watcher) -> Published:
     """For the holder of the lease. The manifest comes last, so a run is finished only with its report."""
-    tables, bootstrapped = tables_and_bootstrap(state)
-    left, manifest = unfinished(state), state.manifest
-    report = _write_up(state, tables, left, bootstrapped)
-    files = {table_file(name): to_parquet(table) for name, table in tables.items()}
-    manifest.checksums = write_files(state.folder, files | _encoded(report))
+    tables, report, left = _from_records(state, watcher)
+    folder, manifest = state.folder, state.manifest
+    checksums = {table_file(name): write_table(folder, tables, name) for name in table_schemas()}
+    manifest.checksums = checksums | write_files(folder, _encoded(report))
+    state.records.sums.save()
     manifest.unfinished, manifest.settled = left.sentences(), True
-    write_manifest(state.folder, manifest)
-    state.folder.delete(PREVIEW)
-    return Published(state.folder, "report.html", report, left)
+    write_manifest(folder, manifest)
+    folder.delete(PREVIEW)
+    return Published(folder, "report.html", report, left)
 
 
-def publish_again(folder: Folder) -> Published:
+def publish_again(folder: Folder, watcher: Watcher | None = None) -> Published:
     """`raysearch report`. It never replaces tables with ones that know less."""
     run = SavedRun(folder)  # Before the lease, which must not be left in a folder that is no run.
     if live_lease(folder):  # The driver may publish at any moment, so its files are left to it.
-        tables, bootstrapped = tables_and_bootstrap(run.state)
-        report = _write_up(run.state, tables, left := unfinished(run.state), bootstrapped)
+        _, report, left = _from_records(run.state, watcher or Watcher())
         folder.write(PREVIEW, report.files["report.html"].encode())
         return Published(folder, PREVIEW, report, left)
     with hold_lease(folder):
         run = SavedRun(folder)
         if not run.has_lost_records or run.published("trials") is None:
-            return publish(run.state)
-        tables = {name: run.table(name) for name in table_schemas()}
-        report = _write_up(run.state, tables, left := unfinished(run.state), None)
+            return publish(run.state, watcher or Watcher())
+        frames = {name: run.table(name).to_pandas() for name in table_schemas()}
+        report = _write_up(run.state, frames, left := unfinished(run.state), None)
         written = write_files(folder, _encoded(report))
         if run.manifest.checksums:
             run.manifest.checksums |= written
@@ -74,10 +74,17 @@ def publish_again(folder: Folder) -> Published:
         return Published(folder, "report.html", report, left)
 
 
+def _from_records(state: RunState, watcher: Watcher) -> tuple[TableBuilder, WriteUp, Unfinished]:
+    count = itertools.count(1)
+    state.records.sums.on_new = lambda: watcher.summed(next(count))
+    tables, bootstrapped = tables_and_bootstrap(state)
+    frames, left = {name: tables.frame(name) for name in table_schemas()}, unfinished(state)
+    return tables, _write_up(state, frames, left, bootstrapped), left
+
+
 def _write_up(
-    state: RunState, tables: dict[str, pa.Table], left: Unfinished, bootstrapped: pd.DataFrame | None
+    state: RunState, frames: dict[str, pd.DataFrame], left: Unfinished, bootstrapped: pd.DataFrame | None
 ) -> WriteUp:
-    frames = {name: table.to_pandas() for name, table in tables.items()}
     location = without_passwords(state.folder.location)
     return write_up(
         state.spec, state.manifest, frames, left.sentences(), chances=bootstrapped, location=location

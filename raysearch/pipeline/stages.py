@@ -16,9 +16,10 @@ from raysearch.measure.evaluator import Evaluator
 from raysearch.pipeline import preflight
 from raysearch.pipeline.estimate import estimate_rest
 from raysearch.pipeline.execution.executor import Executor, ExecutorFactory
+from raysearch.pipeline.preflight.rehearsal import check_room
 from raysearch.pipeline.publish import Published, publish
 from raysearch.pipeline.search.coordinator import Coordinator, record_scores
-from raysearch.results.progress import Progress, Watcher, original_jobs, pending_jobs
+from raysearch.results.progress import Progress, Watcher, original_jobs, pending_jobs, score_bytes
 from raysearch.results.run_state import RunState
 from raysearch.spec import Spec
 from raysearch.spec.final import Analyses
@@ -107,7 +108,7 @@ class Driver(contextlib.ExitStack):
             if self._devices < state.spec.most_devices:
                 self._started.close()
                 self._executor, self._devices = None, state.spec.most_devices
-            preflight.before_training(self._context, trials)
+            preflight.before_training(self._context, state, trials)
             self._show_estimate()
         self._evaluate(original_jobs(state))
         if trials:
@@ -138,6 +139,7 @@ class Driver(contextlib.ExitStack):
             self._train(len(cleaned))
         jobs = original_jobs(state) + pending_jobs(state)
         self._name_damage()
+        check_room(state.folder, score_bytes(state, 0, jobs))
         self._evaluate(jobs, self._watcher.final)
 
     def _evaluate(self, jobs: list[Job], on_progress: Callable[[int, int], None] = lambda *_: None) -> None:
@@ -160,7 +162,7 @@ class Driver(contextlib.ExitStack):
             self._save_spec()
         self._name_damage()
         self.state.records.discard_damaged()
-        return publish(self.state)
+        return publish(self.state, self._watcher)
 
     def _start_executor(self) -> Executor:
         """Only once it has passed its checks does the new spec replace the folder's."""

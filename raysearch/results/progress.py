@@ -13,7 +13,8 @@ from typing import Any
 
 import pandas as pd
 
-from raysearch.evaluation.base import MODELS_PER_JOB, Evaluation, Job
+from raysearch.evaluation.base import MODELS_PER_JOB, Evaluation, Job, TimeEstimates
+from raysearch.evaluation.kinds.attack import with_budgets_together
 from raysearch.evaluation.models import DATA_ALONE, EvaluatedModel, ListedModel
 from raysearch.passwords import without_passwords
 from raysearch.results.run_state import FamilyTrial, RunState
@@ -163,6 +164,9 @@ class Watcher:
     def final(self, done: int, total: int) -> None:
         """Called as each task of the final stage ends."""
 
+    def summed(self, done: int) -> None:
+        """Called as the report ends each new sum over a detector's matches. A cell has two."""
+
 
 def pending_jobs(state: RunState) -> list[Job]:
     """The final stage's jobs for today's finalists."""
@@ -213,6 +217,14 @@ def expected_jobs(state: RunState) -> list[Job]:
     return _jobs(state, picks + references, is_scored)
 
 
+def score_bytes(state: RunState, trials: int, jobs: list[Job]) -> int:
+    """The room that the outcomes of so many trials and of these jobs take, in records and tables."""
+    passes = TimeEstimates(state.manifest.data, 1, 0, lambda *_: 0, lambda *_: 0)
+    images = trials * sum(each.cost(passes, 1) for each in state.plan.for_selection)
+    images += sum(job.evaluation.cost(passes, len(job.models)) for job in jobs)
+    return round(images * state.spec.task_spec.outcome_bytes)
+
+
 def _jobs(
     state: RunState, models: list[ListedModel], is_scored: Callable[[EvaluatedModel, Evaluation], bool]
 ) -> list[Job]:
@@ -225,7 +237,7 @@ def _jobs(
         for part in evaluation.parts:
             lacking = [evaluated for evaluated in wanted if not is_scored(evaluated, part)]
             jobs += [Job(part, tuple(lacking[i : i + together])) for i in range(0, len(lacking), together)]
-    return jobs
+    return with_budgets_together(jobs)
 
 
 @dataclass(frozen=True)

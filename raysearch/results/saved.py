@@ -1,18 +1,21 @@
 """A run folder's tables and report: those that were published if they are intact, or else rebuilt."""
 
+import itertools
 from collections.abc import Mapping
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raysearch.results.progress import unfinished
 from raysearch.results.run_state import RunState
-from raysearch.results.tables import build_tables, trials_table
+from raysearch.results.tables import tables_and_bootstrap, trials_table
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import checksum
 from raysearch.store.run import open_run, spec_was_changed
+from raysearch.store.schemas import TableBuilder
 
 
 class SavedRun:
@@ -35,7 +38,7 @@ class SavedRun:
         published = self.published(name)
         if published is not None:
             return published
-        return trials_table(self.state) if name == "trials" else self._rebuilt[name]
+        return trials_table(self.state) if name == "trials" else self._rebuilt.table(name)
 
     def published(self, name: str) -> pa.Table | None:
         return read_table(self.folder, self.manifest, name) if self._trusts_published else None
@@ -56,18 +59,37 @@ class SavedRun:
         return bool(self.manifest.checksums) or self.has_lost_records
 
     @cached_property
-    def _rebuilt(self) -> dict[str, pa.Table]:
-        return build_tables(self.state)
+    def _rebuilt(self) -> TableBuilder:
+        return tables_and_bootstrap(self.state)[0]
 
 
 def table_file(name: str) -> str:
     return f"results/{name}.parquet"
 
 
-def to_parquet(table: pa.Table) -> bytes:
-    buffer = pa.BufferOutputStream()
-    pq.write_table(table, buffer, compression="zstd")
-    return bytes(buffer.getvalue().to_pybytes())
+def write_table(folder: Folder, tables: TableBuilder, name: str) -> str:
+    """Returns the file's checksum."""
+    if not (stored := tables.stored_matches(name)):
+        return _write_parts(folder, tables, name)
+    # A detector's matches may be gigabytes, so a file that already holds them is left as it is.
+    rows = [tables.frame(name).drop(columns="matches").to_json(), [each.checksum for each in stored]]
+    written = stored[0].sums.get([name, rows], lambda: np.array(_write_parts(folder, tables, name)))
+    return (
+        str(written)
+        if folder.checksum(table_file(name)) == str(written)
+        else _write_parts(folder, tables, name)
+    )
+
+
+def _write_parts(folder: Folder, tables: TableBuilder, name: str) -> str:
+    first = next(parts := tables.parts(name))
+    with (
+        folder.writing(table_file(name)) as file,
+        pq.ParquetWriter(file, first.schema, compression="zstd") as writer,
+    ):
+        for part in itertools.chain([first], parts):
+            writer.write_table(part)
+    return folder.checksum(table_file(name)) or ""
 
 
 def write_files(folder: Folder, files: Mapping[str, bytes]) -> dict[str, str]:
@@ -99,6 +121,4 @@ def stale_files(folder: Folder, manifest: Manifest, is_complete: bool) -> list[s
         return ["results/", "report.html", "report.md"]
     if not manifest.checksums:
         return [] if folder.exists("report.md") else ["report.md"]
-    return [
-        name for name, sha256 in manifest.checksums.items() if checksum(folder.read(name) or b"") != sha256
-    ]
+    return [name for name, sha256 in manifest.checksums.items() if folder.checksum(name) != sha256]

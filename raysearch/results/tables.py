@@ -34,22 +34,15 @@ from raysearch.store.schemas import (
 ALWAYS_SHOWN = ("augment", "train_epochs", "train_batch_size", "train_lr", "train_weight_decay")
 
 
-def build_tables(state: RunState) -> dict[str, pa.Table]:
-    """Every table of a run, by name."""
-    return tables_and_bootstrap(state)[0]
-
-
-def tables_and_bootstrap(state: RunState) -> tuple[dict[str, pa.Table], pd.DataFrame]:
+def tables_and_bootstrap(state: RunState) -> tuple[TableBuilder, pd.DataFrame]:
     """The tables, and the bootstrap behind `configurations`, which the report needs too."""
-    schemas = table_schemas()
-    tables = TableBuilder(schemas, setting_columns(state.spec, state.manifest.data.shape))
+    tables = TableBuilder(table_schemas(), setting_columns(state.spec, state.manifest.data.shape))
     _add_trials(tables, state)
     _add_epochs(tables, state)
     _add_starts(tables, state)
     _add_labels(tables, state)
     _add_evaluations(tables, state)
-    bootstrapped = _add_selection(tables, state)
-    return {name: tables.table(name) for name in schemas}, bootstrapped
+    return tables, _add_selection(tables, state)
 
 
 def trials_table(state: RunState) -> pa.Table:
@@ -138,7 +131,7 @@ def _measured(state: RunState) -> Iterator[Measured]:
 
 def _add_selection(tables: TableBuilder, state: RunState) -> pd.DataFrame:
     settings = state.spec.selection
-    trials, outcomes, labels = (tables.table(name).to_pandas() for name in ("trials", "outcomes", "labels"))
+    trials, outcomes, labels = map(tables.frame, ("trials", "outcomes", "labels"))
     bootstrapped = bootstrap_configurations(trials, outcomes, labels, settings)
     for row in in_table_order(bootstrapped, "configurations", trials).to_dict("records"):
         tables.add("configurations", row)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from raysearch.selection.outcomes import Hits, MatchedCells
+from raysearch.selection.matched import MatchedCells
+from raysearch.selection.outcomes import Hits
 from raysearch.selection.strata import Clusters, Strata, resampler
 
 Floats = NDArray[np.float64]

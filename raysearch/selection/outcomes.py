@@ -1,20 +1,16 @@
 """How each model did on each image, read from the `outcomes` and `labels` tables."""
 
-import os
 from collections import defaultdict
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from raysearch.evaluation.outcomes import Floats, Matches
 from raysearch.evaluation.spread import Window
-from raysearch.selection.strata import resampler
+from raysearch.selection.matched import MatchedCells
 
 
 @dataclass(frozen=True)
@@ -126,47 +122,3 @@ def read_groups(labels: pd.DataFrame, split: str) -> NDArray[np.int64] | None:
         return None
     groups = labels[labels["split"] == split].sort_values("image")["group"]
     return np.asarray(groups, dtype=np.int64) if groups.notna().any() else None
-
-
-@dataclass(frozen=True)
-class MatchedCells:
-    """One measure of one configuration, as `Hits` is for a classifier.
-
-    mAP is no mean over images, so each bootstrap draw is summed anew.
-    """
-
-    cells: list[list[bytes]]
-    """Seeds × cells, as the `outcomes` table holds them."""
-    images: int
-    seeds: tuple[int, ...] = ()
-    subtracted: "MatchedCells | None" = None
-
-    def minus(self, other: "MatchedCells") -> "MatchedCells":
-        return replace(self, subtracted=other)
-
-    def resampled(self, draws: int, stream: int, groups: tuple[int, ...] = ()) -> tuple[Floats, Floats]:
-        """Each seed's score, and the mean over seeds in each draw."""
-        _times(self.images, draws, stream, groups)  # Once, and not in every thread.
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-            seeds = [
-                list(pool.map(lambda cell: _scores(cell, draws, stream, groups), own)) for own in self.cells
-            ]
-        means = np.mean(seeds, axis=1)
-        scores, values = means[:, 0], means[:, 1:].mean(0)
-        if self.subtracted:
-            other_scores, other_values = self.subtracted.resampled(draws, stream, groups)
-            return scores - other_scores, values - other_values
-        return scores, values
-
-
-@lru_cache(maxsize=2)
-def _times(images: int, draws: int, stream: int, groups: tuple[int, ...]) -> NDArray[np.uint8]:
-    return resampler(images, None, np.array(groups) if groups else None, draws, stream).times()
-
-
-@lru_cache(maxsize=512)
-def _scores(cell: bytes, draws: int, stream: int, groups: tuple[int, ...]) -> Floats:
-    """The mAP, and then that of each draw. A report asks for one cell several times."""
-    matches = Matches.from_bytes(cell)
-    own, drawn = matches.mean(), matches.weighted(_times(matches.images, draws, stream, groups))
-    return np.concatenate([[own], np.where(np.isnan(drawn), own, drawn)])  # A draw may miss every object.

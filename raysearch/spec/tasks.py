@@ -30,6 +30,8 @@ class TaskSpec:
     """The name of that score's mean over the 75 cells of Common Corruptions."""
     counts_errors: bool
     """Whether each image is right or wrong, so that error rates, mCE and guessing mean something."""
+    outcome_bytes: float = 0
+    """What one image's outcome under one condition takes on disk, if that is worth counting."""
     counted: str = "image"
     """What a class's size counts."""
     overview_columns: tuple[str, ...] = ()

@@ -1,10 +1,13 @@
 """A folder on a local disk or an object store, whose files are written whole or not at all."""
 
 import contextlib
+import hashlib
 import os
 import posixpath
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 from pyarrow import fs
@@ -59,7 +62,19 @@ class Folder:
                 raise
             return None
 
+    def checksum(self, name: str) -> str | None:
+        """A file's SHA-256, whatever its size. None if it is missing."""
+        if not self.exists(name):
+            return None
+        with self._fs.open_input_stream(self._path(name), compression=None) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
     def write(self, name: str, content: bytes) -> None:
+        with self.writing(name) as file:
+            file.write(content)
+
+    @contextlib.contextmanager
+    def writing(self, name: str) -> Iterator[BinaryIO]:
         """An object store shows an upload only once it is complete; a disk needs a rename."""
         try:
             with (
@@ -67,7 +82,7 @@ class Folder:
                 if self.local
                 else self._fs.open_output_stream(self._path(name), compression=None)
             ) as file:
-                file.write(content)
+                yield file
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else error
             raise StorageError(f"Cannot write {self.location_of(name)}: {cause}") from error

@@ -6,9 +6,11 @@ import itertools
 import json
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -18,6 +20,7 @@ from raysearch.passwords import without_passwords
 from raysearch.spec.configuration import Cell
 from raysearch.spec.trial import Trial
 from raysearch.store.folder import Folder
+from raysearch.store.matches import StoredMatches, Sums
 
 Status = Literal["completed", "diverged", "failed", "pruned"]
 
@@ -98,8 +101,8 @@ class Score(Record):
     total: int = 0
     bits: dict[str, str] = Field(default_factory=dict)
     """Which of the `total` images were classified correctly, packed, for each condition."""
-    matches: dict[str, str] = Field(default_factory=dict)
-    """In their place, a detector's `Matches` in base64."""
+    matches: dict[str, Any] = Field(default_factory=dict)
+    """In their place, a detector's `Matches` in base64. From `Records`, they come as `StoredMatches`."""
     details: dict[str, Any] = Field(default_factory=dict)
     seconds: float = 0.0
 
@@ -165,7 +168,9 @@ class Records:
         """Records that cannot be read, and weights that are missing or damaged, until they are redone."""
         self.cleaned: set[str] = set()
         """The trials whose weights `raysearch clean` removed."""
+        self.sums = Sums(folder)
         self._known: dict[str, Any] = {}
+        self._last_matches = lru_cache(1)(self._matches_in)
 
     def trial(self, trial_id: str) -> TrialRecord | None:
         return self._read(trial_file(trial_id), TrialRecord)
@@ -285,18 +290,43 @@ class Records:
     def _write(self, name: str, record: Record) -> None:
         body = json.loads(record.model_dump_json())
         self.folder.write(name, json.dumps({"sha256": seal(body), "record": body}).encode())
-        self._known[name] = record
+        self._last_matches.cache_clear()
+        self._known[name] = self._lightened(name, record)
         self.damaged.discard(name)
 
     def _read(self, name: str, kind: type[R]) -> R | None:
         if name not in self._known:
             content, self._known[name] = self.folder.read(name), None
             if content is not None:
-                self._known[name] = _unseal(content, kind)
+                self._known[name] = self._lightened(name, _unseal(content, kind))
                 if self._known[name] is None:
                     self.damaged.add(name)
         record: R | None = self._known[name]
         return record
+
+    def _lightened(self, name: str, record: Record | None) -> Record | None:
+        """With a detector's matches left in their file."""
+        if not isinstance(record, Score) or not record.matches:
+            return record
+        stored = {}
+        for condition, text in record.matches.items():
+            sha256 = checksum(text.encode())
+            stored[condition] = StoredMatches(
+                sha256, partial(self._matches, name, condition, sha256), self.sums
+            )
+        return record.model_copy(update={"matches": stored})
+
+    def _matches(self, name: str, condition: str, sha256: str) -> bytes:
+        text = self._last_matches(name).get(condition, "").encode()
+        if checksum(text) != sha256:
+            raise StorageError(f"{self.folder}/{name} changed while it was being read. Run the command again")
+        return base64.b64decode(text)
+
+    def _matches_in(self, name: str) -> dict[str, str]:
+        try:
+            return dict(msgspec.json.decode(self.folder.read(name) or b"")["record"]["matches"])
+        except (msgspec.DecodeError, KeyError):
+            return {}
 
 
 def seal(body: Any) -> str:
@@ -304,9 +334,20 @@ def seal(body: Any) -> str:
     return checksum(json.dumps(body).encode())
 
 
+class _Sealed(msgspec.Struct):
+    sha256: str
+    record: msgspec.Raw
+
+
 def _unseal(content: bytes, kind: type[R]) -> R | None:
     try:
-        sealed = json.loads(content)
-        return kind.model_validate(sealed["record"]) if seal(sealed["record"]) == sealed["sha256"] else None
-    except (ValueError, KeyError, TypeError):
+        sealed = msgspec.json.decode(content, type=_Sealed)
+        body = json.loads(text := bytes(sealed.record))
+        # The text is what was sealed, unless an editor has laid it out anew.
+        return (
+            kind.model_validate(body)
+            if sealed.sha256 == checksum(text) or sealed.sha256 == seal(body)
+            else None
+        )
+    except (msgspec.DecodeError, ValueError, TypeError):
         return None

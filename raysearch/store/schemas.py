@@ -3,14 +3,16 @@
 Accuracies are fractions from 0 to 1.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 
 from raysearch.spec.configuration import Cell, show
 from raysearch.spec.metrics import trial_scores
+from raysearch.store.matches import StoredMatches
 
 TEXT, INT, FLOAT, BOOL, BYTES = pa.string(), pa.int64(), pa.float64(), pa.bool_(), pa.binary()
 Columns = dict[str, pa.DataType]
@@ -124,11 +126,33 @@ class TableBuilder:
         return {column: settings.get(column) for column in self._settings}
 
     def table(self, name: str) -> pa.Table:
-        columns, rows = self._columns[name], self._rows[name].values()
+        return pa.concat_tables(self.parts(name))
+
+    def parts(self, name: str) -> Iterator[pa.Table]:
+        """The table in order. Each row that has a detector's matches is a part, and is read in its turn."""
+        rows = list(self._rows[name].values())
+        if self.stored_matches(name):
+            for row in rows:
+                yield self._of_rows(name, [row | {"matches": row["matches"].read()}])
+        else:
+            yield pa.concat_tables([self._of_rows(name, rows), *self._blocks[name]])
+
+    def frame(self, name: str) -> pd.DataFrame:
+        """With a detector's matches as `StoredMatches`."""
+        if not (stored := self.stored_matches(name)):
+            return self.table(name).to_pandas()
+        rows = [row | {"matches": None} for row in self._rows[name].values()]
+        return self._of_rows(name, rows).to_pandas().assign(matches=stored)
+
+    def stored_matches(self, name: str) -> list[StoredMatches]:
+        return [row["matches"] for row in self._rows[name].values() if "matches" in row]
+
+    def _of_rows(self, name: str, rows: Sequence[TableRow]) -> pa.Table:
+        columns = self._columns[name]
         arrays = [_array([row.get(column) for row in rows], kind) for column, kind in columns.items()]
-        key = ",".join(self._schemas[name].key)
-        by_rows = pa.table(arrays, schema=pa.schema(columns, metadata={"key": key}))
-        return pa.concat_tables([by_rows, *self._blocks[name]])
+        return pa.table(
+            arrays, schema=pa.schema(columns, metadata={"key": ",".join(self._schemas[name].key)})
+        )
 
 
 def _array(values: list[Any], kind: pa.DataType) -> pa.Array:

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from raysearch.evaluation.outcomes import Matches
+from benchmarks.detection_report import made_up
+from raysearch.evaluation.matches import Matches
 from raysearch.selection.estimates import estimate_accuracies
 from raysearch.tasks.detection.data.annotations import BOX
 from raysearch.tasks.detection.scoring import Detections, match
@@ -132,6 +133,19 @@ def test_differences_are_paired():
     )
     assert (twin.change.low, twin.change.high) == (0, 0)
     assert other.own.high > anchor.own.low and other.change.high < 0
+
+
+def test_with_many_objects_fewer_draws_are_summed_for_nearly_the_same_intervals(monkeypatch):
+    models = [made_up(seed, images=300, objects=5000, classes=3) for seed in (1, 2)]
+    quick = estimates(*models, models[0])
+    monkeypatch.setattr("raysearch.selection.matched.MANY_OBJECTS", 5001)
+    full = estimates(*models)
+    assert (quick[2].change.low, quick[2].change.high) == pytest.approx((0, 0), abs=1e-12)
+    for own, expected in ((quick[0].own, full[0].own), (quick[1].change, full[1].change)):
+        assert own.value == expected.value and own.low != expected.low
+        assert (own.low, own.high) == pytest.approx(
+            (expected.low, expected.high), abs=0.08 * (expected.high - expected.low)
+        )
 
 
 @pytest.mark.exhaustive

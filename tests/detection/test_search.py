@@ -12,9 +12,12 @@ import torch
 from PIL import Image
 
 import raysearch
-from raysearch.evaluation.outcomes import Matches
+from raysearch.errors import InputError
+from raysearch.evaluation.matches import Matches
 from raysearch.evaluation.plan import KINDS
 from raysearch.measure.evaluator import Evaluator
+from raysearch.pipeline.publish import publish_again
+from raysearch.store.folder import Folder
 from raysearch.tasks.detection.spec import DETECTION
 from tests.cuda.simulation import simulated_gpu
 from tests.detection.made_up import MODEL, coco_evaluation, scenes, write_coco, write_voc
@@ -136,6 +139,38 @@ def test_mpc_is_the_mean_of_75_cells_and_rpc_its_share_of_the_same_clean_images(
         assert (model.mpc, model.rpc) == pytest.approx((cells.mean(), cells.mean() / first_two))
     assert results.summary["mce"].isna().all() and results.corruption_errors["ce"].isna().all()
     assert {"map50", "mpc", "rpc"} <= set(results.overview())
+
+
+@pytest.mark.parametrize("damage", [None, "sums.npz", "results/outcomes.parquet"])
+def test_a_second_report_sums_nothing_again_and_mends_what_is_damaged(out, tmp_path, monkeypatch, damage):
+    shutil.copytree(out, copy := tmp_path / "run")
+    if damage:
+        content = (copy / damage).read_bytes()
+        (copy / damage).write_bytes(content[:300] + b"damage" + content[306:])
+    loads, load = [], Matches.from_bytes
+    monkeypatch.setattr(Matches, "weighted", counted(Matches.weighted, draws := []))
+    monkeypatch.setattr(Matches, "from_bytes", counted(load, loads))
+    written = (copy / "results/outcomes.parquet").stat().st_mtime_ns
+    publish_again(Folder(copy))
+    assert bool(draws) == (damage == "sums.npz") and (bool(draws) or len(loads) < 10)
+    assert ((copy / "results/outcomes.parquet").stat().st_mtime_ns == written) == (damage is None)
+    for name in ("outcomes", "configurations", "summary", "class_corruptions"):
+        assert (copy / f"results/{name}.parquet").read_bytes() == (
+            out / f"results/{name}.parquet"
+        ).read_bytes()
+
+
+def counted(function, calls):
+    return lambda *arguments: calls.append(1) or function(*arguments)
+
+
+def test_the_disk_check_counts_the_matches_of_the_trials_and_of_the_final_stage(space, tmp_path, monkeypatch):
+    whole = {"overrides": ["final.corruptions.images=8"], "in_process": True}
+    monkeypatch.setattr(Folder, "free_bytes", lambda self: 2 * 75 * 8 * DETECTION.outcome_bytes)
+    monkeypatch.setattr("raysearch.pipeline.preflight.disk_needed", lambda *_: 0)
+    with pytest.raises(InputError, match="Make room"):
+        raysearch.run(space, tmp_path, **whole)
+    assert not (tmp_path / "trials").exists()
 
 
 def test_the_report_speaks_of_map_and_shows_boxes(out, results):

@@ -9,7 +9,7 @@ from raysearch.report import write_up
 from raysearch.report.formats import latex, markdown
 from raysearch.report.inputs import ReportData
 from raysearch.report.sections.caveats import provenance
-from raysearch.results.tables import build_tables
+from raysearch.results.tables import table_schemas, tables_and_bootstrap
 from raysearch.selection.rule import select
 from raysearch.spec import load_spec
 from raysearch.store.folder import Folder
@@ -148,7 +148,8 @@ def test_a_real_run_in_which_every_trial_failed(tmp_path):
     state = new_state(tmp_path)
     for entry in list(state.entries()):
         state.records.save_trial(TrialRecord.of(entry.trial, status="failed", error="no such layer"))
-    tables = {name: table.to_pandas() for name, table in build_tables(state).items()}
+    built, _ = tables_and_bootstrap(state)
+    tables = {name: built.frame(name) for name in table_schemas()}
     written = write_up(state.spec, state.manifest, tables)
     assert written.verdict == [
         "No model is usable: 3 trials failed",

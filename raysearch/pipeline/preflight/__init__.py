@@ -30,7 +30,7 @@ from raysearch.pipeline.preflight.rehearsal import (
     try_own_corruptions,
 )
 from raysearch.pipeline.preflight.settings import checked
-from raysearch.results.progress import Watcher
+from raysearch.results.progress import Watcher, expected_jobs, score_bytes
 from raysearch.results.run_state import RunState
 from raysearch.spec import ORIGINAL, Spec, code
 from raysearch.spec.defaults import current_edition
@@ -66,9 +66,10 @@ def before_run(spec: Spec, folder: Folder, watcher: Watcher) -> tuple[RunContext
     return context, manifest
 
 
-def before_training(context: RunContext, trials: int) -> None:
-    """Try each kind of work once, and see that the weights of this many trials fit on the disk."""
-    check_room(context.folder, disk_needed(trials, rehearse(context)))
+def before_training(context: RunContext, state: RunState, trials: int) -> None:
+    """Try each kind of work once, and see that this many trials and the final stage fit on the disk."""
+    scores = score_bytes(state, trials, expected_jobs(state))
+    check_room(context.folder, disk_needed(trials, rehearse(context)) + scores)
 
 
 def before_final_stage(

@@ -245,6 +245,6 @@ def check_room(folder: Folder, needed: int) -> None:
     free = folder.free_bytes()
     if free is not None and free < needed:
         raise InputError(
-            f"The trials need about {needed / 1e9:.2f} GB and {folder} has {free / 1e9:.2f} GB free. "
+            f"The run needs about {needed / 1e9:.2f} GB and {folder} has {free / 1e9:.2f} GB free. "
             "Make room, or choose another `--out`."
         )

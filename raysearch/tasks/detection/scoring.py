@@ -14,7 +14,7 @@ from torchvision.utils import draw_bounding_boxes
 
 from raysearch.data.split import Batches, to_float
 from raysearch.evaluation.base import Result, result_of
-from raysearch.evaluation.outcomes import DETECTION, OBJECT, THRESHOLDS, Matches
+from raysearch.evaluation.matches import DETECTION, OBJECT, THRESHOLDS, Matches
 from raysearch.tasks.detection.data.split import Size, Target
 from raysearch.tasks.detection.drawing import COLOURS, panels
 from raysearch.tasks.pictures import Damaged, as_png

@@ -120,6 +120,7 @@ DETECTION = TaskSpec(
     score="mAP",
     corruption_score="mPC",
     counts_errors=False,
+    outcome_bytes=1500,  # With 100 detections, once in a record and once in the table.
     counted="object",
     overview_columns=("map50", "mpc", "rpc"),
     own_evaluations=("boxes",),
