@@ -35,7 +35,9 @@ def _disk(radius: float, sigma: float) -> Tensor:
     reach = 2 if radius > 8 else 1
     weights = gaussian_weights(torch.arange(-reach, reach + 1).double(), sigma)
     padded = F.pad(disk / disk.sum(), [reach] * 4, "reflect")
-    return F.conv2d(padded, weights.outer(weights)[None, None])[0]
+    kernel = F.conv2d(padded, weights.outer(weights)[None, None])[0]
+    used = kernel.sum(0) > 1e-9  # An empty margin would only cost time.
+    return kernel[used][:, used]
 
 
 def glass_blur(x: Tensor, draws: Draws, sigma: float, reach: int, passes: int) -> Tensor:

@@ -5,6 +5,7 @@ below the HSV value is proportional to value × saturation, so they scale that d
 """
 
 import io
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from raysearch.corruptions.draws import Draws
-from raysearch.corruptions.filters import WHITE, gaussian
+from raysearch.corruptions.filters import WHITE, Bands, banded, gaussian, separable
 
 
 def contrast(x: Tensor, _: Draws, factor: float) -> Tensor:
@@ -70,21 +71,30 @@ def _sample(x: Tensor, grid: Tensor, repeat_edge: bool) -> Tensor:
 
 
 def pixelate(x: Tensor, _: Draws, factor: float) -> Tensor:
-    """Pillow resizes across and then down. Each such pass treats all planes, laid side by side, at once."""
-    height, width = x.shape[2:]
-    planes = x.byte().flatten(0, 1).transpose(0, 1).cpu().numpy()  # Rows × planes × columns.
-    count, box = planes.shape[1], Image.Resampling.BOX
-    for rows, columns in ((int(height * factor), int(width * factor)), (height, width)):
-        tall = Image.fromarray(planes.reshape(-1, planes.shape[2]))
-        wide = Image.fromarray(np.asarray(tall.resize((columns, tall.height), box)).reshape(len(planes), -1))
-        planes = np.array(wide.resize((wide.width, rows), box)).reshape(rows, count, columns)
-    return x.copy_(torch.from_numpy(planes).transpose(0, 1).view(x.shape))
+    """As Pillow's box filter shrinks and enlarges: across and then down, with whole levels after each."""
+    (down, rows), (across, columns) = (_blocks(size, int(size * factor), x.device) for size in x.shape[2:])
+    coarse = separable(x, down, across, rounded=True)
+    wide = coarse.flatten(0, 2).index_select(1, columns).view(*coarse.shape[:3], -1)
+    return torch.index_select(wide, 2, rows, out=x)
+
+
+@lru_cache(maxsize=16)
+def _blocks(size: int, blocks: int, device: torch.device) -> tuple[Bands, Tensor]:
+    """Along one axis: what averages the pixels of each block, and the block that each pixel then shows."""
+
+    def resizing(before: int, after: int) -> Tensor:
+        identity = Image.fromarray(np.eye(before, dtype=np.float32))
+        return torch.tensor(np.asarray(identity.resize((before, after), Image.Resampling.BOX)))
+
+    return banded(resizing(size, blocks), device), resizing(blocks, size).argmax(1).to(device)
 
 
 def jpeg_compression(x: Tensor, _: Draws, quality: int) -> Tensor:
-    pixels = x.byte().cpu()
-    for planes in pixels.numpy():
-        image = Image.merge("RGB" if len(planes) == 3 else "L", [Image.fromarray(plane) for plane in planes])
-        image.save(file := io.BytesIO(), "JPEG", quality=quality)
-        planes[:] = [np.asarray(band) for band in Image.open(file, formats=["JPEG"]).split()]
-    return x.copy_(pixels)
+    planes, mode, size = x.cpu().numpy(), "RGB" if x.shape[1] == 3 else "L", (x.shape[3], x.shape[2])
+    for image in planes:
+        bands = [Image.frombuffer("L", size, plane, "raw", "L", 0, 1) for plane in image.astype(np.uint8)]
+        Image.merge(mode, bands).save(file := io.BytesIO(), "JPEG", quality=quality)
+        # Not `Image.open`, which takes longer to read the header than a small image takes to decode.
+        decoded = Image.frombytes(mode, size, file.getvalue(), "jpeg", mode, "").tobytes()
+        image[:] = np.frombuffer(decoded, np.uint8).reshape(*image.shape[1:], -1).transpose(2, 0, 1)
+    return x.copy_(torch.from_numpy(planes))

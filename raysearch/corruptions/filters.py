@@ -36,8 +36,12 @@ def colour(rgb: tuple[int, int, int], like: Tensor) -> Tensor:
 
 
 Border = Literal["edge", "symmetric"]
-DIRECT_TAPS = 300
-"""The largest kernel that a CPU applies faster directly than by FFT."""
+Bands = list[tuple[slice, slice, Tensor]]
+"""A matrix that acts along one axis, without most of its zeros: each band's inputs, outputs and weights."""
+FFT_TAPS = 130
+"""A CPU filters by FFT as fast as it would apply a kernel of this many taps to the padded image."""
+FFT_VALUES = 3 * 256 * 256
+"""Transformed at a time on a CPU, so that they stay in its cache."""
 
 
 def gaussian_weights(offsets: Tensor, sigma: float) -> Tensor:
@@ -50,53 +54,72 @@ def gaussian(x: Tensor, sigma: float, cut: float = 4, border: Border = "edge") -
     radius = int(cut * sigma + 0.5)
     if radius == 0:
         return x
-    # CUDA may multiply float32 as TF32, whose error would move pixels across whole levels.
-    dtype = torch.float64 if x.is_cuda else x.dtype
-    height, width = x.shape[2:]
-    down, across = (_blur_bands(size, sigma, radius, border, dtype, x.device) for size in (height, width))
-    rows = x.to(dtype).reshape(-1, width)
-    half, blurred = torch.empty_like(rows), rows.new_empty(x.shape)
-    for read, write, weights in across:
-        torch.mm(rows[:, read], weights.T, out=half[:, write])
-    planes = half.view(-1, height, width)
-    for read, write, weights in down:
-        torch.bmm(weights.expand(len(planes), -1, -1), planes[:, read], out=blurred.view_as(planes)[:, write])
-    return blurred.to(x.dtype)
+    down, across = (_blur_bands(size, sigma, radius, border, x.device) for size in x.shape[2:])
+    return separable(x, down, across)
 
 
 @lru_cache(maxsize=8)
-def _blur_bands(
-    size: int, sigma: float, radius: int, border: Border, dtype: torch.dtype, device: torch.device
-) -> list[tuple[slice, slice, Tensor]]:
-    """Return the blur of one axis as a banded matrix: each band's input slice, output slice and weights."""
+def _blur_bands(size: int, sigma: float, radius: int, border: Border, device: torch.device) -> Bands:
     sources = torch.from_numpy(np.pad(np.arange(size), radius, mode=border)).unfold(0, 2 * radius + 1, 1)
     weights = gaussian_weights(torch.arange(-radius, radius + 1).double(), sigma)
-    matrix = weights.new_zeros(size, size).scatter_add_(1, sources, weights.expand(size, -1))
+    return banded(weights.new_zeros(size, size).scatter_add_(1, sources, weights.expand(size, -1)), device)
+
+
+def banded(matrix: Tensor, device: torch.device) -> Bands:
+    """From a matrix of outputs × inputs."""
+    # CUDA may multiply float32 as TF32, whose error would move pixels across whole levels.
+    dtype = torch.float64 if device.type == "cuda" else torch.float32
     # Narrow bands skip the most zeros, but a short axis is fastest whole.
-    band = size if size <= 32 else 16
-    bands = []
-    for start in range(0, size, band):
-        read, write = slice(max(start - radius, 0), start + band + radius), slice(start, start + band)
-        bands.append((read, write, matrix[write, read].to(device, dtype)))
+    band, bands = len(matrix) if len(matrix) <= 32 else 16, []
+    for start in range(0, len(matrix), band):
+        used = matrix[start : start + band].any(0).nonzero().flatten().tolist()
+        read, write = slice(used[0], used[-1] + 1), slice(start, min(start + band, len(matrix)))
+        bands.append((read, write, matrix[write, read].to(device, dtype).contiguous()))
     return bands
+
+
+def separable(x: Tensor, down: Bands, across: Bands, rounded: bool = False) -> Tensor:
+    """Apply one matrix along the rows and one down the columns. If `rounded`, each gives whole levels."""
+    count, channels, height, width = x.shape
+    rows = x.to(down[0][2].dtype).reshape(-1, width)
+    half = rows.new_empty(len(rows), across[-1][1].stop)
+    for read, write, weights in across:
+        torch.mm(rows[:, read], weights.T, out=half[:, write])
+    # With all planes side by side, one product serves them all.
+    wide = (_round(half) if rounded else half).view(count * channels, height, -1).transpose(0, 1).flatten(1)
+    whole = wide.new_empty(down[-1][1].stop, wide.shape[1])
+    for read, write, weights in down:
+        torch.mm(weights, wide[read], out=whole[write])
+    planes = (_round(whole) if rounded else whole).view(len(whole), count, channels, -1)
+    return planes.permute(1, 2, 0, 3).to(x.dtype).contiguous()
+
+
+def _round(x: Tensor) -> Tensor:
+    """Halves go up, also those that rounding error has left a little short."""
+    return x.add_(2e-3).round_()
 
 
 def correlate(padded: Tensor, kernels: Tensor) -> Tensor:
     """Slide one h×w kernel, or N×1×h×w of them, over every place where it fits."""
-    count, channels, *sides = padded.shape
-    # CUDA may convolve in TF32, so it always takes the FFT.
-    if kernels.shape[-2:].numel() <= DIRECT_TAPS and not padded.is_cuda:
-        each = kernels.expand(count, channels, -1, -1).flatten(0, 1)[:, None]
-        planes = F.conv2d(padded.reshape(1, -1, *sides), each, groups=len(each))
-        return planes.view(count, channels, *planes.shape[2:])
-
     from scipy.fft import next_fast_len
 
+    count, channels, *sides = padded.shape
+    height, width = (side - taps + 1 for side, taps in zip(sides, kernels.shape[-2:], strict=True))
     # Multiples of 8 transform up to three times as fast as other products of small primes.
     size = [8 * next_fast_len(math.ceil(side / 8), real=True) for side in sides]
-    spectrum = torch.fft.rfft2(padded, size).mul_(torch.fft.rfft2(kernels.flip(-2, -1), size))
-    full: Tensor = torch.fft.irfft2(spectrum, size)
-    return full[..., kernels.shape[-2] - 1 : padded.shape[2], kernels.shape[-1] - 1 : padded.shape[3]]
+    fft_cost = FFT_TAPS * math.prod(size) * (channels + (kernels.ndim == 4) / 2) / channels
+    # CUDA may convolve in TF32, so it always takes the FFT.
+    if kernels.shape[-2:].numel() * height * width <= fft_cost and not padded.is_cuda:
+        each = kernels.expand(count, channels, -1, -1).flatten(0, 1)[:, None]
+        planes = F.conv2d(padded.reshape(1, -1, *sides), each, groups=len(each))
+        return planes.view(count, channels, height, width)
+
+    result = padded.new_empty(count, channels, height, width)
+    spectra = torch.fft.rfft2(kernels, size).conj_physical_().expand(count, 1, -1, -1)
+    chunk = count if padded.is_cuda else max(FFT_VALUES // (channels * math.prod(size)), 1)
+    for images, own, out in zip(*(each.split(chunk) for each in (padded, spectra, result)), strict=True):
+        out.copy_(torch.fft.irfft2(torch.fft.rfft2(images, size).mul_(own), size)[..., :height, :width])
+    return result
 
 
 def streak(x: Tensor, radius: int, sigma: float, degrees: Tensor) -> Tensor:

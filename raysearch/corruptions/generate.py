@@ -42,6 +42,10 @@ PROCEDURES: dict[str, Callable[..., Tensor]] = {
     "saturate": digital.saturate,
     "low_light": noise.low_light,
 }
+WITHOUT_DRAWS = ("brightness", "contrast", "pixelate", "jpeg_compression", "gaussian_blur", "saturate")
+"""These take smaller chunks, which suit the cache better and change nothing in their result."""
+WHOLE_LEVELS = ("shot_noise", "pixelate", "jpeg_compression")
+"""The procedures that leave nothing to clip or truncate."""
 
 
 def corrupt(images: Tensor, name: str, severity: int = 3, generator: torch.Generator | None = None) -> Tensor:
@@ -99,11 +103,14 @@ def apply(images: Tensor, name: str, constants: Arguments, generator: torch.Gene
     draws = Draws(generator, images.device)
     # The chunks decide which image gets which draws, so they follow the generator's device, not the images'.
     chunk = max(CPU_CHUNK // images[0].numel(), 1) if draws.draw_device.type == "cpu" else len(images)
+    if name in WITHOUT_DRAWS and images.is_cpu:
+        chunk = max(chunk // 4, 1)
     result = images.new_empty(images.shape, dtype=torch.float32)
     with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
         for clean, levels in zip(images.split(chunk), result.split(chunk), strict=True):
             torch.mul(clean.float(), WHITE, out=levels).round_()
-            truncate(PROCEDURES[name](levels, draws, *constants), out=levels).div_(WHITE)
+            changed = PROCEDURES[name](levels, draws, *constants)
+            torch.div(changed if name in WHOLE_LEVELS else truncate(changed, out=levels), WHITE, out=levels)
     return result.to(images.dtype)
 
 
