@@ -26,6 +26,7 @@ families:
   rand_augment: {augment: [rand_augment]}
   mixup: {augment: [mixup: {strength: 0.5}]}
   cutmix: {augment: [cutmix: {strength: 0.5}]}
+search: {confirm: false}   # one seed; `pick` tests the gain on three, in half as much time again
 selection:
   metric: corruptions   # the four extras, so that the benchmark's 15 stay unseen
   corruptions: {images: 250, spread: true}
