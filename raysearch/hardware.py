@@ -1,6 +1,8 @@
 """The device that work runs on: whether torch can compute on it, and in what precision."""
 
 import contextlib
+import ctypes
+import platform
 import re
 import warnings
 from collections.abc import Iterator
@@ -12,6 +14,8 @@ from raysearch.errors import GpuError, RankError
 
 DRIVERS = {"12": 525, "13": 580}
 """The oldest NVIDIA driver for each major version of CUDA, from the CUDA Toolkit's release notes."""
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+"""From malloc.h."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,14 @@ def torch_settings(hardware: Hardware) -> Iterator[None]:
     finally:
         torch.set_num_threads(callers[0])
         torch.backends.cudnn.benchmark = callers[1]
+
+
+def keep_freed_memory() -> None:
+    """For raysearch's own processes, where glibc would unmap each step's tensors and map them anew."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 2**25)  # The most that it allows.
+        mallopt(M_TRIM_THRESHOLD, 2**29)
 
 
 def describe_error(error: BaseException) -> str:

@@ -107,8 +107,10 @@ def _run(spec: "Spec", folder: "Folder", placement: Placement, require: Require,
         own_stdout() if as_json else contextlib.nullcontext(),
         LiveWatcher(plain=placement.in_process) as watcher,
     ):
+        from raysearch.hardware import keep_freed_memory
         from raysearch.pipeline import stages
 
+        keep_freed_memory()
         published = stages.run(spec, folder, placement, watcher)
     _finish(published, is_complete=not published.unfinished, rules=rules, as_json=as_json)
 

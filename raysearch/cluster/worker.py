@@ -54,6 +54,7 @@ def _worker(setup: WorkerSetup) -> Worker:
         read_through(context.folder)
     if context.sources:
         code.install(context.sources, context.spec.code)
+    hardware.keep_freed_memory()
     torch.set_num_threads(threads := max(int(setup.request.cpu), 1))
     torch.backends.cudnn.benchmark = True
     # A worker that was given no GPU may still see them all.

@@ -165,7 +165,7 @@ def _precision(found: NDArray[Any], objects: NDArray[np.int32], taken: NDArray[n
         best = true / np.maximum(counted, 1, out=counted)
         np.maximum.accumulate(best[::-1], out=best[::-1])
         # Each hit's best precision counts once for each recall that this hit is the first to reach.
-        recalls = reached.take(true * len(wanted) + np.arange(len(wanted), dtype=np.int32))
+        recalls = reached.take(np.add(true * len(wanted), np.arange(len(wanted)), dtype=np.intp))
         recalls[1:] -= recalls[:-1].copy()
         result[level] = np.einsum("hd,hd->d", best, recalls)
     return np.where(wanted > 0, result / len(RECALLS), np.nan).T
@@ -193,4 +193,5 @@ def _recalls_reached(objects: NDArray[np.int32]) -> NDArray[np.uint8]:
     """Hits × draws: how many of the `RECALLS` so many hits reach, in floating point as pycocotools has it."""
     distinct, which = np.unique(np.maximum(objects, 1), return_inverse=True)
     recall = np.arange(distinct[-1] + 1) / distinct[:, None]
-    return np.searchsorted(RECALLS, recall, "right").astype(np.uint8).T.take(which, axis=1)
+    reached: NDArray[np.uint8] = np.searchsorted(RECALLS, recall, "right").astype(np.uint8)
+    return reached.T.take(which, axis=1)

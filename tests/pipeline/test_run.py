@@ -12,7 +12,10 @@ import torch
 
 import raysearch
 from raysearch.data import prepare
+from raysearch.results.progress import pending_jobs
+from raysearch.results.run_state import RunState
 from raysearch.spec import load_spec
+from raysearch.store.folder import Folder
 from tests.support import TINY, stamps
 
 SPACE = TINY | {
@@ -152,6 +155,21 @@ def test_a_reference_is_scored_never_selected_and_can_normalise(out, tmp_path):
     assert (summary.loc["old", "mce"], summary.loc["old", "reference"]) == (1, True)
     assert summary.loc["noise"].query("seed == 0")["mce"].item() == pytest.approx(1, abs=0.02)
     assert "old" in set(results.attacks["family"])
+
+
+def test_budgets_that_are_attacked_together_each_get_their_record(out):
+    together = "final.attacks=[{eps: [0.4, 0.6, 0.5], images: 10, shard: 5}]"
+    state = RunState(
+        load_spec(SPACE, [together]), (saved := RunState.open(Folder(out))).manifest, saved.folder
+    )
+    assert {(job.evaluation.eps, job.evaluation.further_eps) for job in pending_jobs(state)} == {
+        (0.6, (0.5,))
+    }
+    results, written = again(out, together)
+    models = results.attacks["trial_id"].nunique()
+    found = sorted((each["settings"]["eps"], each["settings"]["start"]) for each in written)
+    assert found == sorted(models * [(0.5, 0), (0.5, 5), (0.6, 0), (0.6, 5)])
+    assert results.unfinished == [] and set(results.attacks["eps"]) == {0.4, 0.5, 0.6}
 
 
 def test_official_files_are_used_where_given_and_checked_before_training(out, tmp_path):
