@@ -19,7 +19,7 @@ class _ChannelsLast(TorchFunctionMode):
     """Convolutions, and so the layers after them, take channels-last maps. The model is not touched."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.conv2d:
+        if func is torch.conv2d and args:
             args = (args[0].to(memory_format=torch.channels_last), *args[1:])
         elif func is Tensor.view:  # As in `maps.view(len(maps), -1)`, which that layout does not allow.
             args = (args[0].contiguous() if args[0].ndim == 4 else args[0], *args[1:])
@@ -27,7 +27,7 @@ class _ChannelsLast(TorchFunctionMode):
 
 
 def in_faster_layout(model: nn.Module, images: Tensor) -> Network:
-    """The model with channels-last maps, if it gives the same logits for these images that way."""
+    """The model with channels-last maps, if it gives a gradient and the same logits for these images."""
 
     def network(batch: Tensor) -> Tensor:
         with _ChannelsLast():
@@ -37,9 +37,12 @@ def in_faster_layout(model: nn.Module, images: Tensor) -> Network:
     if images.device.type != "cpu" or not any(isinstance(each, nn.Conv2d) for each in model.modules()):
         return model
     try:
-        return network if torch.allclose(network(images), model(images), 1e-4, 1e-4) else model
+        with torch.enable_grad():
+            logits = network(leaf := images.clone().requires_grad_())
+            torch.autograd.grad(logits.sum(), leaf)
     except RuntimeError:
         return model
+    return network if torch.allclose(logits, model(images), 1e-4, 1e-4) else model
 
 
 def without_repeats(network: Network) -> Network:

@@ -27,16 +27,19 @@ class Sums:
     def __init__(self, folder: Folder | None = None) -> None:
         self._folder = folder
         self._used: dict[str, Sum] = {}
-        self.on_new: Callable[[], None] = lambda: None
+        self.on_new: Callable[[], None] | None = None
         """Called as each one is worked out."""
 
     def get(self, depends_on: object, work_out: Callable[[], Sum]) -> Sum:
         """`depends_on` is all that the array is a function of."""
         key = digest([__version__, depends_on])
-        if key not in self._used and key not in self._saved:
+        if key in self._saved:
+            self._used[key] = self._saved[key]
+        elif key not in self._used:
             self._used[key] = work_out()
-            self.on_new()
-        return self._used[key] if key in self._used else self._used.setdefault(key, self._saved[key])
+            if self.on_new:
+                self.on_new()
+        return self._used[key]
 
     def save(self) -> None:
         """Those that were asked for replace the file."""

@@ -6,7 +6,7 @@ import itertools
 import json
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -170,7 +170,8 @@ class Records:
         """The trials whose weights `raysearch clean` removed."""
         self.sums = Sums(folder)
         self._known: dict[str, Any] = {}
-        self._last_matches = lru_cache(1)(self._matches_in)
+        self._last_matches: dict[str, dict[str, str]] = {}
+        """Those of the one record that was last read for them, by its name."""
 
     def trial(self, trial_id: str) -> TrialRecord | None:
         return self._read(trial_file(trial_id), TrialRecord)
@@ -290,7 +291,7 @@ class Records:
     def _write(self, name: str, record: Record) -> None:
         body = json.loads(record.model_dump_json())
         self.folder.write(name, json.dumps({"sha256": seal(body), "record": body}).encode())
-        self._last_matches.cache_clear()
+        self._last_matches = {}
         self._known[name] = self._lightened(name, record)
         self.damaged.discard(name)
 
@@ -317,7 +318,9 @@ class Records:
         return record.model_copy(update={"matches": stored})
 
     def _matches(self, name: str, condition: str, sha256: str) -> bytes:
-        text = self._last_matches(name).get(condition, "").encode()
+        if name not in self._last_matches:
+            self._last_matches = {name: self._matches_in(name)}
+        text = self._last_matches[name].get(condition, "").encode()
         if checksum(text) != sha256:
             raise StorageError(f"{self.folder}/{name} changed while it was being read. Run the command again")
         return base64.b64decode(text)
