@@ -107,15 +107,15 @@ def test_report_beside_a_running_search_leaves_its_files_alone(out, cli):
 
 
 def test_a_run_is_not_finished_until_its_report_is_written(out, cli, monkeypatch):
-    write = Folder.write
+    writing = Folder.writing
 
-    def full_disk(folder, name, content):
+    def full_disk(folder, name):
         if name == "report.html":
             raise StorageError(os.strerror(errno.ENOSPC))
-        write(folder, name, content)
+        return writing(folder, name)
 
     with monkeypatch.context() as patch, pytest.raises(StorageError):
-        patch.setattr(Folder, "write", full_disk)
+        patch.setattr(Folder, "writing", full_disk)
         run(out)
     assert status(cli, out)["state"] == "stopped"
     cli("report", out)
@@ -237,15 +237,15 @@ def test_random_damage(calm, out, cli, monkeypatch, seed):
 
 @pytest.mark.parametrize("seed", SEEDS[2:])
 def test_a_kill_before_a_random_write(calm, tmp_path, cli, monkeypatch, seed):
-    write, left = Folder.write, iter(range(random.Random(seed).randrange(len(stamps(calm)))))
+    writing, left = Folder.writing, iter(range(random.Random(seed).randrange(len(stamps(calm)))))
 
-    def dying(folder, name, content):
+    def dying(folder, name):
         if name != "lease.json" and next(left, None) is None:
             raise KeyboardInterrupt
-        write(folder, name, content)
+        return writing(folder, name)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Folder, "write", dying)
+        patch.setattr(Folder, "writing", dying)
         run(tmp_path)
     check_every_reader(tmp_path, calm, cli, monkeypatch)
     assert_same_tables(run(tmp_path), raysearch.load(calm))
