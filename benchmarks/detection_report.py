@@ -22,6 +22,7 @@ from raysearch.evaluation.matches import DETECTION, OBJECT, Matches
 from raysearch.results.run_state import RunState
 from raysearch.spec.corruptions import BENCHMARK, SEVERITIES
 from raysearch.store.folder import Folder
+from raysearch.store.records import checksum, seal
 
 IMAGES, CLASSES, OBJECTS, DETECTIONS = 5000, 80, 36_000, 100
 MODELS = ("first", "second", "third")
@@ -98,6 +99,10 @@ def fill(run: Path, corruptions: tuple[str, ...]) -> int:
     spec = YAML().load(run / "spec.yaml")
     spec["final"]["corruptions"] |= {"names": list(corruptions), "severities": list(SEVERITIES)}
     YAML().dump(spec, run / "spec.yaml")
+    manifest = json.loads((run / "manifest.json").read_text())  # As it is, for the earlier version to read.
+    del manifest["sha256"]
+    manifest["spec_checksum"] = checksum((run / "spec.yaml").read_bytes())
+    (run / "manifest.json").write_text(json.dumps(manifest | {"sha256": seal(manifest)}))
     state, cells = RunState.open(Folder(run)), 0
     for model in state.finalists():
         for evaluation in state.plan.for_final_stage:
