@@ -1,4 +1,4 @@
-# Every family against the others on CIFAR-10, chosen on corrupted validation images: under an hour on a CPU.
+# Every family against the others on CIFAR-10, chosen on corrupted validation images: an hour on two cores.
 version: 1
 name: cifar10_robust
 data: {source: cifar10, validation: 5000}
