@@ -78,9 +78,10 @@ def compare(folder: Path) -> dict[str, float]:
         "speed-up of guided search over the script (×)": baseline / guided,
         "speed-up of guided search with late augmentation over the script (×)": baseline / late,
     }
-    for name in ("grid", "guided"):
+    for name in ("grid", "guided", "late"):
         pick = raysearch.load(folder / name).selection.set_index("family").loc["patch_gaussian"]
-        figures[f"{name}: the pick's relative robustness (points)"] = 100 * pick["relative_robustness"]
+        for score in ("clean_accuracy", "gaussian_accuracy", "relative_robustness"):
+            figures[f"{name}: {score} of the pick, on validation images (%)"] = 100 * pick[score]
     for name in ("grid", "late"):
         pick = tested_pick(folder / name)
         for score in ("test_accuracy", "corruption_accuracy"):
