@@ -1,23 +1,55 @@
-"""What the models that a run is given need of its data."""
+"""What a run's given models, and its own earlier commands, need of its data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from raysearch.data.decode import Framing
 from raysearch.data.images import Keys
+from raysearch.spec import ORIGINAL, Spec
+from raysearch.store.splits import RecordedSplits, SeenImages, unpack
+
+
+def _no_keys() -> Keys:
+    return np.zeros(0, np.uint64)
 
 
 @dataclass(frozen=True, eq=False)
 class Given:
-    """What the descriptions of a run's given models say about the data."""
+    """What is known of the data before it is read."""
 
     framing: Framing | None = None
     """How the images were framed that the original, or the first audited model, was trained on."""
-    started_from: Keys = field(default_factory=lambda: np.zeros(0, np.uint64))
+    started_from: Keys = field(default_factory=_no_keys)
     """The identities of the images that trained the original. They neither select nor test."""
-    trained_on: Keys = field(default_factory=lambda: np.zeros(0, np.uint64))
-    """Of those that trained any of the models. They do not test."""
+    trained_on: Keys = field(default_factory=_no_keys)
+    """Of those that trained or chose any of the models. They do not test."""
+    sketches: Keys = field(default_factory=_no_keys)
+    """Of the same images, one after another. Their near copies do not test either."""
+    original: SeenImages | None = None
+    knows_every_model: bool = False
+    """Whether there are models, and each lists both the images that trained it and those that chose it."""
+    recorded: RecordedSplits | None = None
+    """The splits to go on with."""
+
+    @classmethod
+    def of(cls, spec: Spec, framing: Framing | None, seen: Mapping[str, SeenImages]) -> "Given":
+        """`seen` is by the names of those `finished_models` whose images are known."""
+        original = seen.get(ORIGINAL) if spec.has_original else None
+        listed = [packed for images in seen.values() for packed in (images.trained, images.chose)]
+        complete = [images for images in seen.values() if images.chose is not None]
+        splits = [images.splits for images in seen.values() if images.splits and spec.is_audit]
+        return cls(
+            framing,
+            started_from=unpack(original.trained if original else None),
+            trained_on=np.concatenate([_no_keys(), *map(unpack, listed)]),
+            sketches=np.concatenate([_no_keys(), *(unpack(images.sketches) for images in seen.values())]),
+            original=original,
+            knows_every_model=0 < len(complete) == len(spec.finished_models),
+            # An audit holds out what the first model's run did, but tolerates none of that run's copies.
+            recorded=splits[0].model_copy(update={"unchecked": ()}) if splits else None,
+        )
 
 
 NOTHING_GIVEN = Given()
