@@ -8,6 +8,8 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from raysearch.errors import InputError
+from raysearch.pipeline.destination import Location, search_folder
+from raysearch.pipeline.destination import run_folder as run_folder
 from raysearch.spec import Spec, SpecSource, load_spec
 from raysearch.spec.recipe import BUILT_IN_MODELS, HUB, LOCAL_DIR, MODEL_FILES, MODEL_SOURCES, WIDE_RESNET
 from raysearch.spec.shipped import search_on_images
@@ -16,7 +18,6 @@ from raysearch.store.folder import Folder
 from raysearch.store.inputs import with_kept_modules
 from raysearch.store.run import SPEC, open_run, read_manifest
 
-Location = str | os.PathLike[str]
 TORCHVISION, TRANSFORMERS = "torchvision:", "transformers:"
 WEIGHTS_ENDINGS = (".pth", ".pt", ".safetensors", ".ckpt")
 DATA_FILES = (".parquet", ".npz", ".csv", ".tsv", ".jsonl")
@@ -37,9 +38,10 @@ def spec_and_folder(
         source = search_on_images(Path(source))
     if not isinstance(source, Mapping) and ("://" in os.fspath(source) or os.path.isdir(source)):
         saved, _ = open_run(Folder(source), overrides)
-        return with_descriptions(with_kept_modules(Folder(source), saved)), Folder(out or source)
+        folder = search_folder(saved, out or source) if out or overrides else Folder(source)
+        return with_descriptions(with_kept_modules(Folder(source), saved)), folder
     spec = load_spec(source, overrides)
-    folder = run_folder(spec, out)
+    folder = search_folder(spec, out)
     edition = _saved_edition(folder)
     if edition not in (None, spec.defaults):  # A run keeps the defaults it began with.
         spec = load_spec(source, overrides, defaults=edition)
@@ -51,11 +53,6 @@ def _holds_images(path: Path) -> bool:
         return path.suffix.lower() in DATA_FILES
     is_run = (path / SPEC).exists() or (path / "scores" / "data").is_dir()
     return not is_run and any(path.iterdir())
-
-
-def run_folder(spec: Spec, out: Location | None) -> Folder:
-    """By default `runs/<name>`, whatever characters the name holds."""
-    return Folder(out or os.path.join("runs", re.sub(r"[^\w.+-]+|^\.", "_", spec.name)))
 
 
 def _saved_edition(folder: Folder) -> int | None:
