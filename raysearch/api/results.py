@@ -47,8 +47,26 @@ class Run(SavedRun):
         content = self.folder.read(VERDICT_FILE) or b""
         is_current = self.manifest.settled and self._trusts_published
         if is_current and checksum(content) == self.manifest.checksums.get(VERDICT_FILE):
-            return dict(json.loads(content))
+            published = dict(json.loads(content))
+            if "reason" in published:  # One without it was decided by an earlier rule.
+                return published
         return verdict_of(self.spec, self.manifest, {name: self.frame(name) for name in table_schemas()})
+
+    @property
+    def shipped(self) -> str:
+        """The `trial_id` of the model that the verdict ships, which is `original` if it keeps that."""
+        if self.spec.is_audit:
+            raise InputError(f"{self.folder} has no pick: an audit trains no model.")
+        if self.verdict["trial_id"] is not None:
+            return str(self.verdict["trial_id"])
+        families = list(self.frame("selection")["family"])
+        if not families:
+            raise InputError(f"{self.folder} has no pick: `raysearch status` says why.")
+        raise InputError(
+            f"{self.folder} has no model to ship. {self.verdict['headline']}. To take one all the same, name "
+            f"its family ({', '.join(families)}): `--family NAME` with `export` and `predict`, or the first "
+            "argument in Python. To audit it, export it first."
+        )
 
     def select(self, min_clean_accuracy: float | str | None, metric: str | None) -> pd.DataFrame:
         """The rule on the trials so far. None stands for the spec's own setting."""
@@ -119,7 +137,7 @@ class Results:
         """Load a trained model.
 
         Args:
-            name: A family, for its pick at the first seed, or a trial's id. By default the overall pick.
+            name: A family, for its pick at the first seed, or a trial's id. By default the verdict's model.
             run: Which run, if several were loaded.
 
         Returns:
@@ -130,7 +148,7 @@ class Results:
         """
         from raysearch.api.models import load_model
 
-        model: nn.Module = load_model(self._one(run).state, name)
+        model: nn.Module = load_model(self._one(run).state, self._named(name, run))
         return model
 
     def export(
@@ -144,7 +162,7 @@ class Results:
         """Write a trained model for use without raysearch.
 
         Args:
-            name: A family or a trial's id, as for `model`. By default the overall pick.
+            name: A family or a trial's id, as for `model`. By default the verdict's model.
             to: A file that ends in `.pt2`, `.onnx`, `.safetensors` or `.pth`.
             run: Which run, if several were loaded.
             force: Replace a file that is there.
@@ -156,13 +174,14 @@ class Results:
 
         if to is None:
             raise InputError('Say where to write the model, as in export(to="model.onnx").')
-        export(self._one(run).state, name, to, force=force)
+        export(self._one(run).state, self._named(name, run), to, force=force)
 
     def transform(self, family: str | None = None, run: str | None = None) -> "StandaloneAugmentation":
         """Take a picked augmentation into a training loop of your own.
 
         Args:
-            family: The family whose pick it is. By default the overall pick.
+            family: The family whose pick it is. By default that of the verdict's model, which
+                changes no image if the baseline or the original is kept.
             run: Which run, if several were loaded.
 
         Returns:
@@ -173,7 +192,7 @@ class Results:
         """
         from raysearch.api.models import picked_augmentation
 
-        return picked_augmentation(self._one(run).state, family)
+        return picked_augmentation(self._one(run).state, self._named(family, run))
 
     def select(
         self, min_clean_accuracy: float | str | None = None, metric: str | None = None
@@ -242,6 +261,9 @@ class Results:
         searched = not all(run.spec.is_audit for run in self.runs.values())
         trials = f" Trials: {counts or 'none yet'}." if searched else ""
         return " ".join([f"Results of {', '.join(self.runs)}.{trials}", *self.unfinished])
+
+    def _named(self, name: str | None, run: str | None) -> str:
+        return self._one(run).shipped if name is None else name
 
     def _one(self, run: str | None) -> Run:
         if run is None and len(self.runs) == 1:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shlex
 import sys
 import warnings
 from collections.abc import Iterator
@@ -12,8 +11,9 @@ from typing import TextIO
 from raysearch.api.results import Run
 from raysearch.cli.views import warn_of
 from raysearch.errors import ExportWarning, InputError
-from raysearch.results.lookup import find_model, overall_family
+from raysearch.results.lookup import Original, find_model
 from raysearch.results.run_state import RunState
+from raysearch.spec.trial import Trial
 from raysearch.store.description import description_file
 
 
@@ -23,16 +23,23 @@ def export_pick(run: str, family: str | None, trial: str | None, to: Path, *, fo
 
         export(state, name, to, force=force)
     found = find_model(state, name)
-    label = state.spec.label(found.configuration)
-    which = f"trial {found.trial_id}" if trial else f"the pick of {name}"
-    print(f"Wrote {to}: {which}{'' if label in ('', name) else f' ({label})'}, seed {found.seed}.")
     verdict = Run(run).verdict
+    print(f"Wrote {to}: {_describe(state, found)}.")
     print(f"Verdict: {verdict['headline']}.")
-    if verdict["family"] in state.spec.spaces and found.trial_id not in verdict["trial_ids"]:
-        print(f"That is another model, which {shlex.quote('--family=' + verdict['family'])} writes.")
+    if verdict["trial_id"] not in (None, found.trial_id):
+        print("That is another model, which this command writes without --family and --trial.")
     if to.suffix.lower() != ".pt2":
         inside = "inside it, and " if to.suffix.lower() == ".onnx" else ""
         print(f"Its classes and preprocessing are {inside}in {description_file(str(to))}.")
+
+
+def _describe(state: RunState, trial: Trial) -> str:
+    if isinstance(trial, Original):
+        return "the original"
+    family = next(family for family, other in state.entries() if other.trial_id == trial.trial_id)
+    label = state.spec.label(trial.configuration)
+    settings = "" if label in ("", family) else f" ({label})"
+    return f"trial {trial.trial_id} of {family}{settings}, seed {trial.seed}"
 
 
 def print_predictions(run: str, family: str | None, trial: str | None, paths: list[Path]) -> bool:
@@ -72,7 +79,7 @@ def _chosen(run: str, family: str | None, trial: str | None) -> Iterator[tuple[R
     saved = Run(run)
     warn_of(saved.unfinished)
     with warnings.catch_warnings(record=True, action="always", category=ExportWarning) as caught:
-        yield saved.state, family or trial or overall_family(saved.state)
+        yield saved.state, family or trial or saved.shipped
     for warning in caught:
         if issubclass(warning.category, ExportWarning):
             print(f"Warning: {warning.message}", file=sys.stderr)

@@ -5,10 +5,21 @@ from pydantic import ValidationError
 from raysearch.errors import InputError
 from raysearch.evaluation.kinds.analysis import AnalysisEvaluation
 from raysearch.results.run_state import RunState
+from raysearch.spec import ORIGINAL, Configuration
 from raysearch.spec.final import ANALYSES, Analyses
 from raysearch.spec.problems import explain
 from raysearch.spec.tasks import refusal_of_analyses
 from raysearch.spec.trial import Trial
+from raysearch.store.description import read_descriptions
+from raysearch.store.inputs import with_kept_files
+
+
+class Original(Trial):
+    """The model of `model.weights` as it came. It has no record: its configuration names its weights."""
+
+    @property
+    def trial_id(self) -> str:
+        return ORIGINAL
 
 
 def completed_trials(state: RunState) -> dict[str, Trial]:
@@ -38,7 +49,9 @@ def overall_family(state: RunState) -> str:
 
 
 def find_model(state: RunState, name: str) -> Trial:
-    """A family's pick at its lowest seed, or a trial by id."""
+    """A family's pick at its lowest seed, a trial by id, or the original."""
+    if name == ORIGINAL and state.spec.has_original:
+        return _original(state)
     if name in state.spec.finished_models:
         raise InputError(f"`{name}` is a model that this run was given, and not one that it trained.")
     if name not in state.spec.spaces:
@@ -48,6 +61,16 @@ def find_model(state: RunState, name: str) -> Trial:
     if not trials:
         raise InputError(f"The family `{name}` has no pick yet; `raysearch status` says why.")
     return min(trials, key=lambda trial: (state.is_repeat(trial), trial.seed))
+
+
+def _original(state: RunState) -> Original:
+    """With the run's copy of its weights, since the user's file may have been replaced."""
+    spec = with_kept_files(state.folder, state.spec, state.manifest, [state.spec.model.weights])
+    model = spec.model
+    description = read_descriptions(spec.model_copy(update={"references": {}})).get(ORIGINAL)
+    if description and not model.input_size and description.preprocessing.shape != state.manifest.data.shape:
+        model = model.model_copy(update={"input_size": min(description.preprocessing.shape[1:])})
+    return Original(Configuration(model=model), config_id=ORIGINAL, seed=0)
 
 
 def choose_analyses(state: RunState, names: list[str] | None, images: int | None) -> Analyses:
