@@ -1,6 +1,5 @@
 """A run's trained models and picked augmentations, for use outside it: loading, exporting and predicting."""
 
-import contextlib
 import os
 import re
 import warnings
@@ -17,11 +16,11 @@ from raysearch.hardware import Hardware
 from raysearch.models import export_model
 from raysearch.models.export import check_targets, export_ending
 from raysearch.passwords import without_passwords
+from raysearch.pipeline.seen_images import seen_images
 from raysearch.results.lookup import find_model, overall_family
 from raysearch.results.run_state import RunState
 from raysearch.spec import code
 from raysearch.spec.trial import Trial
-from raysearch.store.description import pack_identities
 from raysearch.store.inputs import kept_modules
 from raysearch.store.records import read_weights
 from raysearch.tasks.runtime import TaskModel, task_runtime
@@ -30,6 +29,10 @@ FOLDERS = re.compile(r"(?<![\w.])/(?:[^/,()]+/)+")
 """The folders of an absolute path, which may be among the parameters of a user's own function."""
 NOT_PICTURES = {".pdf", ".eps", ".ps", ".h5", ".hdf", ".mpg", ".mpeg"}
 """Pillow lists these among its formats."""
+UNKNOWN_IMAGES = (
+    "The data of this earlier run has changed or gone, so the export cannot list its training images. "
+    "Audit it only on images that are new."
+)
 
 
 class Origin(NamedTuple):
@@ -71,21 +74,10 @@ def export_as(
         "settings": settings,
     }
     metadata |= task_runtime(state.spec.task).export_metadata(model, source, data)
-    metadata["training_images"] = state.training_images() or _read_training_images(state)
-    export_model(model, to, shape=data.shape, classes=data.classes, metadata=metadata, force=force)
-
-
-def _read_training_images(state: RunState) -> str | None:
-    """Formats 1 and 2 have no record of them, but their data may still be at hand."""
-    with contextlib.suppress(InputError):
-        dataset = task_runtime(state.spec.task).prepare(state.spec.data, download=False)
-        if dataset.train.fingerprint == state.manifest.data.fingerprints["train"]:
-            return pack_identities(dataset.trained_on)
-    problem = (
-        "The data of this earlier run has changed or gone, so the export cannot list its training images."
-    )
-    warnings.warn(f"{problem} Audit it only on images that are new.", ExportWarning, stacklevel=2)
-    return None
+    seen = seen_images(state)
+    if seen is None:
+        warnings.warn(UNKNOWN_IMAGES, ExportWarning, stacklevel=2)
+    export_model(model, to, shape=data.shape, classes=data.classes, metadata=metadata, seen=seen, force=force)
 
 
 def picked_augmentation(state: RunState, name: str | None) -> StandaloneAugmentation:

@@ -14,9 +14,9 @@ from raysearch.cluster.session import ALWAYS, environment
 from raysearch.errors import InputError, first_line
 from raysearch.passwords import without_passwords
 from raysearch.spec import Spec, code, dump_spec
-from raysearch.store.description import description_file
-from raysearch.store.folder import Folder, read_file, read_if_there
+from raysearch.store.folder import Folder
 from raysearch.store.inputs import file_digests, keep_files
+from raysearch.store.model_files import beside, read_companions, read_model_file
 from raysearch.store.run import earlier_manifest
 
 JOB_BYTES = 80 * 2**20
@@ -49,16 +49,16 @@ def pack_job(spec: Spec, folder: Path, kept: Container[str | None] = ()) -> None
     for index, (name, model) in enumerate(spec.finished_models.items()):
         if model.path and model.path not in kept:
             paths[name] = f"{index}-{Path(model.path).name}"
-            (folder / paths[name]).write_bytes(read_file(model.path))
-            if model.weights and (description := read_if_there(description_file(model.weights))):
-                (folder / description_file(paths[name])).write_bytes(description)
+            (folder / paths[name]).write_bytes(read_model_file(model))
+            for suffix, content in read_companions(model.path).items():
+                (folder / beside(paths[name], suffix)).write_bytes(content)
     portable = spec.with_paths(paths).model_copy(update={"code": None})
     (folder / "spec.yaml").write_text(dump_spec(portable, with_passwords=True), encoding="utf-8")
 
 
 def send_large_files(spec: Spec, out: str) -> tuple[Spec, list[str | None]]:
     """Copy files that a job cannot carry into the run folder. Returns the spec for that, and their paths."""
-    if sum(len(read_file(model.path)) for model in spec.finished_models.values() if model.path) <= JOB_BYTES:
+    if sum(len(read_model_file(model)) for model in spec.finished_models.values() if model.path) <= JOB_BYTES:
         return spec, []
     earlier_manifest(folder := Folder(out))
     spec = keep_files(folder, spec, file_digests(spec))

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from raysearch.data.images import Content
+from raysearch.store.interface import CropOffset, Fit
 
 Box = tuple[float, float, float, float]
 """Left, top, right, bottom, in pixels."""
@@ -123,9 +124,23 @@ class Framing:
     crop_fraction: float = 1.0
     """The share of the shorter side that the centre crop keeps."""
     interpolation: str = "bilinear"
-    """One of Pillow's filters. Only a reference model asks for another."""
+    """One of Pillow's filters."""
     bit_depth: int | None = None
     """How many bits 16-bit images use. None if there are no such images."""
+    fit: Fit = "crop"
+    """`squash` resizes each side by itself before the centre crop, so that the proportions change."""
+    crop_offset: CropOffset = "nearest"
+    """How half an odd margin is rounded."""
+
+    @property
+    def key(self) -> tuple[float | str, ...]:
+        """For fingerprints. It leaves out what is usual, which saved runs never wrote."""
+        key: list[float | str] = [*self.shape, self.crop_fraction]
+        if self.bit_depth:
+            key.append(self.bit_depth)
+        if (self.interpolation, self.fit, self.crop_offset) != ("bilinear", "crop", "nearest"):
+            key += [self.interpolation, self.fit, self.crop_offset]
+        return tuple(key)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -135,6 +150,24 @@ class Framing:
     def shorter_side(self) -> int:
         """After the resize that precedes the centre crop."""
         return round(min(self.height, self.width) / self.crop_fraction)
+
+    def resize_and_crop(self, width: int, height: int) -> tuple[tuple[int, int], tuple[int, int, int, int]]:
+        """The width and height that an image of this size is resized to, and the box that is then kept."""
+        if self.fit == "squash":
+            across = round(self.width / self.crop_fraction)
+            down = round(self.height / self.crop_fraction)
+        else:
+            shorter = min(width, height)
+            # An image of another shape than a wide or tall frame needs a larger side to fill it.
+            side = max(
+                self.shorter_side, -(-self.width * shorter // width), -(-self.height * shorter // height)
+            )
+            across = side * width // shorter
+            down = side * height // shorter
+        rounded = math.floor if self.crop_offset == "down" else round
+        left = rounded((across - self.width) / 2)
+        top = rounded((down - self.height) / 2)
+        return (across, down), (left, top, left + self.width, top + self.height)
 
     def render(self, content: Content, random: Random | None = None) -> NDArray[np.uint8]:
         """C×H×W: the centre crop or, given `random`, a random resized crop."""
@@ -147,16 +180,8 @@ class Framing:
         image = self._decoded(image)
         if image.size == (self.width, self.height) and self.crop_fraction == 1:
             return image
-        # An image of another shape than a wide or tall frame needs a larger side to fill it.
-        filling = (
-            -(-kept * min(image.size) // length)
-            for kept, length in zip((self.width, self.height), image.size, strict=True)
-        )
-        side = max(self.shorter_side, *filling)
-        across, down = (side * length // min(image.size) for length in image.size)
-        left, top = round((across - self.width) / 2), round((down - self.height) / 2)
-        box = left, top, left + self.width, top + self.height
-        if max(across, down) > SLIVER * side:
+        (across, down), box = self.resize_and_crop(*image.size)
+        if max(across, down) > SLIVER * min(across, down):
             kept = np.multiply(box, image.size * 2) / ((across, down) * 2)
             return image.resize((self.width, self.height), self._filter, tuple(kept))
         return image.resize((across, down), self._filter).crop(box)

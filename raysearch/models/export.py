@@ -1,5 +1,6 @@
 """Models as files that are used without raysearch: `.pt2`, ONNX, or a plain state dict."""
 
+import contextlib
 import copy
 import io
 import json
@@ -16,11 +17,12 @@ from torch import Tensor, nn
 
 from raysearch.errors import InputError, first_line
 from raysearch.models.classifier import Shape, WrappedNetwork
-from raysearch.models.onnx_file import onnx_extra
 from raysearch.models.pt2 import program_bytes
 from raysearch.store.atomic import write_together
-from raysearch.store.description import INSIDE, description_file
+from raysearch.store.description import INSIDE, PrivateFile, description_file, private_file
+from raysearch.store.model_files import onnx_extra
 from raysearch.store.records import checksum
+from raysearch.store.splits import SeenImages
 
 WHOLE_MODELS, STATE_DICTS = (".pt2", ".onnx"), (".safetensors", ".pth", ".pt")
 INPUT, OUTPUT = "images", "logits"
@@ -34,9 +36,9 @@ def export_ending(path: str | os.PathLike[str]) -> str:
     return ending
 
 
-def check_targets(path: str | os.PathLike[str], *, force: bool) -> list[Path]:
-    """The model's file and, unless it holds its description, that one's. Refuses any that is in the way."""
-    targets = [Path(path)]
+def check_targets(path: str | os.PathLike[str], *, force: bool) -> None:
+    """Refuse a file that is in the way of the model, of its description or of its private file."""
+    targets = [Path(path), Path(private_file(os.fspath(path)))]
     if targets[0].suffix.lower() != ".pt2":
         targets.append(Path(description_file(os.fspath(path))))
     for target in targets:
@@ -44,7 +46,6 @@ def check_targets(path: str | os.PathLike[str], *, force: bool) -> list[Path]:
             raise InputError(f"{target} is a folder. Choose another name.")
         if os.path.lexists(target) and not force:
             raise InputError(f"{target} exists. Choose another name, or replace it with --force.")
-    return targets
 
 
 def export_model(
@@ -54,13 +55,14 @@ def export_model(
     shape: Shape,
     classes: Sequence[str],
     metadata: Mapping[str, Any],
+    seen: SeenImages | None = None,
     force: bool = False,
 ) -> None:
     """Write `module`, in eval mode and on the CPU, in the format that the path's ending names.
 
     A whole model takes images of `shape` at any batch size. The description holds `classes`, `preprocessing`
     and the entries of `metadata`. A `.pt2` and an ONNX file hold it as `raysearch.json`. Beside all but a
-    `.pt2` it is also written to PATH.json.
+    `.pt2` it is also written to PATH.json. The `seen` images go to PATH.private.json, and nowhere else.
     """
     ending, module = Path(path).suffix.lower(), for_export(module)
     preprocessing = {
@@ -79,19 +81,33 @@ def export_model(
     preprocessing |= metadata.get("preprocessing", {})
     description = {"classes": list(classes), **metadata, "preprocessing": preprocessing}
 
-    if ending in (".onnx", *STATE_DICTS):
-        if ending == ".onnx":
-            content = onnx_bytes(trace(module, shape), module, shape, {INSIDE: json.dumps(description)})
-        else:
-            content = _state_dict_bytes(module, ending)
-        contents = [content, json.dumps({"sha256": checksum(content), **description}, indent=2).encode()]
+    if ending == ".pt2":
+        content = program_bytes(trace(module, shape), {INSIDE: json.dumps(description, indent=2)})
+    elif ending == ".onnx":
+        content = onnx_bytes(trace(module, shape), module, shape, {INSIDE: json.dumps(description)})
     else:
-        contents = [program_bytes(trace(module, shape), {INSIDE: json.dumps(description, indent=2)})]
-    targets = check_targets(path, force=force)
+        content = _state_dict_bytes(module, ending)
+    check_targets(path, force=force)
+    _write(os.fspath(path), content, description, seen)
+
+
+def _write(path: str, content: bytes, description: Mapping[str, Any], seen: SeenImages | None) -> None:
+    sha256 = checksum(content)
+    private = Path(private_file(path))
+    files = {Path(path): content}
+    if not path.lower().endswith(".pt2"):
+        files[Path(description_file(path))] = json.dumps({"sha256": sha256, **description}, indent=2).encode()
+    if seen:
+        files[private] = PrivateFile(sha256=sha256, images=seen).model_dump_json().encode()
     try:
-        write_together(dict(zip(targets, contents, strict=True)))
+        write_together(files)
     except OSError as error:
-        raise InputError(f"cannot write {targets[0]}: {error.strerror}") from error
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    with contextlib.suppress(OSError):  # Some file systems have no permissions.
+        if seen:
+            private.chmod(0o600)
+        else:
+            private.unlink(missing_ok=True)
 
 
 def for_export(module: nn.Module) -> nn.Module:

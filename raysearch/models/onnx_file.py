@@ -1,28 +1,13 @@
 """An ONNX classifier as a torch module, run by onnxruntime on the CPU. It has no gradient."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from raysearch.errors import InputError, first_line
+from raysearch.store.model_files import onnx_extra
 
 TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
-
-
-@contextmanager
-def onnx_extra() -> Iterator[None]:
-    """Around the imports of ONNX's libraries, which a plain install lacks."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    try:
-        yield
-    except ImportError as error:
-        raise InputError(
-            f"ONNX needs {error.name}. In raysearch's folder, run: pip install '.[onnx]'"
-        ) from None
 
 
 class OnnxModel(nn.Module):

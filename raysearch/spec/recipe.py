@@ -105,6 +105,8 @@ class Model(Settings):
     mean: Channels | None = None
     """With `std`: the network takes (pixels − mean) / std, for pixels from 0 to 1."""
     std: Channels | None = None
+    bgr: bool | None = None
+    """Whether the network takes blue first. By default its image processor or its metadata says."""
     trusted: bool = False
     """Load a `.pt2` even if that runs code which it holds."""
     retinanet: RetinaNet = RetinaNet()

@@ -1,34 +1,41 @@
 """What an export says of its model, in FILE.json or inside the file, and the settings that follow."""
 
-import base64
 import contextlib
 import io
 import zipfile
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from raysearch.errors import InputError
 from raysearch.spec import ORIGINAL, Spec
 from raysearch.spec.recipe import Model, RetinaNet
-from raysearch.store.folder import read_file, read_if_there, split_options
+from raysearch.store.folder import read_file, read_if_there
+from raysearch.store.interface import CropOffset, Fit, Interface, ModelInput, ModelOutput
+from raysearch.store.model_files import DESCRIPTION, PRIVATE, beside
 from raysearch.store.records import checksum
+from raysearch.store.splits import Packed, SeenImages, pack, unpack
 
 INSIDE = "raysearch.json"
 MAX_BYTES = 2**28
-"""A description lists its training images in 11 bytes each, so this is room for 25 million."""
+"""One of format 3 lists its training images in 11 bytes each, so this is room for 25 million."""
 ROUNDING = 0.005
 """How far a `mean` or `std` that was typed may lie from the description's."""
 
 
-class Preprocessing(BaseModel):
+class SavedInput(BaseModel):
+    """A `ModelInput`, under the names that a description has for it."""
+
     shape: tuple[int, int, int]
     mean: tuple[float, ...]
     std: tuple[float, ...]
     resize: int | None = Field(default=None, gt=0)
+    fit: Fit = "crop"
+    crop_offset: CropOffset = "nearest"
+    interpolation: Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"] = "bilinear"
+    channels: Literal["grey", "RGB", "BGR"] = "RGB"
     input_size: tuple[int, int] | None = None
     """What a bare network is given, after a resize from `shape`."""
     bit_depth: int | None = Field(default=None, ge=8, le=16)
@@ -46,17 +53,70 @@ class Description(BaseModel):
     """The parts that raysearch reads back."""
 
     classes: tuple[str, ...]
-    preprocessing: Preprocessing
+    preprocessing: SavedInput
     sha256: str | None = None
     """Of the file that it lies beside."""
-    training_images: str | None = Field(default=None, pattern="^[A-Za-z0-9+/=]*$")
-    """Their identities, packed."""
+    training_images: Packed | None = None
+    """Only format 3 wrote them here, where anyone who has the model can read them."""
     network: dict[str, Any] = Field(default_factory=dict)
     retinanet: RetinaNet | None = None
 
+    @property
+    def interface(self) -> Interface:
+        saved = self.preprocessing
+        side = min(saved.shape[1:])
+        taken = ModelInput(
+            size=saved.shape[1:],
+            channels=saved.shape[0],
+            fit=saved.fit,
+            crop_fraction=side / (saved.resize or side),
+            crop_offset=saved.crop_offset,
+            interpolation=saved.interpolation,
+            bit_depth=saved.bit_depth,
+            bgr=saved.channels == "BGR",
+            mean=saved.mean,
+            std=saved.std,
+        )
+        return Interface(taken, ModelOutput(classes=self.classes), ("its description",))
+
+
+class PrivateFile(BaseModel):
+    """FILE.private.json, which tells who the model was trained on, and so is no part of the model."""
+
+    sha256: str
+    """Of the file that it lies beside."""
+    images: SeenImages
+
 
 def description_file(path: str) -> str:
-    return ".json".join(split_options(path))
+    return beside(path, DESCRIPTION)
+
+
+def private_file(path: str) -> str:
+    return beside(path, PRIVATE)
+
+
+def read_seen_images(spec: Spec, descriptions: Mapping[str, Description]) -> dict[str, SeenImages]:
+    """Of those described models whose images are known."""
+    found = {}
+    for name, description in descriptions.items():
+        if images := _read_private_file(str(spec.finished_models[name].path)):
+            found[name] = images
+        elif description.training_images is not None:
+            found[name] = SeenImages(trained=description.training_images)
+    return found
+
+
+def _read_private_file(path: str) -> SeenImages | None:
+    """None if there is none, or if it is left over from another model of the same name."""
+    content = read_if_there(private_file(path))
+    if content is None:
+        return None
+    try:
+        private = PrivateFile.model_validate_json(content)
+    except ValidationError:
+        raise InputError(f"{private_file(path)} is damaged. Export the model again.") from None
+    return private.images if private.sha256 == checksum(read_file(path)) else None
 
 
 def read_descriptions(spec: Spec) -> dict[str, Description]:
@@ -83,7 +143,6 @@ def read_description(model: Model) -> Description | None:
         return None
     try:
         description = Description.model_validate_json(content.removeprefix(b"\xef\xbb\xbf"))
-        unpack_identities(description.training_images)
     except ValueError as error:
         problem = error.errors()[0] if isinstance(error, ValidationError) else {"loc": (), "msg": str(error)}
         cause = " ".join(map(str, [*problem["loc"], problem["msg"]]))
@@ -98,12 +157,7 @@ def read_description(model: Model) -> Description | None:
     return description
 
 
-def pack_identities(identities: NDArray[np.uint64]) -> str:
-    return base64.b64encode(identities.astype(">u8").tobytes()).decode()
-
-
-def unpack_identities(packed: str | None) -> NDArray[np.uint64]:
-    return np.frombuffer(base64.b64decode(packed or ""), ">u8").astype(np.uint64)
+pack_identities, unpack_identities = pack, unpack
 
 
 def _inside(archive: bytes) -> bytes | None:
@@ -145,6 +199,10 @@ def _described(spec: Spec, name: str, description: Description) -> Model:
         model = model.model_copy(update={"retinanet": description.retinanet})
     if own.input_size and model.weights and not model.input_size:
         model = model.model_copy(update={"input_size": min(own.input_size)})
+    if own.channels == "BGR" and model.bgr is None:
+        model = model.model_copy(update={"bgr": True})
+    if model.bgr is not None and model.bgr != (own.channels == "BGR"):
+        raise InputError(f"The description of {model.path} says that it takes {own.channels}. Remove `bgr`.")
     if model.mean and model.std:
         pairs = ((model.mean, own.mean), (model.std, own.std))
         if not all(np.allclose(given, described, rtol=0, atol=ROUNDING) for given, described in pairs):

@@ -11,6 +11,7 @@ from raysearch.spec.identity import digest
 from raysearch.spec.recipe import Model
 from raysearch.spec.tasks import DEFAULT_TASK
 from raysearch.spec.trial import for_id
+from raysearch.store.interface import CropOffset, Fit
 
 FORMAT = 3
 
@@ -33,6 +34,10 @@ class DataFacts(BaseModel):
     std: list[float]
     crop_fraction: float = 1.0
     """The share of the shorter side that evaluation keeps."""
+    interpolation: str = "bilinear"
+    fit: Fit = "crop"
+    crop_offset: CropOffset = "nearest"
+    """These three complete the images' `Framing`."""
     bit_depth: int | None = None
     """How many bits the pixels of its 16-bit images use, if it has any."""
     sizes: dict[str, int]
@@ -92,6 +97,8 @@ class Manifest(BaseModel):
     """The digest of each `module:function` in the spec."""
     references: dict[str, str] = Field(default_factory=dict)
     """The digest of each reference model's weights, and of the original's."""
+    interfaces: dict[str, str] = Field(default_factory=dict)
+    """For each model, a line on what it takes and gives. Formats 1 to 3 have none."""
     files: dict[str, str] = Field(default_factory=dict)
     """The digest of the file of the original, and of each reference that has one."""
     starting_weights: dict[str, str] = Field(default_factory=dict)

@@ -3,15 +3,15 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
+from pathlib import PurePath
 
-import numpy as np
 import torch
 
 from raysearch.data import Dataset
 from raysearch.data.classes import plain
-from raysearch.data.dataset import IMAGENET_CROP
 from raysearch.data.decode import Framing
-from raysearch.data.given import NOTHING_GIVEN, Given
+from raysearch.data.framing import IMAGENET_CROP
+from raysearch.data.given import Given
 from raysearch.data.index import some
 from raysearch.errors import InputError
 from raysearch.measure.context import RunContext
@@ -23,7 +23,8 @@ from raysearch.spec import ORIGINAL, Spec
 from raysearch.spec.identity import digest
 from raysearch.spec.recipe import Model
 from raysearch.spec.trial import for_id
-from raysearch.store.description import Description, leading, unpack_identities
+from raysearch.store.description import Description, leading, private_file, read_seen_images
+from raysearch.store.folder import split_options
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import checksum
 from raysearch.tasks.runtime import task_runtime
@@ -54,13 +55,8 @@ def _lacks_normalisation(spec: Spec, model: Model) -> bool:
 
 def given_by(spec: Spec, descriptions: Mapping[str, Description]) -> Given:
     """The framing that the given models ask for, and the images that they have trained on."""
-    trained_on = {name: unpack_identities(own.training_images) for name, own in descriptions.items()}
-    nothing, lead = NOTHING_GIVEN.trained_on, leading(spec, descriptions)
-    return Given(
-        _framing(lead) if lead else None,
-        trained_on.get(ORIGINAL, nothing) if spec.has_original else nothing,
-        np.concatenate([nothing, *trained_on.values()]),
-    )
+    lead = leading(spec, descriptions)
+    return Given.of(spec, _framing(lead) if lead else None, read_seen_images(spec, descriptions))
 
 
 def _framing(description: Description) -> Framing:
@@ -131,6 +127,12 @@ def reference_key(context: RunContext, manifest: Manifest, name: str) -> str:
 
 def model_warnings(spec: Spec, data: Dataset, descriptions: Mapping[str, Description]) -> Iterator[str]:
     """Where a given model gets other pixels than it may have been trained on, or than the others get."""
+    for name in sorted(descriptions.keys() - read_seen_images(spec, descriptions).keys()):
+        file = PurePath(split_options(private_file(str(spec.finished_models[name].path)))[0]).name
+        yield (
+            f"The private file of `{name}`, {file}, is not beside it. So it is unknown which images that "
+            "model has seen, and any of them here would flatter it."
+        )
     own_sizes = _own_sizes(spec, data, descriptions)
     for name, model in spec.references.items():
         if model.is_onnx and spec.final.attacks:
