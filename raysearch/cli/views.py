@@ -13,7 +13,7 @@ from raysearch.api import Results
 from raysearch.api.results import Run
 from raysearch.cli.tables import TEST_HEADINGS, finished_table, picks_table, progress_view, table
 from raysearch.passwords import without_passwords
-from raysearch.report.wording import trained_on_warning
+from raysearch.report.wording import final_stage_warning, trained_on_warning
 from raysearch.results.progress import Progress, failures, unfinished
 from raysearch.results.requirements import Requirement, judge, sentences
 from raysearch.results.run_state import RunState
@@ -160,10 +160,9 @@ def show_selection(picks: pd.DataFrame, as_json: bool = False) -> None:
         )
 
 
-def show_trained_on(spec: Spec, *stages: Any) -> None:
-    """`stages` are the corruption settings behind the figures that were just shown."""
-    names = [name for stage in stages if stage for name in stage.names]
-    if sentence := trained_on_warning(spec, names):
+def show_trained_on(spec: Spec, scored: Any) -> None:
+    """`scored` are the settings of the corruptions behind the selection scores that were just shown."""
+    if sentence := trained_on_warning(spec, scored.names if scored else ()):
         print(sentence)
 
 
@@ -197,7 +196,9 @@ def _show_picks(results: Results, spec: Spec) -> None:
     tested = overview[["family", *(column for column in TEST_HEADINGS if column in overview)]]
     print()
     show_selection(results.selection.merge(tested, on="family"))
-    show_trained_on(spec, spec.selection.scored_corruptions, spec.final.corruptions)
+    show_trained_on(spec, spec.selection.scored_corruptions)
+    if sentence := final_stage_warning(spec):
+        print(sentence)
     unpicked = [name for name in spec.spaces if name not in {*results.selection["family"], BASELINE}]
     _lines([f"{name} has no pick." for name in unpicked if len(results.selection)])
 

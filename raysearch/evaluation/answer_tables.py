@@ -1,4 +1,4 @@
-"""The tables of what fails and of confidence. They are read from the clean and the corrupted scores."""
+"""The tables of what fails and of confidence. They are read from the final stage's scores."""
 
 from collections import Counter, defaultdict
 from typing import Any
@@ -10,6 +10,7 @@ from raysearch.evaluation.answers import BINS, Answers, calibration_error, poole
 from raysearch.evaluation.base import Measured, RunView, add_summary
 from raysearch.evaluation.kinds.corruption import CorruptionEvaluation
 from raysearch.evaluation.kinds.gaussian import GaussianEvaluation
+from raysearch.evaluation.kinds.shifted import ShiftedEvaluation
 from raysearch.evaluation.outcomes import class_scores, outcome_of
 from raysearch.store.schemas import COUNTS, FLOAT, INT, MODEL_KEY, TEXT, TableBuilder, TableSchema, floats
 
@@ -46,6 +47,8 @@ def add_rows(tables: TableBuilder, results: list[Measured], state: RunView) -> N
             validation[model.columns["trial_id"]] = result
         elif model.is_finalist and isinstance(evaluation, GaussianEvaluation | CorruptionEvaluation):
             tested[model.columns["family"], model.columns["trial_id"]].append(result)
+        elif model.is_finalist and isinstance(evaluation, ShiftedEvaluation):
+            _add_shifted_confusions(tables, result, state)
     settings, listed = state.spec.final.corruptions, set()
     for (_, trial_id), own in tested.items():
         cells = [each for each in own if isinstance(each.evaluation, CorruptionEvaluation)]
@@ -121,6 +124,13 @@ def _add_confusions(
         counts.update({(label, predicted): count for label, predicted, count in each.confusions.tolist()})
     for (label, predicted), count in counts.most_common(CONFUSIONS_LISTED):
         tables.add("confusions", key, class_name=names[label], predicted=names[predicted], count=count)
+
+
+def _add_shifted_confusions(tables: TableBuilder, result: Measured, state: RunView) -> None:
+    """Of all the shifted sets together."""
+    if answers := Answers.read(result.scores[0]):
+        key = {"trial_id": result.model.columns["trial_id"], "measure": "shifted"}
+        _add_confusions(tables, key, [answers], state.manifest.data.classes)
 
 
 def _add_predictions(

@@ -15,11 +15,11 @@ from raysearch.evaluation.kinds.corruption import CorruptionEvaluation, Selectio
 from raysearch.evaluation.kinds.gaussian import BalancedEvaluation, GaussianEvaluation
 from raysearch.evaluation.kinds.labels import LabelsEvaluation, TrainingImagesEvaluation
 from raysearch.evaluation.kinds.pictures import SamplesEvaluation
-from raysearch.evaluation.kinds.shifted import ShiftedEvaluation
 from raysearch.evaluation.models import EvaluatedModel
 from raysearch.evaluation.outcomes import PerImage
 from raysearch.measure.damage import damaged_images
 from raysearch.measure.scoring import corrupted, on_shared_images, sample_strip, shared_outcomes, under_noise
+from raysearch.measure.shifted import on_shifted_sets
 from raysearch.models.classifier import Classifier
 from raysearch.store.description import pack_identities
 from raysearch.store.records import pack
@@ -67,15 +67,6 @@ def _selection_corruption(
         for own, outcome in zip(outcomes, cell, strict=True):
             own |= outcome
     return list(map(result_of, outcomes))
-
-
-def _shifted(evaluation: ShiftedEvaluation, evaluator: "Evaluator", models: Models) -> list[Result]:
-    batches = (
-        batch
-        for name, start, stop in evaluation.ranges
-        for batch in evaluator.batches(f"shifted/{name}", start, stop)
-    )
-    return on_shared_images([evaluator.model(each) for each in models], batches, {"": False}, evaluator.task)
 
 
 def _balanced(evaluation: BalancedEvaluation, evaluator: "Evaluator", models: Models) -> list[Result]:
@@ -157,7 +148,7 @@ MEASUREMENTS: dict[str, Callable[[Any, "Evaluator", Models], list[Result]]] = {
     "gaussian": _gaussian,
     "corruption": _corruption,
     "selection_corruption": _selection_corruption,
-    "shifted": _shifted,
+    "shifted": on_shifted_sets,
     "balanced": _balanced,
     "attack": _attack,
     "analysis": _analysis,

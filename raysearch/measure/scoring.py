@@ -52,7 +52,7 @@ def under_noise(
         top_class_share={
             condition: accumulator.top_class_share() for condition, accumulator in accumulators.items()
         },
-        **_answers(accumulators[""], kept),
+        **packed_answers(accumulators[""], kept),
     )
 
 
@@ -61,8 +61,8 @@ def on_shared_images(
 ) -> list[Result]:
     """Show each batch to every model. `balanced` says, for each condition, whether BaSS is applied first."""
     return [
-        result_of(_outcomes(own), **_answers(own.get(""), CELL_KEPT))
-        for own in _accumulated(models, batches, balanced, task)
+        result_of(_outcomes(own), **packed_answers(own.get(""), CELL_KEPT))
+        for own in accumulated(models, batches, balanced, task)
     ]
 
 
@@ -70,19 +70,19 @@ def shared_outcomes(
     models: Sequence[nn.Module], batches: Batches, balanced: Mapping[str, bool], task: TaskRuntime
 ) -> list[dict[str, PerImage]]:
     """For each model, its outcome under each condition of `balanced`."""
-    return list(map(_outcomes, _accumulated(models, batches, balanced, task)))
+    return list(map(_outcomes, accumulated(models, batches, balanced, task)))
 
 
 def _outcomes(accumulators: Mapping[str, ScoreAccumulator]) -> dict[str, PerImage]:
     return {condition: each.outcome() for condition, each in accumulators.items()}
 
 
-def _answers(accumulator: ScoreAccumulator | None, kept: int) -> dict[str, list[str]]:
+def packed_answers(accumulator: ScoreAccumulator | None, kept: int) -> dict[str, list[str]]:
     return {"answers": accumulator.answers(kept).packed()} if isinstance(accumulator, HasConfidence) else {}
 
 
 @torch.no_grad()
-def _accumulated(
+def accumulated(
     models: Sequence[nn.Module], batches: Batches, balanced: Mapping[str, bool], task: TaskRuntime
 ) -> list[dict[str, ScoreAccumulator]]:
     accumulators = [{condition: task.accumulator() for condition in balanced} for _ in models]

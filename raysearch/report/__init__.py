@@ -7,9 +7,12 @@ from typing import Any
 
 import pandas as pd
 
+from raysearch.evaluation.answer_tables import TABLES
+from raysearch.evaluation.plan import KINDS
 from raysearch.report.decision import decide
 from raysearch.report.formats.latex import to_latex
 from raysearch.report.formats.markdown import to_lines, to_markdown
+from raysearch.report.formats.paper import corruptions_table, seeds_table
 from raysearch.report.formats.webpage import to_html
 from raysearch.report.inputs import ReportData
 from raysearch.report.measures import measure
@@ -30,7 +33,7 @@ class WriteUp:
     files: dict[str, str]
     """The text of each report file, by its path in the run folder."""
     verdict: list[str]
-    """For a terminal: eight lines at most, the headline first."""
+    """For a terminal: the headline comes first."""
 
 
 def write_up(
@@ -58,7 +61,7 @@ def write_up(
     Example:
         >>> page = write_up(spec, manifest, tables).files["report.html"]
     """
-    run = ReportData(spec, manifest, tables, unfinished, chances, location)
+    run = ReportData(spec, manifest, _with_every_table(tables), unfinished, chances, location)
     measures = measure(run)
     decision = decide(run, measures)
     document = outline(run, measures, decision)
@@ -66,6 +69,8 @@ def write_up(
         "report.html": to_html(document),
         "report.md": to_markdown(document),
         "results/summary.tex": to_latex(run, measures, decision.model),
+        "results/seeds.tex": seeds_table(run, measures, decision.model),
+        "results/corruptions.tex": corruptions_table(run, decision.model),
         VERDICT_FILE: json.dumps(as_json(run, measures, decision), indent=2),
     }
     return WriteUp(files, to_lines(document.verdict))
@@ -73,5 +78,12 @@ def write_up(
 
 def verdict_of(spec: Spec, manifest: Manifest, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
     """What `VERDICT_FILE` holds, without the cost of the rest of the report."""
-    measures = measure(run := ReportData(spec, manifest, tables, ()))
+    measures = measure(run := ReportData(spec, manifest, _with_every_table(tables), ()))
     return as_json(run, measures, decide(run, measures))
+
+
+def _with_every_table(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """The tables that an earlier version wrote lack the newer ones, which are then empty."""
+    schemas = TABLES | {name: schema for kind in KINDS.values() for name, schema in kind.tables.items()}
+    empty = {name: pd.DataFrame(columns=list(schema.columns)) for name, schema in schemas.items()}
+    return empty | dict(tables)

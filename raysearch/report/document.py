@@ -6,6 +6,9 @@ from typing import Any
 
 from raysearch.report.charts import Chart
 
+LONGEST_WORD = 24
+"""In a table, a word of up to this many letters is never broken."""
+
 
 @dataclass(frozen=True)
 class Paragraph:
@@ -20,7 +23,7 @@ class Item:
     command: str = ""
     """A whole command to copy."""
     link: str = ""
-    """The title of the section that says more."""
+    """The title of the section that says more, or the `anchor` of a row."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,10 @@ class TableCell:
 @dataclass(frozen=True)
 class Row:
     cells: Sequence[TableCell]
+    """If they are fewer than the table's columns, the last spans the rest."""
     chosen: bool = False
+    anchor: str = ""
+    """A name that an `Item` can link to."""
 
 
 @dataclass(frozen=True)

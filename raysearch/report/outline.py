@@ -35,7 +35,7 @@ def outline(run: ReportData, measures: Measures, decision: Decision) -> Report:
         trials = wording.count(run.tables["trials"]["trial_id"].nunique(), "trial")
         about, examined = f"{run.spec.model_names} · {trials}", [shown] if shown else []
     sections = [
-        advice(run),
+        advice(run, decision.model),
         figures(run, measures, decision),
         failures(run, examined),
         boxes(run),

@@ -103,11 +103,29 @@ def attack_warning(rows: pd.DataFrame) -> str:
     return ", ".join(warning for warning, found in applies.items() if found)
 
 
-def trained_on_warning(spec: Spec, names: Sequence[str]) -> str:
-    """A sentence on the families whose training uses any of these corruptions, or nothing."""
-    families = [
-        family
+def _trained_on(spec: Spec, names: Sequence[str], figure: str) -> str:
+    """A sentence on the families whose training uses any of the corruptions behind `figure`, or nothing."""
+    seen = {
+        family: [name for name in names if any(example.trained_on(name) for example in space.examples())]
         for family, space in spec.spaces.items()
-        if any(example.trained_on(name) for example in space.examples() for name in names)
-    ]
-    return f"{listing(families)} trained on corruptions that are also scored." if families else ""
+    }
+    families = [family for family in seen if seen[family]]
+    if not families:
+        return ""
+    trained = [name for name in dict.fromkeys(names) if any(name in seen[family] for family in families)]
+    which = listing(trained) if len(trained) <= 4 else f"{len(trained)} corruptions"
+    return f"{listing(families)} trained on {which}, which {figure} includes."
+
+
+def trained_on_warning(spec: Spec, names: Sequence[str]) -> str:
+    """The same of the corruptions that selection scored, and whether it holds of the test figures too."""
+    sentence = _trained_on(spec, names, f"the selection score on the {spec.selection.split} images")
+    if sentence and spec.final.corruptions and not final_stage_warning(spec):
+        sentence += " No corruption of the test figures was trained on."
+    return sentence
+
+
+def final_stage_warning(spec: Spec) -> str:
+    """The same of the final stage's corruptions."""
+    names = spec.final.corruptions.names if spec.final.corruptions else ()
+    return _trained_on(spec, names, "the test figure under corruptions")

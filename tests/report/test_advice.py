@@ -37,7 +37,17 @@ def test_the_suggested_z_can_be_reached(simulated, space):
 
 def test_far_below_z_the_advice_is_the_recipe(simulated):
     run = simulated("selection.min_clean_accuracy=99.9%", final=False)
-    assert list(suggestions(run)) == ["train.epochs", "train.lr"]
+    assert list(suggestions(run)) == ["train.epochs", "selection.min_clean_accuracy"]
+    gap = 99.9 - 100 * run[2]["trials"]["clean_accuracy"].max()
+    assert f"{gap:.1f} points below Z" in steps(ReportData(*run, ()))[0].text
+
+
+def test_far_below_z_a_lower_rate_is_advised_only_after_a_divergence(simulated):
+    def status(trial):
+        return "diverged" if trial["label"] == "W 8, σ 0.3" else "completed"
+
+    run = simulated("selection.min_clean_accuracy=99.9%", final=False, status=status)
+    assert "train.lr" in suggestions(run)
 
 
 def test_there_are_three_steps_at_most_and_they_run_where_the_run_did(simulated):

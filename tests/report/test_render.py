@@ -156,7 +156,7 @@ def test_a_real_run_in_which_every_trial_failed(tmp_path):
         "3 trials failed. In baseline: no such layer",
         "Try: raysearch run RUN",
     ]
-    assert all(f'{key}all-trials"' in written.files["report.html"] for key in ('href="#', 'id="'))
+    assert all(f'{key}first-failure"' in written.files["report.html"] for key in ('href="#', 'id="'))
     assert "Failed (no such layer)" in written.files["report.md"]
 
 
@@ -230,3 +230,14 @@ def test_selection_by_pgd_after_balancing_is_labelled(simulated, space):
     text = verdict(words((spec, manifest, tables)))
     assert "the best PGD accuracy" in text
     assert "PGD accuracy in bass includes models attacked after balancing." in text
+
+
+@pytest.mark.parametrize("tested", ["snow", "fog"])
+def test_a_warning_of_trained_corruptions_names_the_figure_that_it_concerns(simulated, tested):
+    families = {"camera": {"augment": [{"corrupt": {"names": ["fog"]}}]}}
+    final = f"final={{corruptions: {{names: [{tested}], severities: [2]}}, attacks: []}}"
+    ranked = ("selection.metric=corruptions", "selection.corruptions={names: [fog], severities: [2]}")
+    report = words(simulated(final, *ranked, keys={"families": families}))
+    assert "camera trained on fog, which the selection score on the validation images includes" in report
+    assert ("which the test figure under corruptions includes" in report) == (tested == "fog")
+    assert ("No corruption of the test figures was trained on" in report) == (tested == "snow")

@@ -1,17 +1,28 @@
 """Accuracy on the labelled sets of `data.shifted`."""
 
+import base64
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from raysearch.evaluation.base import Evaluation, Measured, Outcome, RunView, TimeEstimates, add_summary
 from raysearch.evaluation.kinds.labels import LabelsEvaluation
-from raysearch.evaluation.outcomes import counts, outcome_of
+from raysearch.evaluation.outcomes import class_scores, counts, outcome_of
 from raysearch.spec import Spec
 from raysearch.spec.identity import digest
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import Score
-from raysearch.store.schemas import COUNTS, MODEL_KEY, TEXT, TableBuilder, TableSchema, floats
+from raysearch.store.schemas import (
+    BYTES,
+    COUNTS,
+    FLOAT,
+    INT,
+    MODEL_KEY,
+    TEXT,
+    TableBuilder,
+    TableSchema,
+    floats,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +34,23 @@ class ShiftedEvaluation(Evaluation):
         "shifted": TableSchema(
             (*MODEL_KEY, "set", "split"),
             {"trial_id": TEXT, "family": TEXT, "set": TEXT, "split": TEXT, **COUNTS},
-        )
+        ),
+        "shifted_classes": TableSchema(
+            (*MODEL_KEY, "set", "class_name"),
+            {
+                "trial_id": TEXT,
+                "family": TEXT,
+                "set": TEXT,
+                "class_name": TEXT,
+                "total": INT,
+                "accuracy": FLOAT,
+            },
+        ),
+        "shifted_mistakes": TableSchema(
+            (*MODEL_KEY, "image"),
+            {"trial_id": TEXT, "family": TEXT, "set": TEXT, "image": INT, "path": TEXT}
+            | {"class_name": TEXT, "predicted": TEXT, "probability": FLOAT, "png": BYTES},
+        ),
     }
     summary_columns: ClassVar = floats("shifted_accuracy")
     shares_images = True
@@ -59,6 +86,16 @@ class ShiftedEvaluation(Evaluation):
         split = f"shifted_{self.split}"
         return {split: LabelsEvaluation(split=split, data=self.data, ranges=ranges)}
 
+    @property
+    def slices(self) -> dict[str, slice]:
+        """Where each set's images are in the outcome."""
+        slices = {}
+        first = 0
+        for name, start, stop in self.ranges:
+            slices[name] = slice(first, first + stop - start)
+            first += stop - start
+        return slices
+
     def cost(self, times: TimeEstimates, models: int) -> float:
         return models * sum(stop - start for _, start, stop in self.ranges) * times.forward
 
@@ -67,11 +104,38 @@ class ShiftedEvaluation(Evaluation):
 
     @classmethod
     def add_rows(cls, tables: TableBuilder, results: list[Measured], state: RunView) -> None:
-        for evaluation, model, (score,) in results:
-            key = {column: model.columns[column] for column in MODEL_KEY} | {"split": evaluation.split}
-            outcome, first = outcome_of(score), 0
-            for name, start, stop in evaluation.ranges:
-                tables.add("shifted", key, counts(outcome[first : first + stop - start]), set=name)
-                first += stop - start
+        for result in results:
+            evaluation, model, (score,) = result
+            key = {column: model.columns[column] for column in MODEL_KEY}
+            outcome = outcome_of(score)
+            for name, part in evaluation.slices.items():
+                tables.add("shifted", key, counts(outcome[part]), set=name, split=evaluation.split)
             if model.is_finalist:
                 add_summary(tables, model, shifted_accuracy=state.accuracy(outcome, "shifted_test"))
+                _add_classes(tables, result, state)
+                _add_pictures(tables, result, state)
+
+
+def _add_classes(tables: TableBuilder, result: Measured, state: RunView) -> None:
+    evaluation, model, (score,) = result
+    labels = state.labels("shifted_test")
+    if labels is None:
+        return
+    key = {column: model.columns[column] for column in MODEL_KEY}
+    classes = state.manifest.data.classes
+    for name, part in evaluation.slices.items():
+        totals, scores = class_scores(outcome_of(score)[part], labels[part], len(classes))
+        for class_name, total, accuracy in zip(classes, totals, scores, strict=True):
+            if total:
+                row = {"set": name, "class_name": class_name, "total": total, "accuracy": accuracy}
+                tables.add("shifted_classes", key, row)
+
+
+def _add_pictures(tables: TableBuilder, result: Measured, state: RunView) -> None:
+    """Scores of formats 1 to 3 have none."""
+    _, model, (score,) = result
+    key = {column: model.columns[column] for column in MODEL_KEY}
+    paths = state.paths("shifted_test")
+    for picture in score.details.get("pictures", ()):
+        path = paths[picture["image"]] if paths else None
+        tables.add("shifted_mistakes", key, picture, path=path, png=base64.b64decode(picture["png"]))

@@ -20,22 +20,35 @@ def escape(text: str) -> str:
 
 def to_latex(run: ReportData, measures: Measures, chosen: ComparedModel | None) -> str:
     columns = [*measures.accuracy.values(), *measures.attacks]
-    rows = []
-    for position, model in enumerate(run.models):
-        name = escape(wording.name(model))
-        name = rf"\textbf{{{name}}}" if model is chosen else name
-        if model.reference and not run.spec.is_audit:
-            name += ", reference"
-        elif model.pick and not model.pick.meets_minimum:
-            name += ", below Z"
-        rows.append([name, *(_figure(column, position) for column in columns)])
+    rows = [
+        [model_name(run, model, chosen), *(_figure(column, position) for column in columns)]
+        for position, model in enumerate(run.models)
+    ]
     header = ["Model", *(escape(column.title) for column in columns)]
     selection = run.spec.selection
-    lines = [r"% Needs \usepackage{booktabs}. Test figures with 95% intervals; the model to ship is bold."]
+    comments = ["Test figures with 95% intervals."]
     if not run.spec.is_audit:
-        lines.append(f"% Selected on the {selection.split} split, by {selection.accuracy} {run.noun}.")
-    lines += [
-        rf"\begin{{tabular}}{{l{'r' * len(columns)}}}",
+        comments.append(f"Selected on the {selection.split} split, by {selection.accuracy} {run.noun}.")
+    return tabular(comments, header, rows)
+
+
+def model_name(run: ReportData, model: ComparedModel, chosen: ComparedModel | None) -> str:
+    name = escape(wording.name(model))
+    if model is chosen:
+        name = rf"\textbf{{{name}}}"
+    if model.reference and not run.spec.is_audit:
+        return f"{name}, reference"
+    if model.pick and not model.pick.meets_minimum:
+        return f"{name}, below Z"
+    return name
+
+
+def tabular(comments: list[str], header: list[str], rows: list[list[str]]) -> str:
+    """From cells that are escaped already."""
+    lines = [
+        r"% Needs \usepackage{booktabs}. The model to ship is bold.",
+        *(f"% {comment}" for comment in comments),
+        rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}",
         r"\toprule",
         " & ".join(header) + r" \\",
         r"\midrule",

@@ -51,7 +51,9 @@ def _block(block: Block) -> str:
             captions = "\n".join(f"- {escape(picture.caption)}" for picture in block.pictures)
             return f"### {escape(block.title)}\n\n{captions}"
         case Table():
-            lines = [list(map(escape, block.header)), ["---"] * len(block.header), *map(_row, block.rows)]
+            columns = len(block.header)
+            lines = [list(map(escape, block.header)), ["---"] * columns]
+            lines += [_row(row, columns) for row in block.rows]
             title = f"### {escape(block.title)}\n\n" if block.title else ""
             return title + "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
     return ""
@@ -62,8 +64,9 @@ def _item(item: Item) -> str:
     return f"- {escape(item.text)}" + (f"\n{command}\n" if command else "")
 
 
-def _row(row: Row) -> list[str]:
-    return [_cell(cell, bold=row.chosen and index == 0) for index, cell in enumerate(row.cells)]
+def _row(row: Row, columns: int) -> list[str]:
+    cells = [_cell(cell, bold=row.chosen and index == 0) for index, cell in enumerate(row.cells)]
+    return cells + [""] * (columns - len(cells))
 
 
 def _cell(cell: TableCell, bold: bool) -> str:
@@ -73,7 +76,7 @@ def _cell(cell: TableCell, bold: bool) -> str:
 
 
 def to_lines(verdict: Verdict) -> list[str]:
-    """For a terminal: the headline, up to four figures, a note, and up to two commands."""
+    """For a terminal: the headline, the figures, a note, and up to two commands."""
     width = max((len(figure.title) for figure in verdict.figures), default=0)
     lines = [verdict.headline, *(f"  {each.title:{width}}  {_figure(each)}" for each in verdict.figures)]
     lines += [" ".join(verdict.note.text.split())] if verdict.note else []

@@ -3,15 +3,17 @@
 import base64
 import html
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import jinja2
 import plotly.graph_objects as go
+from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from raysearch.report.charts import INK
-from raysearch.report.document import Report
+from raysearch.report.document import LONGEST_WORD, Report
 
 HEIGHT = 340
 AXIS = {"gridcolor": "#E5E7EB", "zeroline": False, "automargin": True, "title": {"standoff": 8}}
@@ -43,6 +45,8 @@ OUTLINES = {
 """Plotly's marker symbols as SVG paths about the origin."""
 DASHES = {"dot": "2 2", "dash": "6 4", "dashdot": "6 2 2 2", "longdash": "10 4"}
 
+NAME_PART = re.compile(rf"[^_]{{1,{LONGEST_WORD}}}_{{0,3}}|_{{1,3}}")
+
 
 def to_html(document: Report) -> str:
     environment = jinja2.Environment(
@@ -58,8 +62,25 @@ def to_html(document: Report) -> str:
         "anchor": lambda title: title.lower().replace(" ", "-"),
         "figure": _figure,
         "legend": legend,
+        "wrappable": wrappable,
+        "whole_words": whole_words,
     }
     return environment.get_template("report.html").render(document=document, plotly=get_plotlyjs())
+
+
+def wrappable(text: str) -> Markup:
+    """With places to wrap a name that is too long for a column: at its underscores, or else anywhere."""
+    words = []
+    for word in text.split(" "):
+        parts = NAME_PART.findall(word) if len(word) > LONGEST_WORD else [word]
+        words.append(Markup("<wbr>").join(parts))
+    return Markup(" ").join(words)
+
+
+def whole_words(command: str) -> Markup:
+    """A browser would wrap a flag or a path after any hyphen."""
+    words = [Markup("<span>{}</span>").format(word) if "-" in word else word for word in command.split(" ")]
+    return Markup(" ").join(words)
 
 
 def _figure(figure: go.Figure) -> Any:

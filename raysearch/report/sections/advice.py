@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterator
 from itertools import count, islice
+from typing import Any
 
 import numpy as np
 
 from raysearch.report import wording
 from raysearch.report.document import Bullets, Item, Section
-from raysearch.report.inputs import CLOSE_CALL, ReportData, command, run_with, z_up_to
+from raysearch.report.inputs import CLOSE_CALL, ComparedModel, ReportData, command, run_with, z_up_to
+from raysearch.report.sections.failures import TITLE as WHAT_FAILS
 from raysearch.report.sections.next_settings import next_settings
+from raysearch.report.shifted_lag import worst_lag
 from raysearch.selection.outcomes import read_classes
 from raysearch.selection.rule import TOLERANCE, reaches
 from raysearch.spec import BASELINE
@@ -18,6 +21,8 @@ from raysearch.units import percent
 
 FAILURES = "All trials"
 """The section that gives each failed configuration's cause."""
+FIRST_FAILURE = "first failure"
+"""The anchor of the row of the first trial that failed."""
 MOST_STEPS = 3
 FAR_BELOW = 0.05
 """If even the most accurate configuration misses Z by more than this, neither tuning nor Z is the remedy."""
@@ -31,14 +36,16 @@ UNFITTED = 0.25
 """A baseline is undertrained if this share of the way from guessing to a perfect fit still lies ahead."""
 
 
-def advice(run: ReportData) -> Section:
-    return Section("Next steps", [Bullets(items)] if (items := steps(run)[:MOST_STEPS]) else [])
+def advice(run: ReportData, shipped: ComparedModel | None = None) -> Section:
+    items = steps(run, shipped)[:MOST_STEPS]
+    return Section("Next steps", [Bullets(items)] if items else [])
 
 
-def steps(run: ReportData) -> list[Item]:
+def steps(run: ReportData, shipped: ComparedModel | None = None) -> list[Item]:
     """The most useful first. Nothing is worth tuning while the recipe itself falls far short."""
+    more_images = list(_lags_on_shifted(run, shipped))
     if run.spec.is_audit:
-        return list(_misfed(run))
+        return [*_misfed(run), *more_images]
     tuning = (
         _out_of_reach,
         _one_class,
@@ -48,7 +55,13 @@ def steps(run: ReportData) -> list[Item]:
         _close_call,
         next_settings,
     )
-    return [item for rule in (_failures, *([_recipe] if _is_far_off(run) else tuning)) for item in rule(run)]
+    rules = (_far_below_z,) if _is_far_off(run) else tuning
+    return [*_failures(run), *more_images, *(item for rule in rules for item in rule(run))]
+
+
+def _lags_on_shifted(run: ReportData, shipped: ComparedModel | None) -> Iterator[Item]:
+    if note := lag_note(run, shipped):
+        yield Item(f"{note.text} Keep others of that kind in data.shifted, to test on.", link=note.link)
 
 
 def _misfed(run: ReportData) -> Iterator[Item]:
@@ -65,8 +78,27 @@ def _is_far_off(run: ReportData) -> bool:
     return bool(best and (run.fault(best) or best.pick.clean_accuracy < run.minimum - FAR_BELOW))
 
 
-def _recipe(run: ReportData) -> Iterator[Item]:
-    text = "The recipe falls far short even without augmentation."
+def _far_below_z(run: ReportData) -> Iterator[Item]:
+    best = run.winner
+    if best is None or best.pick.meets_minimum:
+        yield from _recipe(run, "The recipe falls far short even without augmentation.")
+        return
+    yield from _recipe(run, f"{_shortfall(run, best.pick)} No augmentation is likely to close that.")
+    if not run.fault(best):
+        z = z_up_to(best.pick.clean_accuracy)
+        text = f"Or, if {z} clean {run.noun} is enough, lower Z. Nothing trains again."
+        yield Item(text, run_with(run, "selection.min_clean_accuracy", z))
+
+
+def _shortfall(run: ReportData, pick: Any) -> str:
+    gap = wording.gap(run.minimum - pick.clean_accuracy)
+    return (
+        f"The most accurate, {wording.name(pick)}, has {percent(pick.clean_accuracy)}: "
+        f"{gap} below Z, which is {percent(run.minimum)}."
+    )
+
+
+def _recipe(run: ReportData, text: str) -> Iterator[Item]:
     if run.spec.train.is_frozen:
         side = 2 * max(run.manifest.data.shape[1:])
         yield Item(f"{text} Train the whole network.", run_with(run, "train.freeze", "none"))
@@ -77,26 +109,43 @@ def _recipe(run: ReportData) -> Iterator[Item]:
         "." if run.spec.model.is_trained else ", or start from a pretrained model."
     )
     yield Item(text, train_longer(run, times=4))
-    if run.is_shared("lr"):
-        yield Item("Or try a lower learning rate.", _lower_rate(run))
+    if run.is_shared("lr") and (run.tables["trials"]["status"] == "diverged").any():
+        yield Item("Some trials diverged, so a lower learning rate may help too.", _lower_rate(run))
 
 
 def _lower_rate(run: ReportData) -> str:
     return run_with(run, "train.lr", float(f"{run.spec.train.lr / 3:.1g}")) if run.is_shared("lr") else ""
 
 
+def first_failure(run: ReportData) -> Any:
+    """Its row of `trials`, or None."""
+    trials = run.tables["trials"]
+    return next(trials[trials["status"] == "failed"].itertuples(), None)
+
+
 def failure(run: ReportData) -> str:
-    """How many trials failed, and the first one's cause."""
-    failed = run.tables["trials"].drop_duplicates("trial_id").query("status == 'failed'")
-    if failed.empty:
+    """How many trials failed, and the first one's whole cause."""
+    if (first := first_failure(run)) is None:
         return ""
-    first = failed.iloc[0]
-    return f"{wording.count(len(failed), 'trial')} failed. In {first['family']}: {str(first['error'])[:300]}"
+    failed = run.tables["trials"].query("status == 'failed'")["trial_id"].nunique()
+    return f"{wording.count(failed, 'trial')} failed. In {first.family}: {first.error}"
+
+
+def failure_note(run: ReportData) -> Item | None:
+    """For the first screen."""
+    text = failure(run)
+    return Item(text, link=FIRST_FAILURE) if text else None
+
+
+def lag_note(run: ReportData, shipped: ComparedModel | None) -> Item | None:
+    """For the first screen: the shifted set on which the model to ship lags far behind."""
+    lag = worst_lag(run, shipped.evaluated[0]) if shipped and shipped.evaluated else None
+    return Item(lag.sentence, link=WHAT_FAILS) if lag else None
 
 
 def _failures(run: ReportData) -> Iterator[Item]:
     if text := failure(run):
-        yield Item(f"Fix the cause, and run again. {text}", command(run, "run"), link=FAILURES)
+        yield Item(f"Fix the cause, and run again. {text}", command(run, "run"), link=FIRST_FAILURE)
     diverged = [family for family, table in run.families.items() if (table["outcome"] == "diverged").all()]
     if diverged:
         text = f"Every configuration of {wording.listing(diverged)} diverged. Try a lower learning rate."
@@ -114,7 +163,7 @@ def _out_of_reach(run: ReportData) -> Iterator[Item]:
         return
     z = z_up_to(closest.clean_accuracy)
     text = f"Nothing in {wording.listing(pick.family for pick in short)} reached Z."
-    text += f" If {z} clean {run.noun} is enough, {wording.name(closest)} qualifies."
+    text += f" {_shortfall(run, closest)} If {z} clean {run.noun} is enough, it qualifies."
     yield Item(text, run_with(run, "selection.min_clean_accuracy", z))
     if longer := train_longer(run):
         text = (

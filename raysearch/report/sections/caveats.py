@@ -100,8 +100,8 @@ def _corruptions(run: ReportData) -> Iterator[str]:
         and run.spec.selection.metric in ("relative", "absolute")
     ):
         yield "The rule ranked by Gaussian noise, so the corruption gaussian_noise is not an unseen one."
-    if sentence := wording.trained_on_warning(run.spec, tested):
-        yield f"{sentence} Those figures do not show robustness to unseen corruptions."
+    if tested and (sentence := wording.final_stage_warning(run.spec)):
+        yield f"{sentence} That figure does not show robustness to unseen corruptions."
     if run.spec.task_spec.counts_errors:
         yield from _missing_mce(run)
 

@@ -19,7 +19,7 @@ KEY = (
 
 
 def confidence(run: ReportData, shown: ComparedModel | None) -> Section:
-    table = run.table("calibration")
+    table = run.tables["calibration"]
     table = table[table["split"] == "test"]
     bins = {model.family: table[table["trial_id"].isin(model.evaluated[:1])] for model in run.models}
     rows = [_row(run, model, bins[model.family], shown) for model in run.models if len(bins[model.family])]

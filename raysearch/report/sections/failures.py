@@ -1,89 +1,161 @@
-"""What fails: which classes under which corruptions, what they are taken for, and on which images."""
+"""What fails: which classes under which conditions, what they are taken for, and on which images."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
 
 from raysearch.report import wording
-from raysearch.report.document import Block, Gallery, Picture, Row, Section, Table, TableCell
+from raysearch.report.document import LONGEST_WORD, Block, Gallery, Picture, Row, Section, Table, TableCell
 from raysearch.report.inputs import ComparedModel, ReportData
+from raysearch.report.weak_spot import classes_under_corruptions, weak_spot
 from raysearch.units import percent
 
 TITLE = "What fails"
-CLASSES_SHOWN, CONFUSIONS_SHOWN = 10, 5
+CLASSES_SHOWN = 10
+CONFUSIONS_SHOWN = 5
+HEADER_LETTERS = 100
+"""What fits across a printed page, beside the first column."""
 CLEAN = "Clean"
+IMAGES = {"shifted": "Shifted", "clean": CLEAN, "corruption": "Corrupted"}
+"""By a confusion's measure."""
 
 
 def failures(run: ReportData, models: list[ComparedModel]) -> Section:
-    parts = (_by_class, _by_severity, _confusions, _pictures)
-    blocks: list[Block] = [block for model in models for part in parts for block in part(run, model)]
+    """Of one trial of each model. The user's own shifted images come before generated damage."""
+    parts = (_shifted_classes, _shifted_pictures, _by_class, _by_severity, _confusions, _pictures)
+    tested = [model for model in models if model.evaluated]
+    blocks: list[Block] = [block for model in tested for part in parts for block in part(run, model)]
     return Section(TITLE, blocks)
 
 
+def weakest(run: ReportData, model: ComparedModel) -> str:
+    """A sentence on the model's weak spot, or nothing."""
+    found = weak_spot(run, model.evaluated[0]) if model.evaluated else None
+    return found.sentence if found else ""
+
+
+def _rows(run: ReportData, model: ComparedModel, name: str) -> pd.DataFrame:
+    """A table's rows of the one trial that would ship."""
+    table = model.rows(run.tables[name])
+    return table[table["trial_id"] == model.evaluated[0]]
+
+
+def _shaded(accuracy: float, note: str = "") -> TableCell:
+    return TableCell(
+        percent(accuracy), [note] if note else [], shade=1 - accuracy if pd.notna(accuracy) else 0
+    )
+
+
+def _class_tables(header: list[str], rows: list[Row], title: str) -> Iterator[Table]:
+    """With a column for each class. Long names go on in a further table, so that none is broken."""
+    parts: list[list[int]] = [[]]
+    letters = 0
+    for column, text in enumerate(header[1:], start=1):
+        width = 2 + min(max(map(len, text.split())), LONGEST_WORD)
+        if letters + width > HEADER_LETTERS:
+            parts.append([])
+            letters = 0
+        parts[-1].append(column)
+        letters += width
+    for part in parts:
+        columns = [0, *part]
+        yield Table(
+            [header[column] for column in columns],
+            [Row([row.cells[column] for column in columns]) for row in rows],
+            title if part is parts[0] else f"{title}, continued",
+        )
+
+
+def _which(classes: int) -> str:
+    return f"its {CLASSES_SHOWN} weakest classes" if classes > CLASSES_SHOWN else "each class"
+
+
+def _shifted_classes(run: ReportData, model: ComparedModel) -> Iterator[Table]:
+    counted = run.spec.task_spec.counted
+    clean = _rows(run, model, "classes").set_index("class_name")
+    for name, classes in _rows(run, model, "shifted_classes").groupby("set", sort=False):
+        rows = []
+        for shifted in classes.nsmallest(CLASSES_SHOWN, "accuracy").itertuples():
+            cells = [
+                TableCell(shifted.class_name),
+                _shaded(shifted.accuracy, wording.count(shifted.total, counted)),
+            ]
+            if shifted.class_name in clean.index:
+                accuracy, total = clean.loc[shifted.class_name, ["test_accuracy", "total"]]
+                cells.append(_shaded(accuracy, wording.count(total, counted)))
+            rows.append(Row(cells))
+        title = f"{model.family} on {name}: {run.noun} on {_which(len(classes))}, the worst first"
+        yield Table(["Class", str(name), "Clean test images"], rows, title)
+
+
+def _shifted_pictures(run: ReportData, model: ComparedModel) -> Iterator[Gallery]:
+    for name, rows in _rows(run, model, "shifted_mistakes").groupby("set", sort=False):
+        if rows["predicted"].notna().any():
+            pictures = [Picture(_caption(row, "shifted"), row.png) for row in rows.itertuples()]
+            yield Gallery(f"{model.family} on {name}: its surest mistakes, or wrong labels", pictures)
+        else:
+            caption = "Above, the true boxes. Below, as many of the model's surest"
+            yield Gallery(f"{model.family} on {name}", [Picture(caption, png) for png in rows["png"]], 50)
+
+
 def _class_accuracies(run: ReportData, model: ComparedModel) -> pd.DataFrame:
-    """Conditions × classes, as means over seeds."""
-    classes = model.rows(run.tables["classes"]).query("total > 0").groupby("class_name", sort=False)
-    table = classes[["test_accuracy", "test_gaussian_accuracy"]].mean().T.set_axis([CLEAN, "Gaussian noise"])
-    cells = model.rows(run.table("class_corruptions"))
+    """Conditions × classes."""
+    classes = _rows(run, model, "classes").query("total > 0").set_index("class_name")
+    table = classes[["test_accuracy", "test_gaussian_accuracy"]].T.set_axis([CLEAN, "Gaussian noise"])
+    cells = _rows(run, model, "class_corruptions")
     if cells.empty:
         return table
     means = cells.pivot_table("accuracy", "corruption", "class_name")
     return pd.concat([table, means.loc[means.mean(axis=1).sort_values(kind="stable").index]])
 
 
-def weakest(run: ReportData, model: ComparedModel) -> str:
-    """A sentence on the class that loses most to one corruption."""
-    table = _class_accuracies(run, model)
-    if len(table) <= 2 or not (losses := (table.loc[CLEAN] - table[2:]).stack()).max() > 0:
-        return ""
-    corruption, name = losses.idxmax()
-    clean, corrupted = percent(table.loc[CLEAN, name], 0), percent(table.loc[corruption, name], 0)
-    return f"Weak spot: under {corruption}, class {name} falls from {clean} to {corrupted}."
-
-
-def _row(name: str, accuracies: Iterable[float], mark: str = "") -> Row:
-    cells = (TableCell(percent(own), shade=1 - own if pd.notna(own) else 0) for own in accuracies)
-    return Row([TableCell(name, warning=mark), *cells])
-
-
 def _by_class(run: ReportData, model: ComparedModel) -> Iterator[Table]:
     if (table := _class_accuracies(run, model)).empty:
         return
     worst = table[table.mean().sort_values(kind="stable").index[:CLASSES_SHOWN]]
-    rows = [_row(name, own, run.corruption_mark(name, model)) for name, own in worst.iterrows()]
-    which = f"its {CLASSES_SHOWN} weakest classes" if table.shape[1] > CLASSES_SHOWN else "each class"
-    totals = model.rows(run.tables["classes"]).groupby("class_name")["total"].max()
+    totals = _rows(run, model, "classes").set_index("class_name")["total"]
+    fewer_images = {
+        (cell.corruption, cell.class_name): wording.count(cell.images, "image")
+        for cell in classes_under_corruptions(run, model.evaluated[0])
+        if cell.images < totals[cell.class_name]
+    }
+    rows = []
+    for condition, accuracies in worst.iterrows():
+        cells = [_shaded(accuracies[name], fewer_images.get((condition, name), "")) for name in worst]
+        rows.append(Row([TableCell(condition, warning=run.corruption_mark(condition, model)), *cells]))
     header = [f"{name} ({wording.count(totals[name], run.spec.task_spec.counted)})" for name in worst]
-    yield Table(["Images", *header], rows, f"{model.family}: {run.noun} on {which}, the worst first")
+    title = f"{model.family}: {run.noun} on {_which(table.shape[1])}, the worst first"
+    yield from _class_tables(["Images", *header], rows, title)
 
 
 def _by_severity(run: ReportData, model: ComparedModel) -> Iterator[Table]:
-    if (cells := model.rows(run.tables["corruptions"])).empty:
+    if (cells := _rows(run, model, "corruptions")).empty:
         return
     table = cells.pivot_table("accuracy", "corruption", "severity").add_prefix("Severity ")
     table.insert(0, "Mean", table.mean(axis=1))
     rows = [
-        _row(name, own, run.corruption_mark(name, model))
-        for name, own in table.sort_values("Mean", kind="stable").iterrows()
+        Row([TableCell(name, warning=run.corruption_mark(name, model)), *map(_shaded, accuracies)])
+        for name, accuracies in table.sort_values("Mean", kind="stable").iterrows()
     ]
     yield Table(["Corruption", *table.columns], rows, f"{model.family}: {run.noun} at each severity")
 
 
 def _confusions(run: ReportData, model: ComparedModel) -> Iterator[Table]:
-    table, rows = run.table("confusions"), []
-    for measure, own in table[table["trial_id"].isin(model.evaluated[:1])].groupby("measure"):
-        images = CLEAN if measure == "clean" else "Corrupted"
-        for each in own.nlargest(CONFUSIONS_SHOWN, "count").to_dict("records"):
-            texts = (each["class_name"], each["predicted"], images, f"{each['count']:,}")
+    table = _rows(run, model, "confusions")
+    rows = []
+    for measure, images in IMAGES.items():
+        commonest = table[table["measure"] == measure].sort_values("count", ascending=False, kind="stable")
+        for confusion in commonest[:CONFUSIONS_SHOWN].to_dict("records"):
+            texts = (confusion["class_name"], confusion["predicted"], images, f"{confusion['count']:,}")
             rows.append(Row([TableCell(text) for text in texts]))
     if rows:
         yield Table(["Class", "Taken for", "Images", "Times"], rows, f"{model.family}: commonest confusions")
 
 
 def _pictures(run: ReportData, model: ComparedModel) -> Iterator[Gallery]:
-    table = model.rows(run.table("damage"))
+    table = _rows(run, model, "damage")
     damaged = [
         Picture(f"{row.corruption}, severity {row.severity}. {_caption(row)}", row.png)
         for row in table.itertuples()
@@ -91,12 +163,12 @@ def _pictures(run: ReportData, model: ComparedModel) -> Iterator[Gallery]:
     if damaged:
         width = 16 if table["predicted"].notna().any() else 30  # Boxes need more room.
         yield Gallery(f"{model.family}: clean on the left, damaged on the right", damaged, width)
-    if worst := [Picture(_caption(row), row.png) for row in model.rows(run.table("mistakes")).itertuples()]:
+    if worst := [Picture(_caption(row), row.png) for row in _rows(run, model, "mistakes").itertuples()]:
         yield Gallery(f"{model.family}: its worst mistakes on clean images, or wrong labels", worst)
 
 
-def _caption(row: Any) -> str:
-    image = PurePath(row.path).name if pd.notna(row.path) else f"test image {row.image}"
+def _caption(row: Any, split: str = "test") -> str:
+    image = PurePath(row.path).name if pd.notna(row.path) else f"{split} image {row.image}"
     if pd.isna(row.predicted):
         return f"Its surest boxes on {image}"
     return f"{row.class_name} taken for {row.predicted} ({percent(row.probability, 0)} sure), {image}"

@@ -8,7 +8,7 @@ import pandas as pd
 from raysearch.report import wording
 from raysearch.report.document import Block, Paragraph, Row, Section, Table, TableCell
 from raysearch.report.inputs import ReportData
-from raysearch.report.sections.advice import FAILURES
+from raysearch.report.sections.advice import FAILURES, FIRST_FAILURE, first_failure
 from raysearch.selection.estimates import Interval
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.search import Confirm
@@ -27,14 +27,13 @@ ORDER = (
     "diverged",
     "failed",
 )
-ERROR_LENGTH = 200
 ALSO_SHOWN = ("corruptions", "shifted")
 """Metrics that have a column whenever they were scored."""
 
 
 def leaderboard(run: ReportData) -> Section:
     trials = run.tables["trials"].dropna(subset="error")
-    errors = dict(zip(trials["config_id"], trials["error"], strict=True))
+    errors = {str(config_id): list(rows["error"].unique()) for config_id, rows in trials.groupby("config_id")}
     intro = f"Scores on the {run.spec.selection.split} images, averaged over seeds, with 95% intervals."
     intro += f" {run.metric_meaning}{run.metric_warning} The last two columns are shares of the resamples:"
     intro += " those in which a configuration reaches Z, and those in which it is its family's pick."
@@ -48,33 +47,37 @@ def leaderboard(run: ReportData) -> Section:
     return Section(FAILURES, [Paragraph(intro, minor=True), *blocks] if blocks else [])
 
 
-def _table(run: ReportData, family: str, table: pd.DataFrame, errors: dict[str, str]) -> Table:
+def _table(run: ReportData, family: str, table: pd.DataFrame, errors: dict[str, list[str]]) -> Table:
     below = table["outcome"] == "below_minimum"
     table = table.assign(
         tier=table["outcome"].map(ORDER.index),
         merit=table[run.ranked_by].mask(below, table["clean_accuracy"]),
     )
-    ranked = list(table.sort_values(["tier", "merit"], ascending=[True, False]).head(ROWS).itertuples())
+    table = table.sort_values(["tier", "merit"], ascending=[True, False])
+    failed = first_failure(run)
+    linked = failed.config_id if failed and failed.family == family else None
+    ranked = [row for at, row in enumerate(table.itertuples()) if at < ROWS or row.config_id == linked]
     also = [
         metric
         for metric in map(METRICS.__getitem__, ALSO_SHOWN)
         if metric.column != run.ranked_by and metric.column in table and table[metric.column].notna().any()
     ]
-    rows = [
-        Row(
-            [
-                TableCell(wording.label(row) or family, [f"{row.seeds} seeds"] if row.seeds > 1 else []),
-                TableCell(_reason(run, row, ranked[0]), _error(errors.get(row.config_id, ""))),
+    rows = []
+    for row in ranked:
+        cells = [
+            TableCell(wording.label(row) or family, [f"{row.seeds} seeds"] if row.seeds > 1 else []),
+            TableCell(_reason(run, row, ranked[0]), errors.get(row.config_id, [])),
+        ]
+        if row.outcome not in ("failed", "diverged"):  # These have no scores, and their cause takes the room.
+            cells += [
                 _score(row, "clean_accuracy", percent),
                 _score(row, run.ranked_by, run.score),
                 *(_score(row, metric.column, percent) for metric in also),
                 TableCell(wording.share_of_draws(row.meets_minimum_probability)),
                 TableCell(wording.share_of_draws(row.win_probability)),
-            ],
-            chosen=row.outcome == "picked" and run.reaches_z(family) and run.recommended is not None,
-        )
-        for row in ranked
-    ]
+            ]
+        is_chosen = row.outcome == "picked" and run.reaches_z(family) and run.recommended is not None
+        rows.append(Row(cells, is_chosen, FIRST_FAILURE if row.config_id == linked else ""))
     titles = [run.metric, *(run.spec.task_spec.named(metric.title) for metric in also)]
     scores = [f"Clean {run.noun}", *map(wording.capital, titles), "Reaches Z in", "Picked in"]
     shown = f"the best {ROWS:,} of " if len(table) > ROWS else ""
@@ -91,11 +94,6 @@ def _over_budget(run: ReportData, row: Any) -> str:
 def _score(row: Any, column: str, write: Callable[[float], str]) -> TableCell:
     score = Interval(*(getattr(row, column + end) for end in ("", "_low", "_high")))
     return TableCell(write(score.value), list(filter(None, [wording.span(score, write)])))
-
-
-def _error(error: str) -> list[str]:
-    words = " ".join(error.split())
-    return [words if len(words) <= ERROR_LENGTH else words[:ERROR_LENGTH] + "…"] if words else []
 
 
 def _reason(run: ReportData, row: Any, pick: Any) -> str:

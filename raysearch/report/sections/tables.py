@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import pandas as pd
-
 from raysearch.evaluation.corruption_error import WITHOUT_NOISE
 from raysearch.report import wording
 from raysearch.report.document import Block, Paragraph, Row, Table, TableCell
@@ -119,6 +117,8 @@ def _key(run: ReportData, measures: Measures, columns: Sequence[Measure]) -> Ite
 def _measure_key(run: ReportData, measures: Measures, columns: Sequence[Measure]) -> Iterator[str]:
     """How to read a `measure_table`."""
     yield "Under each figure is its 95% interval."
+    if any(len(model.evaluated) > 1 for model in run.models):
+        yield "Figures here are means over seeds, while the verdict's values are of the one seed that ships."
     if clean := measures.accuracy.get("test_accuracy"):
         images = clean.estimates[0].images
         yield f"Unless it says otherwise, a column is on the test set ({wording.count(images, 'image')})."
@@ -139,9 +139,8 @@ def _measure_key(run: ReportData, measures: Measures, columns: Sequence[Measure]
         yield "Where an mCE has no interval, none can be given: too few images were wrong under a corruption."
     if mce:
         yield "A lower mCE is better. It weighs most the corruptions under which its divisor errs least."
-    if run.spec.selection.accuracy == "balanced":
-        shifted = ", and those on shifted sets," if "shifted_accuracy" in measures.accuracy else ""
-        yield f"Clean and Gaussian accuracies{shifted} are means over classes."
+    if balanced := [column.subject for column in columns if column.classes is not None]:
+        yield f"These are means over classes: {wording.listing(balanced)}."
 
 
 def evaluated_table(run: ReportData) -> list[Block]:
@@ -180,7 +179,7 @@ def evaluated_table(run: ReportData) -> list[Block]:
 
 
 def shifted_tables(run: ReportData) -> Iterator[Table]:
-    shifted = run.tables.get("shifted", pd.DataFrame(columns=["set", "split", "total"]))
+    shifted = run.tables["shifted"]
     shifted = shifted[shifted["split"] == "test"]
     sets = list(shifted.groupby("set", sort=False))
     for start in range(0, len(sets), COLUMNS_PER_TABLE):
