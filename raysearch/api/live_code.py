@@ -24,7 +24,6 @@ from raysearch.models.classifier import UNCHANGED, Classifier
 from raysearch.models.reference import tensors_digest
 from raysearch.spec import Spec, code
 from raysearch.spec.identity import digest
-from raysearch.spec.load import FINE_TUNING_RATES
 from raysearch.store.atomic import written_whole
 from raysearch.store.folder import Folder
 
@@ -49,10 +48,10 @@ class LiveCode:
 
     def named(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         """The spec with a name in place of each network and function."""
-        values = self._with_networks_named(spec, spec.get("train"))
+        values = self._with_networks_named(spec)
         if isinstance(families := spec.get("families"), Mapping):
             values["families"] = {
-                name: self._with_networks_named(own, spec.get("train")) if isinstance(own, Mapping) else own
+                name: self._with_networks_named(own) if isinstance(own, Mapping) else own
                 for name, own in families.items()
             }
         if isinstance(references := spec.get("references"), Mapping):
@@ -70,21 +69,15 @@ class LiveCode:
                 folder.write(name, text.encode())
         return spec.model_copy(update={"code": folder.location})
 
-    def _with_networks_named(self, group: Mapping[str, Any], shared_train: Any) -> dict[str, Any]:
-        """`group` is the whole spec, or a family. Trained weights get the learning rate of fine-tuning."""
+    def _with_networks_named(self, group: Mapping[str, Any]) -> dict[str, Any]:
+        """`group` is the whole spec, or a family."""
         given = group.get("model")
         models = given if isinstance(given, list) else [given]
         networks = [each.get("function") if isinstance(each, Mapping) else each for each in models]
-        if not (networks := [each for each in networks if isinstance(each, nn.Module)]):
+        if not any(isinstance(network, nn.Module) for network in networks):
             return dict(group)
         named = [self._model(each) for each in models]
-        values = {**group, "model": named if isinstance(given, list) else named[0]}
-        trains = [each for each in (shared_train, group.get("train")) if isinstance(each, Mapping)]
-        train = {key: value for each in trains for key, value in each.items()}
-        rate = FINE_TUNING_RATES.get(str(train.get("optimizer", "sgd")))
-        if "lr" not in train and rate and any(map(_is_trained, networks)):
-            values["train"] = {**(group.get("train") or {}), "lr": rate}
-        return values
+        return {**group, "model": named if isinstance(given, list) else named[0]}
 
     def _model(self, given: Any) -> Any:
         settings = {"function": given} if isinstance(given, nn.Module) else given
@@ -96,6 +89,8 @@ class LiveCode:
         statistics: Any = self._statistics or (config and (config["mean"], config["std"]))
         statistics = UNCHANGED if isinstance(network, Classifier) else statistics
         known = dict(zip(("mean", "std"), statistics, strict=True)) if statistics else {}
+        if _is_trained(network):
+            known["trained"] = True
         return {**known, **settings, "function": self._save(copy.deepcopy(network).cpu(), NETWORK)}
 
     def _reference(self, given: Any) -> Any:

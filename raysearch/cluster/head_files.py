@@ -155,6 +155,9 @@ class RelayedFolder(Folder):
                 kept.write(digest, content)
         return content
 
+    def checksum(self, name: str) -> str | None:
+        return cast(str | None, self._head.call("on_folder", "checksum", name))
+
     def write(self, name: str, content: bytes) -> None:
         self._head.call("on_folder", "write", name, content)
 

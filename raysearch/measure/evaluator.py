@@ -82,8 +82,9 @@ class Evaluator:
 
     def model(self, evaluated: EvaluatedModel) -> nn.Module:
         """For scoring, with no gradient."""
-        is_frozen = evaluated.configuration and evaluated.configuration.train.is_frozen
-        return self.in_passes(self._shared(evaluated) if is_frozen else self.loaded(evaluated))
+        if evaluated.configuration and evaluated.configuration.adaptation.keeps_backbone:
+            return self.in_passes(self._shared(evaluated))
+        return self.in_passes(self.loaded(evaluated))
 
     def forget_models(self) -> None:
         self._shared.cache_clear()

@@ -50,6 +50,10 @@ def _plan(state: RunState) -> Cleaning:
         for name, size in state.folder.sizes("trials").items()
         if (path := PurePosixPath(name)).name in (WEIGHTS, CHECKPOINT) and path.parent.name not in kept
     }
+    needed = {
+        trial.backbone.file for trial in state.records.trials() if trial.trial_id in kept and trial.backbone
+    }
+    files |= {name: size for name, size in state.folder.sizes("backbones").items() if name not in needed}
     return Cleaning(files, len(kept))
 
 

@@ -139,7 +139,7 @@ def _search_seconds(
     def pace(family: str, configuration: Configuration) -> float:
         """Seconds per epoch."""
         train = configuration.train
-        if train.is_frozen:
+        if not configuration.adaptation.has_epochs:
             passes = stopwatch.is_new("training", configuration) + (
                 train.views if configuration.augment else 0
             )
@@ -199,7 +199,7 @@ class _Stopwatch:
 
     def is_new(self, work: object, configuration: Configuration | None) -> bool:
         """False if a model with the same frozen backbone has been through these images."""
-        if not (configuration and configuration.train.is_frozen) or isinstance(
+        if not (configuration and configuration.adaptation.keeps_backbone) or isinstance(
             work, AttackEvaluation | AnalysisEvaluation
         ):
             return True

@@ -198,7 +198,7 @@ class Driver(contextlib.ExitStack):
             state.records.discard_epochs_so_far(task_id)
         keep_modules(folder, self._context.sources)
         write_run(folder, state.spec, state.manifest)
-        for name in folder.sizes("trials") | folder.sizes("starts"):
+        for name in folder.sizes("trials") | folder.sizes("starts") | folder.sizes("backbones"):
             if name.endswith(PARTIAL):  # Left by a worker that was killed as it wrote.
                 folder.delete(name)
 

@@ -269,7 +269,7 @@ class ReportData:
 
     def is_shared(self, setting: str) -> bool:
         """Whether changing this setting of `train` changes it for every family."""
-        if any(example.train.is_frozen for example in self.spec.examples):  # A probe has no epochs or rate.
+        if not all(example.adaptation.has_epochs for example in self.spec.examples):
             return False
         return all(setting not in (family.get("train") or {}) for family in self.spec.families.values())
 

@@ -82,7 +82,9 @@ class Progress:
 
         # One model's pace says nothing of another's, nor a probe's of anything.
         spec, active = state.spec, []
-        is_mixed = len(spec.trained_models) > 1 or any(each.train.is_frozen for each in spec.examples)
+        is_mixed = len(spec.trained_models) > 1 or not all(
+            each.adaptation.has_epochs for each in spec.examples
+        )
         epochs_left = unproposed * state.spec.train.epochs * (1 - state.spec.train.augment_from)
         for task in _tasks(state, unended, running):
             if task.trial_id in running:

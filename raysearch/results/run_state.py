@@ -1,6 +1,7 @@
 """The trials that a spec asks for, and what the records hold of each."""
 
-from collections.abc import Container, Iterator
+import itertools
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -10,7 +11,7 @@ from raysearch.evaluation.models import EvaluatedModel, ListedModel
 from raysearch.results.scores import RunScores
 from raysearch.results.starts import SharedStarts
 from raysearch.selection.confirm import is_open, worth_confirming, worth_repeating
-from raysearch.selection.rule import select
+from raysearch.selection.rule import ranking, select_so_far
 from raysearch.spec import BASELINE, ORIGINAL, Configuration, Spec
 from raysearch.spec.metrics import trial_scores
 from raysearch.spec.search import Confirm
@@ -76,7 +77,7 @@ class RunState(RunScores):
         known.sort(key=lambda proposal: proposal.config_id)
         for family, space in self.spec.spaces.items():
             if space.base:
-                self._follow_base(family, space.base.family, known)
+                self._follow_base(family, known)
             if family in self.spaces:
                 for point in self._known_points(family, self.spaces[family], known):
                     self.enter(family, point)
@@ -93,15 +94,15 @@ class RunState(RunScores):
 
     def follow_bases(self) -> bool:
         """Bring the `based_on` families up to date with their bases. Returns whether any has changed."""
-        bases = {family: space.base.family for family, space in self.spec.spaces.items() if space.base}
-        if all(self._bases.get(family) == self._first_pick(base) for family, base in bases.items()):
+        followers = [family for family, space in self.spec.spaces.items() if space.base]
+        if all(self._bases.get(family) == self._pick_of_base(family) for family in followers):
             return False
         self.find_configurations()
         self._read_trials()
         return True
 
-    def _follow_base(self, family: str, base: str, known: list[Proposal]) -> None:
-        picked = self._first_pick(base)
+    def _follow_base(self, family: str, known: list[Proposal]) -> None:
+        base, picked = self._base_of(family), self._pick_of_base(family)
         if picked == self._bases.get(family):
             return
         self._bases[family], self.points[family] = picked, {}
@@ -117,14 +118,24 @@ class RunState(RunScores):
                 for own in self._known_points(family, space, known):
                     self._set_aside[family].setdefault(self._learn(space.at(own)), own)
 
-    def _first_pick(self, family: str) -> str | None:
-        """The `config_id` of the rule's pick at the spec's seeds. None until the family and the baseline have
-        ended, and empty if there is then nothing to pick."""
-        if self.unproposed(family):
+    def _base_of(self, family: str) -> str:
+        base = self.spec.spaces[family].base
+        assert base
+        return base.family
+
+    def _pick_of_base(self, family: str) -> str | None:
+        """The `config_id` that a `based_on` family builds on, as the rule picks at the spec's seeds.
+
+        None until the base, the baseline and Z's family have ended, and empty if there is then none to pick.
+        """
+        base, selection = self._base_of(family), self.spec.selection
+        needed = dict.fromkeys([BASELINE, selection.min_clean_accuracy.anchor, base])
+        needed.pop(ORIGINAL, None)
+        if any(map(self.unproposed, needed)):
             return None
         entries = [
             FamilyTrial(name, trial)
-            for name in dict.fromkeys([BASELINE, family])
+            for name in needed
             for identity in self.points[name]
             for trial in self.seeded(identity)
         ]
@@ -132,8 +143,8 @@ class RunState(RunScores):
             return None
         if (trials := self._table_once_ended(entries)) is None:
             return None
-        picks = select(trials, self.spec.selection.min_clean_accuracy, self.spec.selection.metric)
-        return str(next(iter(picks.loc[picks["family"] == family, "config_id"]), ""))
+        ranked = ranking(trials, selection, base)
+        return next(itertools.islice(ranked, self.spec.spaces[family].rank - 1, None), "")
 
     def is_waiting(self, family: str) -> bool:
         """Whether it is `based_on` a family that has not ended."""
@@ -178,7 +189,16 @@ class RunState(RunScores):
         return trials
 
     def seeded(self, identity: str) -> list[Trial]:
-        return [Trial(self._configurations[identity], identity, seed) for seed in self.spec.seeds]
+        """A configuration's trials at the spec's seeds."""
+        return self._trials_at(identity, self.spec.seeds)
+
+    def _trials_at(self, identity: str, seeds: Sequence[int]) -> list[Trial]:
+        """One is enough where no seed changes the model. What has a record stays."""
+        configuration = self._configurations[identity]
+        trials = [Trial(configuration, identity, seed) for seed in seeds]
+        if not self.manifest.depends_on_seed(configuration):
+            trials[1:] = filter(self.record, trials[1:])
+        return [trial for trial in trials if trial.trial_id not in self.manifest.left_out]
 
     def first_round(self) -> list[FamilyTrial]:
         """Every configuration so far at the spec's seeds, the baseline first."""
@@ -224,9 +244,9 @@ class RunState(RunScores):
 
     def _at_seeds(self, configurations: list[tuple[str, str]], further: list[int]) -> list[FamilyTrial]:
         return [
-            FamilyTrial(family, Trial(self._configurations[identity], identity, seed))
+            FamilyTrial(family, trial)
             for family, identity in configurations
-            for seed in (*self.spec.seeds, *further)
+            for trial in self._trials_at(identity, (*self.spec.seeds, *further))
         ]
 
     def entries(self) -> list[FamilyTrial]:
@@ -335,7 +355,7 @@ class RunState(RunScores):
         columns = ["trial_id", "family", "config_id", "label", "seed", "status", *trial_scores(), "eligible"]
         columns += ["original_accuracy", "repeat"]
         trials = pd.DataFrame([row for _, row in self.rows()], columns=columns)
-        return select(trials, self.spec.selection.min_clean_accuracy, self.spec.selection.metric)
+        return select_so_far(trials, self.spec.selection)
 
     def finalists(self) -> list[ListedModel]:
         """Every seed of each pick and of the baseline, the trials that `evaluate` added, and references."""

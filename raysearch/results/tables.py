@@ -13,7 +13,7 @@ from raysearch.evaluation.models import DATA_ALONE, ListedModel
 from raysearch.evaluation.outcomes import outcome_columns
 from raysearch.evaluation.plan import KINDS
 from raysearch.results.run_state import RunState
-from raysearch.selection.rule import KEY, in_table_order, select
+from raysearch.selection.rule import KEY, in_table_order, select_so_far
 from raysearch.selection.uncertainty import bootstrap_configurations
 from raysearch.spec import Configuration, Spec
 from raysearch.store.manifest import Profile
@@ -139,7 +139,7 @@ def _add_selection(tables: TableBuilder, state: RunState) -> pd.DataFrame:
         row = {"family": family, "config_id": config_id, "label": state.spec.label(configuration)}
         row |= tables.shown(configuration.settings)
         tables.add("configurations", row, _model_columns(state, configuration), outcome="too_slow")
-    picks = select(trials, settings.min_clean_accuracy, settings.metric).drop(columns="win_probability")
+    picks = select_so_far(trials, settings).drop(columns="win_probability")
     for row in picks.merge(bootstrapped[[*KEY, "win_probability"]], on=KEY, how="left").to_dict("records"):
         tables.add("selection", row)
     return bootstrapped

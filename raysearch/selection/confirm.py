@@ -4,7 +4,7 @@ import math
 
 import pandas as pd
 
-from raysearch.selection.rule import average, pick, reaches, resolve, select
+from raysearch.selection.rule import average, pick, reaches, resolve, select_so_far
 from raysearch.spec import BASELINE
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.search import Selection
@@ -42,7 +42,7 @@ def worth_confirming(
 
 def worth_repeating(trials: pd.DataFrame, settings: Selection, has_original: bool) -> list[tuple[str, str]]:
     """The family and `config_id` of the baseline and of the overall pick, if there is a gain to test."""
-    picks = select(trials, settings.min_clean_accuracy, settings.metric)
+    picks = select_so_far(trials, settings)
     winner = picks["overall"] & picks["meets_minimum"]
     is_baseline = picks["family"] == BASELINE
     if not (winner if has_original else winner & ~is_baseline).any():
@@ -59,6 +59,9 @@ def is_open(repeats: pd.DataFrame, settings: Selection) -> bool:
     scores = repeats.pivot(index="seed", columns="family", values=METRICS[settings.metric].column)
     if BASELINE not in scores or len(scores.columns) < 2:
         return False
-    gains = scores.drop(columns=BASELINE).iloc[:, 0] - scores[BASELINE]
+    baseline = scores[BASELINE]
+    if (repeats["family"] == BASELINE).sum() == 1:  # No seed changes it, so it was fitted once.
+        baseline = baseline.max()
+    gains = scores.drop(columns=BASELINE).iloc[:, 0] - baseline
     low, high = OPEN_STANDARD_ERRORS
     return bool(gains.notna().all() and low * gains.sem() < gains.mean() < high * gains.sem())

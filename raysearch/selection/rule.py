@@ -1,5 +1,6 @@
 """The Z rule: the most robust configuration whose clean accuracy reaches Z."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,9 @@ from numpy.typing import NDArray
 
 from raysearch.errors import InputError
 from raysearch.selection.bootstrap import Floats
-from raysearch.spec import BASELINE
 from raysearch.spec.metrics import METRICS, trial_scores
-from raysearch.spec.threshold import Threshold
+from raysearch.spec.search import Selection
+from raysearch.spec.threshold import BASELINE, ORIGINAL, Threshold
 from raysearch.store.schemas import MODEL_COLUMNS, search_schemas
 
 REQUIRED = ("family", "config_id", "status", "clean_accuracy", "gaussian_accuracy")
@@ -44,15 +45,18 @@ def pick(candidates: pd.DataFrame, minimum: float, metric: str) -> int:
 def resolve(threshold: Threshold, trials: pd.DataFrame) -> float:
     """Z for a `trials` table. NaN if it is relative to a model that has not been scored."""
 
-    def baseline() -> float:
+    def family(name: str) -> float:
         selecting = without_repeats(trials)
-        is_baseline = completed(selecting) & np.asarray(selecting["family"].isin([BASELINE]))
-        return floats(selecting, "clean_accuracy")[is_baseline].mean() if is_baseline.any() else np.nan
+        own = selecting[completed(selecting) & np.asarray(selecting["family"].isin([name]))]
+        if allowed(own).any():  # A model that is ruled out must not set a Z that no other can reach.
+            own = own[allowed(own)]
+        accuracies = pd.Series(floats(own, "clean_accuracy"))
+        return float(accuracies.groupby(own["config_id"].to_numpy()).mean().max())
 
     def original() -> float:
         return float(pd.Series(floats(trials, "original_accuracy")).max())
 
-    return float(threshold.resolve(baseline=baseline, original=original))
+    return float(threshold.resolve(family=family, original=original))
 
 
 def select(
@@ -68,7 +72,7 @@ def select(
         trials: A table such as `results.trials`, with the columns `family`, `config_id`, `status`,
             `clean_accuracy` and `gaussian_accuracy`. Three more are optional. False in `eligible` rules a
             configuration out, True in `repeat` leaves a row out, and each value of `run` is selected alone.
-        min_clean_accuracy: Z, such as `0.965`, `"96.5%"` or `"baseline - 0.5%"`.
+        min_clean_accuracy: Z, such as `0.965`, `"96.5%"`, or below a family, as in `"baseline - 0.5%"`.
         metric: What to rank by. By default that of the run which the table came from, or else `absolute`.
 
     Returns:
@@ -84,6 +88,7 @@ def select(
     except ValueError as error:
         raise InputError(f"min_clean_accuracy {min_clean_accuracy!r} {error}") from None
     _check(trials, metric)
+    _check_anchor(trials, threshold)
     if "run" not in trials or trials.empty:
         return _select_run(trials, threshold, metric)
     runs = trials.groupby("run", sort=False, observed=True, dropna=False)
@@ -108,6 +113,29 @@ def _check(trials: pd.DataFrame, metric: str) -> None:
     if not is_scored and (completed(trials) & allowed(trials)).any():
         change = f"`{ranked.setting}`" if ranked.setting else f"--set selection.metric={metric}"
         raise InputError(f"no trial has a {ranked.column}; run again with {change} to score it")
+
+
+def _check_anchor(trials: pd.DataFrame, threshold: Threshold) -> None:
+    families = list(dict.fromkeys(trials["family"]))
+    if threshold.relative and threshold.anchor not in (BASELINE, ORIGINAL, *families):
+        advice = f"should be an accuracy, or relative to a family: {', '.join(map(str, families))}"
+        raise InputError(f"min_clean_accuracy {threshold.anchor!r} {advice}")
+
+
+def select_so_far(trials: pd.DataFrame, settings: Selection) -> pd.DataFrame:
+    """`select` under a spec's settings. It is empty while Z's family has no trial in the table."""
+    return _select_run(trials, settings.min_clean_accuracy, settings.metric)
+
+
+def ranking(trials: pd.DataFrame, settings: Selection, family: str) -> Iterator[str]:
+    """The `config_id` of a family's pick, then of the pick among the rest, and so on."""
+    minimum = resolve(settings.min_clean_accuracy, trials)
+    table = average(trials, METRICS[settings.metric].column)
+    candidates = table[table["eligible"] & (table["family"] == family)]
+    while len(candidates) and not np.isnan(minimum):
+        picked = pick(candidates, minimum, settings.metric)
+        yield str(candidates.loc[picked, "config_id"])
+        candidates = candidates.drop(picked)
 
 
 def _select_run(trials: pd.DataFrame, threshold: Threshold, metric: str) -> pd.DataFrame:

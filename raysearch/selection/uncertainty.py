@@ -18,7 +18,7 @@ from raysearch.selection.rule import (
     resolve,
     without_repeats,
 )
-from raysearch.spec import BASELINE, ORIGINAL
+from raysearch.spec import ORIGINAL
 from raysearch.spec.metrics import METRICS, Metric, trial_scores
 from raysearch.spec.search import Selection
 
@@ -59,7 +59,7 @@ def bootstrap_configurations(
 
     clean, robustness = draws["clean_accuracy"], draws[ranked_by]
     minimum = threshold.resolve(
-        baseline=lambda: _draw_baseline(table, clean),
+        family=lambda name: _draw_family(table, clean, name),
         original=lambda: _draw_original(outcomes, labels, settings),
     )
     minimum = np.broadcast_to(minimum, (DRAWS, 1))
@@ -138,13 +138,15 @@ def _draw_original(outcomes: pd.DataFrame, labels: pd.DataFrame, settings: Selec
     ].values
 
 
-def _draw_baseline(table: pd.DataFrame, clean: Floats) -> Floats:
-    """Its clean accuracy in each draw, as a column."""
-    seeds = table.loc[(table["family"] == BASELINE) & (table["seeds"] > 0), "seeds"]
-    if seeds.empty:
+def _draw_family(table: pd.DataFrame, clean: Floats, family: str) -> Floats:
+    """The clean accuracy of its most accurate configuration in each draw, as a column."""
+    scored = table[(table["family"] == family) & (table["seeds"] > 0)]
+    if scored.empty:
         return np.full((len(clean), 1), np.nan)
-    baseline: Floats = np.average(clean[:, seeds.index], axis=1, weights=seeds.to_numpy(), keepdims=True)
-    return baseline
+    if scored["eligible"].any():
+        scored = scored[scored["eligible"]]
+    highest: Floats = clean[:, scored.index].max(1, keepdims=True)
+    return highest
 
 
 def _explain(table: pd.DataFrame, trials: pd.DataFrame, minimum: float, metric: str) -> pd.Series:

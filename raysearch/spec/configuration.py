@@ -5,18 +5,20 @@ from collections import Counter
 from functools import cached_property
 from typing import Any, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import ValidationInfo, field_validator, model_validator
 
+from raysearch.spec.adaptation import Adaptation
 from raysearch.spec.augment import Augmentation, AugMix, Corrupt, Custom, OneOf, Step, Transform, leaves
 from raysearch.spec.consistency import check_labels_stay, split_at_loss
 from raysearch.spec.corruptions import as_sets, own_functions, parts_of
-from raysearch.spec.recipe import DEFAULT_MODEL, FROZEN_RECIPE, Model, Train
+from raysearch.spec.recipe import DEFAULT_MODEL, Model, Train
 from raysearch.spec.values import Settings
 
 Cell = bool | int | float | str | None
 SYMBOLS = {"width": "W", "sigma": "σ", "tau": "τ", "gamma": "γ"}
 NOT_FROZEN = "need the whole network to train; set `train.freeze: none`"
 WHOLE_LABELS = "mart needs one true class per image; with a step that mixes labels, use pgd_at or trades"
+WHOLE_IMAGES = "`feature_loss` needs one clean image for each; with a step that mixes labels, set it to 0"
 
 
 class Configuration(Settings):
@@ -28,27 +30,46 @@ class Configuration(Settings):
 
     @field_validator("train")
     @classmethod
-    def _in_effect(cls, train: Train) -> Train:
-        if train.is_frozen and (train.adversarial or train.consistency or train.dropblock < 1):
+    def _in_effect(cls, train: Train, info: ValidationInfo) -> Train:
+        model = info.data.get("model", DEFAULT_MODEL)
+        needs_steps = train.adversarial or train.consistency or train.dropblock < 1
+        if needs_steps and not train.adaptation(model).has_epochs:
             raise ValueError(f"adversarial, consistency and dropblock {NOT_FROZEN}")
-        return train.in_effect()
+        return train.in_effect(model)
 
     @model_validator(mode="after")
     def _steps_fit_the_loss(self) -> Self:
         with_loss = [step for step in leaves(self.augment) if isinstance(step, AugMix) and step.jsd_weight]
         if len(with_loss) > 1 or (with_loss and with_loss[0] not in self.augment):
             raise ValueError("augmix with its loss can appear once, outside one_of; else set `jsd_weight: 0`")
-        if with_loss and self.train.is_frozen:
+        if with_loss and not self.adaptation.has_epochs:
             raise ValueError(f"augmix's views {NOT_FROZEN}, or `jsd_weight: 0`")
         _, separate, _ = split_at_loss(self.augment, self.train.consistency)
         check_labels_stay(separate, lambda step: step.mixes_labels)
-        if self.needs_whole_labels and any(step.mixes_labels for step in leaves(self.augment)):
-            raise ValueError(WHOLE_LABELS)
+        if any(step.mixes_labels for step in leaves(self.augment)):
+            self.check_labels_may_mix()
         return self
 
+    def check_labels_may_mix(self) -> None:
+        """Raises `ValueError` if the loss needs each image to stay one image of one class."""
+        if self.train.adversarial and self.train.adversarial.objective == "mart":
+            raise ValueError(WHOLE_LABELS)
+        if self.train.feature_loss:
+            raise ValueError(WHOLE_IMAGES)
+
     @property
-    def needs_whole_labels(self) -> bool:
-        return self.train.adversarial is not None and self.train.adversarial.objective == "mart"
+    def adaptation(self) -> Adaptation:
+        return self.train.adaptation(self.model)
+
+    @property
+    def is_plain_probe(self) -> bool:
+        """Whether training draws nothing at random."""
+        return self.adaptation.keeps_backbone and not self.augment
+
+    @property
+    def depends_on_seed(self) -> bool:
+        """As far as the spec tells. `Manifest.depends_on_seed` also knows the user's own networks."""
+        return not (self.is_plain_probe and self.model.is_trained)
 
     @property
     def is_late(self) -> bool:
@@ -85,8 +106,8 @@ class Configuration(Settings):
             for name, value in step.values.items():
                 cells[f"{prefix}_{name}"] = show(value) if isinstance(value, tuple) else value
         recipe = self.train.model_dump()
-        if self.train.is_frozen:
-            recipe = {name: value if name in FROZEN_RECIPE else None for name, value in recipe.items()}
+        if applying := self.adaptation.settings:
+            recipe = {name: value if name in applying else None for name, value in recipe.items()}
         return cells | train_cells(recipe)
 
     @property
@@ -118,11 +139,12 @@ class Configuration(Settings):
         parts[0] = parts[0] or describe(self.augment)
         if shared_model and self.model != shared_model:
             parts.append(_model_beside(self.model, shared_model))
-        if self.train.is_frozen and not shared.is_frozen:
-            parts.append("frozen")
-        elif shared.is_frozen and not self.train.is_frozen:
-            parts.append("fine-tuned")
-        shared = shared.model_copy(update={"freeze": self.train.freeze}).in_effect()
+        if self.adaptation.has_epochs != shared.adaptation(self.model).has_epochs:
+            parts.append(self.adaptation.label)
+            shared = shared.model_copy(update={"freeze": self.train.freeze})
+        if "lr" not in self.train.model_fields_set:  # Its own default says nothing.
+            shared = shared.model_copy(update={"lr": self.train.lr})
+        shared = shared.in_effect(self.model)
         if self.train != shared:
             common, own = (
                 shared.model_dump(exclude_defaults=True),

@@ -20,6 +20,7 @@ from typing import Any
 
 FORMER: list[dict[str, dict[str, Any]]] = [
     {"Selection": {"metric": "relative"}, "Search": {"confirm": None}, "Data": {"rules": 1}},
+    {},  # Edition 3 has a learning rate for each network: see `spec.rates`.
 ]
 """For edition 1, 2 and so on: the defaults that the next edition changed, by the class that declares them."""
 

@@ -14,17 +14,14 @@ from raysearch.passwords import without_passwords
 from raysearch.spec.defaults import current_edition
 from raysearch.spec.document import Document
 from raysearch.spec.problems import KeyPath, SpecError, explain
-from raysearch.spec.recipe import LOCAL_DIR, Model, names_files
-from raysearch.spec.space import BASED_ON, family_model, model_choices
+from raysearch.spec.recipe import LOCAL_DIR, names_files
 from raysearch.spec.spec import Spec
 from raysearch.spec.tasks import DEFAULT_TASK, task_spec
 from raysearch.spec.threshold import ORIGINAL, Threshold
-from raysearch.spec.values import Settings, as_list
+from raysearch.spec.values import Settings
 from raysearch.spec.yaml_text import for_saving, is_saved, to_yaml
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
-RATES_FROM_SCRATCH = {"sgd": 0.1, "adamw": 1e-3, "muon": 0.1}
-FINE_TUNING_RATES = {"sgd": 1e-3, "adamw": 1e-4, "muon": 1e-3}
 MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 3500
 """Leaves room below Linux's 4,096 for the files in a folder."""
@@ -70,6 +67,8 @@ def dump_spec(spec: Spec, *, with_passwords: bool = False) -> str:
     """The resolved spec as YAML, with every default written out."""
     values = spec.model_dump(mode="json") | {"families": for_saving(spec.families)}
     values["model"] = spec.model.model_dump(mode="json", exclude_unset=True)
+    if "lr" not in spec.train.model_fields_set:
+        del values["train"]["lr"]  # Each model has its own default.
     if spec.is_audit and "test" not in spec.data.model_fields_set:
         del values["data"]["test"]  # An audit holds images out only if this is given.
     return to_yaml(values if with_passwords else _without_passwords(values))
@@ -165,12 +164,8 @@ def _with_dependent_defaults(spec: Spec) -> Spec:
     """Fill in the defaults that depend on the optimiser, or on whether the model is trained."""
     if spec.defaults == 1:  # The first edition had none.
         return spec
-    changes: dict[str, Any] = {}
-    if "lr" not in spec.train.model_fields_set:
-        changes["train"] = _unless_given(
-            spec.train, lr=_usual_rate(spec.train.optimizer, spec.model.is_trained)
-        )
-        changes["families"] = {name: _with_rate(spec, name) for name in spec.families}
+    rate = spec.default_rate(spec.model, spec.train)
+    changes: dict[str, Any] = {"train": spec.train.with_default(lr=rate)}
     if spec.has_original:
         changes["selection"] = _unless_given(
             spec.selection, min_clean_accuracy=Threshold.read(f"{ORIGINAL} - 0.5%")
@@ -184,48 +179,6 @@ def _with_dependent_defaults(spec: Spec) -> Spec:
 def _unless_given(group: Settings, **defaults: Any) -> Settings:
     missing = {name: value for name, value in defaults.items() if name not in group.model_fields_set}
     return group.model_copy(update=missing)
-
-
-def _usual_rate(optimizer: str, is_trained: bool) -> float:
-    return FINE_TUNING_RATES[optimizer] if is_trained else RATES_FROM_SCRATCH[optimizer]
-
-
-def _with_rate(spec: Spec, name: str) -> dict[str, Any]:
-    """The family, with the learning rate that suits its own optimiser or model if it gives either."""
-    family = spec.families[name]
-    train = family.get("train") or {}
-    if not isinstance(train, dict) or "lr" in train:
-        return family
-    optimizers = [each for each in RATES_FROM_SCRATCH if each in as_list(train.get("optimizer"))]
-    models = model_choices(family.get("model"), ("families", name, "model"))
-    inherited = _inherited_models(spec, name)
-    starts = {_is_trained(given, shared) for given in models for shared in inherited}
-    if not optimizers and starts == {shared.is_trained for shared in inherited}:
-        return family
-    rates = {_usual_rate(each, start) for each in optimizers or [spec.train.optimizer] for start in starts}
-    if len(starts) > 1:
-        advice = "trained and untrained models need different learning rates; give each a family, or set `lr`"
-        raise SpecError(("families", name, "model"), advice)
-    if len(rates) > 1:
-        advice = "these need different learning rates; give each optimiser its own family, or set `lr`"
-        raise SpecError(("families", name, "train", "optimizer"), advice, train["optimizer"])
-    return family | {"train": train | {"lr": rates.pop()}} if rates else family
-
-
-def _inherited_models(spec: Spec, name: str) -> list[Model]:
-    """Those that a family has unless it gives its own: the shared one, or any that its base may pick."""
-    base = spec.families[name].get(BASED_ON)
-    if base is None:
-        return [spec.model]
-    return [example.model for example in spec.model_copy().spaces[str(base)].examples()]
-
-
-def _is_trained(given: Any, shared: Model) -> bool:
-    """Of a family's model, which is checked only later."""
-    try:
-        return Model.model_validate(family_model(given, shared)).is_trained
-    except ValidationError:
-        return shared.is_trained
 
 
 def _check_path(values: Any, key: KeyPath) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from raysearch.spec.adaptation import Adaptation, adaptation_for
 from raysearch.spec.augment import Tau
 from raysearch.spec.values import (
     FUNCTION,
@@ -98,6 +99,8 @@ class Model(Settings):
     """An exported `.pt2` or `.onnx`. Only references can be files."""
     pretrained: bool = False
     """Start from its published weights. With `transformers` this is the default."""
+    trained: bool = False
+    """The `function` returns a network that is trained already, so the default rate is for fine-tuning."""
     input_size: InputSize | None = None
     """The model resizes the shorter side to this. `auto` rounds the data's size up to whole patches."""
     weights: Annotated[str, Field(min_length=1)] | None = None
@@ -131,6 +134,8 @@ class Model(Settings):
             )
         if self.pretrained and not self.is_from_library:
             raise ValueError("only timm, torchvision and transformers models can be pretrained")
+        if self.trained and not self.function:
+            raise ValueError("`trained` is for a function; other models take `pretrained` or `weights`")
         if self.function and not FUNCTION.fullmatch(self.function):
             raise ValueError("should be module:function")
         if self.file and self.weights:
@@ -185,7 +190,7 @@ class Model(Settings):
     @property
     def is_trained(self) -> bool:
         """Whether training starts from trained weights, and so is fine-tuning."""
-        return bool(self.weights or self.pretrained)
+        return bool(self.weights or self.pretrained or self.trained)
 
     @property
     def label(self) -> str:
@@ -197,7 +202,8 @@ class Model(Settings):
         """As ids see it, wherever its files lie."""
         timm = LOCAL_DIR + PurePath(self.timm).name if self.timm and self.reads_own_files else self.timm
         transformers = (folder_digest or PurePath(self.folder).name) if self.folder else self.transformers
-        return self.model_copy(update={"timm": timm, "transformers": transformers, "weights": weights_digest})
+        sources = {"timm": timm, "transformers": transformers, "weights": weights_digest}
+        return self.model_copy(update=sources | {"trained": False})  # It acts only through `train.lr`.
 
 
 DEFAULT_MODEL = Model(name="small")
@@ -262,8 +268,8 @@ def _known_loss(loss: str) -> str:
     return loss
 
 
-FROZEN_RECIPE = ("freeze", "views", "loss", "label_smoothing", "balance")
-"""The settings of `train` that apply to a frozen backbone."""
+def _known_freeze(freeze: str) -> str:
+    return adaptation_for(freeze, is_trained=True).freeze
 
 
 class Train(Settings):
@@ -278,7 +284,7 @@ class Train(Settings):
     """Share each batch among this many GPUs, or CPU processes where there are none."""
     optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     lr: Positive = 0.1
-    """By default 0.1, or 0.001 for AdamW. From trained weights it is 0.001, or 0.0001 for AdamW."""
+    """By default one that suits the optimiser and the model: lower for fine-tuning than from scratch."""
     momentum: Annotated[Probability, Field(lt=1)] = 0.9
     """SGD's and Muon's momentum, or AdamW's first beta."""
     weight_decay: NonNegative = 5e-4
@@ -304,8 +310,10 @@ class Train(Settings):
     """`fitted` starts the last layer as a logistic regression on the features of the untrained network."""
     augment_from: Annotated[float, BeforeValidator(read_number), AfterValidator(_share_of_training)] = 0.0
     """The `augment` steps begin at this share of the optimiser's steps, rounded down."""
-    freeze: Literal["none", "backbone"] = "none"
-    """With `backbone` only the last layer learns. It is fitted at once, with no epochs or learning rate."""
+    freeze: Annotated[str, AfterValidator(_known_freeze)] = "none"
+    """`backbone` fits only the last layer, with no epochs. `batch_norm` keeps those layers' statistics."""
+    feature_loss: NonNegative = 0.0
+    """The weight of a loss that holds an image's features near those that it had at the start. 0 is off."""
     views: Annotated[Count, Field(le=100)] = 1
     """With a frozen backbone: how many augmented copies of each image the last layer also learns from."""
 
@@ -321,17 +329,21 @@ class Train(Settings):
             raise ValueError("`devices` should divide `batch_size`, and leave at least 2 images in each pass")
         return self
 
-    @property
-    def is_frozen(self) -> bool:
-        return self.freeze == "backbone"
+    def adaptation(self, model: Model) -> Adaptation:
+        return adaptation_for(self.freeze, is_trained=model.is_trained)
 
-    def in_effect(self) -> "Train":
+    def in_effect(self, model: Model) -> "Train":
         """Without the settings that do nothing here, so that they tell no two trials apart."""
-        if not self.is_frozen:
+        settings = self.adaptation(model).settings
+        if settings is None:
             return self.model_copy(update={"views": 1})
-        return Train(
-            epochs=1, flip=False, crop=False, **{name: getattr(self, name) for name in FROZEN_RECIPE}
-        )
+        kept = {name: getattr(self, name) for name in settings}
+        return Train(**{"epochs": 1, "flip": False, "crop": False, **kept})
+
+    @property
+    def starts_from_probe(self) -> bool:
+        """Whether `head: fitted` is the probe's own head, as it is wherever the features are to be kept."""
+        return self.feature_loss > 0 or self.freeze != "none"
 
     @property
     def own_loss(self) -> str | None:

@@ -7,10 +7,11 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
+from raysearch.spec.adaptation import freeze_values
 from raysearch.spec.augment import AUGMENTATIONS, OneOf
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.recipe import BUILT_IN_MODELS
-from raysearch.spec.space import BASED_ON, Range
+from raysearch.spec.space import BASED_ON, RANK, Range
 from raysearch.spec.spec import Spec
 from raysearch.spec.tasks import TASKS
 from raysearch.spec.threshold import DEFAULT_Z
@@ -50,6 +51,7 @@ def spec_schema() -> Schema:
     groups = [(group, "validation") for group in (Spec, Range, *AUGMENTATIONS.values())]
     parts = models_json_schema(groups, schema_generator=_AsTyped)[1]["$defs"]  # type: ignore[arg-type]
     spec = parts.pop("Spec")
+    parts["Train"]["properties"]["freeze"]["enum"] = freeze_values()
     parts["Step"], parts["Family"] = _step(parts), _family(parts)
     spec["properties"]["families"]["additionalProperties"] = _either(_link("Family"), NOTHING)
     spec["properties"]["task"]["enum"] = list(TASKS)
@@ -83,7 +85,8 @@ def _family(parts: Schema) -> Schema:
     model = _either(one, {"type": "array", "items": one}, NOTHING)
     based_on = TEXT | {"description": "A family whose pick gives this one its model and `train`."}
     train = _either(_with_axes(parts["Train"], parts), NOTHING)
-    return _object({"model": model, "augment": augment, "train": train, BASED_ON: based_on})
+    rank = {"type": "integer", "description": "With `based_on`: 2 takes that family's runner-up."}
+    return _object({"model": model, "augment": augment, "train": train, BASED_ON: based_on, RANK: rank})
 
 
 def _with_axes(group: Schema, parts: Schema) -> Schema:

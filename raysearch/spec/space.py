@@ -5,7 +5,7 @@ import itertools
 import math
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,12 +14,12 @@ from pydantic import ValidationError, model_validator
 from raysearch.spec.augment import AUGMENTATIONS, Corrupt, OneOf, Patch
 from raysearch.spec.configuration import Cell, Configuration, numbered, show
 from raysearch.spec.problems import KeyPath, SpecError, dotted, explain
-from raysearch.spec.recipe import FROZEN_RECIPE, MODEL_SOURCES, Model, Train, names_files
+from raysearch.spec.recipe import MODEL_SOURCES, Model, Train, names_files
 from raysearch.spec.values import Number, Settings, is_share, number_if_possible
 
 LIST_SETTINGS = ("augment", OneOf.kind, "milestones")
 """Settings whose value is itself a list, so that only a list of lists is an axis."""
-BASED_ON = "based_on"
+BASED_ON, RANK = "based_on", "rank"
 MAX_MODELS = 1000
 """In one family. Each is built and timed before the search."""
 MAX_CORNERS = 512
@@ -81,6 +81,7 @@ class Space:
         model: Model,
         train: dict[str, Any],
         edition: int,
+        default_rate: Callable[[Model, Train], float],
         base: "Space | None" = None,
     ) -> None:
         """`template` is the family as written. It overrides the shared `model` and `train`.
@@ -90,7 +91,13 @@ class Space:
         """
         self.family, self._edition, self.base = family, edition, base
         self._root: KeyPath = ("families", family)
-        self._template = {key: value for key, value in template.items() if key != BASED_ON}
+        self._default_rate = default_rate
+        self.rank: int = template.get(RANK, 1)
+        """1 builds on the base's pick, 2 on what it would pick without that, and so on."""
+        if RANK in template and (base is None or type(self.rank) is not int or self.rank < 1):
+            advice = "should be a whole number from 1, in a family that is `based_on` another"
+            raise SpecError((*self._root, RANK), advice, self.rank)
+        self._template = {key: value for key, value in template.items() if key not in (BASED_ON, RANK)}
         self._shared_model, self._shared_train = base._inheritance(base._first) if base else (model, train)
         self.axes: tuple[Axis, ...] = tuple(_find_axes(self._template, self._root, "", Counter()))
         self._first: list[Any] = [axis.examples[0] for axis in self.axes]
@@ -134,11 +141,12 @@ class Space:
         self.axes = tuple(
             replace(axis, whole=axis.whole and type(settings.get(axis.column)) is int) for axis in self.axes
         )
-        if all(example.train.is_frozen for example in self.examples()):
-            for axis in self.axes:
-                if axis.path[2] == "train" and axis.path[3:4] and axis.path[3] not in FROZEN_RECIPE:
-                    advice = "does nothing with a frozen backbone; remove it, or set `train.freeze: none`"
-                    raise SpecError(axis.path, advice)
+        adaptations = {example.adaptation for example in self.examples()}
+        applying = {name for adaptation in adaptations for name in adaptation.settings or Train.model_fields}
+        for axis in self.axes:
+            if axis.path[2] == "train" and axis.path[3:4] and axis.path[3] not in applying:
+                advice = "does nothing with a frozen backbone; remove it, or set `train.freeze: none`"
+                raise SpecError(axis.path, advice)
 
     def check_combinations(self) -> None:
         """Refuse values that are valid alone but not together. Such limits bite first at the extremes."""
@@ -174,9 +182,13 @@ class Space:
     def at(self, point: Sequence[Any]) -> Configuration:
         document = self._document(point)
         try:
-            return Configuration.model_validate(document, context={"edition": self._edition})
+            configuration = Configuration.model_validate(document, context={"edition": self._edition})
         except ValidationError as error:
             raise explain(error, document, self._root) from None
+        if "lr" in document["train"] or not configuration.adaptation.has_epochs:
+            return configuration
+        rate = self._default_rate(configuration.model, configuration.train)
+        return configuration.model_copy(update={"train": configuration.train.with_default(lr=rate)})
 
     def _document(self, point: Sequence[Any]) -> dict[str, Any]:
         document = self._template

@@ -1,7 +1,7 @@
 """The whole search-space file."""
 
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -12,6 +12,7 @@ from raysearch.spec.data import Data
 from raysearch.spec.defaults import current_edition
 from raysearch.spec.final import Final
 from raysearch.spec.problems import KeyPath, SpecError
+from raysearch.spec.rates import default_rate
 from raysearch.spec.recipe import DEFAULT_MODEL, HUB, LOCAL_DIR, MODEL_FILES, Model, Train
 from raysearch.spec.search import MOST_PICK_SEEDS, PICK_SEEDS, Confirm, Resources, Search, Selection, Tracking
 from raysearch.spec.space import BASED_ON, Space
@@ -158,10 +159,16 @@ class Spec(Settings):
             if base is not None and str(base) not in spaces:
                 advice = f"should name a family that comes before this one: {', '.join(spaces)}"
                 raise SpecError(("families", name, BASED_ON), advice, base)
+            base_space = None if base is None else spaces[str(base)]
             spaces[name] = Space(
-                name, family, self.model, shared, self.defaults, None if base is None else spaces[str(base)]
+                name, family, self.model, shared, self.defaults, self.default_rate, base_space
             )
         return spaces
+
+    @property
+    def default_rate(self) -> Callable[[Model, Train], float]:
+        """The learning rate of a model and a recipe that sets none."""
+        return partial(default_rate, edition=self.defaults, is_classifier=self.task == DEFAULT_TASK)
 
     @cached_property
     def examples(self) -> list[Configuration]:
@@ -239,6 +246,7 @@ class Spec(Settings):
             self._check_families()
             self._check_search()
             self._check_original()
+            self._check_anchor()
         elif self.model != DEFAULT_MODEL:
             advice = "is not trained without `families`; to score it, list it under `references`"
             raise SpecError(("model",), advice)
@@ -280,6 +288,17 @@ class Spec(Settings):
         for key, names in (("families", self.families), ("references", self.references)):
             if self.has_original and ORIGINAL in names:
                 raise SpecError((key, ORIGINAL), "is the name of the model in `model.weights`; use another")
+
+    def _check_anchor(self) -> None:
+        z, path = self.selection.min_clean_accuracy, ("selection", "min_clean_accuracy")
+        if not z.relative or z.anchor == ORIGINAL:
+            return
+        if z.anchor not in self.spaces:
+            advice = f"should be an accuracy such as 96.5%, or relative to a family: {', '.join(self.spaces)}"
+            raise SpecError(path, advice, str(z))
+        if self.spaces[z.anchor].base:
+            advice = f"cannot be relative to {z.anchor}, which is `based_on` a pick that needs Z first"
+            raise SpecError(path, advice, str(z))
 
     def _check_families(self) -> None:
         if self.families.get(BASELINE):

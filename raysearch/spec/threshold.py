@@ -13,6 +13,8 @@ BASELINE = "baseline"
 """The family that trains the shared model and recipe, with no augmentation."""
 ORIGINAL = "original"
 """The model as it came in `model.weights`, before any training."""
+RELATIVE = re.compile(r"(?P<anchor>[^\W\d][^%]{0,99}?)\s*(?:(?P<sign>[+-])\s*(?P<points>\d*\.?\d+)\s*%)?")
+MARGIN_WITHOUT_PERCENT = re.compile(rf"(\s|^{BASELINE}|^{ORIGINAL})[+-]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -22,20 +24,23 @@ class Threshold:
     value: float
     relative: bool
     anchor: str = BASELINE
-    """`baseline`, or `original` for the model as it came."""
+    """A family, which stands for its most accurate configuration; or `original` for the model as it came."""
 
     @classmethod
     def read(cls, given: "float | str | Threshold") -> "Threshold":
-        """Read `baseline - 0.5%`, `baseline`, `96.5%`, `96.5` or `0.965`."""
+        """Read `baseline - 0.5%`, `backbones`, `96.5%`, `96.5` or `0.965`."""
         if isinstance(given, Threshold):
             return given
         valid = "should be an accuracy up to 100% (96.5%, 96.5 or 0.965), or such as `baseline - 0.5%`"
-        text = str(given).lower().replace("−", "-").replace("–", "-")
-        if match := re.fullmatch(r"\s*(baseline|original)\s*(?:([+-])\s*(\d*\.?\d+)\s*%)?\s*", text):
-            offset = read_number(f"{match[2]}{match[3]}%") if match[2] else 0.0
-            if abs(offset) <= 1:
-                return cls(offset, relative=True, anchor=match[1])
-            raise ValueError(valid)
+        text = str(given).strip().replace("−", "-").replace("–", "-")
+        if (match := RELATIVE.fullmatch(text)) and not MARGIN_WITHOUT_PERCENT.search(match["anchor"]):
+            offset = read_number(f"{match['sign']}{match['points']}%") if match["sign"] else 0.0
+            if abs(offset) > 1:
+                raise ValueError(valid)
+            anchor = match["anchor"]
+            if anchor.lower() in (BASELINE, ORIGINAL):
+                anchor = anchor.lower()
+            return cls(offset, relative=True, anchor=anchor)
         try:
             number = read_number(text)
         except ValueError:
@@ -46,14 +51,14 @@ class Threshold:
             raise ValueError(valid)
         return cls(number, relative=False)
 
-    def resolve(self, *, baseline: Callable[[], Any], original: Callable[[], Any]) -> Any:
+    def resolve(self, *, family: Callable[[str], Any], original: Callable[[], Any]) -> Any:
         """Z as an accuracy, or as one for each bootstrap draw.
 
-        The arguments give the clean accuracy of each anchor, or NaN while it has none. At most one is called.
+        The arguments give the clean accuracy of the anchor, or NaN while it has none. At most one is called.
         """
         if not self.relative:
             return self.value
-        anchor = original() if self.anchor == ORIGINAL else baseline()
+        anchor = original() if self.anchor == ORIGINAL else family(self.anchor)
         return anchor + self.value
 
     def __str__(self) -> str:

@@ -64,7 +64,7 @@ def training_methods(configuration: Configuration) -> list[str]:
     ]
     methods += [f"step {step.kind}" for step in leaves(configuration.augment)]
     methods += [f"corruption {name}" for name in configuration.trained_corruptions]
-    if train.is_frozen:
+    if configuration.adaptation.keeps_backbone:
         methods.append("probe")
     if train.adversarial:
         methods.append(f"objective {train.adversarial.objective}")

@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BaseModel,
@@ -54,6 +54,12 @@ class Settings(BaseModel):
             if isinstance(field.default, Settings)
         }
         return groups | former_defaults(cls.__name__, edition) | value
+
+    def with_default(self, **defaults: Any) -> Self:
+        """With these values for the settings that were not given. They still count as not given."""
+        given = self.model_fields_set
+        values = dict(self) | {name: value for name, value in defaults.items() if name not in given}
+        return self.model_construct(set(given), **values)
 
 
 def read_number(value: Any) -> Any:

@@ -13,7 +13,7 @@ from raysearch.spec.tasks import DEFAULT_TASK
 from raysearch.spec.trial import for_id
 from raysearch.store.interface import CropOffset, Fit
 
-FORMAT = 3
+FORMAT = 4
 
 
 class ShiftedFacts(BaseModel):
@@ -74,6 +74,8 @@ class Profile(BaseModel):
     """The median time for one image, in float32. None if the model takes no batch of one."""
     processor: str
     threads: int = 1
+    has_fixed_backbone: bool = False
+    """Whether the user's function gives the same weights under every seed, but for its last layer."""
 
     def exceeds(self, max_latency: float | None) -> bool:
         return bool(max_latency and self.latency_ms and self.latency_ms > max_latency)
@@ -115,6 +117,8 @@ class Manifest(BaseModel):
     """What `analyze` added to it."""
     exhausted: list[str] = Field(default_factory=list)
     """Guided families in which no new configuration could be found."""
+    left_out: list[str] = Field(default_factory=list)
+    """Trials that did not fit in the last run's minutes."""
     unfinished: list[str] = Field(default_factory=list)
     """Sentences on the work that was missing when the tables were last written."""
     spec_checksum: str | None = None
@@ -137,3 +141,10 @@ class Manifest(BaseModel):
 
     def profile(self, configuration: Configuration) -> Profile | None:
         return self.profiles.get(self.profile_key(configuration))
+
+    def depends_on_seed(self, configuration: Configuration) -> bool:
+        """Whether another seed gives another model."""
+        if not configuration.depends_on_seed:
+            return False
+        profile = self.profile(configuration) if configuration.is_plain_probe else None
+        return not (profile and profile.has_fixed_backbone)

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
+import safetensors.numpy
 from numpy.typing import ArrayLike, NDArray
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -58,6 +59,17 @@ class Proposal(Record):
     settings: dict[str, Cell]
 
 
+class Backbone(Record):
+    """The file of weights that the probes of one network share."""
+
+    sha256: str
+    size: int
+
+    @property
+    def file(self) -> str:
+        return backbone_file(self.sha256)
+
+
 class TrialRecord(Proposal):
     """How a trial ended, and the checksum of its weights."""
 
@@ -74,6 +86,8 @@ class TrialRecord(Proposal):
     weights: str | None = None
     """The SHA-256 of `weights.safetensors`."""
     weights_bytes: int = 0
+    backbone: Backbone | None = None
+    """A probe's `weights.safetensors` holds only its head and, under `BACKBONE_KEY`, this one's SHA-256."""
 
     @classmethod
     def of(cls, trial: Trial, **outcome: Any) -> "TrialRecord":
@@ -124,6 +138,10 @@ def trial_file(trial_id: str, name: str = "record.json") -> str:
     return f"trials/{trial_id}/{name}"
 
 
+def backbone_file(sha256: str) -> str:
+    return f"backbones/{sha256[:16]}.safetensors"
+
+
 def start_file(start_id: str, name: str = "record.json") -> str:
     return f"starts/{start_id}/{name}"
 
@@ -137,23 +155,44 @@ def score_file(weights: str, evaluation_id: str) -> str:
 
 
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
+BACKBONE_KEY = "backbone_sha256"
 CLEANED = "cleaned"
 """An empty file that stands for weights that were removed on purpose."""
 R = TypeVar("R", bound=Record)
 
 
-def _intact_weights(folder: Folder, trial_id: str, sha256: str | None) -> bytes | None:
-    content = folder.read(trial_file(trial_id, WEIGHTS))
-    return content if content is not None and checksum(content) == sha256 else None
+def save_backbone(folder: Folder, content: bytes) -> Backbone:
+    """Write it, unless an earlier probe has left an intact copy."""
+    backbone = Backbone(sha256=checksum(content), size=len(content))
+    if folder.checksum(backbone.file) != backbone.sha256:
+        folder.write(backbone.file, content)
+    return backbone
 
 
-def read_weights(folder: Folder, trial_id: str, sha256: str) -> bytes:
-    if (content := _intact_weights(folder, trial_id, sha256)) is None:
-        name = trial_file(trial_id, WEIGHTS)
+def read_weights(folder: Folder, trial_id: str, sha256: str) -> list[bytes]:
+    """The safetensors files that together hold a trial's weights: one, or a probe's head and its backbone."""
+    files = [_read_intact(folder, trial_file(trial_id, WEIGHTS), sha256)]
+    header_size = int.from_bytes(files[0][:8], "little")
+    if BACKBONE_KEY in json.loads(files[0][8 : 8 + header_size]):
+        shared = safetensors.numpy.load(files[0])[BACKBONE_KEY].tobytes().decode()
+        files.append(_read_intact(folder, backbone_file(shared), shared))
+    return files
+
+
+def _read_intact(folder: Folder, name: str, sha256: str) -> bytes:
+    content = folder.read(name)
+    if content is None or checksum(content) != sha256:
         raise StorageError(
             f"{folder}/{name} is missing or damaged. Once it is deleted, `raysearch run` trains it again"
         )
     return content
+
+
+def _are_listed(record: TrialRecord, sizes: dict[str, int]) -> bool:
+    """Whether the files of its weights are among these, at their full sizes."""
+    if record.backbone and sizes.get(record.backbone.file) != record.backbone.size:
+        return False
+    return sizes.get(trial_file(record.trial_id, WEIGHTS)) == record.weights_bytes
 
 
 class Records:
@@ -214,7 +253,7 @@ class Records:
 
     def read_trials(self, trial_ids: Iterable[str]) -> None:
         """Read these trials' records at once, and note those whose weights are missing or cut short."""
-        sizes = self.folder.sizes("trials")
+        sizes = self.folder.sizes("trials") | self.folder.sizes("backbones")
         names = [trial_file(trial_id) for trial_id in trial_ids]
         self._known = {name: None for name in names if name not in sizes} | self._known
         with ThreadPoolExecutor(1 if self.folder.local else 16) as pool:
@@ -222,7 +261,7 @@ class Records:
         for record in filter(None, records):
             weights = trial_file(record.trial_id, WEIGHTS)
             # The second look is for a trial that has ended since the listing.
-            if record.weights and sizes.get(weights) != record.weights_bytes and not self.has_weights(record):
+            if record.weights and not _are_listed(record, sizes) and not self.has_weights(record):
                 if trial_file(record.trial_id, CLEANED) in sizes:
                     self.cleaned.add(record.trial_id)
                 else:
@@ -247,11 +286,15 @@ class Records:
 
     def has_weights(self, record: TrialRecord) -> bool:
         sizes = self.folder.sizes(f"trials/{record.trial_id}")
-        return sizes.get(trial_file(record.trial_id, WEIGHTS)) == record.weights_bytes
+        if record.backbone:
+            sizes |= self.folder.sizes("backbones")
+        return _are_listed(record, sizes)
 
     def has_intact_weights(self, record: TrialRecord) -> bool:
         """Reads the whole file, where `has_weights` looks only at its size."""
-        return _intact_weights(self.folder, record.trial_id, record.weights) is not None
+        if record.backbone and self.folder.checksum(record.backbone.file) != record.backbone.sha256:
+            return False
+        return self.folder.checksum(trial_file(record.trial_id, WEIGHTS)) == (record.weights or "")
 
     def verify_weights(self, trial_ids: Iterable[str]) -> int:
         """Add to `damaged` those of these trials' weights that have changed. Returns how many are new."""

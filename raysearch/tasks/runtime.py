@@ -28,6 +28,8 @@ from raysearch.spec.data import Data, is_large
 from raysearch.spec.recipe import Model, Train
 from raysearch.spec.tasks import task_spec
 from raysearch.store.manifest import DataFacts
+from raysearch.store.records import BACKBONE_KEY
+from raysearch.tasks.feature_targets import FeatureTargets
 from raysearch.tasks.pictures import Damaged
 
 TaskModel = Any
@@ -97,9 +99,12 @@ class TaskRuntime(ABC):
         Without `download` no weights are read, because the `saved` ones will be loaded into it.
         """
 
-    def load_trained(self, configuration: Configuration, data: DataFacts, weights: bytes) -> TaskModel:
-        """A trial's model from its saved weights, on the CPU and in eval mode."""
-        saved = safetensors.torch.load(weights)
+    def load_trained(self, configuration: Configuration, data: DataFacts, files: list[bytes]) -> TaskModel:
+        """A trial's model from the files of its weights, on the CPU and in eval mode."""
+        saved: dict[str, Tensor] = {}
+        for content in files:
+            saved |= safetensors.torch.load(content)
+        saved.pop(BACKBONE_KEY, None)
         model = self.build(configuration, data, download=False, saved=saved)
         model.load_state_dict(saved)
         return model.eval()
@@ -119,6 +124,20 @@ class TaskRuntime(ABC):
     ) -> float:
         """Train under `train.freeze: backbone`, all at once. Returns the loss."""
         raise InputError(f"`train.freeze: backbone` does not apply to `task: {data.task}`.")
+
+    def fit_seconds(self, model: TaskModel, data: Dataset, rows: int) -> float:
+        """About how long `fit_head` takes on this many features, once it has them."""
+        return 0.0
+
+    def head_and_backbone(
+        self, model: TaskModel, data: Dataset
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The state dict in two parts: what `fit_head` changes, and the rest."""
+        return model.state_dict(), {}
+
+    def feature_targets(self, model: TaskModel, data: Dataset, hardware: Hardware) -> FeatureTargets:
+        """For `train.feature_loss`: those of every training image, on the device."""
+        raise InputError(f"`train.feature_loss` does not apply to `task: {data.task}`.")
 
     def with_shared_backbone(self, model: TaskModel, data: Dataset) -> nn.Module:
         """For scoring a model whose backbone was frozen. It may reuse the work of others with that one."""
@@ -171,7 +190,7 @@ class TaskRuntime(ABC):
 
     @abstractmethod
     def objective(
-        self, model: TaskModel, train: Train, jsd_weight: float, generator: torch.Generator
+        self, model: TaskModel, train: Train, data: Dataset, jsd_weight: float, generator: torch.Generator
     ) -> nn.Module:
         """A module from a batch's views and labels to its loss. `jsd_weight` weighs the consistency loss."""
 

@@ -32,8 +32,8 @@ def snapshot(trainer: Trainer) -> bytes:
         "partial": [partial.steps, partial.loss, partial.seconds],
     }
     tensors |= {f"random/{name}": state for name, state in partial.random.items()}
-    tensors["rest"] = _as_tensor(json.dumps(rest).encode())
-    return to_bytes(tensors | {"sha256": _as_tensor(_checksum(tensors))})
+    tensors["rest"] = as_tensor(json.dumps(rest).encode())
+    return to_bytes(tensors | {"sha256": as_tensor(_checksum(tensors))})
 
 
 def restore(trainer: Trainer, content: bytes) -> bool:
@@ -67,7 +67,7 @@ def restore(trainer: Trainer, content: bytes) -> bool:
     return True
 
 
-def _as_tensor(content: bytes) -> Tensor:
+def as_tensor(content: bytes) -> Tensor:
     return torch.frombuffer(bytearray(content), dtype=torch.uint8)
 
 

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from raysearch.attacks.modes import exact_convolutions
 from raysearch.augment import Augmenter, balance_uint8
 from raysearch.data import Dataset, ResidentSplit
 from raysearch.data.split import Labels
@@ -22,9 +21,11 @@ from raysearch.spec.identity import stream_seed
 from raysearch.spec.recipe import Model
 from raysearch.spec.trial import Trial, augment_step, steps_per_epoch
 from raysearch.store.records import Epoch
+from raysearch.tasks.feature_targets import FeatureTargets
 from raysearch.tasks.runtime import TaskModel, task_runtime
 from raysearch.training.convolutions import guard_small_maps
 from raysearch.training.optimizers import learning_rate, make_optimizer
+from raysearch.training.procedures import procedure_of
 from raysearch.training.ranks import ALONE
 
 BATCHES_AT_ONCE, PIXELS_AT_ONCE = 16, 2**22
@@ -59,16 +60,32 @@ class Trainer:
     from the same weights and see the images in the same order, which makes their differences less noisy.
     """
 
-    def __init__(self, configuration: Configuration, seed: int, data: Dataset, hardware: Hardware) -> None:
+    def __init__(
+        self,
+        configuration: Configuration,
+        seed: int,
+        data: Dataset,
+        hardware: Hardware,
+        *,
+        download: bool = True,
+    ) -> None:
+        """Without `download` the model has no trained weights, which is enough for timing it."""
         model = configuration.model
+        self.configuration = configuration
+        self.procedure = procedure_of(configuration)
         self.train, self.seed, self.data, self.hardware = configuration.train, seed, data, hardware
         self.task, self.ranks = task_runtime(data.task), ALONE
         """With `train.devices`, each rank trains on its part of every batch."""
         self.history: list[Epoch] = []
         self.partial = PartialEpoch()
         torch.manual_seed(stream_seed("weights", seed))
-        self.model = self.task.place(make_model(configuration, data), model, data.shape, hardware.device)
-        self.dtype = torch.float32 if self.train.is_frozen else hardware.dtype(self.train.precision)
+        built = make_model(configuration, data, download=download)
+        self.model = self.task.place(built, model, data.shape, hardware.device)
+        self.procedure.freeze(self.model)
+        self._targets: FeatureTargets | None = None
+        if self.train.feature_loss:  # Now, since a checkpoint would replace the weights that give them.
+            self._targets = self.task.feature_targets(self.model, data, hardware)
+        self.dtype = self.procedure.dtype(self.train, hardware)
         if hardware.device.type == "cpu" and self.dtype == torch.bfloat16:
             guard_small_maps()
         self.optimizer = make_optimizer(self.model, self.train, self.dtype)
@@ -82,22 +99,16 @@ class Trainer:
         self._augment_step = augment_step(self.train, len(data.train))
         self._balanced: Tensor | None = None
         self._objective: nn.Module = self.task.objective(
-            self.model, self.train, self.augmenter.jsd_weight, self.generator
+            self.model, self.train, data, self.augmenter.jsd_weight, self.generator
         )
         self._is_built_in = bool(model.name)
-        self._configuration, self._initialized = configuration, False
+        self._initialized = False
         # A network may hold infinities of its own, as in an attention mask.
         self._finite = [name for name, tensor in self.model.state_dict().items() if tensor.isfinite().all()]
 
     @property
     def steps_done(self) -> int:
         return len(self.history) * self.steps_per_epoch + self.partial.steps
-
-    def fit_head(self) -> float:
-        """All the training of a model whose backbone is frozen. Returns the loss."""
-        self.task.initialize(self.model, self._configuration, self.data, self.hardware)
-        with exact_convolutions():  # As in scoring, which shares its features.
-            return self.task.fit_head(self.model, self._configuration, self.seed, self.data, self.hardware)
 
     def run_epoch(self) -> Epoch:
         """The next epoch, or the rest of it. The caller adds the result to `history`."""
@@ -126,14 +137,14 @@ class Trainer:
     def batches(self) -> Iterator[tuple[list[Tensor], Labels]]:
         """The rest of the epoch's augmented batches, on the device. Mixed labels are N×K."""
         if not self.steps_done and not self._initialized:  # Not before, since a checkpoint spares this.
-            self.task.initialize(self.model, self._configuration, self.data, self.hardware)
+            self.task.initialize(self.model, self.configuration, self.data, self.hardware)
             self._initialized = True
         epoch, rank = len(self.history), self.ranks.rank
         augment, layers = (
             stream_seed(f"{purpose} {rank}" if rank else purpose, self.seed, epoch)
             for purpose in ("augment", "layers")
         )
-        self.model.train()
+        self.procedure.training_mode(self.model)
         self.generator.manual_seed(augment)
         self.augmenter.reseed(augment)
         torch.manual_seed(layers)
@@ -142,13 +153,16 @@ class Trainer:
                 generator.set_state(self.partial.random[name])
         order = self._order(epoch)[self.partial.steps :]
         plain_steps = max(self._augment_step - self.steps_done, 0)
-        for images, labels, _ in self._served(order[:plain_steps], 1):
-            yield self._plain_augmenter.labelled(images, labels, self.generator)
+        for images, labels, positions in self._served(order[:plain_steps], 1):
+            views, labels = self._plain_augmenter.labelled(images, labels, self.generator)
+            yield views, labels if self._targets is None else self._targets[positions]
         for images, labels, positions in self._served(order[plain_steps:], self.batches_at_once):
             balanced = self.balanced_copy()
             views, labels = self.augmenter.labelled(
                 images, labels, self.generator, None if balanced is None else balanced[positions]
             )
+            if self._targets is not None:
+                labels = self._targets[positions]
             for start in range(0, len(labels), self.batch_size):
                 batch = slice(start, start + self.batch_size)
                 yield [view[batch] for view in views], labels[batch]
@@ -241,14 +255,15 @@ def trainer_for(spec: Spec, trial: Trial, data: Dataset, hardware: Hardware) -> 
     if configuration.model.weights:  # The trial names the user's file, and a worker's spec the run's copy.
         configuration = configuration.replaced(model=configuration.model.with_path(str(spec.model.weights)))
     trainer = Trainer(configuration, trial.seed, data, hardware)
-    if spec.resources.compile and not configuration.train.is_frozen:
-        _forget_graphs_unless_same(configuration.model, configuration.train.dropblock)
+    train = configuration.train
+    if spec.resources.compile and configuration.adaptation.has_epochs:
+        _forget_graphs_unless_same(configuration.model, train.dropblock, train.feature_loss > 0)
         # Only the network, so that W, σ, τ and γ never cause a new graph or a miss in the disk cache.
         trainer.model.body.compile()
     return trainer
 
 
 @lru_cache(maxsize=1)
-def _forget_graphs_unless_same(model: Model, dropblock: float) -> None:
-    """Dynamo does not notice that a network has other hooks than the last, and DropBlock is hooks."""
+def _forget_graphs_unless_same(model: Model, dropblock: float, has_feature_loss: bool) -> None:
+    """Dynamo does not notice that a network has other hooks than the last, and both of these add hooks."""
     torch.compiler.reset()

@@ -1,6 +1,5 @@
 """A trial or a shared start, from its checkpoint if it has one, to its record."""
 
-import math
 import platform
 import time
 from collections.abc import Callable, Collection
@@ -18,16 +17,18 @@ from raysearch.spec import Spec
 from raysearch.spec.trial import Start, Trial
 from raysearch.store.folder import Folder
 from raysearch.store.records import (
+    BACKBONE_KEY,
     CHECKPOINT,
     WEIGHTS,
     Epoch,
     StartRecord,
     TrialRecord,
     checksum,
+    save_backbone,
     start_file,
     trial_file,
 )
-from raysearch.training.checkpoint import restore, snapshot, to_bytes
+from raysearch.training.checkpoint import as_tensor, restore, snapshot, to_bytes
 from raysearch.training.parallel import Launcher, leading
 from raysearch.training.trainer import Trainer, trainer_for
 
@@ -59,8 +60,6 @@ class TrialRunner:
         After each epoch in `rungs`, every validation image is scored and a checkpoint is saved, since
         `on_epoch` may then end the trial.
         """
-        if trial.configuration.train.is_frozen:
-            return self._probe(trial)
         checkpoint = trial_file(trial.trial_id, CHECKPOINT)
         trainer = self._resume(trial, checkpoint, after)
         with self._with_other_ranks(trial, trainer, trainer.train.epochs * trainer.steps_per_epoch):
@@ -69,26 +68,16 @@ class TrialRunner:
             return self._divergence(trial, trainer)
         return self._completed(trial, trainer)
 
-    def _probe(self, trial: Trial) -> TrialRecord:
-        """With a frozen backbone, the fit of the last layer is the trial's one epoch."""
-        started, trainer = time.perf_counter(), trainer_for(self.spec, trial, self.data, self.hardware)
-        loss = trainer.fit_head()
-        epoch = Epoch(
-            epoch=1, loss=loss if math.isfinite(loss) else None, lr=0.0, seconds=time.perf_counter() - started
-        )
-        trainer.history.append(epoch)
-        if trainer.has_diverged():
-            return self._record(
-                trial, trainer, status="diverged", error="The last layer's loss is not finite."
-            )
-        return self._completed(trial, trainer)
-
     def _completed(self, trial: Trial, trainer: Trainer) -> TrialRecord:
-        weights = to_bytes(trainer.model.state_dict())
+        tensors, backbone = trainer.model.state_dict(), None
+        if trial.configuration.adaptation.keeps_backbone:
+            head, rest = trainer.task.head_and_backbone(trainer.model, self.data)
+            backbone = save_backbone(self.folder, to_bytes(rest))
+            tensors = head | {BACKBONE_KEY: as_tensor(backbone.sha256.encode())}
+        weights = to_bytes(tensors)
         self.folder.write(trial_file(trial.trial_id, WEIGHTS), weights)
-        return self._record(
-            trial, trainer, status="completed", weights=checksum(weights), weights_bytes=len(weights)
-        )
+        files = {"weights": checksum(weights), "weights_bytes": len(weights), "backbone": backbone}
+        return self._record(trial, trainer, status="completed", **files)
 
     def train_start(self, start: Start, on_epoch: OnEpoch, after: Start | None = None) -> StartRecord | None:
         """Leave a checkpoint at the start's last step. None if training diverges before it."""
@@ -137,7 +126,9 @@ class TrialRunner:
         """False if training diverges."""
         last_saved = time.monotonic()
         while len(trainer.history) < last:
-            epoch = _validated(trainer.run_epoch(), trainer, rungs)
+            epoch = trainer.procedure.run_epoch(trainer)
+            if trainer.configuration.adaptation.has_epochs:
+                epoch = _validated(epoch, trainer, rungs)
             trainer.history.append(epoch)
             if trainer.has_diverged():
                 return False
@@ -160,7 +151,7 @@ class TrialRunner:
         )
         trainer.history.append(last)
         if is_finite:
-            cause = f"The loss or the weights stopped being finite in epoch {last.epoch}; lower `train.lr`."
+            cause = trainer.procedure.divergence.format(epoch=last.epoch)
             return self._record(trial, trainer, status="diverged", error=cause)
         cause = f"{trial.configuration.settings['augment']} returned NaN or infinity in epoch {last.epoch}."
         return self._record(trial, trainer, status="failed", error=cause)

@@ -77,7 +77,7 @@ def test_the_loss_is_torchvisions_with_the_given_focal_settings(data, monkeypatc
     settings = {"channels": 16, "focal_alpha": alpha, "focal_gamma": gamma}
     trainer = trainer_of(MODEL | {"retinanet": settings}, data, batch_size=8)
     objective, head, batch = (
-        trainer.task.objective(trainer.model, trainer.train, 0, trainer.generator),
+        trainer.task.objective(trainer.model, trainer.train, trainer.data, 0, trainer.generator),
         trainer.model.network.head,
         next(trainer.batches()),
     )

@@ -20,6 +20,7 @@ from raysearch.spec import load_spec
 from raysearch.spec.recipe import Train
 from raysearch.store.folder import Folder
 from raysearch.tasks.classification import probe
+from raysearch.tasks.classification.head import Head
 from tests.support import TINY, assert_same_tables
 
 pytestmark = pytest.mark.slow
@@ -183,7 +184,7 @@ def test_a_probe_is_the_logistic_regression_whose_penalty_suits_the_validation_i
     labels = torch.arange(400) % 3
     features = 5 + torch.randn(400, 40, generator=generator) + functional.one_hot(labels, 40)
     (train, held), head = zip(features.split(200), labels.split(200), strict=True), nn.Linear(40, 3)
-    probe.fit_probe(head, [train], held, Train())
+    probe.fit_probe(Head([head]), (train[0].clone(), train[1]), held, Train())
     scale = (train[0] - train[0].mean(0)).square().sum(1).mean().item()
     fits = [
         LogisticRegression(C=1 / (200 * scale * own), tol=1e-8, max_iter=999).fit(*train)

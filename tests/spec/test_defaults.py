@@ -68,7 +68,7 @@ def test_a_changed_default_gives_new_ids_and_leaves_the_former_editions_as_they_
     before = [trial.trial_id for trial in trials()]
     change_defaults()
 
-    assert (load_spec(spec).defaults, trials()[1].configuration.augment[0].gamma) == (3, 0.75)
+    assert (load_spec(spec).defaults, trials()[1].configuration.augment[0].gamma) == (4, 0.75)
     assert not {trial.trial_id for trial in trials()} & set(before)
-    assert [trial.trial_id for trial in trials("defaults=2")] == before
+    assert [trial.trial_id for trial in trials("defaults=3")] == before
     assert trials("train.momentum=0.9")[0].trial_id == before[0]

@@ -60,7 +60,7 @@ class Regression(TaskRuntime):
     def build(self, configuration, data, **options):
         return nn.Sequential(nn.Flatten(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 1))
 
-    def objective(self, model, train, jsd_weight, generator):
+    def objective(self, model, train, data, jsd_weight, generator):
         return AbsoluteError(model)
 
     def accumulator(self):

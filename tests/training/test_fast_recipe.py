@@ -12,7 +12,8 @@ from raysearch.models import build_model
 from raysearch.models.fast import Whitening
 from raysearch.spec import load_spec
 from raysearch.spec.recipe import Model, Train
-from raysearch.tasks.classification.initialize import find_head, initialize
+from raysearch.tasks.classification.head import last_layers
+from raysearch.tasks.classification.initialize import initialize
 from raysearch.training.optimizers import Muon, learning_rate, orthogonalize
 from raysearch.training.trainer import Trainer, make_model
 from tests.support import TINY
@@ -94,7 +95,7 @@ def test_a_fitted_head_is_the_logistic_regression_of_the_frozen_features(digits)
     assert changed == {"body.network.head.2.weight", "body.network.head.2.bias"}
 
     seen, (images, labels) = [], digits.train.on("cpu")
-    find_head(model, 10).register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    last_layers(model, 10)[-1].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     with torch.no_grad():
         ours = model.eval()(images / 255).softmax(1)
     theirs = LogisticRegression(tol=1e-7, max_iter=1000).fit(seen[0], labels).predict_proba(seen[0])

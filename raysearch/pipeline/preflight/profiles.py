@@ -10,6 +10,7 @@ from raysearch.errors import InputError
 from raysearch.hardware import Hardware, describe_error, torch_settings
 from raysearch.measure.context import RunContext
 from raysearch.measure.latency import latency_ms, processor_name
+from raysearch.models.reference import tensors_digest
 from raysearch.spec import Configuration, Spec, code
 from raysearch.spec.configuration import describe_model
 from raysearch.spec.recipe import Train
@@ -40,6 +41,22 @@ def add_profiles(context: RunContext, manifest: Manifest) -> None:
         if key not in manifest.profiles:
             with torch_settings(ONE_THREAD):  # Also as it is built, when an ONNX model takes its threads.
                 manifest.profiles[key] = _profile(name, build().eval(), image, context, processor)
+    for example in {
+        manifest.profile_key(each): each for each in spec.examples if each.is_plain_probe
+    }.values():
+        if example.model.function and (profile := manifest.profile(example)):
+            profile.has_fixed_backbone = _has_fixed_backbone(example, context)
+
+
+def _has_fixed_backbone(configuration: Configuration, context: RunContext) -> bool:
+    digests = set()
+    for seed in (0, 1):
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            model = make_model(configuration, context.data, download=False)
+        _, backbone = context.task.head_and_backbone(model, context.data)
+        digests.add(tensors_digest(backbone))
+    return len(digests) == 1
 
 
 def _networks(spec: Spec) -> list[Configuration]:

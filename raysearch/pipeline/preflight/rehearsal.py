@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from raysearch.attacks.modes import attack_mode
 from raysearch.data import Dataset
@@ -59,7 +59,7 @@ def _rehearse_model(context: RunContext, examples: list[Configuration]) -> int:
             weight_bytes = max(weight_bytes, sum(each.nbytes for each in model.state_dict().values()))
             if source.name or number:
                 continue
-            model = context.task.load_trained(configuration, context.facts, to_bytes(model.state_dict()))
+            model = context.task.load_trained(configuration, context.facts, [to_bytes(model.state_dict())])
         sizes = scoring_sizes(spec, data)
         if not source.function:  # Only the user's own code can depend on the size of a batch.
             sizes = [min(sizes[0], 2)]
@@ -145,6 +145,7 @@ def _kinds_of_training(examples: list[Configuration], data: Dataset) -> Iterator
             train.head,
             train.loss,
             train.freeze,
+            train.feature_loss > 0,
         )
         loss = (adversarial and adversarial.objective, has_views, train.optimizer, train.precision)
         if (kind := network if _is_all_built_in(example) else (*network, *loss, batch, passes)) not in seen:
@@ -172,8 +173,8 @@ def _try_training(configuration: Configuration, data: Dataset, batch: int) -> nn
     with _failing(f"{name} fails in a training step on {batch} images", advice):
         few = data.train.first(2)
         trainer = Trainer(configuration, 0, replace(data, train=few, validation=few), hardware)
-        if train.is_frozen:
-            trainer.fit_head()
+        if not configuration.adaptation.has_epochs:
+            trainer.procedure.run_epoch(trainer)
             frozen: nn.Module = trainer.model
             return frozen
         views, labels = next(trainer.batches())
@@ -217,7 +218,7 @@ def _try_gradient(model: nn.Module, name: str, data: Dataset) -> None:
 def _copies(batch: Any, size: int) -> Any:
     """Repeat a tensor's rows, or a list's items, up to `size`."""
     rows = [row % len(batch) for row in range(size)]
-    return batch[rows] if isinstance(batch, Tensor) else [batch[row] for row in rows]
+    return [batch[row] for row in rows] if isinstance(batch, list) else batch[rows]
 
 
 def _outside_steps(configuration: Configuration) -> tuple[str, ...]:

@@ -8,7 +8,6 @@ from statistics import fmean
 from raysearch.errors import InputError
 from raysearch.pipeline.search.messages import StartTask, Task, TrialTask
 from raysearch.results.run_state import FamilyTrial, RunState
-from raysearch.spec import BASELINE
 from raysearch.spec.identity import stream_seed
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.trial import Trial
@@ -131,11 +130,12 @@ class TrialQueue:
     def _minimum(self) -> float:
         """Z, or NaN until its anchor has been scored."""
         threshold = self._state.spec.selection.min_clean_accuracy
-        return float(
-            threshold.resolve(baseline=self._baseline_accuracy, original=self._state.original_accuracy)
-        )
+        return float(threshold.resolve(family=self._best_accuracy, original=self._state.original_accuracy))
 
-    def _baseline_accuracy(self) -> float:
-        (baseline,) = self._state.points[BASELINE]
-        completed = [trial for trial in self._state.seeded(baseline) if self._state.selection_scores(trial)]
-        return self._mean(completed, "clean_accuracy") if completed else math.nan
+    def _best_accuracy(self, family: str) -> float:
+        """The highest clean accuracy among its configurations so far."""
+        state, accuracies = self._state, []
+        for config_id in state.points[family]:
+            if completed := [trial for trial in state.seeded(config_id) if state.selection_scores(trial)]:
+                accuracies.append(self._mean(completed, "clean_accuracy"))
+        return max(accuracies, default=math.nan)

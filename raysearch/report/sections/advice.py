@@ -99,7 +99,7 @@ def _shortfall(run: ReportData, pick: Any) -> str:
 
 
 def _recipe(run: ReportData, text: str) -> Iterator[Item]:
-    if run.spec.train.is_frozen:
+    if run.spec.train.adaptation(run.spec.model).keeps_backbone:
         side = 2 * max(run.manifest.data.shape[1:])
         yield Item(f"{text} Train the whole network.", run_with(run, "train.freeze", "none"))
         if side <= 448:
@@ -240,7 +240,7 @@ def _undertrained(run: ReportData) -> Iterator[Item]:
     # Only a plain cross-entropy has a known range. An adversarial loss stays high however long it is trained.
     if (
         own.empty
-        or train.is_frozen
+        or not train.adaptation(run.spec.model).has_epochs
         or train.adversarial
         or train.own_loss
         or not run.spec.task_spec.counts_errors

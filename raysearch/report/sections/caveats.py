@@ -170,7 +170,7 @@ def provenance(run: ReportData) -> Section:
         ),
         "Last started": manifest.updated,
     }
-    if train.is_frozen:
+    if train.adaptation(spec.model).keeps_backbone:
         entries["Recipe"] = "a frozen backbone, whose last layer is fitted"
     if spec.is_audit:
         entries |= dict.fromkeys(["Recipe", "Search", "Seeds", "Selection", "Training time"], "")

@@ -4,12 +4,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from raysearch.attacks.modes import exact_convolutions
 from raysearch.data import Dataset
-from raysearch.errors import InputError
 from raysearch.hardware import Hardware
 from raysearch.models import Classifier
 from raysearch.models.fast import Whitening
 from raysearch.spec.recipe import HEAD_IMAGES, Train
+from raysearch.tasks.classification.head import last_layers
+from raysearch.tasks.classification.probe import fit_to_images
 
 WHITENING_PIXELS = 5000 * 32 * 32  # as in airbench
 
@@ -23,19 +25,12 @@ def initialize(
             count = max(WHITENING_PIXELS // (data.shape[1] * data.shape[2]), 1)
             images, _ = next(data.train.batches(count, hardware.device, stop=count, workers=hardware.loaders))
             layer.fit(model.network_input(images / 255))
-    if train.head == "fitted":
-        head = find_head(model, len(data.classes))
+    if train.head == "fitted" and train.starts_from_probe:
+        with exact_convolutions():  # As for the probe, whose features it then finds in the cache.
+            fit_to_images(model, train, data, hardware)
+    elif train.head == "fitted":
+        head = last_layers(model, len(data.classes))[-1]
         _fit_logistic_regression(head, *_features(model, head, train, data, hardware))
-
-
-def find_head(model: nn.Module, classes: int) -> nn.Linear:
-    heads = [m for m in model.modules() if isinstance(m, nn.Linear) and m.out_features == classes]
-    if not heads:
-        raise InputError(
-            f"`train.head: fitted` and `train.freeze: backbone` need a network that ends in a linear layer "
-            f"with {classes} outputs."
-        )
-    return heads[-1]
 
 
 @torch.no_grad()

@@ -1,4 +1,4 @@
-"""The loss of one batch: `train.loss`, the adversarial objectives, and the consistency term.
+"""The loss of one batch: `train.loss`, the adversarial objectives, the consistency term and the feature loss.
 
 Nothing here waits for the device. Losses are computed in float32, whatever the precision of the logits.
 """
@@ -19,6 +19,8 @@ from raysearch.errors import InputError
 from raysearch.models import Classifier
 from raysearch.spec.code import resolve
 from raysearch.spec.recipe import Adversarial, Train
+from raysearch.tasks.classification.head import Head
+from raysearch.tasks.feature_targets import FeatureTargets
 
 DEFAULT_BETA = {"trades": 6.0, "mart": 5.0}  # Zhang et al. (2019); Wang et al. (2020).
 START_NOISE = 0.001  # Both papers start their attack this far from the image, in standard deviations.
@@ -70,6 +72,25 @@ class Objective(nn.Module):
         return batch_loss(
             network, views, labels, self._recipe, jsd_weight=self._jsd_weight, generator=self._generator
         )
+
+
+class WithFeatureLoss(nn.Module):
+    """An objective, plus `weight` times the squared distance of the features from their targets.
+
+    The distance is divided by the targets' spread, so that one weight suits networks of any scale.
+    """
+
+    def __init__(self, objective: Objective, head: Head, weight: float) -> None:
+        super().__init__()
+        self.objective, self._head, self._weight = objective, head, weight
+        head.listen()
+
+    def forward(self, views: Sequence[Tensor], targets: FeatureTargets) -> Tensor:
+        loss: Tensor = self.objective(views, targets.labels)
+        features = self._head.last_features().float()
+        by_view = features.unflatten(0, (-1, len(targets)))
+        distance = (by_view - targets.features).square().sum(-1).mean()
+        return loss + self._weight * distance / targets.spread
 
 
 def batch_loss(

@@ -2,19 +2,25 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from raysearch.augment import Augmenter
-from raysearch.data.split import Batches, to_float
+from raysearch.data import Dataset
+from raysearch.data.split import Batches, Split, to_float
 from raysearch.errors import InputError
+from raysearch.hardware import Hardware
+from raysearch.models import Classifier
 from raysearch.spec.identity import stream_seed
 from raysearch.spec.recipe import Train
 from raysearch.tasks.classification.features import SharedBackbone
+from raysearch.tasks.classification.head import Head
 from raysearch.tasks.classification.losses import Criterion, criterion_for
+from raysearch.tasks.runtime import task_runtime
 
 PENALTIES = tuple(10 ** (-step / 2) for step in range(2, 15))
 """The weights of the L2 penalty to try, strongest first, on features whose mean square norm is 1."""
@@ -23,37 +29,88 @@ USUAL_PENALTY = 1e-4
 PATIENCE = 2
 """Weaker penalties are not tried after this many that did no better."""
 ROWS_AT_ONCE = 2**15
+TIMED_ROWS = 4096
+USUAL_EVALUATIONS = 400
+"""About how often a fit computes its loss, over all the penalties that it tries."""
 
 Examples = tuple[Tensor, Tensor]
 """N×D features, and their labels: N classes, or N×K shares if a step mixes them."""
 
 
-def features_of(backbone: SharedBackbone, batches: Batches) -> Examples:
-    return _joined([(backbone.features(to_float(images)), labels) for images, labels in batches])
+def fit_to_images(
+    model: Classifier,
+    train: Train,
+    data: Dataset,
+    hardware: Hardware,
+    augmenter: Augmenter | None = None,
+    seed: int = 0,
+) -> float:
+    """Fit the head to the training images as they are tested, and to `train.views` augmented copies of each.
+
+    Returns the loss.
+    """
+    backbone = SharedBackbone(model, data.shape, len(data.classes))
+    parts = [_clean(backbone, data, data.train, hardware)]
+    if augmenter:
+        parts += [_augmented(backbone, data, hardware, augmenter, seed, view) for view in range(train.views)]
+    training = _gathered(itertools.chain(*parts), len(parts) * len(data.train), backbone.head)
+    validation = features_of(backbone, data, data.validation, hardware) if len(data.validation) else None
+    return fit_probe(backbone.head, training, validation, train)
 
 
-def augmented_features(
-    backbone: SharedBackbone, batches: Batches, augmenter: Augmenter, seed: int, view: int
-) -> Examples:
-    """Of one augmented copy of each image."""
+def features_of(backbone: SharedBackbone, data: Dataset, split: Split, hardware: Hardware) -> Examples:
+    return _gathered(_clean(backbone, data, split, hardware), len(split), backbone.head)
+
+
+def _batches(data: Dataset, split: Split, hardware: Hardware) -> Batches:
+    """Those of scoring, since features are cached batch by batch."""
+    size = task_runtime(data.task).chunk_size(data.shape)
+    return split.batches(size, hardware.device, workers=hardware.loaders)
+
+
+def _clean(backbone: SharedBackbone, data: Dataset, split: Split, hardware: Hardware) -> Iterator[Examples]:
+    for images, labels in _batches(data, split, hardware):
+        yield backbone.features(to_float(images)), labels
+
+
+def _augmented(
+    backbone: SharedBackbone, data: Dataset, hardware: Hardware, augmenter: Augmenter, seed: int, view: int
+) -> Iterator[Examples]:
+    """One augmented copy of each training image."""
     stream = stream_seed("view", seed, view)
-    generator = torch.Generator(backbone.head.weight.device).manual_seed(stream)
+    generator = torch.Generator(backbone.head.device).manual_seed(stream)
     augmenter.reseed(stream)
     torch.manual_seed(stream)
-    copies = (augmenter.labelled(images, labels, generator) for images, labels in batches)
-    return _joined([(backbone.features(views[0]), labels) for views, labels in copies])
+    for images, labels in _batches(data, data.train, hardware):
+        views, labels = augmenter.labelled(images, labels, generator)
+        yield backbone.features(views[0]), labels
 
 
-def fit_probe(head: nn.Linear, parts: list[Examples], validation: Examples | None, train: Train) -> float:
-    """Fit `head` under the penalty that gives the lowest cross-entropy on `validation`. Returns its loss."""
-    if any(labels.ndim > 1 for _, labels in parts):
-        parts = [(features, _as_shares(labels, head.out_features)) for features, labels in parts]
-    features, labels = _joined(parts)
-    if not features.isfinite().all():
+def _gathered(batches: Iterable[Examples], rows: int, head: Head) -> Examples:
+    """Into one tensor that is made first, since joining them at the end would take twice the memory."""
+    features = torch.empty(rows, head.width, device=head.device)
+    labels, done = [], 0
+    for batch_features, batch_labels in batches:
+        features[done : done + len(batch_labels)] = batch_features
+        labels.append(batch_labels)
+        done += len(batch_labels)
+    if any(part.ndim > 1 for part in labels):
+        labels = [_as_shares(part, head.classes) for part in labels]
+    return features, torch.cat(labels)
+
+
+def fit_probe(head: Head, training: Examples, validation: Examples | None, train: Train) -> float:
+    """Fit `head` under the penalty that gives the lowest cross-entropy on `validation`. Returns its loss.
+
+    The training features are standardised in place.
+    """
+    features, labels = training
+    mean = features.mean(0)
+    if not mean.isfinite().all():
         raise InputError("The backbone, or the augmentation before it, returned NaN or infinity.")
-    centre = features.mean(0) if head.bias is not None else torch.zeros_like(features[0])
+    centre = mean if head.has_bias else torch.zeros_like(mean)
     scale = features.sub_(centre).norm().div(math.sqrt(len(features))).clamp_min(1e-12)
-    fits = _path(features.div_(scale), labels, head.out_features, head.bias is not None, criterion_for(train))
+    fits = _path(features.div_(scale), labels, head.classes, head.has_bias, criterion_for(train))
     best, worse, loss = math.inf, 0, math.nan
     for penalty, weight, bias, own_loss in fits:
         weight = weight / scale
@@ -66,7 +123,7 @@ def fit_probe(head: nn.Linear, parts: list[Examples], validation: Examples | Non
             )
         if score < best:
             best, worse, loss = score, 0, own_loss
-            head.load_state_dict({"weight": weight} | ({} if head.bias is None else {"bias": bias}))
+            head.set(weight, bias)
         elif (worse := worse + 1) == PATIENCE:
             break
     return loss
@@ -104,6 +161,16 @@ def _as_shares(labels: Tensor, classes: int) -> Tensor:
     return labels if labels.ndim > 1 else functional.one_hot(labels, classes).float()
 
 
-def _joined(parts: list[Examples]) -> Examples:
-    features, labels = zip(*parts, strict=True)
-    return torch.cat(features), torch.cat(labels)
+def fit_seconds(head: Head, rows: int) -> float:
+    """From the time of one loss and its gradient, on made-up features."""
+    timed_rows = min(rows, TIMED_ROWS)
+    features = torch.randn(timed_rows, head.width, device=head.device)
+    labels = torch.arange(timed_rows, device=head.device) % head.classes
+    weight = features.new_zeros(head.classes, head.width, requires_grad=True)
+    seconds = []
+    for _ in range(3):
+        started = time.perf_counter()
+        functional.cross_entropy(functional.linear(features, weight), labels).backward()
+        weight.sum().item()  # Waits for a GPU.
+        seconds.append(time.perf_counter() - started)
+    return USUAL_EVALUATIONS * min(seconds) * rows / timed_rows

@@ -8,6 +8,7 @@ from typing import Any, TextIO
 import torch
 from torch import Tensor, nn
 
+from raysearch.attacks.modes import exact_convolutions
 from raysearch.augment import Augmenter
 from raysearch.data import Dataset, check, prepare
 from raysearch.data.decode import Framing
@@ -23,22 +24,23 @@ from raysearch.models import Classifier, build_model, load_reference
 from raysearch.models.classifier import InputResize, Shape
 from raysearch.models.reference import Resize
 from raysearch.spec import Configuration
-from raysearch.spec.configuration import WHOLE_LABELS
 from raysearch.spec.data import Data
 from raysearch.spec.recipe import Model, Train
 from raysearch.store.manifest import DataFacts
 from raysearch.tasks.classification.checks import check_inputs, unseen_pixels
 from raysearch.tasks.classification.features import SharedBackbone
+from raysearch.tasks.classification.head import Head, head_names, head_of, last_layers
 from raysearch.tasks.classification.initialize import initialize
-from raysearch.tasks.classification.losses import Objective
+from raysearch.tasks.classification.losses import Objective, WithFeatureLoss
 from raysearch.tasks.classification.named_outputs import named_outputs
-from raysearch.tasks.classification.probe import augmented_features, features_of, fit_probe
+from raysearch.tasks.classification.probe import features_of, fit_seconds, fit_to_images
 from raysearch.tasks.classification.scoring import (
     AnswerAccumulator,
     flipped_images,
     worst_images,
     write_labels,
 )
+from raysearch.tasks.feature_targets import FeatureTargets
 from raysearch.tasks.pictures import Damaged
 from raysearch.tasks.runtime import ScoreAccumulator, TaskRuntime
 
@@ -69,8 +71,11 @@ class Classification(TaskRuntime):
             classes=len(data.classes),
         )
         # The spec cannot tell whether a user's own function mixes labels.
-        if augmenter.mixes_labels and configuration.needs_whole_labels:
-            raise InputError(WHOLE_LABELS)
+        if augmenter.mixes_labels:
+            try:
+                configuration.check_labels_may_mix()
+            except ValueError as error:
+                raise InputError(str(error)) from None
         return augmenter
 
     def build(
@@ -108,18 +113,26 @@ class Classification(TaskRuntime):
     def fit_head(
         self, model: Classifier, configuration: Configuration, seed: int, data: Dataset, hardware: Hardware
     ) -> float:
-        """On the training images as they are tested, and on `train.views` augmented copies of each."""
-        backbone = SharedBackbone(model, data.shape, len(data.classes))
+        augmenter = self.augmenter(configuration, data) if configuration.augment else None
+        return fit_to_images(model, configuration.train, data, hardware, augmenter, seed)
 
-        def batches(split: Split) -> Batches:
-            return split.batches(self.chunk_size(data.shape), hardware.device, workers=hardware.loaders)
+    def fit_seconds(self, model: Classifier, data: Dataset, rows: int) -> float:
+        return fit_seconds(Head(last_layers(model, len(data.classes))[-1:]), rows)
 
-        parts = [features_of(backbone, batches(data.train))]
-        augmenter = self.augmenter(configuration, data)
-        for view in range(configuration.train.views if configuration.augment else 0):
-            parts.append(augmented_features(backbone, batches(data.train), augmenter, seed, view))
-        validation = features_of(backbone, batches(data.validation)) if len(data.validation) else None
-        return fit_probe(backbone.head, parts, validation, configuration.train)
+    def head_and_backbone(
+        self, model: Classifier, data: Dataset
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        of_head = head_names(model, head_of(model, data.shape, len(data.classes)))
+        backbone = dict(model.state_dict())
+        head = {name: backbone.pop(name) for name in sorted(of_head)}
+        return head, backbone
+
+    def feature_targets(self, model: Classifier, data: Dataset, hardware: Hardware) -> FeatureTargets:
+        with exact_convolutions():  # As for the probe, whose features it then finds in the cache.
+            backbone = SharedBackbone(model, data.shape, len(data.classes))
+            features, labels = features_of(backbone, data, data.train, hardware)
+        spread = features.var(0, correction=0).sum().clamp_min(1e-12)
+        return FeatureTargets(labels, features, spread)
 
     def with_shared_backbone(self, model: Classifier, data: Dataset) -> nn.Module:
         return SharedBackbone(model, data.shape, len(data.classes))
@@ -176,9 +189,12 @@ class Classification(TaskRuntime):
         check_inputs(name, load(), split, data, order=order, normalisation=normalisation)
 
     def objective(
-        self, model: Classifier, train: Train, jsd_weight: float, generator: torch.Generator
+        self, model: Classifier, train: Train, data: Dataset, jsd_weight: float, generator: torch.Generator
     ) -> nn.Module:
-        return Objective(model, train, jsd_weight, generator)
+        objective = Objective(model, train, jsd_weight, generator)
+        if not train.feature_loss:
+            return objective
+        return WithFeatureLoss(objective, head_of(model, data.shape, len(data.classes)), train.feature_loss)
 
     def accumulator(self) -> ScoreAccumulator:
         return AnswerAccumulator()

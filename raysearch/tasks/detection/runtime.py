@@ -117,7 +117,7 @@ class Detection(TaskRuntime):
         return [source.retinanet.smallest_anchor, reference.classes.tolist()]
 
     def objective(
-        self, model: Detector, train: Train, jsd_weight: float, generator: torch.Generator
+        self, model: Detector, train: Train, data: Dataset, jsd_weight: float, generator: torch.Generator
     ) -> nn.Module:
         return BoxObjective(model)
 

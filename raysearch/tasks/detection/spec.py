@@ -18,7 +18,7 @@ TRANSFORMS = (
 """So do these of torchvision's."""
 RECIPE = (
     *("adversarial", "balance", "consistency", "crop", "dropblock", "freeze", "head", "label_smoothing"),
-    *("loss", "views"),
+    *("feature_loss", "loss", "views"),
 )
 """The settings of `train` that are written for a classifier."""
 NO_CROP = Train(crop=False)
