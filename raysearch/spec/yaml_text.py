@@ -12,6 +12,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.representer import SafeRepresenter
 
 from raysearch.errors import InputError
+from raysearch.spec.odd_spaces import refuse_odd_spaces
 from raysearch.spec.problems import KeyPath
 from raysearch.spec.values import FUNCTION, Quoted, number_if_possible
 
@@ -61,6 +62,16 @@ class YamlReader:
 
     def read(self, content: bytes | str, path: KeyPath = ()) -> Any:
         """Built-in types, with aliases and merges expanded. `path` is where in a spec the value belongs."""
+        try:
+            values = self._parse(content, path)
+        except InputError:
+            refuse_odd_spaces(content, self.source)
+            raise
+        if not is_saved(values):  # A run writes names as they came, without quotes.
+            refuse_odd_spaces(content, self.source)
+        return values
+
+    def _parse(self, content: bytes | str, path: KeyPath) -> Any:
         try:
             root = self._yaml.compose(content)
         except MarkedYAMLError as error:

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from raysearch.data.index import SPLIT_NAMES, some
 from raysearch.data.sources.options import ReadOptions
+from raysearch.data.sources.several_labels import ONE_CLASS
 from raysearch.data.sources.table_files import Table, column_key
 from raysearch.errors import InputError
 
@@ -105,7 +106,9 @@ def labels_of(table: Table, positions: list[int]) -> list[str]:
         labels = table.filled(positions[0])
         for row, label in enumerate(labels):
             if _is_list(label):
-                raise InputError(f"{table.where(row)}: the label {label[:80]} should be one name or number.")
+                raise InputError(
+                    f"{table.where(row)}: the label {label[:80]} should be one name or number. {ONE_CLASS}"
+                )
     return [label.replace("\N{NO-BREAK SPACE}", " ") for label in labels]
 
 

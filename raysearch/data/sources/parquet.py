@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -22,6 +23,7 @@ from raysearch.data.sources.columns import (
 )
 from raysearch.data.sources.listing import is_system_file
 from raysearch.data.sources.options import ReadOptions
+from raysearch.data.sources.several_labels import ONE_CLASS, refuse_several_labels
 from raysearch.data.sources.shards import Shard, Shards, file_system
 from raysearch.data.sources.split_names import SplitNames, looks_like_split
 from raysearch.data.sources.table import LabelledFiles, find_files, split_by_folders
@@ -90,6 +92,8 @@ def _index(source: str, parts: list[_ParquetPart], options: ReadOptions) -> Imag
     labels = [str(label) for part in parts for label in part.labels]
     groups = [group for part in parts for group in part.groups] or _infer_groups(parts, labels, options)
     classes = parts[0].classes if parts else None
+    if classes is None:
+        refuse_several_labels(labels, options, partial(_place_of_row, parts))
     splits, is_divided = _splits(parts, options)
     every_split = [split for own in splits for split in own]
     shards = [part.images for part in parts if isinstance(part.images, Shard)]
@@ -115,6 +119,15 @@ def _index(source: str, parts: list[_ParquetPart], options: ReadOptions) -> Imag
     if not is_divided:
         split_by_folders(files, source, options)
     return files.index(folder, classes)
+
+
+def _place_of_row(parts: list[_ParquetPart], row: int) -> str:
+    """`row` counts through all the files."""
+    for part in parts[:-1]:
+        if row < len(part.labels):
+            return part.table.where(row)
+        row -= len(part.labels)
+    return parts[-1].table.where(row)
 
 
 def _shared_columns(parts: list[_ParquetPart]) -> Table:
@@ -289,6 +302,8 @@ def _label_name(value: Any, classes: tuple[str, ...] | None, where: str) -> str 
         value = int(value)
     if value is None or value == "" or (classes and value == -1):
         return None
+    if isinstance(value, list):
+        raise InputError(f"{where}: the label {value!r} should be one name or number. {ONE_CLASS}")
     if classes and isinstance(value, int) and 0 <= value < len(classes):
         return classes[value]
     is_valid = value in classes if classes else isinstance(value, int | str)

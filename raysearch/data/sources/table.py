@@ -28,6 +28,7 @@ from raysearch.data.sources.columns import (
 from raysearch.data.sources.finder import Finder
 from raysearch.data.sources.listing import is_image, is_system_file, within
 from raysearch.data.sources.options import ReadOptions
+from raysearch.data.sources.several_labels import refuse_several_labels
 from raysearch.data.sources.table_files import Table, read_csv, read_json_lines, read_parquet_table
 from raysearch.errors import InputError
 
@@ -81,6 +82,8 @@ def labelled_files(
     """The table's rows, and whether a column gave their splits. If none did, all are `train`."""
     path, label_columns = find_path(table, options), find_labels(table, options)
     cells, labels = table.filled(path), labels_of(table, label_columns)
+    if len(label_columns) == 1:
+        refuse_several_labels(labels, options, table.where)
     used = [path, *label_columns]
     split = find_split(table, options, [*used, table.find([options.group_by or ""])], is_divided=is_divided)
     splits = ["train"] * len(cells) if split is None else splits_of(table, split, options)
