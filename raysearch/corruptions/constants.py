@@ -9,6 +9,9 @@ Severities = list[Arguments]
 
 SIZES = (32, 64, 224)
 
+ELASTIC_STRENGTHS = (12.5, 16.25, 21.25, 25.0, 30.0)
+"""Of the elastic transform without a warp, at any size (github.com/bethgelab/imagecorruptions)."""
+
 
 def size_class(height: int, width: int) -> int:
     """Return the size in `SIZES` whose constants an image uses, which depends on its shorter side."""

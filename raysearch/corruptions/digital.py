@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from raysearch.corruptions.draws import Draws
-from raysearch.corruptions.filters import WHITE, Bands, banded, gaussian, separable
+from raysearch.corruptions.filters import WHITE, Bands, banded, gaussian, gaussian_by_axis, separable
 
 
 def contrast(x: Tensor, _: Draws, factor: float) -> Tensor:
@@ -52,6 +52,23 @@ def elastic_transform(x: Tensor, draws: Draws, alpha: float, sigma: float, jitte
     if alpha == 0:
         return x
     field = gaussian(draws.uniform(-alpha, alpha, count, 2, height, width), sigma, 3, "symmetric")
+    return _displaced(x, field)
+
+
+def elastic_without_warp(x: Tensor, draws: Draws, strength: float) -> Tensor:
+    """The elastic transform of Michaelis et al.'s imagecorruptions, which leaves objects in their boxes."""
+    count, _, height, width = x.shape
+    reach = 0.005 * height * strength
+    noise = draws.uniform(-reach, reach, count, 2, height, width)
+    return _displaced(x, gaussian_by_axis(noise, (0.01 * height, 0.01 * width), 3, "symmetric"))
+
+
+def _displaced(x: Tensor, field: Tensor) -> Tensor:
+    """Read each pixel from as far across and down as the N×2×H×W `field` says. It overwrites the field."""
+    height, width = x.shape[2:]
+    size = x.new_tensor([width, height]).view(2, 1, 1)
+    columns = torch.arange(width).to(x)
+    rows = torch.arange(height).to(x)[:, None]
     field += torch.stack(torch.broadcast_tensors(columns, rows)) + 0.5
     return _sample(x, field.mul_(2 / size).sub_(1), repeat_edge=True)
 

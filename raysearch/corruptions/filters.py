@@ -58,6 +58,15 @@ def gaussian(x: Tensor, sigma: float, cut: float = 4, border: Border = "edge") -
     return separable(x, down, across)
 
 
+def gaussian_by_axis(x: Tensor, sigmas: tuple[float, float], cut: float, border: Border) -> Tensor:
+    """As `gaussian`, with one σ down the image and another across it."""
+    down, across = (
+        _blur_bands(size, sigma, int(cut * sigma + 0.5), border, x.device)
+        for size, sigma in zip(x.shape[2:], sigmas, strict=True)
+    )
+    return separable(x, down, across)
+
+
 @lru_cache(maxsize=8)
 def _blur_bands(size: int, sigma: float, radius: int, border: Border, device: torch.device) -> Bands:
     sources = torch.from_numpy(np.pad(np.arange(size), radius, mode=border)).unfold(0, 2 * radius + 1, 1)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from raysearch.corruptions import blur, digital, noise, weather
-from raysearch.corruptions.constants import Arguments, arguments, size_class
+from raysearch.corruptions.constants import ELASTIC_STRENGTHS, Arguments, arguments, size_class
 from raysearch.corruptions.draws import Draws
 from raysearch.corruptions.filters import WHITE, truncate
 from raysearch.errors import InputError
@@ -76,14 +76,23 @@ def corrupt(images: Tensor, name: str, severity: int = 3, generator: torch.Gener
     return apply_named(images, name, int(severity), generator)
 
 
-def apply_named(images: Tensor, name: str, severity: int, generator: torch.Generator | None) -> Tensor:
-    """Apply any corruption that a spec can name: a built-in one, the user's own, or a stack of them."""
+def apply_named(
+    images: Tensor, name: str, severity: int, generator: torch.Generator | None, *, warp: bool = True
+) -> Tensor:
+    """Apply any corruption that a spec can name: a built-in one, the user's own, or a stack of them.
+
+    Without `warp`, `elastic_transform` leaves objects where they are.
+    """
     for part in name.split(STACK):
         if FUNCTION.fullmatch(part):
             images = _own_corruption(images, part, severity, generator)
+            continue
+        check_cell(part, severity)
+        check_shape(images)
+        if part == "elastic_transform" and not warp:
+            constants = (ELASTIC_STRENGTHS[severity - 1],)
+            images = apply(images, part, constants, generator, digital.elastic_without_warp)
         else:
-            check_cell(part, severity)
-            check_shape(images)
             images = apply(images, part, arguments(part, severity, size_class(*images.shape[2:])), generator)
     return images
 
@@ -98,8 +107,15 @@ def _own_corruption(images: Tensor, name: str, severity: int, generator: torch.G
     return result.clamp(0, 1).to(images.device)
 
 
-def apply(images: Tensor, name: str, constants: Arguments, generator: torch.Generator | None) -> Tensor:
+def apply(
+    images: Tensor,
+    name: str,
+    constants: Arguments,
+    generator: torch.Generator | None,
+    procedure: Callable[..., Tensor] | None = None,
+) -> Tensor:
     """Do the work of `corrupt` with the given constants, without checking the arguments."""
+    procedure = procedure or PROCEDURES[name]
     draws = Draws(generator, images.device)
     # The chunks decide which image gets which draws, so they follow the generator's device, not the images'.
     chunk = max(CPU_CHUNK // images[0].numel(), 1) if draws.draw_device.type == "cpu" else len(images)
@@ -109,7 +125,7 @@ def apply(images: Tensor, name: str, constants: Arguments, generator: torch.Gene
     with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
         for clean, levels in zip(images.split(chunk), result.split(chunk), strict=True):
             torch.mul(clean.float(), WHITE, out=levels).round_()
-            changed = PROCEDURES[name](levels, draws, *constants)
+            changed = procedure(levels, draws, *constants)
             torch.div(changed if name in WHOLE_LEVELS else truncate(changed, out=levels), WHITE, out=levels)
     return result.to(images.dtype)
 

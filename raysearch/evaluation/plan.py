@@ -105,7 +105,11 @@ class EvaluationPlan:
     def labels(self, split: str) -> Evaluation:
         return self.labelled_splits[split]
 
+    def methods(self, evaluation: Evaluation) -> list[str]:
+        """The names under which a correction concerns it: those for every task, and for this run's."""
+        return [*evaluation.methods, *(f"{method} in {self._spec.task}" for method in evaluation.methods)]
+
     def _planned(self, evaluations: Iterable[Evaluation]) -> list[Evaluation]:
         revisions = self._manifest.revisions
-        revised = (replace(each, revision=revision_of(each.methods, revisions)) for each in evaluations)
+        revised = (replace(each, revision=revision_of(self.methods(each), revisions)) for each in evaluations)
         return list({each.evaluation_id: each for each in revised}.values())

@@ -100,7 +100,9 @@ def corrupted(
     """The uint8 batches under any corruption that a spec can name. Every call draws the same."""
     for index, (images, labels) in enumerate(batches):
         generator = torch.Generator().manual_seed(stream_seed("corruption", name, severity, index))
-        bound = partial(apply_named, name=name, severity=severity, generator=generator)
+        bound = partial(
+            apply_named, name=name, severity=severity, generator=generator, warp=task.allows_warps
+        )
         yield task.on_each_image(bound, images / 255, labels).mul(255).round_().byte(), labels
 
 

@@ -2,12 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 
-CORRECTIONS: dict[str, list[str]] = {}
+CORRECTIONS: dict[str, list[str]] = {
+    "corruption elastic_transform in detection": [
+        "Its affine warp moved objects off their boxes. The warp is now left out, as mPC's authors do."
+    ],
+}
 """For each method that has been corrected, a sentence on each correction, the oldest first.
 
 The methods of a trial are `training`, `model NAME`, `optimizer NAME`, `loss NAME`, `step NAME` and
 `objective NAME`. Those of a score are `evaluation KIND`, `corruption NAME`, `attack NAME` and
-`analysis NAME`. A speed-up that keeps the method is no correction.
+`analysis NAME`. With ` in TASK` after it, a score's method is corrected for that task alone. A speed-up
+that keeps the method is no correction.
 """
 TRAINING_METHODS = ("training", "model", "optimizer", "loss", "step", "objective")
 

@@ -55,6 +55,9 @@ class TaskRuntime(ABC):
     Methods that are not abstract suit a task whose images all have one shape.
     """
 
+    allows_warps = True
+    """Whether an image's labels still hold after a corruption has shifted and sheared it."""
+
     # Data
 
     @abstractmethod

@@ -119,7 +119,7 @@ def corrections(saved: RunState, revisions: Revisions) -> Iterator[str]:
     trials = {entry.trial.trial_id: entry.trial for entry, _ in saved.rows()}
     trained = Counter(method for trial in trials.values() for method in training_methods(trial.configuration))
     planned = (*saved.plan.for_selection, *saved.plan.for_final_stage)
-    scored = {method for evaluation in planned for method in evaluation.methods}
+    scored = {method for evaluation in planned for method in saved.plan.methods(evaluation)}
     for method in (*trained, *sorted(scored)):
         if revisions.get(method, 1) > saved.manifest.revisions.get(method, 1):
             work = f"its trials ({trained[method]}) train" if method in trained else "its scores are measured"

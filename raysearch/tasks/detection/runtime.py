@@ -57,6 +57,8 @@ class BoxObjective(nn.Module):
 class Detection(TaskRuntime):
     """Its models are `Detector`s. A batch is padded to one shape, and its labels are a list of `Target`s."""
 
+    allows_warps = False
+
     def __init__(self) -> None:
         if find_spec("pycocotools") is None:
             raise InputError(NO_LIBRARY)
