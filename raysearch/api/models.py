@@ -17,7 +17,7 @@ from raysearch.models import export_model
 from raysearch.models.export import check_targets, export_ending
 from raysearch.passwords import without_passwords
 from raysearch.pipeline.seen_images import seen_images
-from raysearch.results.lookup import find_model, overall_family
+from raysearch.results.lookup import Original, find_model
 from raysearch.results.run_state import RunState
 from raysearch.spec import code
 from raysearch.spec.trial import Trial
@@ -42,16 +42,16 @@ class Origin(NamedTuple):
     trial_id: str
 
 
-def load_model(state: RunState, name: str | None) -> TaskModel:
-    """`name` is a family or a trial's id. None stands for the overall pick."""
+def load_model(state: RunState, name: str) -> TaskModel:
+    """`name` is a family, a trial's id or `original`."""
     trial = _find(state, name)
     model = _load(state, trial)
     model.origin = Origin(without_passwords(state.folder.location), trial.trial_id)
     return model
 
 
-def export(state: RunState, name: str | None, to: str | os.PathLike[str], *, force: bool = False) -> None:
-    """Write a family's pick, a trial or, for None, the overall pick to a file."""
+def export(state: RunState, name: str, to: str | os.PathLike[str], *, force: bool = False) -> None:
+    """Write a family's pick, a trial or the original to a file."""
     task_runtime(state.spec.task).check_export(export_ending(to))
     check_targets(to, force=force)
     trial = _find(state, name)
@@ -80,8 +80,8 @@ def export_as(
     export_model(model, to, shape=data.shape, classes=data.classes, metadata=metadata, seen=seen, force=force)
 
 
-def picked_augmentation(state: RunState, name: str | None) -> StandaloneAugmentation:
-    """The augmentation of a family's pick or, for None, of the overall pick."""
+def picked_augmentation(state: RunState, name: str) -> StandaloneAugmentation:
+    """The augmentation of a family's pick, or of a trial."""
     configuration, data = _find(state, name).configuration, state.manifest.data
     _activate(state, configuration.step_functions)
     if configuration.train.adversarial or configuration.train.balance:
@@ -91,8 +91,7 @@ def picked_augmentation(state: RunState, name: str | None) -> StandaloneAugmenta
     return StandaloneAugmentation(configuration, tuple(data.mean), len(data.classes))
 
 
-def _find(state: RunState, name: str | None) -> Trial:
-    name = overall_family(state) if name is None else name
+def _find(state: RunState, name: str) -> Trial:
     trial, picks = find_model(state, name), state.picks()
     for pick in picks[(picks["family"] == name) & ~picks["meets_minimum"].astype(bool)].itertuples():
         figures = f"its clean accuracy is {pick.clean_accuracy:.2%}, and Z is {pick.min_clean_accuracy:.2%}"
@@ -101,7 +100,11 @@ def _find(state: RunState, name: str | None) -> Trial:
 
 
 def _load(state: RunState, trial: Trial) -> TaskModel:
-    source, record = trial.configuration.model, state.record(trial)
+    source = trial.configuration.model
+    if isinstance(trial, Original):
+        _activate(state, [source.function] if source.function else [])
+        return task_runtime(state.spec.task).build(trial.configuration, state.manifest.data).eval()
+    record = state.record(trial)
     assert record and record.weights
     if trial.trial_id in state.records.cleaned:
         raise InputError(

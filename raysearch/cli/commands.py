@@ -320,7 +320,9 @@ def report(run: RunFolder, require: Require = None, as_json: Json = False) -> No
     if not as_json:
         print(*published.verdict, f"\nReport: {saved.folder}/{published.report}", sep="\n")
     is_met = show_gate(Run(run), published, rules, as_json)
-    raise typer.Exit(1 if published.unfinished.damaged else 0 if is_met else 3)
+    if published.unfinished.damaged or (rules and published.unfinished):
+        raise typer.Exit(1)
+    raise typer.Exit(0 if is_met else 3)
 
 
 @app.command(epilog=example("export runs/demo --to model.onnx"))
@@ -331,7 +333,7 @@ def export(
     trial: TrialId = None,
     force: Annotated[bool, Option("--force", help="Replace a file that is there.")] = False,
 ) -> None:
-    """Write a model for use without raysearch: by default, the overall pick."""
+    """Write a model for use without raysearch: by default, the one that the verdict names."""
     from raysearch.cli.own_use import export_pick
 
     export_pick(run, family, trial, to, force=force)
@@ -344,7 +346,7 @@ def predict(
     family: Family = None,
     trial: TrialId = None,
 ) -> None:
-    """Label image files as CSV, or find their boxes as COCO JSON: by default, with the overall pick."""
+    """Label image files as CSV, or find their boxes as COCO JSON: by default, with the verdict's model."""
     from raysearch.cli.own_use import print_predictions
 
     raise typer.Exit(0 if print_predictions(run, family, trial, images) else 1)

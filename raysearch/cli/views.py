@@ -183,10 +183,14 @@ def show_outcome(results: Results, published: "Published") -> None:
 def show_gate(run: Run, published: "Published", rules: Sequence[Requirement], as_json: bool) -> bool:
     """Each rule's result, as a line or inside the verdict's JSON. Returns whether all are met."""
     judged = judge(rules, run.spec, published.as_json, run.frame("summary")) if rules else []
+    lines = list(sentences(judged))
+    if rules and published.unfinished:  # What is still to come can change the model, and its figures.
+        judged = [rule | {"met": False} for rule in judged]
+        lines = [f"NOT MET: {rule.text} (the run is unfinished)." for rule in rules]
     if as_json:
         more = {"requirements": judged, "unfinished": published.unfinished.sentences()}
         print(json.dumps(published.as_json | more | {"report": f"{run.folder}/{published.report}"}, indent=2))
-    for sentence in sentences(judged):
+    for sentence in lines:
         print(sentence, file=sys.stderr if as_json else sys.stdout)
     return all(each["met"] for each in judged)
 

@@ -9,14 +9,16 @@ import pandas as pd
 
 from raysearch.evaluation.answer_tables import TABLES
 from raysearch.evaluation.plan import KINDS
-from raysearch.report.decision import decide
+from raysearch.report.audit_decision import decide_audit
+from raysearch.report.decision import Decision
 from raysearch.report.formats.latex import to_latex
 from raysearch.report.formats.markdown import to_lines, to_markdown
 from raysearch.report.formats.paper import corruptions_table, seeds_table
 from raysearch.report.formats.webpage import to_html
 from raysearch.report.inputs import ReportData
-from raysearch.report.measures import measure
+from raysearch.report.measures import Measures, measure
 from raysearch.report.outline import outline
+from raysearch.report.search_decision import decide_search
 from raysearch.report.verdict import as_json
 from raysearch.spec import Spec
 from raysearch.store.manifest import Manifest
@@ -80,6 +82,10 @@ def verdict_of(spec: Spec, manifest: Manifest, tables: Mapping[str, pd.DataFrame
     """What `VERDICT_FILE` holds, without the cost of the rest of the report."""
     measures = measure(run := ReportData(spec, manifest, _with_every_table(tables), ()))
     return as_json(run, measures, decide(run, measures))
+
+
+def decide(run: ReportData, measures: Measures) -> Decision:
+    return decide_audit(run, measures) if run.spec.is_audit else decide_search(run, measures)
 
 
 def _with_every_table(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:

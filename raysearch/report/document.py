@@ -130,6 +130,8 @@ class Verdict:
     note: Item | None
     commands: Sequence[Item]
     chart: Chart | None
+    details: Sequence[str] = ()
+    """Sentences that go on from the figures."""
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,12 @@ from raysearch.evaluation.answer_tables import TABLES
 from raysearch.evaluation.kinds.pictures import DamageEvaluation, MistakesEvaluation
 from raysearch.report import wording
 from raysearch.report.charts import Style, family_styles
+from raysearch.report.configurations import configuration_of
+from raysearch.report.faults import Fault, classifier_fault, detector_fault
 from raysearch.selection.outcomes import read_seeds
 from raysearch.selection.rule import KEY, TOLERANCE, resolve
 from raysearch.selection.uncertainty import bootstrap_configurations
-from raysearch.spec import BASELINE, ORIGINAL, Spec
+from raysearch.spec import BASELINE, ORIGINAL, Configuration, Spec
 from raysearch.spec.configuration import show
 from raysearch.spec.corruptions import BENCHMARK, SEVERITIES
 from raysearch.spec.metrics import METRICS
@@ -27,10 +29,6 @@ from raysearch.units import percent
 
 CLOSE_CALL = 0.8
 """A pick that wins fewer resamples than this is a close call."""
-HARDLY_ANY = 0.1
-"""A detector whose AP50 is below this finds hardly any object."""
-NEAR_GUESSING = 0.1
-"""A classifier is useless within this share of the way from guessing to no mistakes."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +38,20 @@ class ComparedModel:
     family: str
     label: str
     trial_ids: list[str]
+    """The one that ships comes first. A model that no seed changes has only that one."""
     evaluated: list[str]
     """Those of its trials that have been through the final stage."""
     pick: Any = None
     """Its row of `ReportData.picks`, if it has one."""
     reference: bool = False
+    configuration: Configuration | None = None
+    """None for a model that was trained elsewhere."""
+    depends_on_seed: bool = False
+
+    @property
+    def shipped(self) -> str:
+        """The trial that stands for it: the lowest seed of those that selected. No test figure chooses it."""
+        return self.trial_ids[0]
 
     def rows(self, table: pd.DataFrame) -> pd.DataFrame:
         """Its rows of any table that has a `trial_id`."""
@@ -201,22 +208,42 @@ class ReportData:
     @cached_property
     def models(self) -> list[ComparedModel]:
         """What the report compares: the picks and the baseline, then the references."""
-        trials, summary = self.tables["trials"], self.tables["summary"]
-        tested = summary[summary["test_accuracy"].notna()]
-
-        def model(row: Any, table: pd.DataFrame, **role: Any) -> ComparedModel:
-            own = table[table["family"] == row.family]
-            ids = list(
-                (own[own["config_id"] == row.config_id] if pd.notna(row.config_id) else own)["trial_id"]
-            )
-            evaluated = tested[(tested["family"] == row.family) & tested["trial_id"].isin(ids)]
-            return ComparedModel(row.family, wording.label(row), ids, list(evaluated["trial_id"]), **role)
-
-        models = [model(pick, trials, pick=pick) for pick in self.picks]
+        summary = self.tables["summary"]
+        models = [self._trained(pick.family, pick.config_id, pick) for pick in self.picks]
         if all(pick.family != BASELINE for pick in self.picks):
-            models[:0] = [model(row, tested) for row in tested[tested["family"] == BASELINE][:1].itertuples()]
-        references = summary[summary["reference"].isin([True])].drop_duplicates("family")
-        return models + [model(row, summary, reference=True) for row in references.itertuples()]
+            models[:0] = [model for model in self.tested if model.family == BASELINE]
+        for row in summary[summary["reference"].isin([True])].drop_duplicates("family").itertuples():
+            evaluated = [row.trial_id] if pd.notna(row.test_accuracy) else []
+            models.append(
+                ComparedModel(row.family, wording.label(row), [row.trial_id], evaluated, reference=True)
+            )
+        return models
+
+    def _trained(self, family: str, config_id: str, pick: Any = None) -> ComparedModel:
+        trials, summary = self.tables["trials"], self.tables["summary"]
+        rows = trials[(trials["family"] == family) & (trials["config_id"] == config_id)]
+        rows = rows.sort_values([column for column in ("repeat", "seed") if column in rows])
+        configuration = configuration_of(dict(rows.iloc[0]), self.spec, min(self.manifest.data.shape[1:]))
+        trial_ids = list(rows["trial_id"])
+        depends_on_seed = self.manifest.depends_on_seed(configuration)
+        if depends_on_seed and configuration.is_plain_probe:  # Earlier formats did not record it.
+            depends_on_seed = not self._are_identical(trial_ids)
+        if not depends_on_seed:
+            trial_ids = trial_ids[:1]
+        tested = set(
+            summary.loc[(summary["family"] == family) & summary["test_accuracy"].notna(), "trial_id"]
+        )
+        evaluated = [trial_id for trial_id in trial_ids if trial_id in tested]
+        label = wording.label(next(rows.itertuples()))
+        return ComparedModel(family, label, trial_ids, evaluated, pick, False, configuration, depends_on_seed)
+
+    def _are_identical(self, trial_ids: list[str]) -> bool:
+        """Whether these are several trials, which were all right on the very same images."""
+        outcomes = self.tables["outcomes"]
+        outcomes = outcomes[outcomes["trial_id"].isin(trial_ids)]
+        if len(trial_ids) == 1 or outcomes["trial_id"].nunique() < len(trial_ids):
+            return False
+        return bool(outcomes.groupby(["split", "measure", "cell"])["bits"].nunique().max() == 1)
 
     @cached_property
     def winner(self) -> ComparedModel | None:
@@ -232,33 +259,42 @@ class ReportData:
 
     def fault(self, model: ComparedModel) -> str:
         """Why a tested model is of no use whatever it is compared with, or nothing."""
-        own = model.rows(self.tables["summary"]).reindex(columns=["test_accuracy", "map50"]).astype(float)
-        (clean, map50), guessing = own.mean(), 1 / len(self.manifest.data.classes)
-        if map50 < HARDLY_ANY:
-            return f"finds hardly any object (AP50 {percent(map50)})"
-        useless = min(guessing + NEAR_GUESSING * (1 - guessing), 3 * guessing)
-        return (
-            "is hardly better than guessing" if self.spec.task_spec.counts_errors and clean < useless else ""
-        )
+        fault = self.fault_of(model)
+        return fault.words if fault else ""
+
+    def fault_of(self, model: ComparedModel) -> Fault | None:
+        """That of the trial that ships, or else of the mean over the seeds."""
+        for trial_ids in ([model.shipped], model.trial_ids):
+            if self.spec.task_spec.counts_errors:
+                fault = classifier_fault(trial_ids, self.tables, len(self.manifest.data.classes))
+            else:
+                fault = detector_fault(trial_ids, self.tables)
+            if fault:
+                return fault
+        return None
 
     @cached_property
     def tested(self) -> list[ComparedModel]:
         """Every configuration that has been through the final stage, picked or not."""
         summary = self.tables["summary"].dropna(subset=["test_accuracy", "config_id"])
-        models = []
-        for (family, _), rows in summary.groupby(KEY, sort=False):
-            ids = list(rows["trial_id"])
-            models.append(ComparedModel(family, wording.label(next(rows.itertuples())), ids, ids))
-        return models
+        keys = summary[KEY].drop_duplicates().itertuples(index=False)
+        models = (self._trained(family, config_id) for family, config_id in keys)
+        return [model for model in models if model.evaluated]
 
     @cached_property
     def seeds(self) -> dict[str, int]:
         return read_seeds(self.tables["trials"])
 
     def has_seeds(self, model: ComparedModel) -> bool:
-        """Whether it and the baseline were each tested with several seeds, none of which failed."""
-        compared = [model, *(other for other in self.models if other.family == BASELINE)]
-        return all(1 < len(each.evaluated) == len(each.trial_ids) for each in compared)
+        """Whether luck with a seed is ruled out, for it and for the baseline.
+
+        Each was tested with several seeds, none of which failed, or is a model that no seed changes.
+        """
+        for compared in (model, *(other for other in self.models if other.family == BASELINE)):
+            needed = 2 if compared.depends_on_seed else 1
+            if len(compared.evaluated) < max(needed, len(compared.trial_ids)):
+                return False
+        return True
 
     def latency(self, model: ComparedModel) -> float:
         """In milliseconds. NaN in a run that did not time its models."""

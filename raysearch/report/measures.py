@@ -24,7 +24,9 @@ class Measure:
     subject: str
     """Its name inside a sentence."""
     estimates: list[Estimate]
-    """One for each of `ReportData.models`."""
+    """One for each of `ReportData.models`, over its seeds."""
+    shipped: list[Interval]
+    """For each of them, the figure of the one trial that would ship."""
     meaning: str = ""
     """Its definition, to follow `is`."""
     is_error: bool = False
@@ -84,20 +86,33 @@ class Measures:
         return [self.accuracy[column] for column in columns if column in self.accuracy]
 
     @property
-    def deciding(self) -> list[Measure]:
-        """What a gain must show in. Corruptions overrule Gaussian noise, which only stands in for them."""
+    def selected(self) -> list[Measure]:
+        """What stands for the selection metric on the test images."""
         if self.metric == "pgd":
             return self.attacks
         if self.metric == "shifted":
             return self.of("shifted_accuracy")
-        return self.of("corruption_accuracy", "mce") or self.of("test_gaussian_accuracy")
+        if self.metric == "corruptions":
+            return self.of("corruption_accuracy") or self.of("test_gaussian_accuracy")
+        return self.of("test_gaussian_accuracy")
+
+    @property
+    def deciding(self) -> list[Measure]:
+        """What a gain may show in."""
+        return distinct([*self.selected, *self.of("corruption_accuracy")])
 
     @property
     def shown(self) -> list[Measure]:
-        """In the verdict: the user's own metric, what decides if that is another, and clean accuracy."""
-        own = self.of("test_gaussian_accuracy") if self.metric in ("absolute", "relative") else []
-        found = [*own, *self.deciding[:1], *self.of("test_accuracy")]
-        return list({each.column: each for each in found}.values())
+        """In the verdict: the user's own metric, corruptions, and clean accuracy."""
+        return distinct([*self.selected[:1], *self.of("corruption_accuracy", "test_accuracy")])
+
+    @property
+    def every(self) -> list[Measure]:
+        return distinct([*self.shown, *self.accuracy.values(), *self.attacks])
+
+
+def distinct(measures: list[Measure]) -> list[Measure]:
+    return list({measure.column: measure for measure in measures}.values())
 
 
 def measure(run: ReportData) -> Measures:
@@ -129,24 +144,46 @@ def measure(run: ReportData) -> Measures:
     )
 
 
-def _accuracy(run: ReportData, subject: str, meaning: str, rows: pd.DataFrame, split: str = "") -> Measure:
-    """With a `split`, it follows `selection.accuracy`, and may be the mean over that split's classes."""
-    is_balanced = split and run.spec.selection.accuracy == "balanced"
-    classes = read_classes(run.tables["labels"], split) if is_balanced else None
-    models = [model.evaluated for model in run.models]
-    groups = read_groups(run.tables["labels"], split) if split else _corrupted_groups(run)
-    estimates = estimate_accuracies({"": rows}, models, run.position(run.anchor), classes, run.seeds, groups)[
-        ""
-    ]
-    return Measure(
-        wording.capital(subject), subject, estimates, meaning, outcomes=rows, classes=classes, groups=groups
-    )
+def _accuracy(run: ReportData, subject: str, meaning: str, rows: pd.DataFrame, split: str | None) -> Measure:
+    """`split` is that of the images. None if they belong to none, and so have no known classes or groups."""
+    classes = _classes(run, split) if split else None
+    groups = read_groups(run.tables["labels"], split) if split else None
+    estimates, shipped = _estimates(run, {"": rows}, classes, groups)[""]
+    title = wording.capital(subject)
+    return Measure(title, subject, estimates, shipped, meaning, outcomes=rows, classes=classes, groups=groups)
 
 
-def _corrupted_groups(run: ReportData) -> NDArray[np.int64] | None:
-    """Official files may hold other images than the test split, whose groups then say nothing of them."""
+def _classes(run: ReportData, split: str) -> NDArray[np.int64] | None:
+    """Each image's class, if the selection weighed the classes equally."""
+    return read_classes(run.tables["labels"], split) if run.spec.selection.accuracy == "balanced" else None
+
+
+def _estimates(
+    run: ReportData,
+    outcomes: Mapping[str, pd.DataFrame],
+    classes: NDArray[np.int64] | None,
+    groups: NDArray[np.int64] | None,
+) -> dict[str, tuple[list[Estimate], list[Interval]]]:
+    """For each measure's outcomes: its `estimates` and its `shipped`."""
+    seeds = [model.evaluated for model in run.models]
+    over_seeds = estimate_accuracies(outcomes, seeds, run.position(run.anchor), classes, run.seeds, groups)
+    alone = estimate_accuracies(outcomes, _among_seeds(run), None, classes, run.seeds, groups)
+    return {name: (over_seeds[name], _shipped(run, over_seeds[name], alone[name])) for name in outcomes}
+
+
+def _among_seeds(run: ReportData) -> list[list[str]]:
+    """Each model's shipped trial, or nothing where that is all that was tested of it."""
+    return [[] if model.evaluated == [model.shipped] else [model.shipped] for model in run.models]
+
+
+def _shipped(run: ReportData, over_seeds: list[Estimate], alone: list[Estimate]) -> list[Interval]:
+    return [(alone if trial else over_seeds)[at].own for at, trial in enumerate(_among_seeds(run))]
+
+
+def _corrupted_split(run: ReportData) -> str | None:
+    """Official files may hold other images than the test split, whose labels then say nothing of them."""
     facts = run.manifest.corruptions
-    return read_groups(run.tables["labels"], "test") if facts and facts.is_paired else None
+    return "test" if facts and facts.is_paired else None
 
 
 def _shifted(run: ReportData, outcomes: pd.DataFrame) -> dict[str, Measure]:
@@ -169,18 +206,23 @@ def _corruptions(run: ReportData, outcomes: pd.DataFrame) -> dict[str, Measure]:
     subject = task.corruption_score if whole else f"{run.noun} on {wording.count(len(names), 'corruption')}"
     meaning = f"the mean {run.noun} under {wording.corruptions(names, settings.severities)}"
     marks = {at: run.model_mark(model, names) for at, model in enumerate(run.models)}
-    measures = {"corruption_accuracy": replace(_accuracy(run, subject, meaning, cells), warnings=marks)}
+    accuracy = _accuracy(run, subject, meaning, cells, _corrupted_split(run))
+    measures = {"corruption_accuracy": replace(accuracy, warnings=marks)}
     normalizer = run.position(run.normalizer) if task.counts_errors else None
     if whole and len(cells) and normalizer is not None and run.models[normalizer].evaluated:
         whose = "the baseline's" if run.normalizer == BASELINE else f"{run.normalizer}'s"
         meaning = f"the mean over those corruptions of a model's error divided by {whose}"
-        measures["mce"] = Measure("mCE", "mCE", _mces(run, cells, normalizer), meaning, True, marks)
+        estimates = _mces(run, cells, normalizer, accuracy.groups)
+        shipped = _shipped(run, estimates, _shipped_mces(run, cells, normalizer, accuracy.groups))
+        measures["mce"] = Measure("mCE", "mCE", estimates, shipped, meaning, True, marks)
     return measures
 
 
-def _mces(run: ReportData, cells: pd.DataFrame, normalizer: int) -> list[Estimate]:
+def _mces(
+    run: ReportData, cells: pd.DataFrame, normalizer: int, groups: NDArray[np.int64] | None
+) -> list[Estimate]:
     models, baseline = [model.evaluated for model in run.models], run.position(run.anchor)
-    estimates = estimate_mce(cells, models, normalizer, baseline, run.seeds, _corrupted_groups(run))
+    estimates = estimate_mce(cells, models, normalizer, baseline, run.seeds, groups)
     for position, model in enumerate(run.models):
         # The table's value is the one of record: it knows when an mCE is undefined.
         mce = float(model.rows(run.tables["summary"])["mce"].astype(float).mean(skipna=False))
@@ -190,6 +232,23 @@ def _mces(run: ReportData, cells: pd.DataFrame, normalizer: int) -> list[Estimat
         elif normalizer == baseline:  # The same interval, so that the words and the table agree.
             change = Interval(mce - 1, own.low - 1, own.high - 1)
         estimates[position] = replace(estimates[position], own=own, change=change)
+    return estimates
+
+
+def _shipped_mces(
+    run: ReportData, cells: pd.DataFrame, normalizer: int, groups: NDArray[np.int64] | None
+) -> list[Estimate]:
+    """Of the trials in `_among_seeds`. They too are divided by the errors of all the normalizer's seeds."""
+    trials = _among_seeds(run)
+    if not any(trials):
+        return []
+    divisor = run.models[normalizer].evaluated
+    estimates = estimate_mce(cells, [*trials, divisor], len(trials), None, run.seeds, groups)
+    recorded = run.tables["summary"].drop_duplicates("trial_id").set_index("trial_id")["mce"].astype(float)
+    for position, model in enumerate(run.models):
+        mce = float(recorded.get(model.shipped, np.nan))
+        interval = Interval() if pd.isna(mce) else replace(estimates[position].own, value=mce)
+        estimates[position] = replace(estimates[position], own=interval)
     return estimates
 
 
@@ -203,15 +262,19 @@ def _attacks(run: ReportData, outcomes: pd.DataFrame) -> list[Measure]:
     attacked = {
         str(index): outcomes.merge(rows[key].drop_duplicates()) for index, rows in enumerate(attack_rows)
     }
-    models, groups = [model.evaluated for model in run.models], read_groups(run.tables["labels"], "test")
-    found = estimate_accuracies(attacked, models, baseline, seeds=run.seeds, groups=groups)
+    # Unless an attack selected, its figure is the one that papers give: every image counts alike.
+    classes = _classes(run, "test") if run.spec.selection.metric == "pgd" else None
+    groups = read_groups(run.tables["labels"], "test")
+    found = _estimates(run, attacked, classes, groups)
     measures = []
-    for rows, own, estimates in zip(attack_rows, attacked.values(), found.values(), strict=True):
+    for rows, own, (estimates, shipped) in zip(attack_rows, attacked.values(), found.values(), strict=True):
         warnings = {index: wording.attack_warning(model.rows(rows)) for index, model in enumerate(run.models)}
         for index, warning in warnings.items():
             if baseline is not None and warning != warnings[baseline]:  # Not the same test, so no difference.
                 estimates[index] = replace(estimates[index], change=Interval())
         title = wording.attack_at_budget(next(rows.itertuples()))
-        measure = Measure(title, f"accuracy under {title}", estimates, warnings=warnings, column=title)
-        measures.append(replace(measure, outcomes=own, groups=groups))
+        measure = Measure(
+            title, f"accuracy under {title}", estimates, shipped, warnings=warnings, column=title
+        )
+        measures.append(replace(measure, outcomes=own, classes=classes, groups=groups))
     return measures

@@ -65,6 +65,7 @@ def find_model(state: RunState, name: str) -> Trial:
 
 def _original(state: RunState) -> Original:
     """With the run's copy of its weights, since the user's file may have been replaced."""
+    assert state.spec.model.weights
     spec = with_kept_files(state.folder, state.spec, state.manifest, [state.spec.model.weights])
     model = spec.model
     description = read_descriptions(spec.model_copy(update={"references": {}})).get(ORIGINAL)

@@ -1,4 +1,4 @@
-"""The rules of `--require`: a column of `summary` against a number, or against the first model's."""
+"""The rules of `--require`: a figure of the verdict's model against a number, or the first model's."""
 
 import math
 import operator
@@ -24,12 +24,17 @@ RULE = re.compile(
 )
 RATIOS = ("mce", "rpc", "latency_ms", "parameters")
 """The starts of the columns that can pass 1."""
+LARGEST_RATIO = 10
+"""A larger limit on an mCE is one that was written as papers do, in percent."""
 
 
 @dataclass(frozen=True)
 class Requirement:
     text: str
+    name: str
+    """Of the figure, in the rule and in the verdict."""
     column: str
+    """Of `summary`."""
     comparison: str
     amount: float
     relative: bool
@@ -47,28 +52,62 @@ class Requirement:
                 f"--require: this run does not measure `{column}`. It has {', '.join(measured)}."
             )
         amount = float(rule["amount"] or 0) / (100 if rule["unit"] == "%" else 1)
-        if rule["unit"] and (rule["unit"] == "ms") != (column == "latency_ms"):
-            raise InputError(f"--require {text!r}: `{column}` is not measured in {rule['unit']}.")
-        if abs(amount) > 1 and not column.startswith(RATIOS):
-            raise InputError(f"--require {text!r}: `{column}` runs from 0 to 1. Write 70% or 0.7, not 70.")
+        if fault := _fault_of_amount(column, amount, rule["unit"], rule["comparison"], bool(rule["first"])):
+            raise InputError(f"--require {text!r}: {fault}")
         if rule["first"] and spec.is_audit and len(spec.references) == 1:
             raise InputError(f"--require {text!r} needs a second model to set against the first.")
-        return cls(text, measured[column], rule["comparison"], amount, bool(rule["first"]))
+        runtimes = {model.is_onnx for model in spec.references.values()} if spec.is_audit else set()
+        if rule["first"] and column == "latency_ms" and len(runtimes) > 1:
+            raise InputError(
+                f"--require {text!r}: ONNX files are timed in onnxruntime and other models in torch, so "
+                "their latencies cannot be compared. Export the others to ONNX, and compare those files."
+            )
+        return cls(text, column, measured[column], rule["comparison"], amount, bool(rule["first"]))
 
     def judge(
         self, model: Mapping[str, Any], first: Mapping[str, Any], summary: pd.DataFrame
     ) -> dict[str, Any]:
-        """A figure is the mean over a model's seeds. One that is missing meets no rule."""
-
-        def figure(own: Mapping[str, Any]) -> float:
-            rows = summary[(summary["family"] == own["family"]) & summary["trial_id"].isin(own["trial_ids"])]
-            return float(rows.reindex(columns=[self.column])[self.column].astype(float).mean(skipna=False))
-
-        value, limit = figure(model), self.amount + (figure(first) if self.relative else 0)
+        """`model` and `first` are as the verdict's JSON has them. A figure that is missing meets no rule."""
+        value = self._figure(model, summary)
+        limit = self.amount + (self._figure(first, summary) if self.relative else 0)
         margin = 0 if abs(value - limit) < TOLERANCE else value - limit
-        figures = {key: None if math.isnan(own) else own for key, own in (("value", value), ("limit", limit))}
-        is_met = COMPARISONS[self.comparison](margin, 0)
-        return {"rule": self.text, "column": self.column, "family": model["family"], **figures, "met": is_met}
+        return {
+            "rule": self.text,
+            "column": self.column,
+            "family": model["family"],
+            "trial_id": model["trial_id"],
+            "value": None if math.isnan(value) else value,
+            "limit": None if math.isnan(limit) else limit,
+            "met": COMPARISONS[self.comparison](margin, 0),
+        }
+
+    def _figure(self, model: Mapping[str, Any], summary: pd.DataFrame) -> float:
+        """Of the one trial that ships. The verdict's own comes first: it weighs classes as selection did."""
+        if self.name in model["measures"]:
+            value = model["measures"][self.name]["value"]
+            return math.nan if value is None else float(value)
+        rows = summary[(summary["family"] == model["family"]) & (summary["trial_id"] == model["trial_id"])]
+        return float(rows.reindex(columns=[self.column])[self.column].astype(float).mean())
+
+
+def _fault_of_amount(column: str, amount: float, unit: str | None, comparison: str, is_margin: bool) -> str:
+    """Why the number in a rule cannot be what the user meant, or nothing."""
+    units = {"latency_ms": "ms", "parameters": None}
+    if unit and unit != units.get(column, "%"):
+        return f"`{column}` is not measured in {unit}."
+    if amount < 0 and not is_margin:
+        return f"`{column}` is never below 0. For a margin, write `first - 1%`."
+    if column in units:
+        return ""
+    if column.startswith(RATIOS):
+        is_large = abs(amount) >= (1 if is_margin else LARGEST_RATIO)
+        return f"`{column}` is a ratio. Write 80% or 0.8, not 80." if is_large and not unit else ""
+    if is_margin and amount and not unit:
+        return "a margin needs its %. For one point, write 1%."
+    holds_always = amount == 1 and comparison.startswith("<") and not unit
+    if abs(amount) > 1 or holds_always:
+        return f"`{column}` runs from 0 to 1. Write 70% or 0.7, not 70."
+    return ""
 
 
 def measured_columns(spec: Spec) -> dict[str, str]:
@@ -110,7 +149,7 @@ def judge(
     requirements: Sequence[Requirement], spec: Spec, verdict: Mapping[str, Any], summary: pd.DataFrame
 ) -> list[dict[str, Any]]:
     """A search is judged by the model to ship. An audit is by each model after the first, or its only one."""
-    models, nobody = verdict["models"], dict[str, Any](family=None, trial_ids=[])
+    models, nobody = verdict["models"], dict[str, Any](family=None, trial_id=None, measures={})
     first = next((model for model in models if model["family"] == verdict["first"]), nobody)
     judged = [verdict]
     if spec.is_audit:

@@ -32,7 +32,7 @@ class Resamples:
     values: Floats
     """DRAWS × configurations. In one row, all configurations saw the same images and seeds."""
     weights: Floats
-    """The share of a score of each unit that is drawn: an image, or a group of them."""
+    """The share of a score of each unit that is drawn: an image, or a group as if it were one."""
     images: int
     counts_images: bool = True
     """False for mAP. The allowances for rare outcomes hold only where each image is right or wrong."""

@@ -53,13 +53,13 @@ class Clusters:
         _, self._classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
         _, first, self._groups = np.unique(groups, return_index=True, return_inverse=True)
         self.weights: NDArray[np.float64] = 1 / (sizes[self._classes] * len(sizes))
-        self.unit_weights: NDArray[np.float64] = np.bincount(self._groups, self.weights).astype(np.float64)
+        self.unit_weights = _even_shares(self._groups, self._classes)
         # Groups are drawn class by class, unless some hold several classes.
         is_pure = (self._classes[first][self._groups] == self._classes).all()
         strata = self._classes[first] if is_pure else np.zeros(len(first), np.int64)
         self._times = Strata(strata, draws, stream).times()
         # Percentiles of a few groups are too narrow by the ratio of Student's t to the normal distribution.
-        effective = 1 / float(self.unit_weights @ self.unit_weights)
+        effective = 1 / float((np.bincount(self._groups, self.weights) ** 2).sum())
         self.stretch = float(stdtrit(max(effective - 1, 1), 0.975)) / 1.96
 
     def times(self) -> NDArray[np.uint8]:
@@ -78,6 +78,17 @@ class Clusters:
                 moved = (rows @ times.T - estimate * taken) / np.maximum(taken, 1)
                 means[:, start : start + BLOCK] += estimate + moved * self.stretch
         return means / classes
+
+
+def _even_shares(groups: NDArray[np.intp], classes: NDArray[np.intp]) -> NDArray[np.float64]:
+    """Each group's share of a score, had it one image of each of its classes.
+
+    The chance that an outcome goes unseen depends on how many groups there are, and not on their sizes.
+    """
+    pair_groups, pair_classes = np.unique([groups, classes], axis=1)
+    groups_in_class = np.bincount(pair_classes)
+    shares = 1 / (groups_in_class[pair_classes] * len(groups_in_class))
+    return np.bincount(pair_groups, shares).astype(np.float64)
 
 
 def resampler(

@@ -80,11 +80,11 @@ def test_a_gain_is_promising_with_one_seed_and_claimed_once_the_repeats_bear_it_
 
     alone = search("digits", *LOOSE, "search.confirm=false", **DIGITS)
     chosen = alone.selection
-    assert "is promising" in headline()
+    assert alone.verdict["reason"] == "too_few_seeds"
     assert "--set search.confirm=pick" in Path("run/report.md").read_text()
 
     repeated = search("digits", *LOOSE, **DIGITS)
-    assert headline() == "Use noise (σ 0.6)"
+    assert headline().startswith("Use the small network, trained from scratch with Gaussian noise (σ 0.6): +")
     assert [seeds[:3] for seeds in repeated.summary.groupby("family")["seed"].agg(list)] == [[5, 0, 1]] * 2
     assert repeated.trials["repeat"].tolist() == (repeated.trials["seed"] != 5).tolist()
     pd.testing.assert_frame_equal(repeated.selection, chosen)

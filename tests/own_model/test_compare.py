@@ -82,12 +82,56 @@ def test_a_bad_rule_is_refused_before_any_work(cli, tmp_path, rule, cause):
 
 @pytest.mark.parametrize(
     ("rule", "is_met"),
-    [("ece<=first", False), ("ece <= first + 2%", True), ("ece < 0.05", False), ("test_accuracy > 0", False)],
+    [("ece<=first", False), ("ece <= first + 1%", True), ("ece < 0.05", True), ("test_accuracy > 0", False)],
 )
-def test_a_rule_is_judged_on_the_mean_over_seeds_and_never_met_by_nothing(rule, is_met):
-    summary = pd.DataFrame({"family": ["a", "b", "b"], "trial_id": list("123"), "ece": [0.03, 0.04, 0.06]})
-    first, model = {"family": "a", "trial_ids": ["1"]}, {"family": "b", "trial_ids": ["2", "3"]}
+def test_a_rule_is_judged_on_the_trial_that_ships_and_never_met_by_nothing(rule, is_met):
+    summary = pd.DataFrame({"family": ["a", "b", "b"], "trial_id": list("123"), "ece": [0.03, 0.04, 0.09]})
+    first = {"family": "a", "trial_id": "1", "trial_ids": ["1"], "measures": {}}
+    model = {"family": "b", "trial_id": "2", "trial_ids": ["2", "3"], "measures": {}}
     assert Requirement.read(rule, load_spec(TINY)).judge(model, first, summary)["met"] is is_met
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [
+        ("test_accuracy >= first - 0.5", "needs its %"),
+        ("test_accuracy >= first - 1", "needs its %"),
+        ("ece <= first + 0.02", "needs its %"),
+        ("ece < 1", "Write 70%"),
+        ("test_accuracy >= -1%", "never below 0"),
+        ("mce <= 80", "is a ratio"),
+        ("mce <= first + 2", "is a ratio"),
+        ("parameters >= first - 10%", "not measured in %"),
+    ],
+)
+def test_a_rule_that_would_pass_by_accident_is_refused(rule, cause):
+    with pytest.raises(InputError, match=cause):
+        Requirement.read(rule, load_spec({"data": {"source": "cifar10"}, "model": "small"}))
+
+
+def test_latencies_are_compared_only_within_one_runtime():
+    def audit_of(*files):
+        references = {f"model{number}": {"file": file} for number, file in enumerate(files)}
+        return load_spec({"data": {"source": "cifar10"}, "references": references})
+
+    assert Requirement.read("latency_ms <= first", audit_of("a.onnx", "b.onnx")).relative
+    assert Requirement.read("latency_ms <= 20ms", audit_of("a.pt2", "b.onnx")).amount == 20
+    with pytest.raises(InputError, match="onnxruntime"):
+        Requirement.read("latency_ms <= first", audit_of("a.pt2", "b.onnx"))
+
+
+def test_a_report_of_unfinished_work_meets_no_rule(searched, cli, tmp_path):
+    out = shutil.copytree(searched.out, tmp_path / "run")
+    assert cli("report", out, "--require", "test_accuracy > 0").returncode == 0
+    trials = raysearch.load(out).trials
+    unpicked = trials[~trials["config_id"].isin(raysearch.load(out).selection["config_id"])]
+    shutil.rmtree(out / "trials" / unpicked["trial_id"].iloc[0])
+    shutil.rmtree(out / "results")
+
+    done = cli("report", out, "--json", "--require", "test_accuracy > 0")
+
+    assert done.returncode == 1 and "unfinished" in done.stderr
+    assert [rule["met"] for rule in json.loads(done.stdout)["requirements"]] == [False]
 
 
 @pytest.mark.slow
@@ -143,7 +187,7 @@ def test_the_gate_passes_a_better_model_and_stops_a_worse_one(searched, cli, tmp
     )
 
     assert (worse.returncode, better.returncode) == (3, 0)
-    assert json.loads(worse.stdout)["headline"] == "Keep prod: it beats weak"
+    assert json.loads(worse.stdout)["reason"] == "first_is_better"
     verdict = json.loads(better.stdout)
     assert (verdict["decision"], verdict["family"]) == ("use", "prod")
     assert (

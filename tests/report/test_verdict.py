@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from raysearch.report import write_up
+from raysearch.report import decide, write_up
 from raysearch.report.charts.curves import severity_charts
 from raysearch.report.charts.tradeoff import latency_charts
-from raysearch.report.decision import decide
 from raysearch.report.formats.markdown import to_lines
 from raysearch.report.inputs import ReportData
 from raysearch.report.measures import measure
@@ -66,23 +65,28 @@ def commands(run):
 
 
 @pytest.mark.parametrize(
-    ("results", "expected"),
+    ("results", "reason"),
     [
-        ({}, "Use a (W 4)"),
-        ({"corruption": 0.5}, "tested worse in corruption accuracy"),
-        ({"corruption": 0.6}, "is not shown to beat it"),
-        ({"corruption": 0.604}, "is not shown to beat it"),
-        ({"gaussian": 0.4}, "tested worse in Gaussian accuracy"),
-        ({"clean": 0.88}, "Use a (W 4)"),
-        ({"clean": 0.8}, "costs too much clean accuracy"),
+        ({}, "gain"),
+        ({"corruption": 0.6}, "gain"),
+        ({"gaussian": 0.5}, "gain"),
+        ({"gaussian": 0.4}, "gain"),
+        ({"clean": 0.88}, "gain"),
+        ({"corruption": 0.5}, "lower_under_corruptions"),
+        ({"corruption": 0.596}, "lower_under_corruptions"),
+        ({"gaussian": 0.504, "corruption": 0.604}, "no_clear_gain"),
+        ({"gaussian": 0.4, "corruption": 0.6}, "worse_in_metric"),
+        ({"clean": 0.8}, "costs_clean_accuracy"),
     ],
 )
-def test_the_headline_says_use_only_if_the_test_set_agrees(run, results, expected):
+def test_the_headline_says_use_only_if_the_test_set_agrees(run, results, reason):
     set_test_results(run[2], "a", **ROBUST | results)
     decision = judged(run)[2]
-    assert decision.headline.removeprefix("Keep the baseline: a (W 4) ") == expected
-    shipped = ("use", "a") if expected.startswith("Use") else ("keep_baseline", "baseline")
-    assert (decision.kind, decision.model.family) == shipped
+    shipped = ("use", "a") if reason == "gain" else ("keep_baseline", "baseline")
+    assert (decision.reason, decision.kind, decision.model.family) == (reason, *shipped)
+    assert ("Could be chance" in lines(run)[4]) == (
+        reason == "no_clear_gain" or results == {"corruption": 0.596}
+    )
 
 
 def test_the_terminal_and_the_json_give_the_same_figures_with_the_users_metric_first(run):
@@ -103,31 +107,33 @@ def test_the_terminal_and_the_json_give_the_same_figures_with_the_users_metric_f
             found["measures"][name].get, ("value", "difference", "low", "high")
         )
         assert (value, difference) == pytest.approx(wanted) and low < difference < high
-        assert line.endswith(f"{value:.1%}; {points(difference)} points ({points(low)} to {points(high)})")
+        assert line.endswith(
+            f"{value:.1%}; {points(difference)} points ({points(low)} to {points(high)}) over seeds"
+        )
     assert "Confirmed" in sure and "3 seeds" in sure
     assert export == "Export it: raysearch export '/my runs/x' --to model.onnx"
 
 
 def test_the_export_command_writes_the_baseline_when_that_is_kept(run):
-    assert commands(run) == {"Export it": ["export", "/my runs/x", "--family=baseline", "--to", "model.onnx"]}
+    assert commands(run) == {"Export it": ["export", "/my runs/x", "--to", "model.onnx"]}
 
 
-def test_fewer_errors_do_not_make_up_for_a_higher_mce(run):
+def test_a_higher_mce_is_reported_and_vetoes_nothing(run):
     set_test_results(run[2], "baseline", corruption=[0.2] * 5 + [0.9] * 10)
     set_test_results(run[2], "b", corruption=0.1)
     set_test_results(run[2], "a", corruption=[0.6] * 5 + [0.8] * 10)
-    assert lines(run)[0] == "Keep the baseline: a (W 4) tested worse in mCE"
-    assert "a: +6.7 points" in lines(run)[2]
+    found = as_json(*judged(run))
+    assert (found["reason"], found["decided_by"]) == ("gain", "corruption_accuracy")
+    assert found["measures"]["mce"]["low"] > 0
 
 
 def test_a_better_model_beside_the_baseline_is_named(run):
     select_with(run, b=(0.95, 0.52))
-    assert lines(run)[0] == "Keep the baseline: no configuration beat it"
     set_test_results(run[2], "b", clean=0.95, corruption=0.7)
 
     found = lines(run)
 
-    assert found[0] == "Keep the baseline: the rule prefers it"
+    assert judged(run)[2].reason == "baseline_picked"
     assert "b (W 8) tested better, but test figures never choose." in found
     (misled,) = (step for step in steps(judged(run)[0]) if "only rewards low clean accuracy" in step.text)
     assert shlex.split(misled.command) == ["raysearch", "select", "/my runs/x", "--metric", "absolute"]
@@ -138,15 +144,14 @@ def test_a_better_model_is_named_and_the_pick_stands(run):
     set_test_results(run[2], "a", **ROBUST)
     set_test_results(run[2], "b", clean=0.92, corruption=0.8)
     select_with(run, a=(0.9, 0.7), b=(0.9137, 0.6))
-    found = lines(run)
-    assert found[0] == "Use a (W 4)" and found[-2].startswith("b (W 8) tested better")
+    assert judged(run)[2].model.family == "a" and lines(run)[-2].startswith("b (W 8) tested better")
 
 
 def test_with_one_seed_no_gain_is_firm(run):
     set_test_results(run[2], "a", **ROBUST)
     run[2]["summary"] = run[2]["summary"].query("seed == 0")
     run[1].launch = ["run", "--in-process"]
-    assert lines(run)[0] == "a (W 4) is promising, but needs more seeds to tell a gain from luck"
+    assert judged(run)[2].reason == "too_few_seeds"
     assert "Unconfirmed" in lines(run)[4]
     assert commands(run)["Confirm it"] == ["run", "/my runs/x", "--in-process"]
 
@@ -159,7 +164,7 @@ def test_a_baseline_below_z_is_never_what_to_keep(run):
     select_with(run, baseline=(0.8, 0.5), a=(0.9, 0.7))
     assert judged(run)[2].kind == "promising"
     set_test_results(run[2], "baseline", clean=0.8)
-    assert lines(run)[0] == "Use a (W 4): the baseline is not accurate enough"
+    assert (judged(run)[2].kind, judged(run)[2].reason) == ("use", "first_unacceptable")
 
 
 def test_a_model_that_guesses_is_not_usable_and_not_highlighted(run):
@@ -194,7 +199,7 @@ def test_a_share_of_resamples_is_called_what_it_is(three_models):
 
 
 def test_a_pick_without_test_figures_is_not_recommended(simulated):
-    assert lines(simulated(final=False))[0].endswith("has not been tested against the baseline")
+    assert judged(simulated(final=False))[2].reason == "untested"
 
 
 def test_nothing_is_highlighted_if_nothing_reached_z(simulated):
@@ -232,7 +237,7 @@ def test_shifted_sets_are_shown_and_decide_under_their_metric(simulated):
 
     written = write_up(*run)
 
-    assert written.verdict[0].endswith("tested worse in shifted accuracy")
+    assert json.loads(written.files["results/verdict.json"])["reason"] == "worse_on_shifted_sets"
     assert written.verdict[1].split()[:6] == ["Shifted", "accuracy", "80.0%;", "a:", "−10.0", "points"]
     assert "the half that did not select of night and site b." in written.files["report.md"]
     assert "under fog and low_light at severity 2." in written.files["report.md"]
@@ -260,9 +265,7 @@ def test_a_corruption_that_a_model_trained_on_is_marked_for_that_model_alone(sim
     assert [line[:6] for line in files["results/summary.tex"].splitlines() if "trained on fog" in line] == [
         "camera"
     ]
-    assert (
-        "camera trained on corruptions that are also scored" in files["report.md"].split("## All trials")[1]
-    )
+    assert "camera trained on fog, which the selection score" in files["report.md"].split("## All trials")[1]
     assert '"name": "camera (trained on some)"' in files["report.html"]
 
 

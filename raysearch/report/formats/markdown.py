@@ -30,6 +30,7 @@ def to_markdown(document: Report) -> str:
     parts = [f"# {escape(document.name)}", escape(document.subtitle)]
     verdict = document.verdict
     items = [Item(f"{each.title}: {_figure(each)}") for each in verdict.figures]
+    items += map(Item, verdict.details)
     lists = (Bullets([*items, *filter(None, [verdict.note])]), Bullets(verdict.commands))
     parts += [f"## {escape(verdict.headline)}", *filter(None, map(_block, lists))]
     for section in document.sections:
@@ -76,9 +77,10 @@ def _cell(cell: TableCell, bold: bool) -> str:
 
 
 def to_lines(verdict: Verdict) -> list[str]:
-    """For a terminal: the headline, the figures, a note, and up to two commands."""
+    """For a terminal: the headline, the figures and their details, a note, and up to two commands."""
     width = max((len(figure.title) for figure in verdict.figures), default=0)
     lines = [verdict.headline, *(f"  {each.title:{width}}  {_figure(each)}" for each in verdict.figures)]
+    lines += verdict.details
     lines += [" ".join(verdict.note.text.split())] if verdict.note else []
     return lines + [f"{item.text}: {item.command}" for item in verdict.commands]
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import pandas as pd
 
 from raysearch.report import wording
-from raysearch.report.decision import Decision, runner_up
+from raysearch.report.decision import Decision
 from raysearch.report.document import Block, Paragraph, Section
 from raysearch.report.inputs import CLOSE_CALL, ComparedModel, ReportData
 from raysearch.report.measures import Measures
+from raysearch.report.runner_up import runner_up
 from raysearch.report.sections.tables import figures_table
 from raysearch.selection.bootstrap import DRAWS
 from raysearch.units import percent

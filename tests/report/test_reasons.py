@@ -1,0 +1,273 @@
+"""The words of each reason code, the shares of a gain, and what counts as a seed."""
+
+import typing
+
+import pandas as pd
+import pytest
+
+from raysearch.report import decide
+from raysearch.report.decision import Reason
+from raysearch.report.formats.markdown import to_lines
+from raysearch.report.inputs import ReportData
+from raysearch.report.measures import measure
+from raysearch.report.verdict import as_json, verdict
+from raysearch.selection.rule import select
+from raysearch.spec import load_spec
+from tests.report.made_up import set_test_results
+
+PLAIN = {"clean": 0.9, "gaussian": 0.5, "corruption": 0.6, "shifted": 0.6}
+ROBUST = PLAIN | {"gaussian": 0.7, "corruption": 0.7}
+QUICK = ("final={corruptions: {names: [fog], severities: [2]}, attacks: []}", "selection.metric=absolute")
+CUTOUT = {"a": {"augment": [{"cutout": {"width": 4}}]}}
+PROBES = {
+    "model": {"timm": "resnet18", "pretrained": True},
+    "train": {"freeze": "backbone"},
+    "families": {
+        "backbones": {"model": {"transformers": "facebook/dinov2-small", "pretrained": True}},
+        "patch": {
+            "based_on": "backbones",
+            "train": {"freeze": "batch_norm"},
+            "augment": [{"patch_gaussian": {"width": 16, "sigma": 0.5}}],
+        },
+    },
+}
+
+
+def with_results(run, selection, **tested):
+    """`selection` has each family's clean and Gaussian accuracy on the validation images."""
+    spec, _, tables = run
+    trials = tables["trials"]
+    trials[["clean_accuracy", "gaussian_accuracy"]] = [selection[family] for family in trials["family"]]
+    tables["selection"] = select(trials, spec.selection.min_clean_accuracy, spec.selection.metric)
+    for family, results in tested.items():
+        set_test_results(tables, family, **results)
+        tables["summary"].loc[tables["summary"]["family"] == family, "test_accuracy"] = results["clean"]
+    return run
+
+
+def search(simulated, *overrides, a=ROBUST, baseline=PLAIN, selection=((0.9, 0.5), (0.9, 0.7)), seeds=3):
+    run = simulated(*QUICK, f"seeds={list(range(seeds))}", *overrides, keys={"families": CUTOUT})
+    return with_results(run, dict(zip(("baseline", "a"), selection, strict=True)), baseline=baseline, a=a)
+
+
+def photographs(simulated, *overrides, probe=None, patch=None, picked="patch"):
+    run = simulated(*QUICK, "selection.min_clean_accuracy=backbones - 2%", *overrides, keys=PROBES)
+    selection = {"baseline": (0.7, 0.4), "backbones": (0.9, 0.5), "patch": (0.9, 0.45)} | {picked: (0.9, 0.7)}
+    baseline = {"clean": 0.7, "gaussian": 0.4, "corruption": 0.5}
+    return with_results(run, selection, baseline=baseline, backbones=probe or PLAIN, patch=patch or ROBUST)
+
+
+def comparison(run):
+    _, manifest, tables = run
+    summary = tables["summary"].assign(reference=True, config_id=None)
+    empty = {name: tables[name][:0] for name in ("trials", "selection", "configurations", "epochs")}
+    references = {family: {"file": f"{family}.pt2"} for family in summary["family"]}
+    spec = load_spec({"data": {"source": "cifar10"}, "references": references}, QUICK[:1])
+    return spec, manifest, tables | empty | {"summary": summary}
+
+
+def with_original(simulated):
+    """The original is PLAIN, and both the baseline and the pick are ROBUST."""
+    families = CUTOUT | {"copy": {"augment": [{"cutout": {"width": 2}}]}}
+    run = simulated(
+        *QUICK, "seeds=[0, 1, 2]", "selection.min_clean_accuracy=50%", keys={"families": families}
+    )
+    selection = {"baseline": (0.9, 0.5), "a": (0.9, 0.7), "copy": (0.9, 0.1)}
+    spec, manifest, tables = with_results(run, selection, baseline=ROBUST, a=ROBUST, copy=PLAIN)
+    for name in ("trials", "selection"):
+        tables[name] = tables[name].query("family != 'copy'")
+    summary = tables["summary"].query("family != 'copy' or seed == 0").copy()
+    summary.loc[summary["family"] == "copy", ["family", "reference", "config_id"]] = ["original", True, None]
+    model = spec.model.model_copy(update={"weights": "prod.pth"})
+    return spec.model_copy(update={"model": model}), manifest, tables | {"summary": summary}
+
+
+def one_answer(run, *families):
+    """Of two classes, these families get one always right and the other never."""
+    summary = run[2]["summary"]
+    run[2]["classes"] = pd.DataFrame(
+        {"trial_id": trial_id, "class_name": name, "total": 10, "test_accuracy": accuracy}
+        for trial_id in summary.loc[summary["family"].isin(families), "trial_id"]
+        for name, accuracy in (("good", 1.0), ("faulty", 0.0))
+    )
+    return run
+
+
+def blind_detector(simulated):
+    spec, manifest, tables = search(simulated)
+    tables["summary"]["map50"] = 0.02
+    return spec.model_copy(update={"task": "detection"}), manifest, tables
+
+
+def unscored(simulated):
+    spec, manifest, tables = comparison(search(simulated, seeds=1))
+    return spec, manifest, tables | {"summary": tables["summary"][:0]}
+
+
+def judged(run):
+    data = ReportData(*run, ())
+    measures = measure(data)
+    return data, measures, decide(data, measures)
+
+
+CUT = "the small network, trained from scratch with Cutout (W 4)"
+DINO = "DINOv2-small, fine-tuned with Patch Gaussian (W 16, σ 0.5)"
+GUESSING = PLAIN | {"clean": 0.12}
+WORDS = {
+    "gain": (search, f"Use {CUT}: +20.0 points in Gaussian accuracy"),
+    "network_gain": (photographs, f"Use {DINO}: +30.0 points in Gaussian accuracy"),
+    "only_model": (
+        lambda simulated: simulated(*QUICK, keys={"families": {}, "model": "resnet18"}),
+        "Use resnet18, trained from scratch: it is the only model",
+    ),
+    "first_unacceptable": (
+        lambda simulated: search(
+            simulated,
+            "selection.min_clean_accuracy=85%",
+            a=PLAIN,
+            baseline=PLAIN | {"clean": 0.8},
+            selection=((0.8, 0.5), (0.9, 0.7)),
+        ),
+        f"Use {CUT}: +10.0 points in clean accuracy, and the baseline misses Z",
+    ),
+    "pick_misses_z": (
+        lambda simulated: photographs(simulated, patch=ROBUST | {"clean": 0.8}),
+        "Use DINOv2-small, probed: patch (W 16, σ 0.5, fine-tuned) has −10.0 points in clean accuracy "
+        "against the family backbones, and misses Z",
+    ),
+    "untested": (
+        lambda simulated: with_results(
+            simulated(*QUICK, keys={"families": CUTOUT}, final=False),
+            {"baseline": (0.9, 0.5), "a": (0.9, 0.7)},
+        ),
+        f"T{CUT[1:]}, is promising, but has not been tested against the baseline",
+    ),
+    "too_few_seeds": (
+        lambda simulated: search(simulated, seeds=1),
+        f"T{CUT[1:]}, is promising, but its +20.0 points in Gaussian accuracy may be a lucky seed",
+    ),
+    "baseline_picked": (
+        lambda simulated: search(simulated, selection=((0.9, 0.5), (0.9, 0.4))),
+        "Keep the baseline: the rule picked it, with 50.0% Gaussian accuracy on the validation images",
+    ),
+    "no_clear_gain": (
+        lambda simulated: search(simulated, a=PLAIN),
+        "Keep the baseline: a (W 4) has 0.0 points in Gaussian accuracy, which could be chance",
+    ),
+    "lower_under_corruptions": (
+        lambda simulated: search(simulated, a=ROBUST | {"corruption": 0.5}),
+        "Keep the baseline: a (W 4) has −10.0 points in accuracy on 1 corruption",
+    ),
+    "worse_on_shifted_sets": (
+        lambda simulated: search(simulated, "data.shifted={night: n}", a=ROBUST | {"shifted": 0.5}),
+        "Keep the baseline: a (W 4) has −10.0 points in shifted accuracy",
+    ),
+    "worse_in_metric": (
+        lambda simulated: search(simulated, a=PLAIN | {"gaussian": 0.4}),
+        "Keep the baseline: a (W 4) has −10.0 points in Gaussian accuracy",
+    ),
+    "costs_clean_accuracy": (
+        lambda simulated: search(simulated, a=ROBUST | {"clean": 0.8}),
+        "Keep the baseline: a (W 4) has −10.0 points in clean accuracy, and misses Z",
+    ),
+    "training_alone": (
+        with_original,
+        "Keep the baseline: it has +20.0 points in Gaussian accuracy against the original, "
+        "and a (W 4) is not shown to add to that",
+    ),
+    "pick_unusable": (
+        lambda simulated: one_answer(search(simulated), "a"),
+        "Keep the baseline: a (W 4) is right on no class but good",
+    ),
+    "trade_off": (
+        lambda simulated: comparison(search(simulated, a=ROBUST | {"clean": 0.8}, seeds=1)),
+        "Keep baseline: a has +10.0 points in accuracy on 1 corruption, but −10.0 points in clean accuracy",
+    ),
+    "first_is_better": (
+        lambda simulated: comparison(search(simulated, a=PLAIN | {"clean": 0.8}, seeds=1)),
+        "Keep baseline: a has −10.0 points in clean accuracy",
+    ),
+    "no_pick": (
+        lambda simulated: simulated(*QUICK, keys={"families": CUTOUT}, status=lambda trial: "failed"),
+        "No model is usable: 2 trials failed",
+    ),
+    "below_z": (
+        lambda simulated: search(simulated, "selection.min_clean_accuracy=99%"),
+        "No model is usable: none reaches the required 99.0% clean accuracy",
+    ),
+    "not_scored": (unscored, "No model is usable: baseline has not been scored"),
+    "one_answer": (
+        lambda simulated: one_answer(search(simulated), "a", "baseline"),
+        "No model is usable: a (W 4) is right on no class but good",
+    ),
+    "near_guessing": (
+        lambda simulated: search(simulated, a=GUESSING, baseline=GUESSING),
+        "No model is usable: a (W 4) is hardly better than guessing (12.0% right)",
+    ),
+    "finds_no_objects": (blind_detector, "No model is usable: a (W 4) finds hardly any object (AP50 2.0%)"),
+}
+
+
+@pytest.mark.parametrize("reason", typing.get_args(Reason))
+def test_each_reason_names_the_figure_that_decided(simulated, reason):
+    make, headline = WORDS[reason]
+    decision = judged(make(simulated))[2]
+    assert (decision.reason, decision.headline) == (reason, headline)
+
+
+def test_another_network_and_its_augmentation_each_get_their_share(simulated):
+    run = photographs(simulated, patch=ROBUST | {"clean": 0.89})
+
+    found, shown = as_json(*judged(run)), verdict(*judged(run))
+
+    shares = found["shares"]
+    assert (found["decision"], found["family"], shares["measure"]) == (
+        "use",
+        "patch",
+        "test_gaussian_accuracy",
+    )
+    assert shares["control"] == run[2]["summary"].query("family == 'backbones'")["trial_id"].item()
+    for name, expected in (("network", 0.1), ("augmentation", 0.2)):
+        assert 0 < shares[name]["low"] < shares[name]["difference"] == pytest.approx(expected)
+    network, augmentation = shown.details
+    assert network.startswith("Network's share: +10.0 points (") and "DINOv2-small, probed" in network
+    assert "60.0% accuracy on 1 corruption and 90.0% clean accuracy" in network
+    assert "+20.0 points (" in augmentation and "not confirmed" in augmentation
+    assert {network, augmentation} <= set(to_lines(shown))
+
+
+def test_one_seed_is_not_enough_where_the_network_alone_shows_no_gain(simulated):
+    run = photographs(simulated, probe={"clean": 0.9, "gaussian": 0.4, "corruption": 0.5})
+    assert judged(run)[2].reason == "too_few_seeds"
+
+
+@pytest.mark.parametrize("seeds", ["[0]", "[0, 1, 2]"])
+def test_a_probe_is_one_model_however_often_it_was_fitted(simulated, seeds):
+    run = photographs(simulated, f"seeds={seeds}", picked="backbones")
+    found = as_json(*judged(run))
+    assert (found["reason"], found["family"], len(found["trial_ids"])) == ("gain", "backbones", 1)
+    assert "no seed changes it" in verdict(*judged(run)).figures[-1].detail
+
+
+def test_the_values_are_of_the_first_seed_even_if_another_tested_better(simulated):
+    run = search(simulated)
+    summary = run[2]["summary"]
+    later = summary.assign(family=summary["family"].where(summary["seed"] > 0))
+    set_test_results(run[2] | {"summary": later}, "a", gaussian=0.73)
+
+    found = as_json(*judged(run))
+
+    assert found["trial_id"] == summary.query("family == 'a' and seed == 0")["trial_id"].item()
+    figures = found["measures"]["test_gaussian_accuracy"]
+    assert (figures["value"], figures["difference"]) == pytest.approx((0.7, 0.22))
+
+
+def test_a_comparison_shows_every_measure_in_which_its_winner_is_worse(simulated):
+    run = comparison(search(simulated, a=ROBUST | {"gaussian": 0.3}, seeds=1))
+    run[2]["summary"][["ece", "latency_ms"]] = [(0.02, 1.0), (0.08, 3.0)]
+
+    shown = verdict(*judged(run))
+
+    assert shown.headline.endswith("though it is worse in Gaussian accuracy")
+    assert [figure.title for figure in shown.figures if figure.tone == "worse"] == ["Gaussian accuracy"]
+    assert shown.details == ["a is behind baseline in ECE (8.0% against 2.0%) and latency (3 ms against 1)."]
