@@ -1,12 +1,10 @@
 """The features of batches of images, on disk. Deleting them costs only time."""
 
-import os
-from contextlib import suppress
-
 import numpy as np
 from numpy.typing import NDArray
 
 from raysearch.data import cache
+from raysearch.store.cache_folder import cache_folder, entries, give_up_room
 
 SHELF = "features"
 MAX_BYTES = 2 * 2**30
@@ -26,14 +24,6 @@ class FeatureCache:
         cache.keep(key, features, SHELF)
         self._writes += 1
         if self._writes % WRITES_BETWEEN_TRIMS == 1:
-            with suppress(OSError):  # The cache is read-only, or another process trims it too.
-                self._trim()
-
-    def _trim(self) -> None:
-        total = 0
-        for file in sorted(
-            os.scandir(cache.cache_folder() / SHELF), key=lambda file: -file.stat().st_mtime_ns
-        ):
-            total += file.stat().st_size
-            if total > MAX_BYTES:
-                os.unlink(file)
+            excess = sum(status.st_size for _, status in entries(SHELF)) - MAX_BYTES
+            if excess > 0:
+                give_up_room(cache_folder() / SHELF, excess, (SHELF,))

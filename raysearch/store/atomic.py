@@ -2,12 +2,17 @@
 
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from raysearch.store.cache_folder import give_up_room, is_disk_full
+
 PARTIAL = ".partial"
+HEADROOM_BYTES = 2**24
+"""What the cache gives up beyond a file's own size, so that the next files fit too."""
 
 
 @contextmanager
@@ -23,6 +28,27 @@ def written_whole(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+def with_room(write: Callable[[], object], path: Path, size: int) -> None:
+    """Call `write`, which puts about `size` bytes at `path`. On a full disk, the cache makes room for it."""
+    while True:
+        try:
+            write()
+            return
+        except OSError as error:
+            if not (is_disk_full(error) and give_up_room(path, size + HEADROOM_BYTES)):
+                raise
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """As `written_whole`, and the cache makes room for it."""
+
+    def write() -> None:
+        with written_whole(path) as file:
+            file.write(content)
+
+    with_room(write, path, len(content))
+
+
 def write_together(files: Mapping[Path, bytes]) -> None:
     """Write all of these or, after any error or Ctrl-C, leave what was there."""
     token = secrets.token_hex(8)
@@ -32,7 +58,7 @@ def write_together(files: Mapping[Path, bytes]) -> None:
     try:
         for path, content in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            drafts[path].write_bytes(content)
+            with_room(partial(drafts[path].write_bytes, content), path, len(content))
         for path in files.keys() - new:
             path.replace(backups[path])
         for path, draft in drafts.items():

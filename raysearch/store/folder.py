@@ -14,7 +14,11 @@ from pyarrow import fs
 
 from raysearch.errors import InputError, StorageError
 from raysearch.passwords import without_passwords
-from raysearch.store.atomic import written_whole
+from raysearch.store.atomic import with_room, written_whole
+from raysearch.store.cache_folder import give_up_room, nearest_existing
+
+STREAM_BYTES = 2**28
+"""The room that is made for a file of unknown size."""
 
 
 class Folder:
@@ -70,19 +74,34 @@ class Folder:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     def write(self, name: str, content: bytes) -> None:
-        with self.writing(name) as file:
-            file.write(content)
+        def write() -> None:
+            with self._open(name) as file:
+                file.write(content)
+
+        with self._naming_failure(name):
+            if self.local:
+                with_room(write, self.local, len(content))
+            else:
+                write()
 
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
+        """For a file that is written piece by piece, and so cannot be tried again."""
+        self.make_room(STREAM_BYTES)
+        with self._naming_failure(name), self._open(name) as file:
+            yield file
+
+    def _open(self, name: str) -> contextlib.AbstractContextManager[BinaryIO]:
         """An object store shows an upload only once it is complete; a disk needs a rename."""
+        if self.local:
+            return written_whole(self.local / name)
+        stream: BinaryIO = self._fs.open_output_stream(self._path(name), compression=None)
+        return stream
+
+    @contextlib.contextmanager
+    def _naming_failure(self, name: str) -> Iterator[None]:
         try:
-            with (
-                written_whole(self.local / name)
-                if self.local
-                else self._fs.open_output_stream(self._path(name), compression=None)
-            ) as file:
-                yield file
+            yield
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else error
             raise StorageError(f"Cannot write {self.location_of(name)}: {cause}") from error
@@ -110,7 +129,15 @@ class Folder:
         """None on an object store."""
         if self.local is None:
             return None
-        return shutil.disk_usage(next(p for p in (self.local, *self.local.parents) if p.exists())).free
+        return shutil.disk_usage(nearest_existing(self.local)).free
+
+    def make_room(self, size: int) -> int | None:
+        """Have the cache give up what `size` bytes need. Returns the bytes that are then free."""
+        free = self.free_bytes()
+        if self.local and free is not None and free < size:
+            give_up_room(self.local, size - free)
+            return self.free_bytes()
+        return free
 
     def _path(self, name: str) -> str:
         return posixpath.join(self._root, name)

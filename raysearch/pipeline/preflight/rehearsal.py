@@ -243,7 +243,7 @@ def disk_needed(trials: int, weight_bytes: int) -> int:
 
 
 def check_room(folder: Folder, needed: int) -> None:
-    free = folder.free_bytes()
+    free = folder.make_room(needed)
     if free is not None and free < needed:
         raise InputError(
             f"The run needs about {needed / 1e9:.2f} GB and {folder} has {free / 1e9:.2f} GB free. "
