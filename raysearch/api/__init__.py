@@ -87,7 +87,7 @@ def audit(
         mean: With `std`, how the model wants pixels from 0 to 1 normalised. A module needs both, unless it
             is timm's, came from `Results.model`, or the data set has a `Normalize`.
         std: See `mean`.
-        trust: Load a `.pt2` even if that runs code in it.
+        trust: Run the code in a `.pt2` file, or in a run folder whose code is not known to be yours.
         out: The run folder or its URI. By default `runs/audit_<model>`.
         address: A running Ray, as `host:port` or `auto`. By default a private one starts.
         overrides: Assignments as `--set` takes them, such as `final.attacks=[]`.
@@ -110,7 +110,7 @@ def audit(
     if mean is None and std is None and want_normalised_pixels(given):
         mean, std = normalisation_of(data) or (None, None)
     with (
-        runs_as_files(given, overrides) as (named, overrides),
+        runs_as_files(given, overrides, trust=trust) as (named, overrides),
         as_files(named, source, overrides, mean is not None) as models,
     ):
         spec = audit_spec(models, source, weights=files, mean=mean, std=std, trust=trust, overrides=overrides)

@@ -6,9 +6,12 @@ from typing import Any
 
 from raysearch.api import audit
 from raysearch.api.given_runs import is_run
-from raysearch.api.results import Location, Results, Run
+from raysearch.api.results import Location, Results
+from raysearch.api.trust import check_trusted
 from raysearch.errors import InputError
 from raysearch.pipeline.arguments import Named
+from raysearch.results.run_state import RunState
+from raysearch.store.folder import Folder
 
 
 def compare(
@@ -38,20 +41,25 @@ def compare(
         >>> raysearch.compare("runs/old", "new.onnx").verdict["headline"]
     """
     given = list(models[0] if len(models) == 1 and isinstance(models[0], list | tuple) else models)
-    data, settings = comparison_settings(given, data)
+    data, settings = comparison_settings(given, data, trust=options.get("trust", False))
     placement = {"out": out, "address": address, "in_process": in_process}
     return audit(given, data, overrides=[*settings, *overrides], **placement, **options)  # type: ignore[arg-type]
 
 
-def comparison_settings(models: Sequence[Any], data: Named | None) -> tuple[Named, list[str]]:
+def comparison_settings(
+    models: Sequence[Any], data: Named | None, *, trust: bool = False
+) -> tuple[Named, list[str]]:
     """The data, and the `--set` assignments that give a run's pick the figures that its run gave."""
     if len(models) < 2:
         raise InputError("Give two or more models to compare. `raysearch audit` measures a single one.")
-    first = next((Run(model).spec for model in models if is_run(model)), None)
-    if first is None:
+    state = next((RunState.open(Folder(str(model))) for model in models if is_run(model)), None)
+    if state is None:
         if data is None:
             raise InputError("None of the models is a run folder, so give labelled images with --data.")
         return data, ["name=compare", "final.attacks=[]"]
+    first = state.spec
+    if first.final.corruptions and not trust:
+        check_trusted(state, [name for name in first.final.corruptions.names if name in first.functions])
     final = first.final.model_dump(mode="json", include={"corruptions", "attacks"})
     if final["corruptions"]:
         final["corruptions"] |= {"normalize_by": None} | ({} if data is None else {"source": "auto"})

@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from raysearch.api.results import Run
+from raysearch.api.trust import check_trusted, code_folder, is_users
 from raysearch.errors import InputError
 from raysearch.passwords import without_passwords
 from raysearch.results.lookup import find_model, overall_family
@@ -33,9 +34,12 @@ def is_run(model: object) -> bool:
 
 @contextlib.contextmanager
 def runs_as_files(
-    models: Sequence[Given], overrides: Sequence[str]
+    models: Sequence[Given], overrides: Sequence[str], *, trust: bool = False
 ) -> Iterator[tuple[list[Given | dict[str, Any]], list[str]]]:
-    """The models with a temporary export in place of each run, and `overrides` with what those need."""
+    """The models with a temporary export in place of each run, and `overrides` with what those need.
+
+    Without `trust`, a run whose model needs code that is not the user's is refused.
+    """
     states = {at: RunState.open(Folder(str(model))) for at, model in enumerate(models) if is_run(model)}
     if len(tasks := {state.spec.task for state in states.values()}) > 1:
         raise InputError(f"The runs have different tasks: {' and '.join(sorted(tasks))}.")
@@ -44,11 +48,23 @@ def runs_as_files(
         if (verdict := Run(str(models[at])).verdict)["family"] != family:
             sentence = "%s stands for its overall pick, %s. Its own verdict is: %s."
             logging.getLogger("raysearch").warning(sentence, states[at].folder, family, verdict["headline"])
+    for at, state in states.items():
+        function = find_model(state, families[at]).configuration.model.function
+        if function and not trust:
+            check_trusted(state, [function])
     with tempfile.TemporaryDirectory(prefix="raysearch-runs") as folder:
         files = {at: _exported(state, families[at], Path(folder, str(at))) for at, state in states.items()}
         needed = [f"task={task}" for task in tasks]
-        needed += [f"code={json.dumps(own.spec.code)}" for own in states.values() if own.spec.functions][:1]
+        code_folders = (_usable_code(state, trust) for state in states.values())
+        if code := next(filter(None, code_folders), None):
+            needed.append(f"code={json.dumps(code)}")
         yield [files.get(at, model) for at, model in enumerate(models)], [*needed, *overrides]
+
+
+def _usable_code(state: RunState, trust: bool) -> str | None:
+    """The folder in which the audit finds the run's detector or corruptions."""
+    functions = [function for function in state.spec.functions if trust or is_users(state, function)]
+    return code_folder(state, functions)
 
 
 def _exported(state: RunState, family: str, folder: Path) -> dict[str, Any]:

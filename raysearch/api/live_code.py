@@ -2,30 +2,24 @@
 
 import base64
 import copy
-import hashlib
-import io
 import keyword
 import re
-import sys
-import types
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-import cloudpickle
-from torch import Tensor, nn
+from torch import nn
 
 from raysearch.api.live_data import Statistics
 from raysearch.api.live_models import taking_pixels
+from raysearch.api.pickling import pickled
+from raysearch.api.trust import defined_here
 from raysearch.data.cache import cache_folder
 from raysearch.errors import InputError, first_line
 from raysearch.models.classifier import UNCHANGED, Classifier
-from raysearch.models.reference import tensors_digest
 from raysearch.spec import Spec, code
 from raysearch.spec.identity import digest
-from raysearch.store.atomic import written_whole
 from raysearch.store.folder import Folder
+from raysearch.store.records import checksum
 
 MODULE = '''"""`{name}`, as raysearch was given it in memory. Importing this runs its code."""
 
@@ -37,6 +31,7 @@ SAVED = "{content}"
 '''
 FUNCTION = "{name} = pickle.loads(base64.b64decode(SAVED))"
 NETWORK = "\n\ndef {name}(classes):\n    return pickle.loads(base64.b64decode(SAVED))"
+WHOLE_MODULE = re.compile(rb'[ -~\n]+\nSAVED = "[\w+/=]+"\n[ -~\n]+\(SAVED\)\)\n')
 
 
 class LiveCode:
@@ -45,9 +40,11 @@ class LiveCode:
     def __init__(self, statistics: Statistics | None) -> None:
         """`statistics` is how the user's own data set normalises its pixels, if it does."""
         self._statistics, self._sources = statistics, code.Sources()
+        self._strings: set[str] = set()
 
     def named(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         """The spec with a name in place of each network and function."""
+        self._strings.update(_strings_in(spec))
         values = self._with_networks_named(spec)
         if isinstance(families := spec.get("families"), Mapping):
             values["families"] = {
@@ -65,8 +62,9 @@ class LiveCode:
         sources = code.collect(spec.functions, spec.code) | self._sources
         folder = Folder(cache_folder() / "notebook" / digest(sources))
         for name, text in sources.items():
-            if not folder.exists(name):
+            if folder.read(name) != text.encode():
                 folder.write(name, text.encode())
+        defined_here(sources)
         return spec.model_copy(update={"code": folder.location})
 
     def _with_networks_named(self, group: Mapping[str, Any]) -> dict[str, Any]:
@@ -112,21 +110,42 @@ class LiveCode:
         name = re.sub(r"\W|^\d", "", getattr(thing, "__name__", type(thing).__name__), flags=re.ASCII)
         name = name if name and not keyword.iskeyword(name) else "function"
         try:
-            with _own_modules_by_value():
-                module = f"notebook_{_fingerprint(thing)}"
-                file = cache_folder() / "notebook" / f"{module}.py"
-                content = None if file.exists() else base64.b64encode(cloudpickle.dumps(thing)).decode()
+            fingerprint, content = pickled(thing, self._strings)
         except Exception as error:
             raise InputError(
                 f"`{name}` cannot be sent to the workers ({first_line(error)}). Put it in a module, and "
                 "name it as module:function."
             ) from error
-        if content:
-            with written_whole(file) as out:
-                text = MODULE.format(name=name, content=content, definition=definition.format(name=name))
-                out.write(text.encode())
-        self._sources[file.name] = file.read_text("utf-8")
+        module = f"notebook_{fingerprint}"
+        text = MODULE.format(
+            name=name, content=base64.b64encode(content).decode(), definition=definition.format(name=name)
+        )
+        self._sources[f"{module}.py"] = _first_version(f"{module}.py", text)
         return f"{module}:{name}"
+
+
+def _first_version(name: str, text: str) -> str:
+    """The module as the cache has it, unless that is missing or damaged: then `text`, which is kept."""
+    cache = Folder(cache_folder() / "notebook")
+    kept = cache.read(name) or b""
+    kept_checksum = cache.read(f"{name}.sha256")
+    if kept_checksum is None:  # An earlier version kept none.
+        is_intact = WHOLE_MODULE.fullmatch(kept) is not None
+    else:
+        is_intact = kept_checksum == checksum(kept).encode()
+    if is_intact:
+        return kept.decode()
+    cache.write(name, text.encode())
+    cache.write(f"{name}.sha256", checksum(text.encode()).encode())
+    return text
+
+
+def _strings_in(node: Any) -> Iterator[str]:
+    if isinstance(node, str):
+        yield node
+    elif isinstance(node, Mapping | list | tuple):
+        for item in node.values() if isinstance(node, Mapping) else node:
+            yield from _strings_in(item)
 
 
 def _is_trained(network: nn.Module) -> bool:
@@ -135,43 +154,3 @@ def _is_trained(network: nn.Module) -> bool:
     if scales := [own for own in weights if own.ndim == 1]:  # Those of its normalising layers.
         return any(own.min() != own.max() for own in scales)
     return any(own.abs().max() > own[0].numel() ** -0.5 for own in weights)
-
-
-@contextmanager
-def _own_modules_by_value() -> Iterator[None]:
-    """Workers and other machines cannot import the modules that lie beside a notebook."""
-    here = Path.cwd()
-    own = [
-        module
-        for name, module in list(sys.modules.items())
-        if (file := vars(module).get("__file__") if isinstance(module, types.ModuleType) else None)
-        and Path(file) in (here / f"{name}.py", here / name / "__init__.py")
-        and name not in ("raysearch", *cloudpickle.list_registry_pickle_by_value())
-    ]
-    for module in own:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        yield
-    finally:
-        for module in own:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
-def _fingerprint(thing: Any) -> str:
-    """Of its code, of the values that this uses, and of its weights. Running its cell again changes none."""
-    _StablePickler(file := io.BytesIO()).dump(thing)
-    return hashlib.sha256(file.getvalue() + sys.version.encode()).hexdigest()[:12]
-
-
-class _StablePickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Leaves out memory addresses, the names of cells and cloudpickle's random ids. Nothing can load this."""
-
-    def reducer_override(self, thing: Any) -> Any:
-        if isinstance(thing, Tensor):
-            return str, (tensors_digest({str(thing.requires_grad): thing.detach()}),)
-        if isinstance(thing, types.CodeType):
-            return tuple, ([thing.co_code, thing.co_consts, thing.co_names, thing.co_varnames],)
-        reduced = super().reducer_override(thing)
-        if isinstance(thing, type) and reduced is not NotImplemented and len(reduced) > 2:
-            return tuple, ([thing.__qualname__, thing.__bases__],), *reduced[2:]
-        return reduced

@@ -59,7 +59,7 @@ Weights = Annotated[
 ]
 Mean = Annotated[str | None, Option(metavar="R,G,B", help="Subtracted from pixels that run from 0 to 1.")]
 Std = Annotated[str | None, Option(metavar="R,G,B", help="What they are then divided by.")]
-Trust = Annotated[bool, Option("--trust", help="Load a .pt2 even if that runs code in it.")]
+Trust = Annotated[bool, Option("--trust", help="Run the code in a .pt2, or in someone else's run folder.")]
 
 
 def example(arguments: str) -> str:
@@ -199,7 +199,7 @@ def audit(
 
     means, deviations = (None if text is None else re.findall(r"[^\s,\[\]()]+", text) for text in (mean, std))
     placement = Placement(address, in_process)
-    with runs_as_files(models, overrides or ()) as (given, settings):
+    with runs_as_files(models, overrides or (), trust=trust) as (given, settings):
         spec = audit_spec(
             given, data, weights=weights or (), mean=means, std=deviations, trust=trust, overrides=settings
         )
@@ -226,7 +226,7 @@ def compare(
     """Score runs and model files on the same images, and say which is better."""
     from raysearch.api.comparison import comparison_settings
 
-    images, settings = comparison_settings(models, data)
+    images, settings = comparison_settings(models, data, trust=trust)
     settings += overrides or ()
     audit(models, images, weights, mean, std, trust, out, settings, address, in_process, require, as_json)  # type: ignore[arg-type]
 

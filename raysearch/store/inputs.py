@@ -72,6 +72,13 @@ def keep_modules(folder: Folder, sources: code.Sources) -> None:
             folder.write(f"{CODE}/{name}", text.encode())
 
 
+def saved_modules(folder: Folder) -> code.Sources:
+    """The text of the modules that the run last used."""
+    return {
+        name: (folder.read(f"{CODE}/{name}") or b"").decode(errors="replace") for name in _modules(folder)
+    }
+
+
 def kept_modules(folder: Folder) -> str | None:
     """A local folder with the modules that the run last used, if it has any."""
     if not (names := _modules(folder)):
