@@ -15,6 +15,7 @@ from raysearch.data import Dataset
 from raysearch.data.decode import Framing
 from raysearch.data.given import NOTHING_GIVEN, Given
 from raysearch.data.preview import Preview
+from raysearch.data.sources.listing import walk
 from raysearch.data.split import Batches, Labels, Split
 from raysearch.errors import InputError
 from raysearch.evaluation.base import Evaluation, Result
@@ -63,6 +64,10 @@ class TaskRuntime(ABC):
     @abstractmethod
     def check_source(self, settings: Data) -> None:
         """Refuse data that does not exist. It reads nothing."""
+
+    def files_read(self, source: str, settings: Data) -> set[str]:
+        """What a launch copies of `data.source` or of a shifted set. By default all of a folder."""
+        return set(walk(Path(source))) if Path(source).is_dir() else {source}
 
     @abstractmethod
     def prepare(

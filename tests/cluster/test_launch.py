@@ -61,19 +61,22 @@ def test_a_table_of_absolute_paths_is_known_not_to_travel(project):
 
 
 def test_a_folder_is_known_by_its_content_wherever_and_whenever_it_was_written(project):
+    for number in range(41):
+        (folder := project / "photos" / "ab"[number % 2]).mkdir(exist_ok=True)
+        shutil.move(project / "photos" / f"{number}.png", folder)
     first = bundle_of(project / "photos").digest(print)
     shutil.copytree(project / "photos", copy := project / "elsewhere" / "photos", copy_function=shutil.copy)
     (copy / ".DS_Store").write_text("x")
     Folder(copy / "run").write("report.html", b"x")
     assert bundle_of(copy, out=copy / "run").digest(print) == first
-    before, content = (copy / "0.png").stat(), (copy / "0.png").read_bytes()
-    (copy / "0.png").write_bytes(content[::-1])
-    os.utime(copy / "0.png", ns=(before.st_atime_ns, before.st_mtime_ns))
+    before, content = (copy / "a/0.png").stat(), (copy / "a/0.png").read_bytes()
+    (copy / "a/0.png").write_bytes(content[::-1])
+    os.utime(copy / "a/0.png", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert bundle_of(copy, out=copy / "run").digest(print) != first
 
 
 def test_every_models_files_move_with_the_spec(tmp_path):
-    for name in ("old.safetensors", "old.safetensors.json", "net/config.json"):
+    for name in ("old.safetensors", "old.safetensors.json", "net/config.json", "net/optimizer.pt"):
         Folder(tmp_path).write(name, b"{}")
     models = [{"transformers": str(tmp_path / "net")}, {"transformers": "someone/net"}]
     reference = {"timm": "resnet18", "weights": str(tmp_path / "old.safetensors")}

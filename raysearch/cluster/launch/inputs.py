@@ -6,7 +6,7 @@ import hashlib
 import operator
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,6 @@ from raysearch.spec.document import parse
 from raysearch.spec.load import file_settings, transformers_names
 from raysearch.spec.problems import KeyPath
 from raysearch.spec.recipe import LOCAL_DIR
-from raysearch.store.description import description_file
 
 SAMPLE = 20
 DATA_KEYS = ("data", "final")
@@ -89,11 +88,18 @@ class SpecFiles:
 
     def bundles(self, out: Path | None) -> list[Bundle]:
         """Of the paths that are on this machine. `out` is left out of any folder that holds it."""
-        keys = {path: key for key, path in self.paths.items() if os.path.exists(path)}
+        from raysearch.cluster.launch.needed_files import needed_files
+
+        present = {key: path for key, path in self.paths.items() if os.path.exists(path)}
         try:
-            return [self._bundle(key, path, out) for path, key in keys.items()]
+            needed = needed_files(self._spec, present)
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+        bundles = []
+        for path, key in {path: key for key, path in present.items()}.items():
+            files = {file for file in needed[path] if not (out and file.startswith(f"{out}{os.sep}"))}
+            bundles.append(self._bundle(key, path, files))
+        return bundles
 
     def moved(self, moves: Mapping[str, str]) -> Any:
         """The values, with each path that is a key of `moves` at its new place."""
@@ -103,40 +109,20 @@ class SpecFiles:
             parent[key[-1]] = parent[key[-1]].removesuffix(path) + moves.get(path, path)
         return values
 
-    def _bundle(self, key: KeyPath, path: str, out: Path | None) -> Bundle:
-        is_data, can_move = key[0] in DATA_KEYS, True
-        if os.path.isdir(path):
-            files = [file for file in _walk(path) if not (out and file.startswith(f"{out}{os.sep}"))]
-        elif is_data:
-            files = [path, *self._listed_by(key, path)]
-            can_move = not _names_whole_paths(path, files[1:])
-        else:
-            files = [path, *filter(os.path.exists, [description_file(path)])]
+    def _bundle(self, key: KeyPath, path: str, files: set[str]) -> Bundle:
+        is_data = key[0] in DATA_KEYS
+        is_table = is_data and os.path.isfile(path)
+        can_move = not (is_table and _names_whole_paths(path, sorted(files - {path})))
         root = os.path.commonpath([os.path.dirname(path), *files])
-        names = sorted({file.removeprefix(os.path.join(root, "")) for file in files})
+        names = sorted(file.removeprefix(os.path.join(root, "")) for file in files)
         return Bundle(path, root, tuple(names), is_data, can_move)
 
-    def _listed_by(self, key: KeyPath, path: str) -> list[str]:
-        """The files that a table or an annotation file names. Others that lie beside it stay here."""
-        from raysearch.data.images import Files
-        from raysearch.pipeline.preflight.manifest import read_data
 
-        if path.lower().endswith(".npz") or (self._spec.data.images and key[-1] == "source"):
-            return []
-        streaming = self._spec.data.model_copy(update={"stream": True})
-        data = read_data(self._spec.model_copy(update={"data": streaming}), download=False)
-        split: Any = data.split(f"shifted/{key[-1]}" if "shifted" in key else "test")
-        if not isinstance(images := split.reader.images, Files):
-            return []
-        files = [os.path.normpath(images.name(row)) for row in range(len(images.names))]
-        if path.lower().endswith((".yaml", ".yml")):  # YOLO's: each image has a text file of boxes.
-            folder = os.path.commonpath([os.path.dirname(path), *files])
-            files += [file for file in _walk(folder) if file.endswith((".txt", ".names"))]
-        return files
-
-
-def _names_whole_paths(table: str, images: list[str]) -> bool:
+def _names_whole_paths(table: str, files: list[str]) -> bool:
     """Judged by the folder of its first image, which such a table starts a cell or a value with."""
+    from raysearch.data.sources.listing import is_image
+
+    images = list(filter(is_image, files))
     if not images or table.lower().endswith(".parquet"):
         return False
     folder = re.escape(os.fsencode(os.path.dirname(images[0])))
@@ -145,10 +131,3 @@ def _names_whole_paths(table: str, images: list[str]) -> bool:
 
 def _at(values: Any, key: KeyPath) -> Any:
     return functools.reduce(operator.getitem, key, values)
-
-
-def _walk(folder: str) -> Iterator[str]:
-    """The files that a reader sees: links are followed, and hidden files are left out."""
-    from raysearch.data.sources.listing import walk
-
-    return filter(os.path.isfile, walk(Path(folder)))

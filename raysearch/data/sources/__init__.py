@@ -10,6 +10,7 @@ import numpy as np
 from raysearch.data.cache import cache_folder
 from raysearch.data.classes import choose_classes
 from raysearch.data.holdout import for_audit
+from raysearch.data.images import Files
 from raysearch.data.index import DataAbsent, ImageIndex
 from raysearch.data.sources import built_in, folders, npz, parquet, table
 from raysearch.data.sources.options import ReadOptions
@@ -100,6 +101,19 @@ def read_shifted(name: str, settings: Data) -> ImageIndex:
         raise InputError(f"{key}: {error}") from None
     except OSError as error:
         raise InputError(f"{key}: {name_of(source)} cannot be read: {error}") from error
+
+
+def files_read(source: str, settings: Data) -> set[str]:
+    """The local files that `data.source` or a shifted set is read from."""
+    if source in BUILT_IN:
+        return built_in.stored_files(source, Path(settings.root or cache_folder()))
+    reader = _reader(source)
+    if reader is npz.read:
+        return {source}
+    options = ReadOptions.of(settings) if source == settings.source else ReadOptions.for_shifted(settings)
+    images = reader(source, options).images
+    names = map(images.name, range(len(images.names))) if isinstance(images, Files) else ()
+    return {*options.files_used, *names}
 
 
 def _reader(source: str, key: str = "data.source") -> Callable[[str, ReadOptions], ImageIndex]:

@@ -22,6 +22,14 @@ from raysearch.data.sources.table_files import read_csv
 from raysearch.errors import InputError
 from raysearch.store.download import MIRROR, fetch
 
+STORED_AS = {
+    "digits": (),
+    "cifar10": ("cifar-10-batches-py/*", "cifar-10-python.tar.gz"),
+    "cifar100": ("cifar-100-python/*", "cifar-100-python.tar.gz"),
+    "fashion_mnist": ("*-idx?-ubyte.gz", "FashionMNIST/raw/*-idx?-ubyte.gz"),
+}
+"""The files of the small ones, within `data.root`."""
+
 
 def digits(root: Path, download: bool) -> ImageIndex:
     from sklearn.datasets import load_digits
@@ -159,6 +167,18 @@ def tiny_imagenet(root: Path, download: bool) -> ImageIndex:
     else:
         test = list(_class_files(root / "val", "test"))
     return _imagenet_index(root, [*_class_files(root / "train", "train"), *test], 64)
+
+
+def stored_files(name: str, root: Path) -> set[str]:
+    """The files in `root` that belong to a built-in data set."""
+    if name in STORED_AS:
+        return {str(file) for pattern in STORED_AS[name] for file in root.glob(pattern)}
+    usual = ["tiny-imagenet-200"] if name == "tiny_imagenet" else USUAL_FOLDERS
+    folder = _find_imagenet(root, *usual)
+    images = {path for part in ("train", "val") for path in walk(folder / part) if is_image(path)}
+    tables = [place / KAGGLE_LABELS for place in (folder, *folder.parents) if place.is_relative_to(root)]
+    tables.append(folder / "val" / "val_annotations.txt")
+    return images | {str(table) for table in tables if table.exists()}
 
 
 def _find_imagenet(root: Path, *usual: str) -> Path:

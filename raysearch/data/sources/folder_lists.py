@@ -7,6 +7,7 @@ import numpy as np
 from raysearch.data.index import ImageIndex, some
 from raysearch.data.sources.finder import Finder
 from raysearch.data.sources.listing import SplitFolders, entries, subfolders
+from raysearch.data.sources.options import ReadOptions
 from raysearch.data.sources.split_lists import Placed, lists_among, place, read_lists
 from raysearch.data.sources.split_names import SplitNames
 from raysearch.errors import InputError
@@ -15,7 +16,7 @@ LIST_FOLDERS = ("meta", "splits", "lists", "imagesets")
 IGNORE_LISTS = "To use no list, set data.splits: {train: .}."
 
 
-def divide_by_lists(index: ImageIndex, layout: SplitFolders, paths: list[str]) -> None:
+def divide_by_lists(index: ImageIndex, layout: SplitFolders, paths: list[str], options: ReadOptions) -> None:
     """Lists give the splits that the folders do not. `paths` are those of the index's images."""
     finder, names = Finder(layout.root, paths, f"Mend the list. {IGNORE_LISTS}"), SplitNames({})
     inner = (
@@ -30,6 +31,7 @@ def divide_by_lists(index: ImageIndex, layout: SplitFolders, paths: list[str]) -
     index.warnings += warnings
     if not lists:
         return
+    options.files_used.update(file for listed in lists for file in (listed.origin, *listed.images))
     rows = {path: row for row, path in enumerate(paths)}
     own = {
         paths[row]: Placed(paths[row], split if has_folders else None, "")

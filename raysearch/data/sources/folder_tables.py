@@ -169,6 +169,7 @@ def read_by_tables(tables: list[Table], layout: SplitFolders, options: ReadOptio
                 files.labels.append(own.labels[row])
                 files.splits.append(own.splits[row])
                 files.groups.append(own.groups[row] if own.groups else "")
+    options.files_used.update(listed, (table.path for table in tables))
     index, kept = files.index(source), set(files.names)
     images = (within(source, path) for path in walk(source) if is_image(path))
     if left_out := [name for name in images if name not in kept]:

@@ -63,7 +63,7 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
             for files in contents.classes[part].values()
             for file in files
         ]
-        divide_by_lists(index, layout, paths)
+        divide_by_lists(index, layout, paths, options)
     index.warnings += warnings
     index.classes_assumed = not options.splits
     return index

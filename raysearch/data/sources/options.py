@@ -15,6 +15,8 @@ class ReadOptions:
     """The split that each folder or value in `data.splits` stands for."""
     is_shifted: bool = False
     """Whether this is a `data.shifted` set: its splits are ignored, and the default headings apply too."""
+    files_used: set[str] = field(default_factory=set)
+    """The readers add the tables and lists that they use, and the images that those name."""
 
     @property
     def group_by(self) -> str | None:

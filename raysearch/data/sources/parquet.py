@@ -82,6 +82,7 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
             )
         else:
             parts.append(part)
+            options.files_used.add(info.path)
     index = _index(source, parts, options)
     if skipped:
         index.warnings.append(f"Left out, as unlabelled or in no split: {some(skipped)}.")

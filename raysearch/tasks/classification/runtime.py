@@ -15,6 +15,7 @@ from raysearch.data.decode import Framing
 from raysearch.data.given import NOTHING_GIVEN, Given
 from raysearch.data.preview import Preview, preview
 from raysearch.data.reader import readable_batches
+from raysearch.data.sources import files_read
 from raysearch.data.split import Batches, Split
 from raysearch.errors import InputError
 from raysearch.evaluation.base import Evaluation, Result
@@ -50,6 +51,9 @@ class Classification(TaskRuntime):
 
     def check_source(self, settings: Data) -> None:
         check(settings)
+
+    def files_read(self, source: str, settings: Data) -> set[str]:
+        return files_read(source, settings)
 
     def prepare(
         self, settings: Data, *, download: bool = True, audit: bool = False, given: Given = NOTHING_GIVEN

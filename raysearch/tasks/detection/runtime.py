@@ -25,7 +25,7 @@ from raysearch.spec.recipe import Model, Train
 from raysearch.store.manifest import DataFacts
 from raysearch.tasks.detection.augment import BoxAugmenter, without_padding
 from raysearch.tasks.detection.data.dataset import prepare_boxes, preview_boxes
-from raysearch.tasks.detection.data.layouts import check_source
+from raysearch.tasks.detection.data.layouts import check_source, files_read
 from raysearch.tasks.detection.data.split import Target, render
 from raysearch.tasks.detection.detector import Detector, build_detector, check_detector_name, load_detector
 from raysearch.tasks.detection.predictions import write_coco
@@ -65,6 +65,9 @@ class Detection(TaskRuntime):
 
     def check_source(self, settings: Data) -> None:
         check_source(settings)
+
+    def files_read(self, source: str, settings: Data) -> set[str]:
+        return files_read(source, settings)
 
     def prepare(
         self, settings: Data, *, download: bool = True, audit: bool = False, given: Given = NOTHING_GIVEN

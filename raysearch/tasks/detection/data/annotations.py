@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raysearch.data.index import printable
+from raysearch.data.sources import split_lists
 from raysearch.data.sources.finder import Finder
+from raysearch.data.sources.split_lists import ImageList
 from raysearch.data.sources.split_names import SplitNames
 from raysearch.errors import InputError
 
@@ -50,6 +52,8 @@ class Annotations:
     category_ids: list[int] = field(default_factory=list)
     """A COCO file's own number for each class."""
     warnings: list[str] = field(default_factory=list)
+    files_used: set[str] = field(default_factory=set)
+    """Those of its `Source`."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,14 @@ class Source:
     """Of the images there, or in `data.images`."""
     names: SplitNames
     rules: int
+    files_used: set[str] = field(default_factory=set)
+    """The readers add the label files and lists that they use, and the images that those name."""
+
+    def read_lists(self, files: Iterable[Path]) -> tuple[list[ImageList], list[str]]:
+        """Those of the files that list images, and warnings."""
+        lists, warnings = split_lists.read_lists(files, self.finder, self.names)
+        self.files_used.update(file for listed in lists for file in (listed.origin, *listed.images))
+        return lists, warnings
 
 
 def class_name(value: Any) -> str:

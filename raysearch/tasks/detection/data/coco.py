@@ -17,7 +17,7 @@ import msgspec
 
 from raysearch.data.index import DataAbsent, some
 from raysearch.data.sources.finder import Finder
-from raysearch.data.sources.split_lists import Placed, lists_among, place, read_lists
+from raysearch.data.sources.split_lists import Placed, lists_among, place
 from raysearch.data.sources.split_names import SplitNames, looks_like_split
 from raysearch.data.sources.text import check_size
 from raysearch.errors import InputError
@@ -104,14 +104,14 @@ def read(source: Source, splits: Mapping[str, str | None]) -> Annotations:
             by_id = _images(document, file, split, source)
             _add_boxes(by_id, objects, names, file)
         images += by_id.values()
+        source.files_used.update([file], (image.path for image in by_id.values()))
         ids, parents = {name: number for number, name in names.items()} | ids, parents | own_parents
     for name in parents - {box.name for image in images for box in image.boxes}:
         del ids[name]
     are_numbers = all(type(number) is int for number in ids.values()) and len({*ids.values()}) == len(ids)
     classes = sorted(ids, key=ids.__getitem__ if are_numbers else str)
-    return _with_lists(
-        Annotations(images, classes, [ids[name] for name in classes] if are_numbers else []), source
-    )
+    category_ids = [ids[name] for name in classes] if are_numbers else []
+    return _with_lists(Annotations(images, classes, category_ids, files_used=source.files_used), source)
 
 
 def _content(file: str) -> memoryview:
@@ -249,7 +249,7 @@ def _with_lists(found: Annotations, source: Source) -> Annotations:
     files = [
         own for own in lists_among(source.files, source.finder, names) if names.within(own.stem) not in given
     ]
-    lists, found.warnings = read_lists(files, source.finder, names)
+    lists, found.warnings = source.read_lists(files)
     by_path = {image.path: image for image in found.images}
     if lists and len(by_path) == len(found.images):
         own = {path: Placed(path, image.split, image.origin) for path, image in by_path.items()}

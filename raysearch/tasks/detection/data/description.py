@@ -44,6 +44,7 @@ class Description:
     def __init__(self, file: Path, source: Source) -> None:
         self.file, self._source = file, source
         self._keys = _read_keys(file)
+        source.files_used.add(str(file))
         self.warnings: list[str] = []
         self.list_files: set[Path] = set()
         """Those that `lists` has read."""
@@ -54,7 +55,10 @@ class Description:
             names = [names.get(str(number)) for number in range(len(names))]
         elif isinstance(names, str) and names not in NOTHING:
             file = self._locate(names)
-            names = read_lines(str(file)) if file and file.is_file() else None
+            names = None
+            if file and file.is_file():
+                self._source.files_used.add(str(file))
+                names = read_lines(str(file))
         elif not names and re.fullmatch(r"\d{1,9}", count) and int(count) <= MAX_CLASSES:
             names = [f"class_{number}" for number in range(int(count))]  # As Ultralytics calls them.
         if not names or not isinstance(names, list) or not all(isinstance(name, str) for name in names):
@@ -109,6 +113,7 @@ class Description:
         if is_image(path.name):
             return [str(path)]
         self.list_files.add(path)
+        self._source.files_used.add(str(path))
         finder, lines = self._source.finder, [line for line in entries_of(path) if split or is_image(line)]
         found = finder.find(lines, str(path), [path.parent, *self._homes])
         return [] if split == "test" and not any(found) else finder.all_found(lines, found, str(path))

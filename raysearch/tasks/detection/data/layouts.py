@@ -42,6 +42,15 @@ def read_shifted(source: str, settings: Data) -> Annotations:
     return found
 
 
+def files_read(source: str, settings: Data) -> set[str]:
+    """The files that `data.source` or a shifted set is read from."""
+    if source == settings.source:
+        found = _checked(source, settings.images, SplitNames(settings.splits.by_name), settings)
+    else:
+        found = read_shifted(source, settings)
+    return found.files_used | {image.path for image in found.images}
+
+
 def _checked(source: str, images: str | None, names: SplitNames, settings: Data) -> Annotations:
     try:
         if source == "coco" == settings.source:
@@ -89,6 +98,7 @@ def _read(path: Path, images: str | None, names: SplitNames, rules: int) -> Anno
     if descriptions:
         return yolo.read_described(source, Path(descriptions[0]))
     classes = _classes(files)
+    source.files_used.update(filter(yolo.is_class_list, files))
     if xml:
         return voc.read(source, classes)
     if classes:

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from raysearch.data.index import some
 from raysearch.data.sources.finder import preferring, with_name
 from raysearch.data.sources.listing import within
-from raysearch.data.sources.split_lists import by_folder, lists_among, place, read_lists
+from raysearch.data.sources.split_lists import by_folder, lists_among, place
 from raysearch.data.sources.text import read_bytes
 from raysearch.errors import InputError
 from raysearch.tasks.detection.data.annotations import (
@@ -33,7 +33,7 @@ def found_among(files: list[str]) -> list[str]:
 def read(source: Source, classes: list[str] | None) -> Annotations:
     """`classes` are those of a file that lists them. Without one they are the names in use, sorted."""
     finder, names = source.finder, source.names
-    lists, warnings = read_lists(lists_among(source.files, finder, names), finder, names)
+    lists, warnings = source.read_lists(lists_among(source.files, finder, names))
     files, orphans = dict[str, str](), list[str]()
     for file in found_among(source.files):
         if (image := _image_of(file, source)) is None:
@@ -63,7 +63,8 @@ def read(source: Source, classes: list[str] | None) -> Annotations:
     if orphans:
         notes.append(f"XML files that have no image are left out: {some(orphans, 3)}.")
     used = sorted({box.name for image in images for box in image.boxes})
-    return Annotations(images, classes or used, warnings=warnings + notes)
+    source.files_used.update(files[image.path] for image in images if image.path in files)
+    return Annotations(images, classes or used, warnings=warnings + notes, files_used=source.files_used)
 
 
 def _image_of(file: str, source: Source) -> str | None:

@@ -8,14 +8,7 @@ from pathlib import Path
 from raysearch.data.index import some
 from raysearch.data.sources.finder import Finder
 from raysearch.data.sources.listing import entries, subfolders, walk, within
-from raysearch.data.sources.split_lists import (
-    ImageList,
-    by_folder,
-    in_no_list,
-    lists_among,
-    place,
-    read_lists,
-)
+from raysearch.data.sources.split_lists import ImageList, by_folder, in_no_list, lists_among, place
 from raysearch.data.sources.text import read_text
 from raysearch.errors import InputError
 from raysearch.tasks.detection.data.annotations import (
@@ -44,7 +37,7 @@ def is_class_list(file: str) -> bool:
 
 def read_folder(source: Source, classes: list[str]) -> Annotations:
     finder, names = source.finder, source.names
-    lists, warnings = read_lists(lists_among(source.files, finder, names), finder, names)
+    lists, warnings = source.read_lists(lists_among(source.files, finder, names))
     return _read(source, finder.images, lists, _LineFormat(classes), warnings)
 
 
@@ -54,7 +47,7 @@ def read_described(source: Source, file: Path) -> Annotations:
     form = _LineFormat(description.classes(), description.keypoint_numbers)
     if not (lists := description.lists()):
         whole = replace(source, files=source.files or list(walk(source.root)))
-        lists, warnings = read_lists(lists_among(whole.files, source.finder, names), source.finder, names)
+        lists, warnings = source.read_lists(lists_among(whole.files, source.finder, names))
         return _read(whole, source.finder.images, lists, form, description.warnings + warnings)
 
     # A split that it does not name may still be there, as a list beside it or as a folder like the others.
@@ -69,7 +62,7 @@ def read_described(source: Source, file: Path) -> Annotations:
     others = [
         own for own in beside if own not in description.list_files and names.within(own.stem) not in given
     ]
-    more, warnings = read_lists(others, source.finder, names)
+    more, warnings = source.read_lists(others)
     patterns = list(map(pattern, folders))
     is_alike = cache(lambda folder: pattern(folder) in patterns)
     alike = [image for image in source.finder.images if is_alike(os.path.dirname(image))]
@@ -138,7 +131,8 @@ def _read(
     used = set(files.values())
     if orphans := [file for file in source.files if file not in used and _holds_boxes(file)]:
         notes.append(f"Label files that have no image are left out: {some(orphans, 3)}.")
-    return Annotations(images, form.classes, warnings=warnings + notes)
+    source.files_used.update(listed, filter(None, (files[image.path] for image in images)))
+    return Annotations(images, form.classes, warnings=warnings + notes, files_used=source.files_used)
 
 
 def _holds_boxes(file: str) -> bool:
