@@ -177,10 +177,16 @@ def test_the_report_speaks_of_map_and_shows_boxes(out, results):
     text, page = (out / "report.md").read_text(), (out / "report.html").read_text()
     assert "mPC is the mean mAP under 15 corruptions" in text and "mAP on each class" in text
     own_part = re.sub(r"<script>.*?</script>|base64,[^\"]*", "", page, flags=re.DOTALL)
-    for written in (text, own_part, (out / "results/summary.tex").read_text()):
+    assert "on night: mAP on each class" in text and len(results.shifted_mistakes) == len(results.summary)
+    for written in (text, own_part, *(file.read_text() for file in out.glob("results/*.tex"))):
         assert re.findall(r".{0,20}(?:(?<![-_.])[aA]ccurac|mCE|MAP|MPC).{0,20}", written) == []
     assert NAME not in page and NAME not in text
-    for png in (*results.samples["png"], *results.box_samples["png"], *results.damage["png"]):
+    for png in (
+        *results.samples["png"],
+        *results.box_samples["png"],
+        *results.damage["png"],
+        *results.shifted_mistakes["png"],
+    ):
         assert (np.asarray(Image.open(io.BytesIO(png))) == (0xE6, 0x9F, 0)).all(2).sum() > 50
 
 

@@ -62,6 +62,7 @@ def test_each_set_gets_its_classes_confusions_and_pictures(audit, tmp_path):
         assert (row.set, row.class_name, row.predicted) == ("night", "light", "grey")
         assert np.array_equal(Image.open(io.BytesIO(row.png)), Image.open(tmp_path / "night" / row.path))
         assert base64.b64encode(row.png).decode() in (tmp_path / "run/report.html").read_text()
+    assert "| light | 0.0% (20 images) | 100.0% (20 images) |" in (tmp_path / "run/report.md").read_text()
     lag = lag_of(results, tmp_path)
     assert (lag.name, lag.clean, lag.shifted, lag.images) == ("night", 1, pytest.approx(1 / 3), 30)
     assert lag.sentence in (tmp_path / "run/report.md").read_text().split("## Next steps")[1]

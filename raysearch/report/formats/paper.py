@@ -24,7 +24,8 @@ def seeds_table(run: ReportData, measures: Measures, chosen: ComparedModel | Non
             cells.append(_cell(values, column.warning(position), is_ratio=column.is_error))
         rows.append([model_name(run, model, chosen), str(len(model.evaluated)), *cells])
     header = ["Model", "Seeds", *(escape(column.title) for column in columns)]
-    return tabular([f"Test figures in percent, except mCE: {SPREAD}"], header, rows)
+    unit = "percent, except mCE" if any(column.is_error for column in columns) else "percent"
+    return tabular([f"Test figures in {unit}: {SPREAD}"], header, rows)
 
 
 def corruptions_table(run: ReportData, chosen: ComparedModel | None) -> str:

@@ -86,7 +86,7 @@ def _far_below_z(run: ReportData) -> Iterator[Item]:
     yield from _recipe(run, f"{_shortfall(run, best.pick)} No augmentation is likely to close that.")
     if not run.fault(best):
         z = z_up_to(best.pick.clean_accuracy)
-        text = f"Or, if {z} clean {run.noun} is enough, lower Z. Nothing trains again."
+        text = f"Or, if {z} clean {run.noun} is enough, lower Z. The finished trials are kept."
         yield Item(text, run_with(run, "selection.min_clean_accuracy", z))
 
 

@@ -83,7 +83,8 @@ def _shifted_classes(run: ReportData, model: ComparedModel) -> Iterator[Table]:
                 _shaded(shifted.accuracy, wording.count(shifted.total, counted)),
             ]
             if shifted.class_name in clean.index:
-                accuracy, total = clean.loc[shifted.class_name, ["test_accuracy", "total"]]
+                accuracy = clean.loc[shifted.class_name, "test_accuracy"]
+                total = clean.loc[shifted.class_name, "total"]
                 cells.append(_shaded(accuracy, wording.count(total, counted)))
             rows.append(Row(cells))
         title = f"{model.family} on {name}: {run.noun} on {_which(len(classes))}, the worst first"
