@@ -15,14 +15,18 @@ from raysearch.data.given import NOTHING_GIVEN, Given
 from raysearch.data.holdout import divide
 from raysearch.data.images import Arrays, Files, Keys, Rows
 from raysearch.data.index import ImageIndex, printable
+from raysearch.data.kept import listings_of, record_of
 from raysearch.data.reader import Pixels, Reader
 from raysearch.data.scan import WORTH_CACHING, Survey, threads_for
+from raysearch.data.seen import NO_IMAGES, Listing
 from raysearch.data.shifted import ShiftedSet, halve, index_shifted
 from raysearch.data.split import ResidentSplit, Split, StreamedSplit
+from raysearch.data.subjects import finds_copies
 from raysearch.data.warnings import data_warnings
 from raysearch.errors import InputError
 from raysearch.spec.data import SMALL_SIDE, Data, is_large
 from raysearch.spec.tasks import DEFAULT_TASK
+from raysearch.store.splits import RecordedSplits
 
 IMAGENET_SIDE = 224
 IMAGENET_CROP = 224 / 256
@@ -61,13 +65,20 @@ class Dataset:
     """How many bits its 16-bit images use, if it has any."""
     subjects: dict[str, Keys] = field(default_factory=dict, repr=False, compare=False)
     """For every split but `train`, the key of each image's subject."""
-    trained_on: Keys = field(default_factory=lambda: np.zeros(0, np.uint64), repr=False, compare=False)
-    """The identities of the training images, and of those that trained the original."""
+    listings: dict[str, Listing] = field(default_factory=dict, repr=False, compare=False)
+    """For exports: the images of each split, and of the first half of each `shifted/NAME`."""
+    recorded: RecordedSplits | None = field(default=None, repr=False, compare=False)
+    """What a run keeps, to go on with these splits."""
 
     @property
     def large(self) -> bool:
         """Whether training crops as on ImageNet rather than as on CIFAR."""
         return is_large(*self.shape[1:])
+
+    @property
+    def trained_on(self) -> Keys:
+        """The identities of the training images, and of those that trained the original."""
+        return self.listings.get("train", NO_IMAGES).images
 
     def split(self, name: str) -> Split:
         """`train`, `validation`, `test`, or `shifted/NAME`."""
@@ -107,8 +118,8 @@ def prepare(
         >>> images, labels = next(data.test.batches(64, "cpu"))
     """
     index = sources.read(settings, download, audit)
-    survey = Survey(index, settings.root or settings.source)
-    division = divide(index, settings, survey.identities, audit, given)
+    survey = Survey(index, settings.root or settings.source, thumbnails=finds_copies(settings))
+    division = divide(index, settings, survey, audit, given)
     rows = division.rows
     facts = survey.facts(np.concatenate(list(rows.values())))
     framing = choose_framing(facts, index, settings, given)
@@ -132,11 +143,13 @@ def prepare(
     }
     warnings = [*index.warnings, *division.notes, *([] if audit else data_warnings(index, readers, settings))]
     scored = {name: readers[name] for name in ("validation", "test")}
-    subjects, shifted = {name: division.subjects.keys[rows[name]] for name in scored}, {}
+    subjects = {name: division.keys[rows[name]] for name in scored}
+    shifted, halves = {}, {}
     for name, source in settings.shifted.items():
         own = index_shifted(name, settings, index.classes)
-        own_survey = Survey(own, source)
-        half = halve(name, own, own_survey.identities, settings, division, facts["identity"], given)
+        own_survey = Survey(own, source, thumbnails=finds_copies(settings, shifted=True))
+        half = halve(name, own, own_survey, settings, division, facts["identity"], given)
+        halves[f"shifted/{name}"] = half
         own_facts = own_survey.facts(half.rows)
         own_framing = replace(
             framing, bit_depth=choose_bit_depth(own_facts["bits"], settings, framing.bit_depth)
@@ -166,7 +179,8 @@ def prepare(
         {name: tuple(map(reader.images.path, reader.rows.tolist())) for name, reader in scored.items()},
         bit_depth=framing.bit_depth,
         subjects=subjects,
-        trained_on=division.trained_on(survey.identities(rows["train"]), given),
+        listings=listings_of(division, halves, given),
+        recorded=record_of(division, halves),
     )
 
 

@@ -29,7 +29,9 @@ class Given:
     """Of the same images, one after another. Their near copies do not test either."""
     original: SeenImages | None = None
     knows_every_model: bool = False
-    """Whether there are models, and each lists both the images that trained it and those that chose it."""
+    """Whether there are models, and each lists its images."""
+    partly_listed: tuple[Keys, ...] = ()
+    """For each export of format 3, which does not list those that chose it: the images that trained it."""
     recorded: RecordedSplits | None = None
     """The splits to go on with."""
 
@@ -38,15 +40,17 @@ class Given:
         """`seen` is by the names of those `finished_models` whose images are known."""
         original = seen.get(ORIGINAL) if spec.has_original else None
         listed = [packed for images in seen.values() for packed in (images.trained, images.chose)]
-        complete = [images for images in seen.values() if images.chose is not None]
+        sketched = [images.trained_sketches for images in seen.values()]
+        sketched += [images.chose_sketches for images in seen.values()]
         splits = [images.splits for images in seen.values() if images.splits and spec.is_audit]
         return cls(
             framing,
             started_from=unpack(original.trained if original else None),
             trained_on=np.concatenate([_no_keys(), *map(unpack, listed)]),
-            sketches=np.concatenate([_no_keys(), *(unpack(images.sketches) for images in seen.values())]),
+            sketches=np.concatenate([_no_keys(), *map(unpack, sketched)]),
             original=original,
-            knows_every_model=0 < len(complete) == len(spec.finished_models),
+            knows_every_model=0 < len(seen) == len(spec.finished_models),
+            partly_listed=tuple(unpack(images.trained) for images in seen.values() if images.chose is None),
             # An audit holds out what the first model's run did, but tolerates none of that run's copies.
             recorded=splits[0].model_copy(update={"unchecked": ()}) if splits else None,
         )

@@ -1,78 +1,113 @@
 """From a source's own splits to train, validation and test, with no subject in two of them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from raysearch.data.draw import as_before, by_position, stratified_order
 from raysearch.data.given import NOTHING_GIVEN, Given
 from raysearch.data.images import Keys, Rows
-from raysearch.data.index import ImageIndex, some
-from raysearch.data.subjects import Subjects
+from raysearch.data.index import ImageIndex, Mask, some
+from raysearch.data.near_copies import near_copies
+from raysearch.data.recorded import EarlierSplits
+from raysearch.data.scan import Survey
+from raysearch.data.seen import may_have_chosen, resembling
+from raysearch.data.subjects import Subjects, has_fixed_splits, with_named_clips
 from raysearch.errors import InputError
-from raysearch.spec.data import BUILT_IN_DATA, Data
+from raysearch.spec.data import Data
+from raysearch.store.splits import RecordedSplits, unpack
 
 AUDIT_SAMPLE = 256
-UNRELATED = "If images of one group or file name are unrelated, set data.group_by: false."
+UNRELATED = (
+    "If images of one group or file name, or that look the same, are unrelated, set data.group_by: false."
+)
+MET_A_MODEL = "trained or chose a model that this run was given"
 
 
 @dataclass(frozen=True)
 class Division:
     """Which of a source's images went to which split."""
 
+    index: ImageIndex
+    survey: Survey
     rows: dict[str, Rows]
     """Of `train`, `validation` and `test`, each in the order in which it is served."""
     subjects: Subjects
     """Of every row of the source."""
+    keys: Keys
+    """Of every row: the subject that intervals count it for."""
     learnt_from: Rows
     """All that may train or select, whatever `train_limit` is."""
+    recorded: RecordedSplits
     notes: list[str]
 
-    def trained_on(self, identities: Keys, given: Given) -> Keys:
-        """For an export, from the identities of the training images. The original's count too."""
-        return np.union1d(
-            replace(self.subjects[self.rows["train"]], identities=identities).images, given.started_from
-        )
+
+@dataclass(frozen=True)
+class _Leak:
+    """Images whose subjects a split must not have."""
+
+    what: str
+    """What they are or did, for a sentence."""
+    rows: Rows
+    suspected: Rows = field(default_factory=lambda: np.zeros(0, np.int64))
+    """More of them, which an unchecked split was not compared with."""
 
 
 def divide(
-    index: ImageIndex,
-    settings: Data,
-    identify: Callable[[Rows], Keys],
-    audit: bool = False,
-    given: Given = NOTHING_GIVEN,
+    index: ImageIndex, settings: Data, survey: Survey, audit: bool = False, given: Given = NOTHING_GIVEN
 ) -> Division:
-    """`identify` gives the identities of some rows' pixels, for which it must open them."""
+    """Draw the splits that the source lacks, and leave out of each what the models have met."""
     if audit:
         settings = settings.model_copy(update={"validation": 0, "train_limit": AUDIT_SAMPLE})
-    # A published data set keeps the splits that published figures were measured on.
-    is_fixed = settings.source in (*BUILT_IN_DATA, "coco") or settings.rules == 1
-    every, identities = np.arange(len(index.labels)), np.zeros(len(index.labels), np.uint64)
+    is_fixed = has_fixed_splits(settings)
+    every = np.arange(len(index.labels))
     others = every[:0] if index.learnt_from is None or is_fixed else index.learnt_from
+    opened = every[:0]
     if not is_fixed or len(given.trained_on):
         opened = np.unique(np.concatenate([others, *index.splits.values()]))
-        identities[opened] = identify(opened)
-    subjects = Subjects.of(index, every, identities, settings)
+    subjects, copy_notes = _find_subjects(index, settings, survey, opened)
 
-    train, held = _held_out(index, settings, None if is_fixed else subjects.keys)
+    amounts = {name: getattr(settings, name) for name in ("test", "validation") if name not in index.splits}
+    earlier = EarlierSplits(given.recorded, subjects.identities, amounts)
+    train, held = _held_out(index, settings, None if is_fixed else subjects, earlier)
+    drawn = {"train": train, **held}
     learnt_from = np.concatenate([train, held["validation"]]) if index.learnt_from is None else others
-    notes = []
-    for name, earlier, known in (
-        ("validation", train, given.started_from),
-        ("test", learnt_from, given.trained_on),
-    ):
-        taught = {
-            "trained a model that this run was given": subjects[subjects.listed_in(known)],
-            "are in train" if name == "validation" else "are in train or validation": subjects[
-                earlier[:0] if is_fixed else earlier
-            ],
-        }
-        for what, theirs in taught.items():
-            shared = subjects[held[name]].also_in(theirs)
-            notes += left_out(index, held[name], shared, f"the {name} split", what)
-            held[name] = held[name][~shared]
+
+    started_from = np.flatnonzero(subjects.listed_in(given.started_from))
+    original_sketches = unpack(given.original.trained_sketches if given.original else None)
+    like_started_from = opened[resembling(index, survey, opened, started_from, original_sketches)]
+    met = np.flatnonzero(subjects.listed_in(given.trained_on))
+    like_met = opened[resembling(index, survey, opened, met, given.sketches)]
+    chose = may_have_chosen(index, subjects, given) if audit and not is_fixed else every[:0]
+    is_unchecked = "test" in earlier.unchecked
+    if given.knows_every_model and not is_unchecked and _tests_on_validation(index, [met, like_met, chose]):
+        # The models' searches held their test images out of train, and the lists tell which those are.
+        held["test"] = opened
+        learnt_from = every[:0]
+    leaks = {
+        "validation": [
+            _Leak("trained a model that this run was given", started_from, like_started_from),
+            _Leak("are in train", every[:0] if is_fixed else train),
+        ],
+        "test": [
+            _Leak(MET_A_MODEL, met, like_met),
+            _Leak("are those that an earlier export's search would validate on", every[:0], chose),
+            _Leak("are in train or validation", every[:0] if is_fixed else learnt_from),
+        ],
+    }
+    notes, unchecked = [], []
+    for name in ("validation", "test"):
+        excused = earlier.excused(name)
+        has_copies = (excused & (subjects.copies > 0))[held[name]].any()
+        held[name], left_out_notes, kept_notes = _without_leaks(
+            index, subjects, name, held[name], leaks[name], excused
+        )
+        notes += left_out_notes + kept_notes
+        if has_copies or kept_notes:
+            unchecked.append(name)
+    if not unchecked:
+        notes += copy_notes
 
     def ordered(rows: Rows, limit: int | None) -> Rows:
         return rows[stratified_order(index.labels[rows])[:limit]]
@@ -83,10 +118,85 @@ def divide(
         "validation": ordered(held["validation"], None),
         "test": held["test"] if official else ordered(held["test"], settings.test_limit),
     }
-    return Division(rows, subjects, learnt_from, notes)
+    keys = subjects.keys(earlier.is_old if unchecked else None)
+    recorded = RecordedSplits() if is_fixed else earlier.updated(drawn, unchecked)
+    return Division(index, survey, rows, subjects, keys, learnt_from, recorded, notes)
 
 
-def left_out(index: ImageIndex, rows: Rows, shared: NDArray[np.bool_], where: str, what: str) -> list[str]:
+def _find_subjects(
+    index: ImageIndex, settings: Data, survey: Survey, opened: Rows
+) -> tuple[Subjects, list[str]]:
+    """Of every row, though only the `opened` ones are looked at. With sentences on their near copies."""
+    every = np.arange(len(index.labels))
+    identities = np.zeros(len(every), np.uint64)
+    identities[opened] = survey.identities(opened)
+    subjects = Subjects.of(index, every, identities, settings)
+    thumbnails = survey.thumbnails(opened)
+    if thumbnails is None:
+        return subjects, []
+    found = near_copies(thumbnails, identities[opened], index.labels[opened])
+    sets = np.zeros(len(every), np.int64)
+    sets[opened] = with_named_clips(index, opened, found.sets)
+    notes = copies_found(index, every, sets, "")
+    if len(alike := opened[found.too_many & (sets[opened] == 0)]):
+        classes = some(index.class_names(np.unique(index.labels[alike])))
+        notes.append(
+            f"{len(alike):,} images look nearly the same, but as one subject they would be most of "
+            f"{classes}, so they are split like any others. One is {index.images.name(alike[0])}. If they "
+            "are frames of one clip, the test figures are too good: add other clips."
+        )
+    return subjects.with_copies(sets), notes
+
+
+def copies_found(index: ImageIndex, rows: Rows, sets: Rows, where: str) -> list[str]:
+    """A sentence on the near copies among these rows, if there are any."""
+    copied = (sets > 0) & (np.bincount(sets)[sets] > 1)
+    if not copied.any():
+        return []
+    first, *_, last = rows[sets == sets[copied][0]]
+    return [
+        f"{copied.sum():,} of the {len(rows):,} images{where} are near copies, or frames of one clip, "
+        f"such as {index.images.name(first)} and {index.images.name(last)}. Each set of them stays together "
+        f"and counts as one subject: {len(np.unique(sets[copied])):,} in all."
+    ]
+
+
+def _tests_on_validation(index: ImageIndex, met: list[Rows]) -> bool:
+    """Whether an audit would test on the source's validation split, though its models have met that."""
+    splits = index.source_splits or {}
+    if "test" in splits or "validation" not in splits:
+        return False
+    return bool(np.isin(splits["validation"], np.concatenate(met)).any())
+
+
+def _without_leaks(
+    index: ImageIndex, subjects: Subjects, name: str, rows: Rows, leaks: list[_Leak], excused: Mask
+) -> tuple[Rows, list[str], list[str]]:
+    """The rows that are left of a split, sentences on those left out, and on leaks that were `excused`."""
+    where = f"the {name} split"
+    left_out_notes, kept_notes = [], []
+    for leak in leaks:
+        shared = subjects[rows].also_in(subjects[np.concatenate([leak.rows, leak.suspected])])
+        was_known = subjects[rows].without_copies().also_in(subjects[leak.rows])
+        stays = shared & ~was_known & excused[rows]
+        kept_notes += kept_in(index, rows, stays, where, leak.what)
+        left_out_notes += left_out(index, rows, shared & ~stays, where, leak.what)
+        rows = rows[~shared | stays]
+    return rows, left_out_notes, kept_notes
+
+
+def kept_in(index: ImageIndex, rows: Rows, shared: Mask, where: str, what: str) -> list[str]:
+    """A sentence on the rows of an unchecked split that a new run would not have in it."""
+    if not shared.any():
+        return []
+    return [
+        f"{shared.sum():,} of the {len(rows):,} images of {where} flatter its figures: they, or near copies "
+        f"of them, {what}. One is {index.images.name(rows[shared][0])}. This run keeps the splits that it "
+        "began with. To start afresh without such copies, give a new folder as --out."
+    ]
+
+
+def left_out(index: ImageIndex, rows: Rows, shared: Mask, where: str, what: str) -> list[str]:
     """A sentence on the rows that are `shared`, if any are. Raises `InputError` if all are."""
     if not shared.any():
         return []
@@ -107,12 +217,17 @@ def for_audit(index: ImageIndex, settings: Data) -> ImageIndex:
     tested = next(name for name in ("test", "validation", "train") if name in index.splits)
     rows, others = index.splits[tested], [own for name, own in index.splits.items() if name != tested]
     return replace(
-        index, splits={"train": rows, "test": rows}, learnt_from=np.concatenate([rows[:0], *others])
+        index,
+        splits={"train": rows, "test": rows},
+        learnt_from=np.concatenate([rows[:0], *others]),
+        source_splits=index.splits,
     )
 
 
-def _held_out(index: ImageIndex, settings: Data, keys: Keys | None) -> tuple[Rows, dict[str, Rows]]:
-    """What is left to train on, and the other two splits. Without `keys` they are drawn by position."""
+def _held_out(
+    index: ImageIndex, settings: Data, subjects: Subjects | None, earlier: EarlierSplits
+) -> tuple[Rows, dict[str, Rows]]:
+    """What is left to train on, and the other two splits. Without `subjects` they are drawn by position."""
     train, held = index.splits["train"], {}
     total = len(train)
     # Test comes first, so that changing data.validation leaves it as it is.
@@ -133,16 +248,18 @@ def _held_out(index: ImageIndex, settings: Data, keys: Keys | None) -> tuple[Row
             raise InputError(
                 f"data.{name} holds out {count:,} images, but there are {len(train):,}. Lower it."
             )
-        if keys is None:
+        if subjects is None:
             marks = by_position(labels, None if index.groups is None else index.groups[train], count)
         else:
-            marks = by_subject(labels, keys[train], amount, from_top=name == "validation")
+            keys = subjects.keys(earlier.excused(name))[train]
+            was_held, was_kept = earlier.draw(name, train)
+            marks = as_before(labels, keys, amount, was_held, was_kept, from_top=name == "validation")
         _check_marks(index, name, labels, marks)
         held[name], train = train[marks], train[~marks]
     return train, held
 
 
-def _check_marks(index: ImageIndex, name: str, labels: NDArray[np.int64], marks: NDArray[np.bool_]) -> None:
+def _check_marks(index: ImageIndex, name: str, labels: NDArray[np.int64], marks: Mask) -> None:
     if lost := index.class_names(np.setdiff1d(labels, labels[~marks])):
         more = "images" if index.groups is None else "groups"
         raise InputError(f"data.{name} leaves nothing to train on of {some(lost)}. Lower it, or add {more}.")
@@ -151,77 +268,3 @@ def _check_marks(index: ImageIndex, name: str, labels: NDArray[np.int64], marks:
             f"data.{name}: nothing can be held out, since each class has only one subject left: one group, "
             f"or copies of one image. Add others. {UNRELATED}"
         )
-
-
-def stratified_order(labels: NDArray[np.int64], sizes: NDArray[np.int64] | None = None) -> Rows:
-    """A fixed shuffle in which every prefix has about the class shares of the whole.
-
-    Each class is shuffled and spread evenly from 0 to 1, an item taking room by its size. Only the
-    order within a class matters, so a source that is sorted by class gives the same as one that is not.
-    """
-    sizes = np.ones_like(labels) if sizes is None else sizes
-    place = np.empty(len(labels))
-    by_class = np.argsort(labels, kind="stable")
-    for members in np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1):
-        shuffled = members[np.argsort(_scramble((labels[members] << 32) + np.arange(len(members))))]
-        room = sizes[shuffled]
-        place[shuffled] = (np.cumsum(room) - room / 2) / room.sum()
-    return np.lexsort((_scramble(labels), place))
-
-
-def halves(rows: Rows, labels: NDArray[np.int64], groups: NDArray[np.int64] | None) -> tuple[Rows, Rows]:
-    """Two halves with about the same class shares. A group stays in one."""
-    order = stratified_order(labels)
-    if groups is None:
-        first = np.arange(len(rows)) < len(rows) // 2
-    else:
-        first = _whole_groups(groups, labels, len(rows) // 2)[order]
-    return rows[order[first]], rows[order[~first]]
-
-
-def by_position(labels: NDArray[np.int64], groups: NDArray[np.int64] | None, count: int) -> NDArray[np.bool_]:
-    """Mark about `count` images, exactly so without groups. One more image would change which they are."""
-    if groups is not None:
-        return _whole_groups(groups, labels, count)
-    held = np.zeros(len(labels), dtype=bool)
-    held[stratified_order(labels)[:count]] = True
-    return held
-
-
-def by_subject(
-    labels: NDArray[np.int64], keys: Keys, amount: int | float, *, from_top: bool
-) -> NDArray[np.bool_]:
-    """Mark a share or a count of the images. With a share, a subject's own key decides, and no other's.
-
-    Each key is a place from 0 to 1, and the lowest places are taken, or the highest if `from_top`. Of a class
-    with two subjects or more, the first is always taken. The last of a class never is.
-    """
-    distinct, subject, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    places = _scramble(distinct) / 2.0**64
-    places = 1 - places if from_top else places
-    order = np.lexsort((places[subject], labels))
-    starts = np.flatnonzero(np.diff(labels[order], prepend=-1))
-    places[subject[order[starts]]] -= 1
-    places[subject[order[np.roll(starts, -1) - 1]]] = np.inf
-    if isinstance(amount, float):
-        return np.asarray(places[subject] < amount)
-    free = np.argsort(places, kind="stable")[: np.isfinite(places).sum()]
-    taken = np.abs(np.cumsum(sizes[free]) - amount).argmin() + 1 if len(free) else 0
-    return np.isin(subject, free[:taken])
-
-
-def _whole_groups(groups: NDArray[np.int64], labels: NDArray[np.int64], count: int) -> NDArray[np.bool_]:
-    """Mark the groups that come nearest to `count` images. A group counts for its rarest class."""
-    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    rarest_first = np.lexsort((labels, np.bincount(labels)[labels], group))
-    order = stratified_order(labels[rarest_first[np.cumsum(sizes) - sizes]], sizes)
-    taken = np.abs(np.cumsum(sizes[order]) - count).argmin() + 1
-    return np.isin(group, order[:taken])
-
-
-def _scramble(numbers: NDArray[Any]) -> NDArray[np.uint64]:
-    """The output function of SplitMix64 (Steele, Lea and Flood; Vigna's constants): a bijection."""
-    bits: NDArray[np.uint64] = numbers.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))

@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from raysearch.data.images import Images, Rows
 from raysearch.errors import InputError
 
+Mask = NDArray[np.bool_]
+"""True or false for each image."""
+
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
@@ -49,6 +52,8 @@ class ImageIndex:
     """Of 16-bit arrays, which are brought to 8 bits as they are read."""
     learnt_from: Rows | None = None
     """In an audit: the source's other splits, which the model is taken to have learnt from."""
+    source_splits: dict[str, Rows] | None = None
+    """In an audit: what `splits` were before one of them was made the test."""
 
     @classmethod
     def of(

@@ -16,6 +16,8 @@ from raysearch.data.reader import Reader
 from raysearch.data.scan import Survey, scan
 from raysearch.data.shifted import halve, index_shifted
 from raysearch.data.split import ResidentSplit
+from raysearch.data.subjects import finds_copies
+from raysearch.data.thumbnails import Thumbnails
 from raysearch.data.warnings import data_warnings
 from raysearch.spec.data import Data, is_large
 
@@ -46,8 +48,8 @@ class Preview:
 class QuickSurvey(Survey):
     """Opens every image of a small source, and of a large one only a sample."""
 
-    def __init__(self, index: ImageIndex, source: str) -> None:
-        super().__init__(index, source)
+    def __init__(self, index: ImageIndex, source: str, *, thumbnails: bool) -> None:
+        super().__init__(index, source, thumbnails=thumbnails)
         images, every = index.images, np.concatenate(list(index.splits.values()))
         self.sample = images.sample(every) if isinstance(images, Encoded) else None
 
@@ -58,6 +60,9 @@ class QuickSurvey(Survey):
         return np.array(
             [digest_of(self._images.name(row).encode(errors="replace")) for row in rows.tolist()], np.uint64
         )
+
+    def thumbnails(self, rows: Rows) -> Thumbnails | None:
+        return super().thumbnails(rows) if self.sample is None else None
 
     def look(self, rows: Rows) -> tuple[Images, Rows, NDArray[Any]]:
         """The images that stand for `rows`, which of them, and their facts."""
@@ -73,8 +78,8 @@ class QuickSurvey(Survey):
 def preview(settings: Data, *, audit: bool = False, given: Given = NOTHING_GIVEN) -> Preview:
     """Makes the checks of `prepare`. Raises `DataAbsent` if the data is not on this machine yet."""
     index = sources.read(settings, download=False, audit=audit)
-    survey = QuickSurvey(index, settings.root or settings.source)
-    division = divide(index, settings, survey.identities, audit, given)
+    survey = QuickSurvey(index, settings.root or settings.source, thumbnails=finds_copies(settings))
+    division = divide(index, settings, survey, audit, given)
     rows = division.rows
     images, seen, facts = survey.look(np.concatenate(list(rows.values())))
     framing = choose_framing(facts, index, settings, given)
@@ -86,8 +91,8 @@ def preview(settings: Data, *, audit: bool = False, given: Given = NOTHING_GIVEN
     labels, opened = {name: index.labels[own] for name, own in rows.items()}, len(seen)
     for name, source in settings.shifted.items():
         own = index_shifted(name, settings, index.classes)
-        own_survey = QuickSurvey(own, source)
-        half = halve(name, own, own_survey.identities, settings, division, facts["identity"], given)
+        own_survey = QuickSurvey(own, source, thumbnails=finds_copies(settings, shifted=True))
+        half = halve(name, own, own_survey, settings, division, facts["identity"], given)
         labels[f"shifted/{name}"] = own.labels[half.rows]
         warnings += half.notes
         opened += len(own_survey.look(half.rows)[1])

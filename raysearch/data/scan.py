@@ -14,6 +14,7 @@ from raysearch.data.bit_depth import DARK_COLOUR, LOST_BITS
 from raysearch.data.decode import GREY_MODES, as_seen, bits_used, open_image
 from raysearch.data.images import Content, Encoded, Images, Keys, Rows, digest_of
 from raysearch.data.index import ImageIndex, some
+from raysearch.data.thumbnails import SHAPE, Thumbnails, thumbnail
 from raysearch.errors import InputError
 from raysearch.spec.data import SMALL_SIDE
 
@@ -31,6 +32,7 @@ FACTS = np.dtype(
         ("bits", "i1"),  # How many a 16-bit grey image uses. 0 for any other, or DARK_COLOUR.
     ]
 )
+FACTS_AND_THUMBNAIL = np.dtype([*FACTS.descr, ("thumbnail", "u1", SHAPE)])
 
 WORTH_CACHING, PIXELS_WORTH_CACHING = 1000, 10**8
 """Fewer images than this, with fewer pixels in all, are decoded again by every command."""
@@ -44,35 +46,47 @@ def threads_for(pixels: float) -> int:
 class Survey:
     """The facts of a source's images. Each is scanned when it is first asked for."""
 
-    def __init__(self, index: ImageIndex, source: str) -> None:
+    def __init__(self, index: ImageIndex, source: str, *, thumbnails: bool) -> None:
         self._images, self._source = index.images, source
         self._facts = np.zeros(len(index.labels), FACTS)
+        self._thumbnails = np.zeros((len(index.labels), *SHAPE), np.uint8) if thumbnails else None
 
     def facts(self, rows: Rows) -> NDArray[Any]:
         if len(new := np.unique(rows[self._facts["width"][rows] == 0])):
-            self._facts[new] = scan(self._images, new, self._source)
+            found = scan(self._images, new, self._source, thumbnails=self._thumbnails is not None)
+            self._facts[new] = found[list(FACTS.names or ())]
+            if self._thumbnails is not None:
+                self._thumbnails[new] = found["thumbnail"]
         return self._facts[rows]
 
     def identities(self, rows: Rows) -> Keys:
         return self.facts(rows)["identity"].copy()
 
+    def thumbnails(self, rows: Rows) -> Thumbnails | None:
+        """None if near copies are not looked for."""
+        if self._thumbnails is None:
+            return None
+        self.facts(rows)
+        return self._thumbnails[rows]
 
-def scan(images: Images, rows: Rows, source: str) -> NDArray[Any]:
+
+def scan(images: Images, rows: Rows, source: str, *, thumbnails: bool = False) -> NDArray[Any]:
     """The `FACTS` of each row. An image is decoded only if it is new or has changed since last time."""
-    facts = np.zeros(len(rows), FACTS)
+    facts = np.zeros(len(rows), FACTS_AND_THUMBNAIL if thumbnails else FACTS)
     if not isinstance(images, Encoded):
-        facts[:] = [(0, *_facts_of(images.read(row))) for row in rows.tolist()]
+        for position, row in enumerate(rows.tolist()):
+            facts[position] = (0, *_facts_of(images.read(row), thumbnails))
         return facts
 
     facts["stamp"] = [digest_of(images.stamp(row).encode()) for row in rows.tolist()]
-    key = cache.key_of("survey", str(FACTS), source)
+    key = cache.key_of("survey", str(facts.dtype), source)
     known = cache.recall(key)
     if known is None:
         known = facts[:0]
     seen = np.isin(facts["stamp"], known["stamp"])
     facts[seen] = known[np.searchsorted(known["stamp"], facts["stamp"][seen])]
 
-    problems = _examine(images, rows, facts, np.flatnonzero(~seen))
+    problems = _examine(images, rows, facts, np.flatnonzero(~seen), thumbnails)
     learnt, pixels = facts[~seen & (facts["width"] > 0)], facts["width"].astype(float) @ facts["height"]
     if len(learnt) and (len(rows) >= WORTH_CACHING or pixels >= PIXELS_WORTH_CACHING):
         known = np.concatenate([known, learnt])
@@ -84,8 +98,8 @@ def scan(images: Images, rows: Rows, source: str) -> NDArray[Any]:
     return facts
 
 
-def _facts_of(content: Content) -> tuple[int, int, int, int, bool, int]:
-    """Those of `FACTS` that follow the stamp."""
+def _facts_of(content: Content, with_thumbnail: bool) -> tuple[Any, ...]:
+    """The fields that follow the stamp."""
     image = open_image(content)
     is_deep = ";16" in str(getattr(image, "tile", ""))  # Known only before the pixels are read.
     bits = bits_used(np.asarray(image)) if image.mode[0] == "I" else 0
@@ -93,10 +107,11 @@ def _facts_of(content: Content) -> tuple[int, int, int, int, bool, int]:
     if is_deep and not bits and np.asarray(seen).max() < 2 ** (8 - LOST_BITS):
         bits = DARK_COLOUR
     identity = hashlib.sha256(f"{seen.width} {seen.height}".encode() + seen.tobytes()).digest()[:8]
-    return digest_of(content), int.from_bytes(identity), *seen.size, image.mode in GREY_MODES, bits
+    facts = (digest_of(content), int.from_bytes(identity), *seen.size, image.mode in GREY_MODES, bits)
+    return (*facts, thumbnail(seen)) if with_thumbnail else facts
 
 
-def _examine(images: Images, rows: Rows, facts: NDArray[Any], positions: Rows) -> list[str]:
+def _examine(images: Images, rows: Rows, facts: NDArray[Any], positions: Rows, thumbnails: bool) -> list[str]:
     """Fill in `facts` at `positions`, and say which images are unreadable and why."""
     problems = []
 
@@ -104,7 +119,7 @@ def _examine(images: Images, rows: Rows, facts: NDArray[Any], positions: Rows) -
         for position in chunk:
             row = int(rows[position])
             try:
-                facts[position] = (facts["stamp"][position], *_facts_of(images.read(row)))
+                facts[position] = (facts["stamp"][position], *_facts_of(images.read(row), thumbnails))
             except InputError:
                 raise
             except UnidentifiedImageError:

@@ -1,6 +1,5 @@
 """Labelled images from another camera or site, with the data's own classes and shape."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,12 +7,16 @@ import numpy as np
 
 from raysearch.data import sources
 from raysearch.data.classes import matched
+from raysearch.data.draw import halves
 from raysearch.data.given import Given
-from raysearch.data.holdout import Division, halves, left_out
+from raysearch.data.holdout import Division, copies_found, kept_in, left_out
 from raysearch.data.images import Keys, Rows
-from raysearch.data.index import ImageIndex, some
+from raysearch.data.index import ImageIndex, Mask, some
+from raysearch.data.near_copies import near_copies
+from raysearch.data.scan import Survey
+from raysearch.data.seen import Listing, resembling
 from raysearch.data.split import Split
-from raysearch.data.subjects import Subjects
+from raysearch.data.subjects import Subjects, with_named_clips
 from raysearch.errors import InputError
 from raysearch.spec.data import Data
 
@@ -34,6 +37,10 @@ class Halves(NamedTuple):
     keys: Keys
     """Their subjects'."""
     notes: list[str]
+    listing: Listing
+    """Of the first half."""
+    is_unchecked: bool
+    """Whether it was halved before near copies were looked for, and has some."""
 
 
 def index_shifted(name: str, settings: Data, classes: tuple[str, ...]) -> ImageIndex:
@@ -55,7 +62,7 @@ def index_shifted(name: str, settings: Data, classes: tuple[str, ...]) -> ImageI
 def halve(
     name: str,
     index: ImageIndex,
-    identify: Callable[[Rows], Keys],
+    survey: Survey,
     settings: Data,
     data: Division,
     data_identities: Keys,
@@ -66,14 +73,23 @@ def halve(
     `data_identities` are those of the images that the run uses of its data.
     """
     rows, where, notes = np.concatenate(list(index.splits.values())), f"the shifted set `{name}`", []
-    subjects = Subjects.of(index, rows, identify(rows), settings)
+    subjects = Subjects.of(index, rows, survey.identities(rows), settings)
     groups = None if index.groups is None else index.groups[rows]
+    is_unchecked = False
     if settings.rules > 1:
-        copies = subjects.listed_in(np.concatenate([data_identities, given.trained_on]))
-        shared = subjects.also_in(Subjects.joined(data.subjects[data.learnt_from], subjects[copies]))
-        notes = left_out(index, rows, shared, where, "are in the data")
+        listed = subjects.listed_in(np.concatenate([data_identities, given.trained_on]))
+        shared = subjects.also_in(Subjects.joined(data.subjects[data.learnt_from], subjects[listed]))
+        sets, copied = _near_copies(index, survey, rows, data, given)
+        if given.recorded and f"shifted/{name}" in given.recorded.unchecked:
+            is_unchecked = bool(sets.any() or copied.any())
+            notes += kept_in(index, rows, copied & ~shared, where, "are in the data")
+        else:
+            shared |= copied
+            subjects = subjects.with_copies(sets)
+            notes += copies_found(index, rows[~shared], sets[~shared], f" of {where}")
+        notes += left_out(index, rows, shared, where, "are in the data")
         rows, subjects = rows[~shared], subjects[~shared]
-        distinct, numbers = np.unique(subjects.keys, return_inverse=True)
+        distinct, numbers = np.unique(subjects.keys(), return_inverse=True)
         groups = numbers if len(distinct) < len(rows) else None
     if len(rows) < 2:
         raise InputError(f"data.shifted.{name} has one image, and needs two or more.")
@@ -83,4 +99,26 @@ def halve(
             f"data.shifted.{name} has one {settings.group_by or 'subject'} group, and needs two or more."
         )
     order = np.concatenate([first, second])
-    return Halves(rows[order], len(first), subjects.keys[order], notes)
+    listing = Listing.of(survey, rows[first], subjects[first])
+    return Halves(rows[order], len(first), subjects.keys()[order], notes, listing, is_unchecked)
+
+
+def _near_copies(
+    index: ImageIndex, survey: Survey, rows: Rows, data: Division, given: Given
+) -> tuple[Rows, Mask]:
+    """Each row's set of near copies, and whether a model learns from or has met one of that set."""
+    thumbnails = survey.thumbnails(rows)
+    if thumbnails is None:
+        return np.zeros(len(rows), np.int64), np.zeros(len(rows), bool)
+    identities = survey.identities(rows)
+    labels = index.labels[rows]
+    is_learnt = np.isin(identities, given.trained_on)
+    resembles = resembling(index, survey, rows, rows[is_learnt], given.sketches)
+    if (of_data := data.survey.thumbnails(data.learnt_from)) is not None:
+        thumbnails = np.concatenate([thumbnails, of_data])
+        identities = np.concatenate([identities, data.subjects.identities[data.learnt_from]])
+        labels = np.concatenate([labels, data.index.labels[data.learnt_from]])
+        is_learnt = np.concatenate([is_learnt, np.ones(len(of_data), bool)])
+    sets = near_copies(thumbnails, identities, labels).sets
+    copied = (sets > 0) & np.isin(sets, sets[is_learnt])
+    return with_named_clips(index, rows, sets[: len(rows)]), copied[: len(rows)] | resembles

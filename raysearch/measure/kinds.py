@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from raysearch.analysis import analyze
 from raysearch.attacks import AttackResult, autoattack_at, cw, pgd
+from raysearch.data.kept import seen_by_models
 from raysearch.data.split import Batches
 from raysearch.evaluation.answers import CLEAN_KEPT
 from raysearch.evaluation.base import Evaluation, Result, result_of
@@ -21,7 +22,6 @@ from raysearch.measure.damage import damaged_images
 from raysearch.measure.scoring import corrupted, on_shared_images, sample_strip, shared_outcomes, under_noise
 from raysearch.measure.shifted import on_shifted_sets
 from raysearch.models.classifier import Classifier
-from raysearch.store.description import pack_identities
 from raysearch.store.records import pack
 
 if TYPE_CHECKING:
@@ -141,7 +141,8 @@ def _labels(evaluation: LabelsEvaluation, evaluator: "Evaluator", models: Models
 def _training_images(
     evaluation: TrainingImagesEvaluation, evaluator: "Evaluator", models: Models
 ) -> list[Result]:
-    return [{"details": {"identities": pack_identities(evaluator.context.data.trained_on)}}]
+    seen = seen_by_models(evaluator.context.data.listings, evaluator.context.spec)
+    return [{"details": {"identities": seen.trained} | seen.model_dump(exclude={"trained", "splits"})}]
 
 
 MEASUREMENTS: dict[str, Callable[[Any, "Evaluator", Models], list[Result]]] = {

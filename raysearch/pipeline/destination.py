@@ -16,11 +16,12 @@ from raysearch.evaluation.models import DATA
 from raysearch.passwords import without_passwords
 from raysearch.spec import Spec
 from raysearch.store.cache_folder import cache_folder
-from raysearch.store.description import unpack_identities, with_descriptions
+from raysearch.store.description import with_descriptions
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import Records, Score
 from raysearch.store.run import earlier_manifest, open_run
+from raysearch.store.splits import unpack
 
 if TYPE_CHECKING:
     from raysearch.data import Dataset
@@ -127,9 +128,11 @@ class _SavedSearch:
         has_moved = self.reads(spec.data.source) or is_from_memory or not saved_source.exists()
         for record in self._records:
             if record.kind == TrainingImagesEvaluation.kind:
-                trained_on = unpack_identities(record.details["identities"])
-                found = np.isin(trained_on, data.trained_on)
-                is_copy = found.all() and len(trained_on) == len(data.trained_on)
+                trained_on = unpack(record.details["identities"])
+                is_copy = np.array_equal(trained_on, data.trained_on)
+                found = np.any(
+                    [np.isin(trained_on, split.images) for split in data.listings.values()], axis=0
+                )
                 if is_copy or (has_moved and 2 * found.sum() >= len(trained_on)):
                     return True
         return False
@@ -144,7 +147,8 @@ class _SavedSearch:
             return None
         settings = spec.data.model_copy(update={"rules": self.spec.data.rules})
         try:
-            return read_data(with_descriptions(spec.model_copy(update={"data": settings})), download=False)
+            described = with_descriptions(spec.model_copy(update={"data": settings}))
+            return read_data(described, self.folder, download=False)
         except DataAbsent:
             return None
 

@@ -52,7 +52,7 @@ def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
     earlier = earlier_manifest(folder) if spec.spaces else None
     whole = earlier is not None or thorough
     try:
-        seen = preflight.before_plan(spec, whole=whole, download=thorough)
+        seen = preflight.before_plan(spec, folder, whole=whole, download=thorough)
     except DataAbsent as absence:
         if whole:
             raise

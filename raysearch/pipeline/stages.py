@@ -29,6 +29,7 @@ from raysearch.store.inputs import keep_files, keep_modules
 from raysearch.store.lease import Running, hold_lease
 from raysearch.store.manifest import Manifest
 from raysearch.store.run import write_run
+from raysearch.store.splits import write_splits
 from raysearch.units import duration
 
 CLEANED = "`raysearch clean` removed the weights of trials that {why}, so these are trained again: {count:,}."
@@ -196,6 +197,9 @@ class Driver(contextlib.ExitStack):
                 state.records.save_score(DATA.key, score)
         for task_id in state.records.begun():
             state.records.discard_epochs_so_far(task_id)
+        recorded = self._context.data.recorded
+        if recorded and (recorded.unchecked or not state.spec.is_audit):
+            write_splits(folder, recorded)
         keep_modules(folder, self._context.sources)
         write_run(folder, state.spec, state.manifest)
         for name in folder.sizes("trials") | folder.sizes("starts") | folder.sizes("backbones"):

@@ -80,11 +80,6 @@ class RunScores:
         score = self.score(DATA, self.plan.labels(split))
         return list(score.details.get("groups", ())) if score else []
 
-    def training_images(self) -> str | None:
-        """Their identities, packed. Formats 1 and 2 have no record of them."""
-        score = self.score(DATA, self.plan.training_images)
-        return str(score.details["identities"]) if score else None
-
     def unlabelled_splits(self) -> list[str]:
         return [split for split in self.plan.labelled_splits if self.labels(split) is None]
 

@@ -13,7 +13,10 @@ Nothing in raysearch is kept for old programs. These are kept for runs that earl
 - Format 1 has no seal on its manifest (`store.run`), no checksums of its tables (`results.saved`) and no
   digests of official corruption files (`pipeline.stages`).
 - Formats 1 and 2 fine-tuned GoogLeNet's and Inception's `weights` without `transform_input` (`models.build`).
-- Formats 1 and 2 have no record of their training images, so an export reads the data again (`api.models`).
+- Formats 1 to 3 have no record of their splits, which they made without looking for near copies. Those are
+  worked out again (`pipeline.preflight.earlier_splits`), and stay as they are (`RecordedSplits.unchecked`).
+- Formats 1 to 3 do not list all the images behind a model, so an export reads the data again
+  (`pipeline.seen_images`). For their own exports, an audit works out the validation images (`data.seen`).
 """
 
 from typing import Any

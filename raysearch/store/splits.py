@@ -36,6 +36,7 @@ def _whole_sketches(packed: str) -> str:
 
 Packed = Annotated[str, AfterValidator(_whole_keys)]
 """Digests of 64 bits, in base64."""
+Sketches = Annotated[str, AfterValidator(_whole_sketches)]
 
 
 class RecordedSplits(BaseModel):
@@ -60,8 +61,9 @@ class SeenImages(BaseModel):
     """The identities of the images that trained it."""
     chose: Packed | None = Field(default=None, repr=False)
     """Of those that chose it among other models. None if that is unknown, as in an export of format 3."""
-    sketches: Annotated[str, AfterValidator(_whole_sketches)] = Field(default="", repr=False)
-    """Of both kinds, by which their near copies are known."""
+    trained_sketches: Sketches = Field(default="", repr=False)
+    chose_sketches: Sketches = Field(default="", repr=False)
+    """Of the same images, by which their near copies are known."""
     splits: RecordedSplits | None = None
     """Those of its run."""
 

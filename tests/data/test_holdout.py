@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from raysearch.data.holdout import stratified_order
+from raysearch.data.draw import stratified_order
 from raysearch.errors import InputError
 
 

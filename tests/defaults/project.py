@@ -29,6 +29,11 @@ def noise(random, side=8):
     return random.integers(0, 256, (side, side, 3), dtype=np.uint8)
 
 
+def picture(random, side=64):
+    """Smooth, as a photograph is, so that a resized copy looks like it."""
+    return Image.fromarray(noise(random)).resize((side, side), Image.Resampling.BICUBIC)
+
+
 def put_levels(random, folder="photos", classes="abc", count=90, size=(8, 8)):
     """Each class has its own brightness, so a model needs its normalisation to tell them apart."""
     for number in range(count):

@@ -30,18 +30,16 @@ def held_out(results):
 
 
 @pytest.mark.parametrize("form", ["model.pth", "model.pt2", "in memory"])
-def test_an_audit_of_an_export_has_its_size_and_normalisation_and_none_of_its_training_images(searched, form):
+def test_an_audit_of_an_export_has_its_size_and_normalisation_and_only_its_test_images(searched, form):
     if form == "model.pt2":
         searched.export("baseline", form)
     model = {"model.pth": {"function": NET, "weights": form}, "in memory": searched.model("baseline")}
     audited = audit(model.get(form, form))
     (run,) = audited.runs.values()
-    selecting = searched.trials["clean_accuracy"][0] * (searched.labels["split"] == "validation").sum()
-    testing = accuracy(searched, "baseline") * (searched.labels["split"] == "test").sum()
 
     assert run.manifest.data.shape == (3, 12, 12)
-    assert held_out(audited) == held_out(searched)
-    assert accuracy(audited) == pytest.approx((selecting + testing) / len(searched.labels))
+    assert held_out(audited) == set(searched.labels.query("split == 'test'")["path"])
+    assert accuracy(audited) == pytest.approx(accuracy(searched, "baseline"))
 
 
 def test_an_audit_leaves_out_other_copies_of_the_photographs_that_trained_an_export(random):
@@ -50,7 +48,9 @@ def test_an_audit_leaves_out_other_copies_of_the_photographs_that_trained_an_exp
             put(f"{folder}/{number % 2}/{number}_jpg.rf.{copy * 32}.png", noise(random))
     searched = search()
     searched.export("baseline", "model.pth")
-    assert len(audit(NET, "more", weights="model.pth").labels) == len(searched.labels) + 10
+    assert (
+        len(audit(NET, "more", weights="model.pth").labels) == (searched.labels["split"] == "test").sum() + 10
+    )
 
 
 def test_classes_are_matched_by_name_even_if_the_data_lacks_some(searched, random):

@@ -14,8 +14,8 @@ from raysearch.results.run_state import RunState
 from raysearch.results.tables import table_schemas
 from raysearch.spec.revisions import CORRECTIONS
 from raysearch.spec.trial import training_methods
-from raysearch.store.description import unpack_identities
 from raysearch.store.folder import Folder
+from raysearch.store.splits import unpack
 from tests.support import FORMAT_1, stamps
 
 
@@ -123,7 +123,5 @@ def test_a_format_2_run_on_the_users_own_data_keeps_its_splits_classes_ids_and_p
 
 def test_an_export_from_a_format_2_run_lists_its_training_images(tmp_path):
     raysearch.load(FORMAT_1.with_name("format-2")).export(to=tmp_path / "model.pth")
-    assert (
-        len(unpack_identities(json.loads((tmp_path / "model.pth.json").read_text())["training_images"]))
-        == 128
-    )
+    images = json.loads((tmp_path / "model.pth.private.json").read_text())["images"]
+    assert len(unpack(images["trained"])) == 128

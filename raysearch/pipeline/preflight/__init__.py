@@ -103,14 +103,14 @@ def before_final_stage(
     return context, manifest
 
 
-def before_plan(spec: Spec, *, whole: bool, download: bool) -> Preview:
+def before_plan(spec: Spec, folder: Folder | None = None, *, whole: bool, download: bool) -> Preview:
     """The checks that are quick, on a sample of the images or on the `whole` data.
 
     Raises `DataAbsent` if the data is not on this machine and is not to be downloaded.
     """
     task = task_runtime(spec.task)
     if whole:
-        preview = Preview.of(read_data(spec, download=download))
+        preview = Preview.of(read_data(spec, folder, download=download))
     else:
         given = given_models.given_by(spec, read_descriptions(spec))
         preview = task.preview(spec.data, audit=spec.is_audit, given=given)
@@ -128,7 +128,7 @@ def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> 
     if spec.code:
         code.activate(sources, spec.code)
     given_models.check_weights_files(spec)
-    dataset, descriptions = checked(spec, read_data(spec)), read_descriptions(spec)
+    dataset, descriptions = checked(spec, read_data(spec, folder)), read_descriptions(spec)
     given_models.check_original(spec, dataset, descriptions)
     manifest = describe(spec, dataset)
     official = find_official(spec, dataset, download_corruptions)

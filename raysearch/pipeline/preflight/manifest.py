@@ -3,6 +3,7 @@
 import datetime
 import platform
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,14 +14,17 @@ from raysearch import data
 from raysearch.corruptions import Official, open_official
 from raysearch.data import cache
 from raysearch.pipeline.preflight import given_models
+from raysearch.pipeline.preflight.earlier_splits import with_earlier_splits
 from raysearch.spec import Spec, code
 from raysearch.spec.corruptions import CORRUPTIONS, SEVERITIES
 from raysearch.spec.identity import digest
 from raysearch.spec.revisions import current_revisions
 from raysearch.store.description import read_descriptions
+from raysearch.store.folder import Folder
 from raysearch.store.inputs import file_digests
 from raysearch.store.manifest import CorruptionFacts, DataFacts, Manifest, ShiftedFacts
 from raysearch.store.records import checksum
+from raysearch.store.splits import RecordedSplits
 from raysearch.tasks.runtime import task_runtime
 from raysearch.version import __version__
 
@@ -31,9 +35,15 @@ UNMATCHED = (
 )
 
 
-def read_data(spec: Spec, *, download: bool = True) -> data.Dataset:
-    given = given_models.given_by(spec, read_descriptions(spec))
-    return task_runtime(spec.task).prepare(spec.data, download=download, audit=spec.is_audit, given=given)
+def read_data(spec: Spec, folder: Folder | None = None, *, download: bool = True) -> data.Dataset:
+    """With the splits of the run in `folder`, if there is one."""
+
+    def read(spec: Spec, recorded: RecordedSplits | None) -> data.Dataset:
+        given = given_models.given_by(spec, read_descriptions(spec))
+        given = replace(given, recorded=recorded or given.recorded)
+        return task_runtime(spec.task).prepare(spec.data, download=download, audit=spec.is_audit, given=given)
+
+    return read(spec, None) if folder is None else with_earlier_splits(read, spec, folder)
 
 
 def describe(spec: Spec, dataset: data.Dataset) -> Manifest:

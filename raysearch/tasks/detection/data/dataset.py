@@ -17,11 +17,13 @@ from raysearch.data.given import NOTHING_GIVEN, Given
 from raysearch.data.holdout import Division, divide
 from raysearch.data.images import QUICK_IMAGES, SAMPLE_IMAGES, Rows
 from raysearch.data.index import ImageIndex, printable, some
+from raysearch.data.kept import listings_of, record_of
 from raysearch.data.preview import Preview, QuickSurvey
 from raysearch.data.reader import Reader
 from raysearch.data.scan import Survey
 from raysearch.data.shifted import ShiftedSet, halve
 from raysearch.data.sources import name_of
+from raysearch.data.subjects import finds_copies
 from raysearch.data.warnings import kept_leaks
 from raysearch.errors import InputError
 from raysearch.spec.data import Data
@@ -70,14 +72,14 @@ def prepare_boxes(
 ) -> Dataset:
     """Read, check and split the data. Nothing is ever downloaded."""
     source = _read(settings, audit, Survey)
-    division = divide(source.index, settings, source.survey.identities, audit, given)
+    division = divide(source.index, settings, source.survey, audit, given)
     return _dataset(settings, source, division, audit, given)
 
 
 def preview_boxes(settings: Data, *, audit: bool = False, given: Given = NOTHING_GIVEN) -> Preview:
     """Every label file is read. Of many images, only a sample is opened and has its boxes checked."""
     source = _read(settings, audit, QuickSurvey)
-    division = divide(source.index, settings, source.survey.identities, audit, given)
+    division = divide(source.index, settings, source.survey, audit, given)
     rows = division.rows
     if (total := sum(map(len, rows.values()))) <= QUICK_IMAGES:
         return Preview.of(_dataset(settings, source, division, audit, given))
@@ -95,7 +97,8 @@ def _read(settings: Data, audit: bool, survey: type[Survey]) -> _Source:
     name_classes(found, settings)
     index = checked_index(found, settings, audit)
     cleaner = Cleaner(found.classes, found.images, settings)
-    return _Source(found, index, survey(index, settings.root or settings.source), cleaner)
+    surveyed = survey(index, settings.root or settings.source, thumbnails=finds_copies(settings))
+    return _Source(found, index, surveyed, cleaner)
 
 
 def _dataset(
@@ -124,10 +127,12 @@ def _dataset(
         warnings += () if is_sample else _absent_classes(name, split, classes)
 
     shifted, scored = {}, {name: splits[name] for name in ("validation", "test")}
-    subjects = {name: division.subjects.keys[rows[name]] for name in scored}
+    subjects = {name: division.keys[rows[name]] for name in scored}
+    halves = {}
     for name in settings.shifted:
         other, key = _read_shifted(name, settings, classes), f"data.shifted.{name}"
-        half = halve(name, other.index, other.survey.identities, settings, division, facts["identity"], given)
+        half = halve(name, other.index, other.survey, settings, division, facts["identity"], given)
+        halves[f"shifted/{name}"] = half
         depth = choose_bit_depth(other.survey.facts(half.rows)["bits"], settings, framing.bit_depth)
         split = other.split(half.rows, replace(framing, bit_depth=depth), classes)
         for part in np.split(split.boxes, [split.starts[half.first]]):
@@ -158,7 +163,8 @@ def _dataset(
         category_ids=tuple(source.found.category_ids),
         bit_depth=framing.bit_depth,
         subjects=subjects,
-        trained_on=division.trained_on(train["identity"], given),
+        listings=listings_of(division, halves, given),
+        recorded=record_of(division, halves),
     )
 
 
@@ -175,9 +181,8 @@ def _read_shifted(name: str, settings: Data, classes: list[str]) -> _Source:
     found.classes = list(dict.fromkeys(of_label.get(each, each) for each in found.classes))
     index = index_images(found)
     index.splits = {"train": np.arange(len(found.images))}
-    return _Source(
-        found, index, Survey(index, settings.shifted[name]), Cleaner(classes, found.images, settings)
-    )
+    survey = Survey(index, settings.shifted[name], thumbnails=finds_copies(settings, shifted=True))
+    return _Source(found, index, survey, Cleaner(classes, found.images, settings))
 
 
 def _check_objects(what: str, boxes: NDArray[Any], images: int) -> None:
