@@ -110,9 +110,9 @@ def verdict_chart(run: ReportData, robust: Measure, clean: Measure, first: list[
     }
     scale = {"range": [0, 108], "ticksuffix": "%", "dtick": 25}
     rows["ticklabelstandoff"] = 8
-    return Chart(
-        "", "", figure(bars, height=max(100 + 44 * len(names), 220), xaxis=scale, yaxis=rows, bargap=0.25)
-    )
+    height = max(100 + 44 * len(names), 220)
+    caption = "The bars are means over seeds." if any(len(model.evaluated) > 1 for model in models) else ""
+    return Chart("", caption, figure(bars, height=height, xaxis=scale, yaxis=rows, bargap=0.25))
 
 
 def _cut(name: str) -> str:
