@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from raysearch.api.results import Run
 from raysearch.api.trust import check_trusted, code_folder, is_users
 from raysearch.errors import InputError
 from raysearch.passwords import without_passwords
-from raysearch.results.lookup import find_model, overall_family
+from raysearch.results.lookup import find_model
 from raysearch.results.run_state import RunState
 from raysearch.spec.recipe import HUB, LOCAL_DIR
 from raysearch.store.folder import Folder
@@ -43,17 +42,13 @@ def runs_as_files(
     states = {at: RunState.open(Folder(str(model))) for at, model in enumerate(models) if is_run(model)}
     if len(tasks := {state.spec.task for state in states.values()}) > 1:
         raise InputError(f"The runs have different tasks: {' and '.join(sorted(tasks))}.")
-    families = {at: overall_family(state) for at, state in states.items()}
-    for at, family in families.items():
-        if (verdict := Run(str(models[at])).verdict)["family"] != family:
-            sentence = "%s stands for its overall pick, %s. Its own verdict is: %s."
-            logging.getLogger("raysearch").warning(sentence, states[at].folder, family, verdict["headline"])
+    shipped = {at: Run(str(models[at])).shipped for at in states}
     for at, state in states.items():
-        function = find_model(state, families[at]).configuration.model.function
+        function = find_model(state, shipped[at]).configuration.model.function
         if function and not trust:
             check_trusted(state, [function])
     with tempfile.TemporaryDirectory(prefix="raysearch-runs") as folder:
-        files = {at: _exported(state, families[at], Path(folder, str(at))) for at, state in states.items()}
+        files = {at: _exported(state, shipped[at], Path(folder, str(at))) for at, state in states.items()}
         needed = [f"task={task}" for task in tasks]
         code_folders = (_usable_code(state, trust) for state in states.values())
         if code := next(filter(None, code_folders), None):
@@ -67,7 +62,7 @@ def _usable_code(state: RunState, trust: bool) -> str | None:
     return code_folder(state, functions)
 
 
-def _exported(state: RunState, family: str, folder: Path) -> dict[str, Any]:
+def _exported(state: RunState, trial_id: str, folder: Path) -> dict[str, Any]:
     """A whole model if its task can write one, since that needs neither its code nor its library."""
     from raysearch.api.models import export
     from raysearch.tasks.runtime import task_runtime
@@ -77,9 +72,9 @@ def _exported(state: RunState, family: str, folder: Path) -> dict[str, Any]:
     try:
         task_runtime(state.spec.task).check_export(".pt2")
     except InputError:
-        export(state, family, weights := folder / f"{name}.safetensors")
-        source = find_model(state, family).configuration.model
+        export(state, trial_id, weights := folder / f"{name}.safetensors")
+        source = find_model(state, trial_id).configuration.model
         network = source.model_dump(mode="json", exclude_defaults=True, exclude={"pretrained", "mean", "std"})
         return network | {"weights": str(weights)}
-    export(state, family, file := folder / f"{name}.pt2")
+    export(state, trial_id, file := folder / f"{name}.pt2")
     return {"file": str(file), "trusted": True}

@@ -39,15 +39,6 @@ def find_trial(state: RunState, start: str) -> Trial:
     return found[0]
 
 
-def overall_family(state: RunState) -> str:
-    """The family of the pick across families."""
-    picks = state.picks()
-    if picks.empty:
-        why = "an audit trains no model" if state.spec.is_audit else "`raysearch status` says why"
-        raise InputError(f"{state.folder} has no pick: {why}.")
-    return str(picks.loc[picks["overall"], "family"].iloc[0])
-
-
 def find_model(state: RunState, name: str) -> Trial:
     """A family's pick at its lowest seed, a trial by id, or the original."""
     if name == ORIGINAL and state.spec.has_original:

@@ -358,16 +358,21 @@ class RunState(RunScores):
         return select_so_far(trials, self.spec.selection)
 
     def finalists(self) -> list[ListedModel]:
-        """Every seed of each pick and of the baseline, the trials that `evaluate` added, and references."""
+        """Each seed of the picks, the overall pick's base and the baseline, then references.
+
+        The trials that `evaluate` added are among them.
+        """
         table = self.picks()
         picked = dict(zip(table["family"], table["config_id"], strict=True))
         requested, order = set(self.manifest.requested), list(self.spec.spaces)
+        base = self._base_of_overall_pick(table)
         found, led = [], set()
         for (family, trial), row in sorted(
             self.rows(), key=lambda item: (order.index(item[0].family), item[1]["repeat"], item[1]["seed"])
         ):
             selected, evaluated = picked.get(family) == trial.config_id, self.evaluated_model(trial)
-            if evaluated and (selected or family == BASELINE or trial.trial_id in requested):
+            is_control = family == BASELINE or (family, trial.config_id) == base
+            if evaluated and (selected or is_control or trial.trial_id in requested):
                 found.append(
                     _finalist(evaluated, row, selected=selected, leads=selected and family not in led)
                 )
@@ -379,6 +384,15 @@ class RunState(RunScores):
             evaluated = EvaluatedModel(key, reference=name)
             found.append(ListedModel(evaluated, columns, model.label, is_finalist=True, leads=True))
         return found
+
+    def _base_of_overall_pick(self, picks: pd.DataFrame) -> tuple[str, str] | None:
+        """Its family and `config_id`. It shows how much of the gain is the network's."""
+        if self.manifest.format < 4:  # Those runs were finished without it.
+            return None
+        for family in picks.loc[picks["overall"].astype(bool), "family"]:
+            if identity := self._bases.get(family):
+                return self._base_of(family), identity
+        return None
 
     def former_finalists(self) -> list[ListedModel]:
         """The trials that have been through the final stage, and that it no longer asks for."""

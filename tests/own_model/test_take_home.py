@@ -23,10 +23,10 @@ from tests.support import TINY
 
 @pytest.fixture(scope="module")
 def answers(searched):
-    """The overall pick's logits for the test files, checked against what the run recorded of each."""
+    """The shipped model's logits for the test files, checked against what the run recorded of each."""
     results, (files, pixels, labels) = raysearch.load(searched.out), searched.images("test")
     logits = results.model()(pixels).detach()
-    pick = results.summary.merge(results.selection.query("overall")[["family"]])["trial_id"].item()
+    pick = results.verdict["trial_id"]
     bits = results.outcomes.query(f"trial_id == '{pick}' and split == 'test' and measure == 'clean'")[
         "bits"
     ].item()
@@ -92,11 +92,22 @@ def test_predict_names_what_it_cannot_read_and_labels_the_rest(searched, cli, tm
     assert cli("predict", searched.out, tmp_path / "absent").returncode == 2
 
 
-def test_export_warns_of_a_pick_that_missed_z(project, cli, tmp_path):
+def test_a_pick_that_missed_z_is_exported_only_by_name_and_with_a_warning(project, cli, tmp_path):
     project.run("selection.min_clean_accuracy=100%")
-    done = cli("export", project.out, "--to", tmp_path / "model.pth")
+    for command in (["export", "--to", tmp_path / "model.pth"], ["predict", project.folder / "photos"]):
+        refused = cli(command[0], project.out, *command[1:])
+        assert refused.returncode == 2 and "--family NAME" in refused.stderr
+    results = raysearch.load(project.out)
+    for take in (results.model, results.transform, lambda: raysearch.compare(project.out, project.out)):
+        with pytest.raises(InputError, match="no model to ship"):
+            take()
+
+    done = cli("export", project.out, "--family", "noise", "--to", tmp_path / "model.pth")
     assert (done.returncode, "missed Z" in done.stderr) == (0, True)
-    assert "should end in" in cli("export", project.out, "--to", tmp_path / "model.h5").stderr
+    assert (
+        "should end in"
+        in cli("export", project.out, "--family", "noise", "--to", tmp_path / "model.h5").stderr
+    )
 
 
 @pytest.mark.parametrize("kind", ["PIL", "uint8", "float", "half", "uint8 batch", "float batch"])

@@ -151,3 +151,16 @@ def test_what_a_frozen_backbone_ignores_is_not_in_its_id(tmp_path):
 def test_what_cannot_work_is_refused(override, message):
     with pytest.raises(InputError, match=message):
         load_spec(SPEC, [override])
+
+
+@pytest.mark.parametrize(("winner", "is_tested"), [("noise", False), ("second", True)])
+def test_the_base_of_the_overall_pick_reaches_the_final_stage(tmp_path, winner, is_tested):
+    state = new_state(tmp_path, SPEC | {"families": SPEC["families"] | {"second": NOISE | {"rank": 2}}})
+    queue = TrialQueue(state, parallel=2)
+    while task := queue.next():
+        robustness = ROBUSTNESS[str(task.trial.configuration.model)]
+        complete(state, task.trial, noisy=60 if task.family == winner else robustness)
+        queue.ended(task)
+
+    bases = [model for model in state.finalists() if model.columns["family"] == "nets"]
+    assert ("wrn-10-1" in [str(model.evaluated.configuration.model) for model in bases]) == is_tested
