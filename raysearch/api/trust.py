@@ -10,8 +10,10 @@ from pathlib import Path
 from raysearch.errors import InputError
 from raysearch.results.run_state import RunState
 from raysearch.spec import code
+from raysearch.spec.document import parse
 from raysearch.store.cache_folder import cache_folder
 from raysearch.store.inputs import CODE, INPUTS, kept_modules, saved_modules
+from raysearch.store.run import SPEC
 
 NOTEBOOK_MODULE = re.compile(r"notebook_[0-9a-f]{12}\.py")
 _DEFINED_HERE: set[tuple[str, str]] = set()
@@ -36,7 +38,7 @@ def check_trusted(state: RunState, functions: Sequence[str]) -> None:
 def is_users(state: RunState, function: str) -> bool:
     """True if it is unchanged where the run read it, or this process defined it, or it is installed."""
     folder = state.spec.code
-    if function not in state.manifest.code or (folder and _is_in_a_run(Path(folder), state)):
+    if folder and (_is_in_a_run(Path(folder), state) or _follows_the_reader(state)):
         return False
     originals = code.collect([function], folder)
     if folder and originals:
@@ -83,6 +85,13 @@ def _is_installed(function: str, state: RunState) -> bool:
     if run and any(run.resolve().is_relative_to(place) for place in places):
         return False  # The import could reach into the run.
     return not any(_is_in_a_run(place, state) for place in places)
+
+
+def _follows_the_reader(state: RunState) -> bool:
+    """A run saves its code's absolute path. Any other was put there, and may lead to what came with it."""
+    saved = str(parse(state.folder.read(SPEC) or b"", SPEC).get("code"))
+    is_absolute = os.path.isabs(saved) and Path(os.path.normpath(saved)).parts[1:2] != ("proc",)
+    return not is_absolute and state.spec.code != os.getcwd()
 
 
 def _is_in_a_run(path: Path, state: RunState) -> bool:

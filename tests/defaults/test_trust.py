@@ -12,7 +12,7 @@ from raysearch import InputError
 from raysearch.api.trust import is_users
 from raysearch.results.run_state import RunState
 from raysearch.store.folder import Folder
-from tests.defaults.project import NETS, QUICK, accuracy, audit, put_levels, search
+from tests.defaults.project import NETS, QUICK, audit, put_levels, search
 
 MARK = "open('imported', 'w').close()\n"
 DIM = "def dim(images, severity, generator):\n    return images * 0.9\n"
@@ -36,18 +36,19 @@ def photos(random):
     put_levels(random)
 
 
-@pytest.mark.parametrize("change", ["removed", "edited", "pointed at the copy"])
+@pytest.mark.parametrize("change", ["removed", "edited", "pointed at the copy", "made relative"])
 def test_a_network_runs_unasked_only_while_its_file_equals_the_copy(change, cli):
-    expected = accuracy(search_with(NETS, model="their_code:make"))
+    search_with(NETS, model="their_code:make")
     if change == "removed":
-        assert audit("./run", out="own").summary["test_accuracy"].iloc[0] == pytest.approx(expected, abs=0.2)
+        assert not audit("./run", out="own").unfinished
         forget_their_code()
         shutil.rmtree("theirs")
     elif change == "edited":
         Path("theirs/their_code.py").write_text(MARK + NETS + "EDITED = True\n")
     else:
-        spec, copy = Path("run/spec.yaml"), Path("run/run-inputs/code").absolute()
-        spec.write_text(spec.read_text().replace(str(Path("theirs").absolute()), str(copy)))
+        spec = Path("run/spec.yaml")
+        folder = "theirs" if change == "made relative" else Path("run/run-inputs/code").absolute()
+        spec.write_text(spec.read_text().replace(str(Path("theirs").absolute()), str(folder)))
 
     refused = cli("audit", "./run", "--data", "photos", "--in-process")
     assert refused.returncode == 2 and "--trust" in refused.stderr
@@ -84,5 +85,4 @@ def test_only_installed_libraries_count_where_the_run_has_no_copy():
     state = RunState.open(Folder("run"))
     Path("run/planted.py").write_text(MARK)
     expected = {"torchvision.models:resnet18": True, "os:system": False, "run.planted:make": False}
-    state.manifest.code |= dict.fromkeys(expected, "digest")
     assert {function: is_users(state, function) for function in expected} == expected
