@@ -32,7 +32,7 @@ def compare(
         address: A running Ray, as `host:port` or `auto`. By default a private one starts.
         overrides: Assignments as `--set` takes them, such as `final.corruptions=null`.
         in_process: Work in this process, one piece at a time, without Ray.
-        **options: `weights`, `mean`, `std` and `trust`, as for `audit`.
+        **options: `weights`, `mean`, `std`, `bgr` and `trust`, as for `audit`.
 
     Returns:
         The tables of an audit. `verdict` says which model is better.

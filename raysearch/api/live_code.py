@@ -10,12 +10,13 @@ from typing import Any
 from torch import nn
 
 from raysearch.api.live_data import Statistics
-from raysearch.api.live_models import taking_pixels
+from raysearch.api.live_models import check_normalisation
 from raysearch.api.pickling import pickled
 from raysearch.api.trust import defined_here
 from raysearch.data.cache import cache_folder
 from raysearch.errors import InputError, first_line
 from raysearch.models.classifier import UNCHANGED, Classifier
+from raysearch.models.sources import interface_of_module
 from raysearch.spec import Spec, code
 from raysearch.spec.identity import digest
 from raysearch.store.folder import Folder
@@ -83,17 +84,19 @@ class LiveCode:
             network := settings.get("function"), nn.Module
         ):
             return given
-        config = getattr(network, "pretrained_cfg", None)  # timm's
-        statistics: Any = self._statistics or (config and (config["mean"], config["std"]))
+        taken = interface_of_module(network).input
+        statistics: Any = self._statistics or taken.normalisation
         statistics = UNCHANGED if isinstance(network, Classifier) else statistics
-        known = dict(zip(("mean", "std"), statistics, strict=True)) if statistics else {}
+        known: dict[str, Any] = dict(zip(("mean", "std"), statistics, strict=True)) if statistics else {}
+        if taken.bgr:
+            known["bgr"] = True
         if _is_trained(network):
             known["trained"] = True
         return {**known, **settings, "function": self._save(copy.deepcopy(network).cpu(), NETWORK)}
 
     def _reference(self, given: Any) -> Any:
         if isinstance(given, nn.Module) and not self._statistics:
-            taking_pixels(given, has_mean=False)  # It refuses one whose normalisation is unknown.
+            check_normalisation(given)
         return self._model(given)
 
     def _with_functions_named(self, node: Any) -> Any:

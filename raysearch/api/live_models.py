@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pydantic import TypeAdapter
 from torch import nn
 
 from raysearch.api.models import Origin, export_as
@@ -14,11 +15,14 @@ from raysearch.models import Classifier
 from raysearch.models.classifier import UNCHANGED, Shape
 from raysearch.models.export import for_export, trace
 from raysearch.models.pt2 import program_bytes
+from raysearch.models.sources import interface_of_module
+from raysearch.models.sources.pt2_file import INTERFACE
 from raysearch.pipeline.arguments import Named, audit_spec
 from raysearch.pipeline.preflight.manifest import read_data
 from raysearch.results.lookup import find_trial
 from raysearch.results.run_state import RunState
 from raysearch.store.folder import Folder
+from raysearch.store.interface import Interface
 
 
 @contextlib.contextmanager
@@ -28,7 +32,7 @@ def as_files(
     """The models, with a temporary file in place of each module. `has_mean` says whether one was given."""
     with tempfile.TemporaryDirectory(prefix="raysearch-audit") as folder:
         named: list[Named] = []
-        unsized: dict[Path, Classifier] = {}
+        unsized: dict[Path, nn.Module] = {}
         for number, model in enumerate(models):
             if not isinstance(model, nn.Module):
                 named.append(model)
@@ -40,9 +44,11 @@ def as_files(
                 state = RunState.open(Folder(origin.run))
                 export_as(state, find_trial(state, origin.trial_id), model, path)
             else:
-                unsized[path] = taking_pixels(model, has_mean)
+                if not has_mean:
+                    check_normalisation(model)
+                unsized[path] = model
         if unsized:
-            _trace_all(unsized, _shape_of(named, data, overrides))
+            _trace_all(unsized, _usual_shape(data, overrides), has_mean)
         # Their code is the caller's own, and is running already.
         yield [
             {"file": os.fspath(file), "trusted": True}
@@ -57,24 +63,29 @@ def want_normalised_pixels(models: Sequence[Named | nn.Module]) -> bool:
     return all(isinstance(model, nn.Module) and not isinstance(model, Classifier) for model in models)
 
 
-def taking_pixels(module: nn.Module, has_mean: bool) -> Classifier:
-    if has_mean or isinstance(module, Classifier):
-        return Classifier(module, *UNCHANGED)
-    config = getattr(module, "pretrained_cfg", None) or {}  # timm's
-    if not {"mean", "std"} <= config.keys():
+def check_normalisation(module: nn.Module) -> None:
+    """Refuse a network that neither normalises for itself nor tells how it wants its pixels."""
+    if not isinstance(module, Classifier) and interface_of_module(module).input.normalisation is None:
         raise InputError(
             f"How the {type(module).__name__} wants its pixels normalised is unknown. Give the `mean` and "
             "`std` that it was trained with: mean=[0], std=[1] if it takes pixels from 0 to 1."
         )
-    return Classifier(module, config["mean"], config["std"])
 
 
-def _shape_of(models: list[Named], data: Named, overrides: list[str]) -> Shape:
-    own = [each for each in overrides if each.startswith("data")]
-    return read_data(audit_spec(models, data, overrides=own)).shape
+def _usual_shape(data: Named, overrides: list[str]) -> Shape:
+    """That of the images for a model that tells no size."""
+    settings = [setting for setting in overrides if setting.startswith("data")]
+    return read_data(audit_spec([{"name": "small"}], data, overrides=settings)).shape
 
 
-def _trace_all(modules: dict[Path, Classifier], shape: Shape) -> None:
+def _trace_all(modules: dict[Path, nn.Module], usual: Shape, has_mean: bool) -> None:
+    """Each file also holds what its module told of itself."""
     for path, module in modules.items():
+        interface = interface_of_module(module)
+        taken = interface.input
+        channels = usual[0] if has_mean else taken.channels or usual[0]
+        shape = (channels, *(taken.size or usual[1:]))
+        program = trace(for_export(Classifier(module, *UNCHANGED)), shape)
+        told = TypeAdapter(Interface).dump_json(interface).decode()
         path.parent.mkdir()
-        path.write_bytes(program_bytes(trace(for_export(module), shape), {}))
+        path.write_bytes(program_bytes(program, {INTERFACE: told}))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from raysearch.attacks.ball import Ball
 from raysearch.attacks.modes import attack_mode
 from raysearch.errors import InputError
+from raysearch.probabilities import are_probabilities, as_logits
 
 BatchAttack = Callable[[Tensor, Tensor], Tensor]
 """From a batch of correctly classified images and their labels to one candidate for each."""
@@ -39,8 +40,7 @@ class _LogProbabilities(nn.Module):
         self.model, self.training = model, False
 
     def forward(self, images: Tensor) -> Tensor:
-        probabilities: Tensor = self.model(images)
-        return probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log()
+        return as_logits(self.model(images))
 
 
 class AttackState:
@@ -51,7 +51,7 @@ class AttackState:
         self.ball, self.batch_size = ball, batch_size
         logits = torch.cat([model(batch) for batch in images.split(batch_size)])
         _check_logits(logits, labels)
-        if logits.min() >= 0 and torch.allclose(logits.sum(1), logits.new_ones(()), atol=1e-4):
+        if are_probabilities(logits):
             self.model = _LogProbabilities(model)
         self.network: Callable[[Tensor], Tensor] = self.model
         """What the attacks query. `model` has the last word on each image that they return."""

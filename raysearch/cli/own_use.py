@@ -14,7 +14,7 @@ from raysearch.errors import ExportWarning, InputError
 from raysearch.results.lookup import Original, find_model
 from raysearch.results.run_state import RunState
 from raysearch.spec.trial import Trial
-from raysearch.store.description import description_file
+from raysearch.store.description import description_file, private_file
 
 
 def export_pick(run: str, family: str | None, trial: str | None, to: Path, *, force: bool) -> None:
@@ -31,6 +31,8 @@ def export_pick(run: str, family: str | None, trial: str | None, to: Path, *, fo
     if to.suffix.lower() != ".pt2":
         inside = "inside it, and " if to.suffix.lower() == ".onnx" else ""
         print(f"Its classes and preprocessing are {inside}in {description_file(str(to))}.")
+    if Path(private := private_file(str(to))).exists():
+        print(f"{private} tells which images it learnt from. Audits use it; do not publish it.")
 
 
 def _describe(state: RunState, trial: Trial) -> str:

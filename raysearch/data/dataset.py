@@ -3,7 +3,6 @@
 import math
 import os
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from raysearch.data import cache, sources
 from raysearch.data.bit_depth import choose_bit_depth
 from raysearch.data.decode import Framing
+from raysearch.data.framing import ImageSizes, choose_framing
 from raysearch.data.given import NOTHING_GIVEN, Given
 from raysearch.data.holdout import divide
 from raysearch.data.images import Arrays, Files, Keys, Rows
@@ -28,8 +28,6 @@ from raysearch.spec.data import SMALL_SIDE, Data, is_large
 from raysearch.spec.tasks import DEFAULT_TASK
 from raysearch.store.splits import RecordedSplits
 
-IMAGENET_SIDE = 224
-IMAGENET_CROP = 224 / 256
 RESIDENT_BYTES = 2 * 2**30
 """With `stream: auto`, more pixels than this stream."""
 STATISTICS_PIXELS = 2**26
@@ -51,7 +49,7 @@ class Dataset:
     validation: Split
     test: Split
     crop_fraction: float = 1.0
-    """Evaluation resizes the shorter side to H / crop_fraction (bilinear) and keeps the centre."""
+    """Evaluation resizes the shorter side to H / crop_fraction and keeps the centre."""
     warnings: tuple[str, ...] = ()
     shifted: dict[str, ShiftedSet] = field(default_factory=dict)
     test_files: tuple[str, ...] = field(default=(), repr=False)
@@ -69,6 +67,9 @@ class Dataset:
     """For exports: the images of each split, and of the first half of each `shifted/NAME`."""
     recorded: RecordedSplits | None = field(default=None, repr=False, compare=False)
     """What a run keeps, to go on with these splits."""
+    framing: Framing | None = None
+    """With `image_sizes`: how the images were brought to `shape`. None where each keeps its proportions."""
+    image_sizes: ImageSizes | None = None
 
     @property
     def large(self) -> bool:
@@ -84,19 +85,6 @@ class Dataset:
         """`train`, `validation`, `test`, or `shifted/NAME`."""
         shifted = {f"shifted/{key}": own.images for key, own in self.shifted.items()}
         return {"train": self.train, "validation": self.validation, "test": self.test, **shifted}[name]
-
-    def reframed(self, crop_fraction: float, interpolation: str) -> "Dataset":
-        """The same images at the same size, for a model that was tested with another resize."""
-
-        def again(split: Split) -> Split:
-            assert isinstance(split, StreamedSplit)  # Images that are cropped are large, and those stream.
-            framing = replace(split.reader.framing, crop_fraction=crop_fraction, interpolation=interpolation)
-            return replace(split, reader=replace(split.reader, framing=framing))
-
-        if self.crop_fraction == 1:  # They came at this size.
-            return self
-        shifted = {name: replace(own, images=again(own.images)) for name, own in self.shifted.items()}
-        return replace(self, validation=again(self.validation), test=again(self.test), shifted=shifted)
 
 
 def prepare(
@@ -122,7 +110,7 @@ def prepare(
     division = divide(index, settings, survey, audit, given)
     rows = division.rows
     facts = survey.facts(np.concatenate(list(rows.values())))
-    framing = choose_framing(facts, index, settings, given)
+    framing, image_sizes = choose_framing(facts, index, settings, given.choose_framing)
     large = is_large(framing.height, framing.width)
     stream = streams(settings, large, len(facts) * math.prod(framing.shape))
 
@@ -178,31 +166,12 @@ def prepare(
         ),
         {name: tuple(map(reader.images.path, reader.rows.tolist())) for name, reader in scored.items()},
         bit_depth=framing.bit_depth,
+        framing=framing,
+        image_sizes=image_sizes,
         subjects=subjects,
         listings=listings_of(division, halves, given),
         recorded=record_of(division, halves),
     )
-
-
-def choose_framing(facts: NDArray[Any], index: ImageIndex, settings: Data, given: Given) -> Framing:
-    """That of the model which the run was given, unless `data.image_size` asks for another size."""
-    own = given.framing
-    depth = index.bit_depth or choose_bit_depth(facts["bits"], settings, own.bit_depth if own else None)
-    if own is None or settings.image_size not in (None, *{own.height} & {own.width}):
-        own = _fitting_framing(facts, settings.image_size or index.image_size)
-    return replace(own, bit_depth=depth)
-
-
-def _fitting_framing(facts: NDArray[Any], side: int | None) -> Framing:
-    channels = 1 if facts["grey"].all() else 3
-    heights, widths = facts["height"], facts["width"]
-    height, width = int(heights[0]), int(widths[0])
-    if (heights == height).all() and (widths == width).all():
-        fits = not is_large(height, width) or height == width <= IMAGENET_SIDE
-        if height == width == side or (side is None and fits):
-            return Framing(channels, height, width)
-    side = side or int(np.clip(np.median(np.minimum(heights, widths)), 8, IMAGENET_SIDE))
-    return Framing(channels, side, side, IMAGENET_CROP if is_large(side, side) else 1.0)
 
 
 def streams(settings: Data, large: bool, size: int) -> bool:
@@ -222,10 +191,7 @@ def _origin(index: ImageIndex, name: str, rows: Rows) -> Rows:
 
 
 def _content_key(reader: Reader) -> str:
-    framing = reader.framing
-    return cache.key_of(
-        reader.digests, (*framing.shape, framing.crop_fraction, *filter(None, [framing.bit_depth]))
-    )
+    return cache.key_of(reader.digests, reader.framing.key)
 
 
 def _all_pixels(reader: Reader) -> Pixels:

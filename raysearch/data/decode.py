@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from raysearch.data.images import Content
 from raysearch.store.interface import CropOffset, Fit
+from raysearch.store.manifest import DataFacts
 
 Box = tuple[float, float, float, float]
 """Left, top, right, bottom, in pixels."""
@@ -131,6 +132,13 @@ class Framing:
     """`squash` resizes each side by itself before the centre crop, so that the proportions change."""
     crop_offset: CropOffset = "nearest"
     """How half an odd margin is rounded."""
+
+    @classmethod
+    def of(cls, data: DataFacts) -> "Framing":
+        """That of a saved run."""
+        return cls(
+            *data.shape, data.crop_fraction, data.interpolation, data.bit_depth, data.fit, data.crop_offset
+        )
 
     @property
     def key(self) -> tuple[float | str, ...]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from raysearch.data.decode import Framing
+from raysearch.data.framing import ChooseFraming
 from raysearch.data.images import Keys
 from raysearch.spec import ORIGINAL, Spec
 from raysearch.store.splits import RecordedSplits, SeenImages, unpack
@@ -20,7 +21,7 @@ class Given:
     """What is known of the data before it is read."""
 
     framing: Framing | None = None
-    """How the images were framed that the original, or the first audited model, was trained on."""
+    """How the images were framed that the original, or the largest audited detector, was trained on."""
     started_from: Keys = field(default_factory=_no_keys)
     """The identities of the images that trained the original. They neither select nor test."""
     trained_on: Keys = field(default_factory=_no_keys)
@@ -34,6 +35,8 @@ class Given:
     """For each export of format 3, which does not list those that chose it: the images that trained it."""
     recorded: RecordedSplits | None = None
     """The splits to go on with."""
+    choose_framing: ChooseFraming | None = None
+    """How the run's classifiers want the images framed."""
 
     @classmethod
     def of(cls, spec: Spec, framing: Framing | None, seen: Mapping[str, SeenImages]) -> "Given":

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raysearch.data import sources
-from raysearch.data.dataset import Dataset, choose_framing, streams
+from raysearch.data.dataset import Dataset, streams
+from raysearch.data.framing import choose_framing
 from raysearch.data.given import NOTHING_GIVEN, Given
 from raysearch.data.holdout import divide
 from raysearch.data.images import Encoded, Images, Keys, Rows, digest_of
@@ -82,7 +83,7 @@ def preview(settings: Data, *, audit: bool = False, given: Given = NOTHING_GIVEN
     division = divide(index, settings, survey, audit, given)
     rows = division.rows
     images, seen, facts = survey.look(np.concatenate(list(rows.values())))
-    framing = choose_framing(facts, index, settings, given)
+    framing, image_sizes = choose_framing(facts, index, settings, given.choose_framing)
     streams(settings, is_large(framing.height, framing.width), 0)
 
     digests = {name: survey.facts(own[:0] if survey.sample else own)["digest"] for name, own in rows.items()}
@@ -109,6 +110,8 @@ def preview(settings: Data, *, audit: bool = False, given: Given = NOTHING_GIVEN
         train=split,
         validation=split,
         test=split,
+        framing=framing,
+        image_sizes=image_sizes,
         warnings=tuple(map(printable, warnings)),
     )
     counts = {name: np.bincount(own, minlength=len(index.classes)).tolist() for name, own in labels.items()}

@@ -13,8 +13,19 @@ from raysearch.spec import Spec
 from raysearch.spec.code import Sources
 from raysearch.store.description import Description
 from raysearch.store.folder import Folder
+from raysearch.store.interface import Interface
 from raysearch.store.manifest import DataFacts
 from raysearch.tasks.runtime import TaskRuntime, task_runtime
+
+
+@dataclass(frozen=True)
+class Views:
+    """The run's images as one given model gets them. None stands for the run's own."""
+
+    clean: Dataset | None = None
+    """At its own size and crop."""
+    damaged: Dataset | None = None
+    """With its own crop, at the run's scale: noise, corruptions and attacks come before its resize."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +40,12 @@ class RunContext:
     sources: Sources
     exported: dict[str, bytes]
     """The `.pt2` and ONNX references, by name."""
-    framings: dict[str, Dataset] = field(default_factory=dict)
-    """The same images for each reference that has a size, crop or interpolation of its own."""
+    views: dict[str, Views] = field(default_factory=dict)
+    """For each finished model that has a size, crop or interpolation of its own."""
     descriptions: dict[str, Description] = field(default_factory=dict)
     """Of each finished model that raysearch exported."""
+    interfaces: dict[str, Interface] = field(default_factory=dict)
+    """What each finished model takes and gives."""
 
     @property
     def task(self) -> TaskRuntime:
@@ -43,6 +56,9 @@ class RunContext:
         """The files that each node must reach for itself, by their description."""
         splits = {"training": self.data.train, "test": self.data.test}
         splits |= {f"shifted `{name}`": own.images for name, own in self.data.shifted.items()}
+        for name, views in self.views.items():
+            if views.clean and self.data.test.resident:
+                splits[f"test (for `{name}`)"] = views.clean.test
         files: dict[str, Split | Official] = {
             f"the {name} images of {self.spec.data.source}": split
             for name, split in splits.items()
@@ -52,18 +68,36 @@ class RunContext:
 
     def reference(self, name: str) -> nn.Module:
         """One of the spec's `finished_models`, taking the data's images and answering in its classes."""
-        model, exported, data = self.spec.finished_models[name], self.exported.get(name), self.data
-        if (description := self.descriptions.get(name)) is None:
-            return self.task.load_reference(model, data, exported)
-        shape, classes = description.preprocessing.shape, description.classes
-        of_class = matched(data.classes, classes)
-        if len(set(of_class.values())) < max(len(classes), len(data.classes)):
+        model = self.spec.finished_models[name]
+        interface = self.interfaces.get(name, Interface())
+        views = self.views.get(name, Views())
+        seen = views.clean or self.data
+        shape = (interface.input.channels or seen.shape[0], *(interface.input.size or seen.shape[1:]))
+        if model.weights and name not in self.descriptions:  # It is built for the images' channels.
+            shape = (seen.shape[0], *shape[1:])
+        outputs = self.named_outputs(name)
+        classes = interface.output.classes if outputs else self.data.classes
+        outputs = outputs or list(range(len(classes)))
+
+        as_trained = replace(self.data, shape=shape, classes=classes)
+        module = self.task.load_reference(model, as_trained, self.exported.get(name))
+        shapes = {(view or self.data).shape for view in (None, views.clean, views.damaged)}
+        if shapes == {shape} and outputs == sorted(outputs):
+            return module
+        return self.task.adapt(module, shape, outputs, interface.input.interpolation).eval()
+
+    def named_outputs(self, name: str) -> list[int]:
+        """A finished model's output for each of the data's classes. Empty if its names do not tell."""
+        names = self.interfaces.get(name, Interface()).output.classes
+        classes = self.data.classes
+        if names == classes:
+            return list(range(len(names)))
+        of_class = matched(classes, names)
+        if len(set(of_class.values())) == len(names) == len(classes):
+            return [names.index(of_class[label]) for label in classes]
+        if name in self.descriptions or (of_class and len(names) != len(classes)):
             raise InputError(
-                f"`{name}` has the classes {some(classes, 20)}, and this run has {some(data.classes, 20)}. "
-                "Audit it on its own."
+                f"`{name}` has the classes {some(names, 20)}, and this run has {some(classes, 20)}. "
+                "Name them alike, or audit it on its own."
             )
-        numbers = {each: number for number, each in enumerate(classes)}
-        outputs = [numbers[of_class[each]] for each in data.classes]
-        module = self.task.load_reference(model, replace(data, shape=shape, classes=classes), exported)
-        fits = shape == data.shape and outputs == sorted(outputs)
-        return module if fits else self.task.adapt(module, shape, outputs).eval()
+        return []

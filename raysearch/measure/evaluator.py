@@ -19,11 +19,13 @@ from raysearch.evaluation.base import MODELS_PER_JOB, Evaluation, Job, Result
 from raysearch.evaluation.models import EvaluatedModel
 from raysearch.evaluation.spread import Window
 from raysearch.hardware import Hardware
-from raysearch.measure.context import RunContext
+from raysearch.measure.context import RunContext, Views
 from raysearch.measure.kinds import MEASUREMENTS
 from raysearch.store.records import Score, read_weights
 
 FIRST_SPLIT = 128
+UNDAMAGED = ("shifted", "mistakes", "boxes")
+"""The kinds of evaluation that change no image, in which each model gets them at its own size."""
 TOO_SMALL = (
     "Out of GPU memory, even with one model and one image in a pass. Give each task more of a GPU with "
     "`resources.gpu`, or lower an attack's `shard`. Neither trains anything again."
@@ -73,6 +75,8 @@ class Evaluator:
 
     def __init__(self, context: RunContext, hardware: Hardware) -> None:
         self.context, self.hardware, self.task = context, hardware, context.task
+        self._data = context.data
+        """The run's own, also in a copy that serves other images."""
         self.loaded = lru_cache(MODELS_PER_JOB)(self._load)
         """A model's module as it was trained: on the device, in eval mode, and taking pixels in [0, 1]."""
         self._shared = lru_cache(MODELS_PER_JOB)(self._share_backbone)
@@ -113,7 +117,8 @@ class Evaluator:
         self, evaluation: Evaluation, waiting: list[EvaluatedModel], limits: Limits
     ) -> dict[EvaluatedModel, Result]:
         """As many as fit, of those that see the same images as the first."""
-        framings = [self.context.framings.get(evaluated.reference or "") for evaluated in waiting]
+        views = [self._views(evaluated) for evaluated in waiting]
+        framings = [view.clean if evaluation.kind in UNDAMAGED else view.damaged for view in views]
         alike = [evaluated for evaluated, own in zip(waiting, framings, strict=True) if own is framings[0]]
         if limits != Limits():
             self.forget_models()
@@ -123,6 +128,16 @@ class Evaluator:
             return dict(
                 zip(models, MEASUREMENTS[evaluation.kind](evaluation, evaluator, models), strict=True)
             )
+
+    def _views(self, evaluated: EvaluatedModel) -> Views:
+        return self.context.views.get(evaluated.reference or "", Views())
+
+    def clean_batches(self, evaluated: EvaluatedModel, split: str) -> Batches | None:
+        """At the model's own size. None if they are the images that are damaged."""
+        views = self._views(evaluated)
+        if views.clean is views.damaged:
+            return None
+        return self._reframed(views.clean or self._data).batches(split)
 
     def _reframed(self, data: Dataset) -> "Evaluator":
         """With the same loaded models."""

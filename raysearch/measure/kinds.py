@@ -32,9 +32,16 @@ Models = Sequence[EvaluatedModel]
 
 
 def _gaussian(evaluation: GaussianEvaluation, evaluator: "Evaluator", models: Models) -> list[Result]:
-    split, sigmas = evaluation.split, evaluation.sigmas
-    modules, kept = map(evaluator.model, models), CLEAN_KEPT if split == "test" else 0
-    return [under_noise(module, evaluator.batches(split), sigmas, evaluator.task, kept) for module in modules]
+    split = evaluation.split
+    kept = CLEAN_KEPT if split == "test" else 0
+    results = []
+    for model in models:
+        batches = evaluator.batches(split)
+        clean = evaluator.clean_batches(model, split)
+        results.append(
+            under_noise(evaluator.model(model), batches, evaluation.sigmas, evaluator.task, kept, clean)
+        )
+    return results
 
 
 def _corruption(cell: CorruptionEvaluation, evaluator: "Evaluator", models: Models) -> list[Result]:

@@ -33,18 +33,27 @@ class HasConfidence(Protocol):
 
 @torch.no_grad()
 def under_noise(
-    model: nn.Module, batches: Batches, sigmas: Sequence[float], task: TaskRuntime, kept: int = 0
+    model: nn.Module,
+    batches: Batches,
+    sigmas: Sequence[float],
+    task: TaskRuntime,
+    kept: int = 0,
+    clean_batches: Batches | None = None,
 ) -> Result:
     """Each image has one noise pattern, scaled to each σ. It is drawn on the CPU, so every device sees it.
 
-    The answers to the first `kept` clean images are recorded one by one.
+    The answers to the first `kept` clean images are recorded one by one. `clean_batches` stand for the
+    clean images, where a model gets those at another size.
     """
     accumulators = {condition: task.accumulator() for condition in ("", *map(str, sigmas))}
+    for images, labels in clean_batches or ():
+        accumulators[""].add(model, to_float(images), labels)
     for index, (images, labels) in enumerate(batches):
         generator = torch.Generator().manual_seed(stream_seed("noise", index))
         clean = to_float(images)
         noise = torch.empty_like(clean).copy_(torch.randn(images.shape, generator=generator))
-        accumulators[""].add(model, clean, labels)
+        if clean_batches is None:
+            accumulators[""].add(model, clean, labels)
         for sigma in sigmas:
             accumulators[str(sigma)].add(model, clean.add(noise, alpha=sigma).clamp_(0, 1), labels)
     return result_of(

@@ -1,32 +1,29 @@
 """From the `model` and `train` settings to a classifier that is ready to train."""
 
-from collections.abc import Callable, Collection
-from functools import partial
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import torch
 from torch import nn
 
 from raysearch.errors import InputError
-from raysearch.models.classifier import UNCHANGED, Classifier, InputResize, PerChannel, Shape, check_fit
+from raysearch.models.classifier import (
+    UNCHANGED,
+    Classifier,
+    InputResize,
+    PerChannel,
+    Shape,
+    check_fit,
+    recognise_scores,
+)
 from raysearch.models.dropblock import add_dropblock
-from raysearch.models.external import AUXILIARY_HEADS, from_function, from_library, network_shape
-from raysearch.models.fast import fast
-from raysearch.models.hub import SAVED_AS, architecture_of
-from raysearch.models.residual import bottleneck_resnet, densenet, resnet18, shake_shake, small, wide_resnet
-from raysearch.models.weights import load_weights, read_weights_file, transforms_input
-from raysearch.spec.recipe import WIDE_RESNET, Model, Train
-
-NETWORKS: dict[str, Callable[[Shape, int], nn.Module]] = {
-    "small": small,
-    "fast": partial(fast, widths=(64, 128, 128), halve_first=True),
-    "fast-wide": partial(fast, widths=(64, 256, 256), halve_first=False),
-    "resnet18": resnet18,
-    "resnet50": partial(bottleneck_resnet, depths=(3, 4, 6, 3)),
-    "resnet200": partial(bottleneck_resnet, depths=(3, 24, 36, 3)),
-    "densenet": densenet,
-    "resnext29": partial(bottleneck_resnet, depths=(3, 3, 3), cardinality=4, width=32),  # As in AugMix.
-    "shake-shake-112": partial(shake_shake, width=112),
-}
+from raysearch.models.external import blaming
+from raysearch.models.sources import interface_of, source_of
+from raysearch.models.sources.base import Request
+from raysearch.models.weights import load_weights, read_weights_file
+from raysearch.spec.recipe import Model, Train
+from raysearch.store.interface import Interface, ModelInput, ModelOutput
 
 
 def build_model(
@@ -39,6 +36,7 @@ def build_model(
     train: Train = Train(),  # noqa: B008 (frozen)
     download: bool = True,
     saved: Collection[str] = (),
+    kept_outputs: Sequence[int] = (),
 ) -> Classifier:
     """Build a classifier, from `model.weights` or else from torch's global random generator.
 
@@ -52,6 +50,7 @@ def build_model(
         train: The recipe, whose `dropblock` and `balance` add layers.
         download: False builds the same modules without reading any weights, for loading saved ones.
         saved: Those saved weights, or their keys.
+        kept_outputs: For each class, the output of the published head that it starts from.
 
     Returns:
         A module in training mode, from float N×C×H×W images in [0, 1] to logits.
@@ -62,43 +61,67 @@ def build_model(
     if model.file:
         raise InputError(f"{model.file} is an exported model and cannot be trained; list it under references")
     weights = read_weights_file(model.weights) if model.weights and download else {}
-    own_shape = network_shape(model, shape, saved)
-    if model.name:
-        network = _built_in(model.name, (max(shape[0], len(model.mean or ())), *own_shape[1:]), classes)
-    elif model.function:
-        network = from_function(model.function, classes)
-        mean, std = UNCHANGED if model.weights else (mean, std)
-    else:
-        network, statistics = from_library(model, own_shape, classes, download, weights or saved)
-        mean, std = statistics or (mean, std)
-    mean, std = model.mean or mean, model.std or std
-    if model.is_from_library and len(mean) == 1:  # Three means repeat a grey image's channel.
-        mean = [float(mean[0])] * 3
+    source = source_of(model)
+    interface = training_interface(model, saved)
+    request = Request(
+        shape=network_shape(model, shape, saved),
+        classes=classes,
+        pretrained=model.pretrained and download and not model.weights,
+        saved=weights or saved,
+    )
+    with blaming(str(model)):
+        if request.pretrained and kept_outputs:
+            network = _with_kept_outputs(model, request, kept_outputs, len(interface.output.classes))
+        else:
+            network = source.build(model, request)
     if model.weights and download:
         load_weights(network, weights, model.weights)
-
     if train.dropblock < 1:
         add_dropblock(network, train.dropblock, str(model))
-    resize = InputResize(shape[1:], own_shape[1:]) if own_shape != tuple(shape) else None
-    classifier = Classifier(network, mean, std, train.balance.tau if train.balance else None, resize)
-    if model.transformers:
-        classifier.register_buffer(SAVED_AS, architecture_of(model.transformers, saved).as_tensor())
-    if model.torchvision in AUXILIARY_HEADS and transforms_input(model) and not model.pretrained:
-        _record_transform_input(classifier, saved)
+
+    mean, std = interface.input.normalisation or (mean, std)
+    if model.is_from_library and len(mean) < (interface.input.channels or 3):
+        mean = [float(mean[0])] * 3  # Three means repeat a grey image's channel.
+    resize = InputResize(shape[1:], request.shape[1:]) if request.shape != tuple(shape) else None
+    tau = train.balance.tau if train.balance else None
+    classifier = Classifier(network, mean, std, tau, resize, bgr=bool(interface.input.bgr))
+    source.add_buffers(classifier, model, saved)
+    if interface.output.scores != "logits":
+        recognise_scores(classifier, shape, classes, interface.output.scores)
     if not model.name:
         check_fit(classifier.body, str(model), shape, classes)
     return classifier.train()
 
 
-def _record_transform_input(classifier: Classifier, saved: Collection[str]) -> None:
-    """A trial's weights say that it had this. Those of formats 1 and 2 do not, and were trained without."""
-    if saved and "transform_input" not in saved:
-        classifier.network.transform_input = False  # type: ignore[assignment]
-    else:
-        classifier.register_buffer("transform_input", torch.tensor(True))
+def training_interface(model: Model, saved: Collection[str] = ()) -> Interface:
+    """That of a model as a search starts from it. Without a normalisation it gets the data's."""
+    interface = interface_of(model, saved)
+    if model.function and model.weights and not model.mean:
+        return replace(interface, input=replace(interface.input, mean=UNCHANGED[0], std=UNCHANGED[1]))
+    if model.is_trained or model.transformers:
+        return interface
+    return Interface(ModelInput(), ModelOutput(interface.output.scores)).with_settings(model)
 
 
-def _built_in(name: str, shape: Shape, classes: int) -> nn.Module:
-    if wide := WIDE_RESNET.fullmatch(name):
-        return wide_resnet(shape, classes, depth=int(wide[1]), factor=int(wide[2]))
-    return NETWORKS[name](shape, classes)
+def network_shape(model: Model, shape: Shape, saved: Collection[str] = ()) -> Shape:
+    """That of the images which the network gets, where the data's have this `shape`."""
+    channels, height, width = shape
+    if isinstance(model.input_size, int):
+        scale = model.input_size / min(height, width)
+        return channels, round(height * scale), round(width * scale)
+    patch = source_of(model).patch_size(model, saved)
+    return channels, patch * math.ceil(height / patch), patch * math.ceil(width / patch)
+
+
+def _with_kept_outputs(model: Model, request: Request, outputs: Sequence[int], published: int) -> nn.Module:
+    """The pretrained network with these of its `published` outputs, in this order."""
+    source = source_of(model)
+    state = source.build(model, replace(request, classes=published)).state_dict()
+    # The head's tensors are those that grow with the number of classes.
+    wider = source.build(model, replace(request, classes=published + 1, pretrained=False)).state_dict()
+    for key, tensor in state.items():
+        if tensor.shape != wider[key].shape:
+            state[key] = tensor[torch.tensor(outputs)]
+    network = source.build(model, replace(request, pretrained=False))
+    network.load_state_dict(state)
+    return network

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from typing import Any
+from contextlib import nullcontext, suppress
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,12 +12,16 @@ from torch.nn import functional
 
 from raysearch.augment.balance import bass
 from raysearch.errors import InputError, first_line
+from raysearch.probabilities import are_probabilities, as_logits
+from raysearch.store.interface import Scores
 
 Shape = tuple[int, int, int]
 """Channels, height and width."""
 UNCHANGED = ((0.0,), (1.0,))
 """The mean and deviation that leave pixels as they are."""
 PerChannel = Sequence[float] | Tensor
+QUANTISED_SUM = 0.02
+"""How far from 1 a softmax may sum that was rounded to 8 bits."""
 
 
 class Normalize(nn.Module):
@@ -25,9 +29,12 @@ class Normalize(nn.Module):
 
     mean: Tensor
     std: Tensor
+    bgr = False
+    """Whether the channels are then reversed, for a network that takes blue first."""
 
-    def __init__(self, mean: PerChannel, std: PerChannel) -> None:
+    def __init__(self, mean: PerChannel, std: PerChannel, bgr: bool = False) -> None:
         super().__init__()
+        self.bgr = bgr
         means, deviations = torch.broadcast_tensors(
             torch.tensor([float(value) for value in mean]),
             torch.tensor([float(value) or 1.0 for value in std]),  # A constant channel is only centred.
@@ -36,7 +43,8 @@ class Normalize(nn.Module):
         self.register_buffer("std", deviations.reshape(-1, 1, 1).clone())
 
     def forward(self, images: Tensor) -> Tensor:
-        return (images - self.mean) / self.std
+        standardised = (images - self.mean) / self.std
+        return standardised.flip(-3) if self.bgr else standardised
 
 
 class InputResize(nn.Module):
@@ -83,13 +91,29 @@ class BalanceLayer(nn.Module):
 
 
 class Logits(nn.Module):
-    """Take a network's `logits`, or the first of its outputs. Auxiliary ones are dropped."""
+    """Turn whatever a network returns into N×K logits."""
+
+    scores: Scores = "logits"
+    """What the network itself gives."""
+    is_binary = False
+    """Whether it gives one number, for the second of two classes."""
 
     def forward(self, output: Any) -> Any:
-        if isinstance(output, Mapping):
-            return output.get("logits", output)
-        first = output[0] if isinstance(output, tuple | list) and output else output
-        return getattr(output, "logits", first)
+        scores = main_output(output)
+        is_probability = self.scores == "probabilities"
+        if self.is_binary:
+            second = scores.reshape(-1, 1)
+            first = 1 - second if is_probability else torch.zeros_like(second)
+            scores = torch.cat([first, second], dim=1)
+        return as_logits(scores) if is_probability else scores
+
+
+def main_output(output: Any) -> Any:
+    """A network's `logits`, or the first of its outputs. Auxiliary ones are dropped."""
+    if isinstance(output, Mapping):
+        return output.get("logits", output)
+    first = output[0] if isinstance(output, tuple | list) and output else output
+    return getattr(output, "logits", first)
 
 
 class WrappedNetwork(nn.Module, ABC):
@@ -114,16 +138,25 @@ class Classifier(WrappedNetwork):
         std: PerChannel,
         tau: float | None = None,
         resize: InputResize | None = None,
+        bgr: bool = False,
     ) -> None:
         super().__init__()
         self.balance: nn.Module = nn.Identity() if tau is None else BalanceLayer(tau)
         layers: dict[str, nn.Module] = {"resize": resize} if resize else {}
-        layers |= {"normalize": Normalize(mean, std), "network": network, "logits": Logits()}
+        layers |= {"normalize": Normalize(mean, std, bgr), "network": network, "logits": Logits()}
         self.body = nn.Sequential(OrderedDict(layers))
 
     @property
     def network(self) -> nn.Module:
         return self.body[-2]
+
+    @property
+    def normalize(self) -> Normalize:
+        return cast(Normalize, self.body[-3])
+
+    @property
+    def logits(self) -> Logits:
+        return cast(Logits, self.body[-1])
 
     @property
     def resized_to(self) -> tuple[int, ...] | None:
@@ -137,11 +170,34 @@ class Classifier(WrappedNetwork):
     def unwrapped(self) -> tuple[nn.Module, nn.Module]:
         if isinstance(self.balance, BalanceLayer):
             raise InputError("A state dict cannot hold this model's BaSS layer. Export it to .pt2 or .onnx.")
-        return self.network, self.body[-3]
+        return self.network, self.normalize
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.body(self.balance(images))
         return logits
+
+
+@torch.no_grad()
+def recognise_scores(model: Classifier, shape: Shape, classes: int, told: Scores | None = None) -> None:
+    """Try a few unlike images, and set the model's `Logits` to what its network gives. Sets eval mode."""
+    noise = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
+    black_and_white = torch.stack([torch.zeros(shape), torch.ones(shape)])
+    colours = torch.stack([torch.eye(shape[0])[0], torch.eye(shape[0])[-1]])
+    plain_images = (black_and_white, colours[..., None, None].expand(2, *shape).contiguous())
+    network = model.body[:-1].eval()
+
+    def scores_of(images: Tensor) -> Tensor:
+        scores: Tensor = main_output(network(images))
+        return scores.reshape(len(images), -1)
+
+    with suppress(Exception):  # `check_fit` says why a network fails.
+        first = scores_of(noise)
+        model.logits.is_binary = first.shape[1] == 1 and classes == 2
+        if told:
+            model.logits.scores = told
+        elif are_probabilities(first, QUANTISED_SUM):
+            others = torch.cat([scores_of(images) for images in plain_images])
+            model.logits.scores = "probabilities" if are_probabilities(others, QUANTISED_SUM) else "logits"
 
 
 def check_fit(module: nn.Module, name: str, shape: Shape, classes: int) -> None:

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from raysearch.errors import InputError, first_line
-from raysearch.models.classifier import Shape, WrappedNetwork
+from raysearch.models.classifier import Normalize, Shape, WrappedNetwork
 from raysearch.models.pt2 import program_bytes
 from raysearch.store.atomic import write_together
 from raysearch.store.description import INSIDE, PrivateFile, description_file, private_file
@@ -126,15 +126,20 @@ def trace(module: nn.Module, shape: Shape) -> torch.export.ExportedProgram:
         raise InputError(f"torch.export cannot trace this model ({first_line(error)})") from error
 
 
-def _bare_network(module: nn.Module) -> tuple[nn.Module, dict[str, list[float]]]:
+def _bare_network(module: nn.Module) -> tuple[nn.Module, dict[str, Any]]:
     """The network as its author defined it, and the normalisation that must then come before it."""
     if not isinstance(module, WrappedNetwork):
         return module, {}
     network, normalize = module.unwrapped()
     buffers = normalize.state_dict().items()
     # Through text, so that 0.485 is not written as its float32 value, 0.48500001430511475.
-    statistics = {name: [float(str(value)) for value in own.flatten().numpy()] for name, own in buffers}
-    return network, statistics
+    steps: dict[str, Any] = {
+        name: [float(str(value)) for value in values.flatten().numpy()] for name, values in buffers
+    }
+    if isinstance(normalize, Normalize) and normalize.bgr:
+        steps["channels"] = "BGR"
+        steps["to_channels"] = "`mean` and `std` are for red, green and blue; reverse the channels after them"
+    return network, steps
 
 
 def _state_dict_bytes(network: nn.Module, ending: str) -> bytes:

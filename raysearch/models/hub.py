@@ -9,17 +9,20 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from functools import cache
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import torch
+from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from raysearch.errors import InputError
+from raysearch.models.image_processor import measure_input
+from raysearch.store.interface import ModelInput
 
 SAVED_AS = "architecture"
 """The key beside a trial's weights that holds its `Architecture`, so that they load with no Hub or folder."""
-BICUBIC = 3
-"""Pillow's number for that filter, which is how a checkpoint names it."""
+CLASSIFIER = "ForImageClassification"
+"""In the name of each of the library's classes that has a head for classification."""
 
 
 @dataclass(frozen=True)
@@ -27,34 +30,46 @@ class Architecture:
     """All that a checkpoint says besides its weights."""
 
     config: dict[str, Any]
-    mean: list[float]
-    std: list[float]
-    """For pixels from 0 to 1."""
-    size: int
-    """The side of the images that it was tested on."""
-    crop_fraction: float
-    interpolation: str
+    input: ModelInput
+    """What its image processor gives. Empty if it has none."""
+
+    @property
+    def _vision_config(self) -> dict[str, Any]:
+        return self.config.get("vision_config") or self.config
+
+    @property
+    def image_size(self) -> object:
+        return self._vision_config.get("image_size")
 
     @property
     def patch_size(self) -> int:
         """1 for a network without patches."""
-        patch = self.config.get("patch_size") or 1
+        patch = self._vision_config.get("patch_size") or 1
         return int(max(patch) if isinstance(patch, list) else patch)
 
     @property
-    def classes(self) -> list[str]:
-        """In the order of its outputs."""
-        labels = self.config.get("id2label") or {}
-        return [str(labels[number]) for number in sorted(labels, key=int)]
+    def classes(self) -> tuple[str, ...]:
+        """In the order of its outputs. Empty if it has only the library's placeholders."""
+        labels = self.config.get("id2label") or dict(enumerate(self.config.get("label_names") or ()))
+        names = tuple(str(labels[number]) for number in sorted(labels, key=int))
+        return () if all(name.startswith("LABEL_") for name in names) else names
 
     def as_tensor(self) -> Tensor:
-        return torch.tensor(list(json.dumps(asdict(self), sort_keys=True).encode()), dtype=torch.uint8)
+        values = {"config": self.config, **asdict(self.input)}
+        return torch.tensor(list(json.dumps(values, sort_keys=True).encode()), dtype=torch.uint8)
+
+    @classmethod
+    def from_tensor(cls, tensor: Tensor) -> Self:
+        values = json.loads(tensor.numpy().tobytes())
+        if isinstance(values["size"], int):  # As format 3 wrote it, whose networks all took red first.
+            values["size"] = (values["size"], values["size"])
+        return cls(values.pop("config"), TypeAdapter(ModelInput).validate_python(values))
 
 
 def architecture_of(name: str, saved: Collection[str] = ()) -> Architecture:
     """From a trial's `saved` weights, or else from the checkpoint."""
     if isinstance(saved, Mapping) and SAVED_AS in saved:
-        return Architecture(**json.loads(saved[SAVED_AS].numpy().tobytes()))
+        return Architecture.from_tensor(saved[SAVED_AS])
     return _read_folder(name) if os.path.isabs(name) else _read_hub(name)
 
 
@@ -67,41 +82,26 @@ def _read_folder(name: str) -> Architecture:
 def _read(name: str) -> Architecture:
     with _transformers() as library:
         config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        config = getattr(config, "vision_config", None) or config  # As of CLIP, which also reads text.
-        try:
-            processor = library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False).to_dict()
-        except OSError:
-            processor = {"image_mean": [], "image_std": [], "do_normalize": True}
+        if not any(CLASSIFIER in kind for kind in config.architectures or ()):
+            config = getattr(config, "vision_config", None) or config  # As of CLIP, which also reads text.
     values = json.loads(config.to_json_string(use_diff=False))
     values.pop("_name_or_path", None)
     if "mask_ratio" in values:  # A masked autoencoder would hide most of each image.
         values["mask_ratio"] = 0.0
-    mean, std = _normalisation(processor)
-    return Architecture(values, mean, std, *_framing(processor, values))
+    processor = image_processor(name)
+    return Architecture(values, ModelInput() if processor is None else measure_input(processor))
 
 
 _read_hub = cache(_read)
 
 
-def _normalisation(processor: dict[str, Any]) -> tuple[list[float], list[float]]:
-    """Empty if the checkpoint has no image processor."""
-    white = 255 * (processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1)
-    given = [processor.get(key) for key in ("image_mean", "image_std")]
-    if not processor.get("do_normalize") or None in given:
-        given = [0.0, 1.0]
-    mean, std = ((torch.tensor(own, dtype=torch.float64).flatten() / white).tolist() for own in given)
-    return mean, std
-
-
-def _framing(processor: dict[str, Any], config: dict[str, Any]) -> tuple[int, float, str]:
-    def side(size: Any) -> int:
-        return int(size.get("shortest_edge") or size.get("height") or 0) if size else 0
-
-    resized = side(processor.get("size")) or config.get("image_size") or 224
-    cropped = side(processor.get("crop_size")) if processor.get("do_center_crop") else 0
-    fraction = cropped / resized if cropped else processor.get("crop_pct") or 1.0
-    interpolation = "bicubic" if processor.get("resample") == BICUBIC else "bilinear"
-    return cropped or resized, min(fraction, 1.0), interpolation
+def image_processor(name: str) -> Any:
+    """None if the checkpoint has none."""
+    with _transformers() as library:
+        try:
+            return library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+        except OSError:
+            return None
 
 
 def from_transformers(
@@ -113,7 +113,8 @@ def from_transformers(
     """
     with _transformers() as library:
         config = library.AutoConfig.for_model(**architecture.config)
-        config.num_labels = classes or config.num_labels
+        if classes and classes != config.num_labels:
+            config.num_labels = classes
         has_classifier = type(config) in library.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
         kind = library.AutoModelForImageClassification if has_classifier else library.AutoModel
         if pretrained:

@@ -10,6 +10,7 @@ import json
 import re
 import zipfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -70,6 +71,24 @@ def load_program(archive: bytes, name: str, *, trusted: bool = False) -> Exporte
         ) from None
     except Exception as error:
         raise InputError(f"{name} is not a torch.export file ({first_line(error)})") from error
+
+
+def input_sizes(archive: bytes) -> list[int | None]:
+    """The sides of the program's one input, with None for those that may vary. Empty if it is unreadable."""
+    with suppress(Exception), zipfile.ZipFile(io.BytesIO(archive)) as source:  # Loading it says why.
+        module = json.loads(_read(source, _entries(source)[GRAPH], MAX_TEXT_BYTES))["graph_module"]
+        (given,) = (
+            entry["user_input"] for entry in module["signature"]["input_specs"] if "user_input" in entry
+        )
+        sizes = module["graph"]["tensor_values"][given["arg"]["as_tensor"]["name"]]["sizes"]
+        return [int(size["as_int"]) if "as_int" in size else None for size in sizes]
+    return []
+
+
+def extra_file(archive: bytes, name: str) -> bytes | None:
+    with suppress(Exception), zipfile.ZipFile(io.BytesIO(archive)) as source:
+        return _read(source, _entries(source)[f"extra/{name}"], MAX_TEXT_BYTES)
+    return None
 
 
 def program_bytes(program: ExportedProgram, extra_files: dict[str, str]) -> bytes:

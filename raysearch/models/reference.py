@@ -2,10 +2,8 @@
 
 import contextlib
 import hashlib
-import math
+import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,13 +11,21 @@ from torch.nn import functional
 
 from raysearch.errors import InputError
 from raysearch.models.build import build_model
-from raysearch.models.classifier import UNCHANGED, Classifier, PerChannel, Shape, check_fit
-from raysearch.models.export import ExportedModel
-from raysearch.models.external import blaming, from_function, from_library, timm_config
-from raysearch.models.hub import architecture_of
-from raysearch.models.onnx_file import OnnxModel
-from raysearch.models.pt2 import load_program
+from raysearch.models.classifier import (
+    UNCHANGED,
+    Classifier,
+    Logits,
+    PerChannel,
+    Shape,
+    check_fit,
+    recognise_scores,
+)
+from raysearch.models.external import blaming
+from raysearch.models.sources import interface_of, source_of
+from raysearch.models.sources.base import Request
 from raysearch.spec.recipe import Model
+from raysearch.store.interface import Scores
+from raysearch.store.model_files import read_model_file
 
 
 def load_reference(
@@ -33,64 +39,46 @@ def load_reference(
 ) -> nn.Module:
     """A trained model in eval mode, checked to turn pixels in [0, 1] of `shape` into `classes` logits.
 
-    A timm or torchvision name without `weights` means its pretrained ones, with their head and normalisation.
+    A library's name without `weights` means its pretrained ones, with their head and normalisation.
     `exported` stands for the contents of `model.file` on a machine that lacks the file.
     """
-    module: nn.Module
     if model.weights:
-        module = build_model(model, shape=shape, classes=classes, mean=mean, std=std)
-    elif model.name:
+        return build_model(model, shape=shape, classes=classes, mean=mean, std=std).eval()
+    if model.name:
         raise InputError(
             f"reference {model.name} has no trained weights; "
             "give it `weights`, or use {timm: NAME}, {torchvision: NAME}, a .pt2 file or module:function"
         )
-    elif model.file or model.function:
-        module = _from_file(model, exported) if model.file else from_function(str(model), classes)
-        if model.mean or not _returns_tensor(module, shape):
-            module = Classifier(module, model.mean or UNCHANGED[0], model.std or UNCHANGED[1])
-    else:
-        pretrained = model.model_copy(update={"pretrained": True})
-        own = own_preprocessing(model)
-        network, statistics = from_library(
-            pretrained, (3, *own.size) if own and model.torchvision else None, None, True
-        )
-        assert statistics
-        module = Classifier(network, model.mean or statistics[0], model.std or statistics[1])
-        if own and own.size != shape[1:]:
-            module = nn.Sequential(Resize(own.size, own.interpolation), module)
+    if model.is_from_library:
+        model = model.model_copy(update={"pretrained": True})
+    content = read_reference(model) if model.file and exported is None else exported
+    interface = interface_of(model, content=content)
+    request = Request(shape, classes if model.function else None, model.pretrained, content=content)
+    with blaming(str(model)):
+        network = source_of(model).build(model, request)
+
+    taken = interface.input
+    classifier = Classifier(network, *(taken.normalisation or UNCHANGED), bgr=bool(taken.bgr))
+    recognise_scores(classifier, shape, classes, interface.output.scores)
+    needs_layers = taken.normalisation or taken.bgr or classifier.logits.is_binary
+    module: nn.Module = classifier
+    if not needs_layers and classifier.logits.scores == "logits" and _returns_tensor(network, shape):
+        module = network
     check_fit(module, str(model), shape, classes)
     return module.eval()
 
 
-class Preprocessing(NamedTuple):
-    """How a library's pretrained weights were tested."""
+def read_reference(model: Model) -> bytes:
+    """The content of `model.file`."""
+    if "://" not in str(model) and not os.path.isfile(str(model)):
+        raise InputError(f"cannot read reference {model}: there is no such file")
+    return read_model_file(model)
 
-    size: tuple[int, int]
-    crop_fraction: float
-    interpolation: str
 
-
-def own_preprocessing(model: Model) -> Preprocessing | None:
-    """None unless the reference is a library's classifier, with that library's weights."""
-    if model.weights:
-        return None
-    if model.timm:
-        config = timm_config(model.timm)
-        _, height, width = config.get("input_size", (3, 224, 224))
-        resized = math.floor(width / (config.get("crop_pct") or 0.875))  # timm's default, and its rounding
-        return Preprocessing((height, width), width / resized, config.get("interpolation", "bicubic"))
-    if model.transformers:
-        with blaming(str(model)):
-            own = architecture_of(model.transformers)
-        return Preprocessing((own.size, own.size), own.crop_fraction, own.interpolation)
-    if model.torchvision:
-        from torchvision import models
-
-        if model.torchvision in models.list_models(models):
-            steps = models.get_model_weights(model.torchvision).DEFAULT.transforms()
-            (side,), (resized,) = steps.crop_size, steps.resize_size
-            return Preprocessing((side, side), side / resized, steps.interpolation.value)
-    return None
+def scores_of(reference: nn.Module) -> Scores:
+    """What the network inside a loaded reference gives."""
+    layers = (layer for layer in reference.modules() if isinstance(layer, Logits))
+    return next((layer.scores for layer in layers), "logits")
 
 
 class Resize(nn.Module):
@@ -101,7 +89,8 @@ class Resize(nn.Module):
         self.size, self.mode = size, "bicubic" if interpolation == "bicubic" else "bilinear"
 
     def forward(self, images: Tensor) -> Tensor:
-        return functional.interpolate(images, self.size, mode=self.mode, antialias=True).clamp(0, 1)
+        resized = functional.interpolate(images, self.size, mode=self.mode, antialias=True)
+        return resized.clamp(0, 1) if self.mode == "bicubic" else resized
 
 
 class Adapted(nn.Module):
@@ -109,10 +98,14 @@ class Adapted(nn.Module):
 
     outputs: Tensor
 
-    def __init__(self, model: nn.Module, shape: Shape, outputs: Sequence[int]) -> None:
+    def __init__(
+        self, model: nn.Module, shape: Shape, outputs: Sequence[int], interpolation: str = "bilinear"
+    ) -> None:
         """`outputs` has the model's output for each of the data's classes."""
         super().__init__()
-        self.model, self.channels, self.resize = model, shape[0], Resize(shape[1:], "bilinear")
+        self.model = model
+        self.channels = shape[0]
+        self.resize = Resize(shape[1:], interpolation)
         self.register_buffer("outputs", torch.tensor(outputs))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -122,19 +115,6 @@ class Adapted(nn.Module):
             images = 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
         logits: Tensor = self.model(images.expand(-1, self.channels, -1, -1))
         return logits.index_select(1, self.outputs)
-
-
-class _ToSize(nn.Module):
-    """Resizes images of another size, whether or not they have been normalised."""
-
-    def __init__(self, size: tuple[int, int]) -> None:
-        super().__init__()
-        self.size = size
-
-    def forward(self, images: Tensor) -> Tensor:
-        if images.shape[2:] == self.size:
-            return images
-        return functional.interpolate(images, self.size, mode="bilinear", antialias=True)
 
 
 def _returns_tensor(module: nn.Module, shape: Shape) -> bool:
@@ -156,14 +136,3 @@ def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
             digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
             digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
-
-
-def _from_file(model: Model, archive: bytes | None) -> nn.Module:
-    try:
-        archive = Path(str(model)).read_bytes() if archive is None else archive
-    except OSError as error:
-        raise InputError(f"cannot read reference {model}: {error.strerror}") from error
-    if model.is_onnx:
-        graph = OnnxModel(archive, f"reference {model}")
-        return nn.Sequential(_ToSize(graph.size), graph) if graph.size else graph
-    return ExportedModel(load_program(archive, f"reference {model}", trusted=model.trusted))

@@ -44,7 +44,7 @@ MODEL_FILES = (".pt2", ".onnx")
 """The endings of files that hold a whole model."""
 
 BUILT_IN_LOSSES = ("cross_entropy",)
-MODEL_SOURCES = ("name", "timm", "torchvision", "transformers", "function", "file")
+MODEL_SOURCES = ("name", "timm", "torchvision", "transformers", "library", "function", "file")
 """The keys of a model that say which network it is. Exactly one is given."""
 HEAD_IMAGES = 20_000
 """`head: fitted` uses at most this many. Any first part of the training split has every class's share."""
@@ -93,6 +93,8 @@ class Model(Settings):
     torchvision: str | None = None
     transformers: str | None = None
     """A name on the Hugging Face Hub, or a folder that `save_pretrained` wrote."""
+    library: str | None = None
+    """`SOURCE:NAME`, for any further source of models that `raysearch.models.sources` lists."""
     function: str | None = None
     """`module:function`, called as `function(num_classes)`."""
     file: str | None = None
@@ -158,7 +160,7 @@ class Model(Settings):
 
     @property
     def is_from_library(self) -> bool:
-        return bool(self.timm or self.torchvision or self.transformers)
+        return bool(self.timm or self.torchvision or self.transformers or self.library)
 
     @property
     def folder(self) -> str | None:

@@ -2,7 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 
+GIVEN_MODELS = "given models"
+"""How a model that a run was given is fed. Its scores are filed under that, so no id holds this revision."""
 CORRECTIONS: dict[str, list[str]] = {
+    GIVEN_MODELS: [
+        "A model now gets the size, crop, channel order and classes that its own files name, and its "
+        "probabilities get no second softmax. Models that are compared are damaged at one size."
+    ],
     "corruption elastic_transform in detection": [
         "Its affine warp moved objects off their boxes. The warp is now left out, as mPC's authors do."
     ],

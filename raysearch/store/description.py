@@ -16,7 +16,7 @@ from raysearch.store.folder import read_file, read_if_there
 from raysearch.store.interface import CropOffset, Fit, Interface, ModelInput, ModelOutput
 from raysearch.store.model_files import DESCRIPTION, PRIVATE, beside
 from raysearch.store.records import checksum
-from raysearch.store.splits import Packed, SeenImages, pack, unpack
+from raysearch.store.splits import Packed, SeenImages
 
 INSIDE = "raysearch.json"
 MAX_BYTES = 2**28
@@ -77,7 +77,7 @@ class Description(BaseModel):
             mean=saved.mean,
             std=saved.std,
         )
-        return Interface(taken, ModelOutput(classes=self.classes), ("its description",))
+        return Interface(taken, ModelOutput("logits", self.classes), ("its description",))
 
 
 class PrivateFile(BaseModel):
@@ -155,9 +155,6 @@ def read_description(model: Model) -> Description | None:
             "remove the description."
         )
     return description
-
-
-pack_identities, unpack_identities = pack, unpack
 
 
 def _inside(archive: bytes) -> bytes | None:

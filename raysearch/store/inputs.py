@@ -9,9 +9,10 @@ from collections.abc import Container
 
 from raysearch.errors import InputError
 from raysearch.spec import Spec, code
-from raysearch.store.description import description_file, read_descriptions
-from raysearch.store.folder import Folder, read_file, split_options
+from raysearch.store.description import read_descriptions
+from raysearch.store.folder import Folder, split_options
 from raysearch.store.manifest import Manifest
+from raysearch.store.model_files import read_companions, read_model_file
 from raysearch.store.records import checksum
 
 INPUTS = "run-inputs"
@@ -21,22 +22,22 @@ CODE = f"{INPUTS}/code"
 def file_digests(spec: Spec) -> dict[str, str]:
     """For each of the `finished_models` that has a file."""
     models = spec.finished_models.items()
-    return {name: checksum(read_file(model.path))[:16] for name, model in models if model.path}
+    return {name: checksum(read_model_file(model))[:16] for name, model in models if model.path}
 
 
 def keep_files(folder: Folder, spec: Spec, digests: dict[str, str]) -> Spec:
     """Copy the models' files into the folder, unless they are there. Returns a spec that names the copies."""
     described = read_descriptions(spec)
     for name, copy in _copies(spec, digests).items():
+        model = spec.finished_models[name]
         if checksum(folder.read(copy) or b"")[:16] != digests[name]:
-            content = read_file(path := str(spec.finished_models[name].path))
+            content = read_model_file(model)
             if checksum(content)[:16] != digests[name]:
-                raise InputError(f"{path} changed as the run began. Run the command again.")
+                raise InputError(f"{model.path} changed as the run began. Run the command again.")
             folder.write(copy, content)
-        if (model := spec.finished_models[name]).weights and name in described:
-            description = read_file(description_file(model.weights))
-            if folder.read(description_file(copy)) != description:
-                folder.write(description_file(copy), description)
+        for suffix, content in read_companions(str(model.path)).items() if name in described else ():
+            if folder.read(copy + suffix) != content:
+                folder.write(copy + suffix, content)
     return spec.with_paths({name: folder.location_of(copy) for name, copy in _copies(spec, digests).items()})
 
 

@@ -47,6 +47,10 @@ class ModelInput:
         black, white = self.value_range
         return (-black / (white - black) + 0.0,), (1 / (white - black),)
 
+    def colours(self) -> "ModelInput":
+        """Without the size and the crop."""
+        return ModelInput(channels=self.channels, bgr=self.bgr, mean=self.mean, std=self.std)
+
     def __str__(self) -> str:
         parts = [self._framing_in_words()]
         if self.channels == 1:

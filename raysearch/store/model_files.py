@@ -40,8 +40,7 @@ def read_model_file(model: Model) -> bytes:
     path = str(model.path)
     content = read_file(path)
     graph = parse_onnx(content) if model.is_onnx else None
-    tensors = list(external_tensors(graph)) if graph else []
-    if not tensors:
+    if graph is None or not (tensors := list(external_tensors(graph))):
         return content
     room = ONNX_LIMIT - len(content)
     for tensor in tensors:

@@ -4,7 +4,7 @@ import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, Protocol, TextIO
+from typing import Any, NamedTuple, Protocol, TextIO
 
 import safetensors.torch
 import torch
@@ -22,8 +22,8 @@ from raysearch.evaluation.base import Evaluation, Result
 from raysearch.evaluation.outcomes import PerImage
 from raysearch.hardware import Hardware
 from raysearch.models.classifier import Shape
-from raysearch.models.external import check_library_name
 from raysearch.models.reference import Adapted
+from raysearch.models.sources import source_of
 from raysearch.spec import Configuration
 from raysearch.spec.data import Data, is_large
 from raysearch.spec.recipe import Model, Train
@@ -35,6 +35,16 @@ from raysearch.tasks.pictures import Damaged
 
 TaskModel = Any
 """A module that takes pixels in [0, 1], around its `network`."""
+
+
+class Doubts(NamedTuple):
+    """What nothing has told of a given model."""
+
+    order: bool
+    """Of its classes."""
+    normalisation: bool
+    channels: bool
+    """Whether it takes red or blue first."""
 
 
 class ScoreAccumulator(Protocol):
@@ -91,7 +101,7 @@ class TaskRuntime(ABC):
 
     def check_name(self, source: Model) -> None:
         """Refuse a model that its library does not have. It downloads nothing."""
-        check_library_name(source)
+        source_of(source).check_name(source)
 
     @abstractmethod
     def build(
@@ -170,9 +180,9 @@ class TaskRuntime(ABC):
         """A model that was trained elsewhere, in eval mode. `exported` is the content of a `.pt2`."""
         raise InputError(f"`task: {data.task}` cannot score models that were trained elsewhere.")
 
-    def adapt(self, reference: nn.Module, shape: Shape, outputs: list[int]) -> nn.Module:
+    def adapt(self, reference: nn.Module, shape: Shape, outputs: list[int], interpolation: str) -> nn.Module:
         """Fit a reference of this shape to the data. `outputs` has its number for each of the classes."""
-        return Adapted(reference, shape, outputs)
+        return Adapted(reference, shape, outputs, interpolation)
 
     def place_reference(self, reference: nn.Module, source: Model, device: torch.device) -> nn.Module:
         return reference.to(device)
@@ -182,16 +192,9 @@ class TaskRuntime(ABC):
         return []
 
     def check_inputs(
-        self,
-        name: str,
-        load: Callable[[], nn.Module],
-        split: Split,
-        data: Dataset,
-        *,
-        order: bool,
-        normalisation: bool,
+        self, name: str, load: Callable[[], nn.Module], split: Split, data: Dataset, doubts: Doubts
     ) -> None:
-        """Raise `InputError` if a given model wants another `order` of classes, or `normalisation`."""
+        """Raise `InputError` if a given model clearly wants something else than it gets."""
         return None
 
     # Loss and score
@@ -233,14 +236,7 @@ class TaskRuntime(ABC):
 
     def export_metadata(self, model: TaskModel, source: Model, data: DataFacts) -> dict[str, Any]:
         """For an export's description: how to feed the model, and what it takes to build it again."""
-        side = Framing(*data.shape, data.crop_fraction).shorter_side
-        steps = (
-            f"resize the shorter side to {side} px, or to the least at which the crop fits, and the longer "
-            "in proportion, rounded down, with Pillow's bilinear filter, which antialiases and rounds to 8 "
-            "bits; keep the centre. torchvision's Resize and CenterCrop do exactly this to a PIL image"
-        )
-        resizing = {"resize": side, "crop": list(data.shape[1:]), "other_sizes": steps}
-        return {"preprocessing": describe_decoding(data) | resizing}
+        return {"preprocessing": describe_decoding(data) | _describe_framing(Framing.of(data))}
 
     def damage_pictures(self, model: nn.Module, shown: Damaged) -> list[dict[str, Any]]:
         """Rows of the `damage` table: images that a corruption made the model fail on."""
@@ -257,6 +253,30 @@ def task_runtime(name: str) -> TaskRuntime:
     return runtime
 
 
+def _describe_framing(framing: Framing) -> dict[str, Any]:
+    side = framing.shorter_side
+    if framing.fit == "squash":
+        (width, height), _ = framing.resize_and_crop(framing.width, framing.height)
+        steps = f"resize to a height of {height} px and a width of {width} px, whatever the proportions"
+    else:
+        steps = (
+            f"resize the shorter side to {side} px, or to the least at which the crop fits, and the longer "
+            "in proportion, rounded down"
+        )
+    steps += f", with Pillow's {framing.interpolation} filter, which antialiases and rounds to 8 bits; "
+    if framing.crop_offset == "down":
+        steps += "keep the centre, with the smaller half of an odd margin at the top and the left"
+    else:
+        steps += "keep the centre. torchvision's Resize and CenterCrop do exactly this to a PIL image"
+    return {
+        "resize": side,
+        "crop": [framing.height, framing.width],
+        "fit": framing.fit,
+        "crop_offset": framing.crop_offset,
+        "other_sizes": steps,
+    }
+
+
 def describe_decoding(data: DataFacts) -> dict[str, Any]:
     """How an image file becomes pixels, for an export's description."""
     steps = [
@@ -264,4 +284,9 @@ def describe_decoding(data: DataFacts) -> dict[str, Any]:
         "of a 16-bit image, keep the top 8 of its bit_depth bits; brighter pixels become 255",
         "lay transparent pixels over white, and convert to the channels with Pillow",
     ]
-    return {"decoding": steps, "bit_depth": data.bit_depth, "interpolation": "bilinear", "antialias": True}
+    return {
+        "decoding": steps,
+        "bit_depth": data.bit_depth,
+        "interpolation": data.interpolation,
+        "antialias": True,
+    }

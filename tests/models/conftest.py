@@ -9,6 +9,9 @@ from torch import nn
 def linear(classes):
     return nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 8, classes))
 
+def with_softmax(classes):
+    return linear(classes).append(nn.Softmax(1))
+
 def seven_classes(classes):
     return linear(7)
 

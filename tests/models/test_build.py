@@ -8,8 +8,8 @@ import torch
 from raysearch.augment import bass
 from raysearch.errors import InputError
 from raysearch.models import build_model
-from raysearch.models.build import NETWORKS
 from raysearch.models.residual import bottleneck_resnet, shake, shake_shake
+from raysearch.models.sources.built_in import NETWORKS
 from raysearch.spec.recipe import BUILT_IN_MODELS, Balance, Model, Train
 
 CIFAR, IMAGENET = (3, 32, 32), (3, 224, 224)
@@ -84,7 +84,7 @@ def test_resnet18_computes_what_torchvisions_does():
 
 def test_the_common_models_import_no_model_library():
     code = (
-        "import sys, torch; from raysearch.models.build import NETWORKS\n"
+        "import sys, torch; from raysearch.models.sources.built_in import NETWORKS\n"
         "for name in ('small', 'resnet18'): NETWORKS[name]((3, 32, 32), 10)\n"
         "assert not {'torchvision', 'timm'} & set(sys.modules)"
     )

@@ -4,18 +4,15 @@ from torchvision.transforms.functional import normalize
 
 from raysearch.errors import InputError
 from raysearch.models import build_model, load_reference, weights_digest
-from raysearch.models.reference import Resize
 from raysearch.spec.recipe import Model
 
 DATA = {"shape": (3, 8, 8), "classes": 4, "mean": [0.5] * 3, "std": [0.25] * 3}
 
 
-def test_a_library_reference_keeps_its_weights_head_size_and_normalisation(cached_squeezenet):
+def test_a_library_reference_keeps_its_weights_head_and_normalisation(cached_squeezenet):
     model, data = Model(torchvision="squeezenet1_1"), DATA | {"shape": (3, 32, 32)}
     reference, images = load_reference(model, **data | {"classes": 1000}), torch.rand(2, 3, 32, 32)
-    expected = cached_squeezenet(
-        normalize(Resize((224, 224), "bilinear")(images), [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
-    )
+    expected = cached_squeezenet(normalize(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
     torch.testing.assert_close(reference(images), expected)
     with pytest.raises(InputError, match=r"\(2, 1000\).*4 classes"):
         load_reference(model, **data)

@@ -92,7 +92,7 @@ def test_modules_in_memory_are_audited_on_every_image_of_an_unsplit_folder(searc
     assert results.overview().set_index("family")["test_accuracy"].to_dict() == {"Net": right, "Net_2": 1 / 3}
     assert trained.training, "the caller's module is left alone"
     report = (tmp_path / "run" / "report.md").read_text()
-    assert "Net_2 is hardly better than guessing" in report and "Net is hardly" not in report
+    assert "Net_2 is right on no class but" in report and "Net is right on no" not in report
     more = raysearch.run(tmp_path / "run", overrides=["final.corruptions.names=[fog]"], in_process=True)
     assert (len(more.corruptions), more.unfinished) == (4, [])
 

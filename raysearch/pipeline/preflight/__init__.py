@@ -37,7 +37,7 @@ from raysearch.spec.defaults import current_edition
 from raysearch.spec.final import Analyses
 from raysearch.spec.revisions import current_revisions, revisions_for_scoring
 from raysearch.store.description import read_descriptions
-from raysearch.store.folder import Folder, read_file
+from raysearch.store.folder import Folder
 from raysearch.store.inputs import with_kept_modules
 from raysearch.store.manifest import Manifest
 from raysearch.store.run import earlier_manifest
@@ -112,7 +112,7 @@ def before_plan(spec: Spec, folder: Folder | None = None, *, whole: bool, downlo
     if whole:
         preview = Preview.of(read_data(spec, folder, download=download))
     else:
-        given = given_models.given_by(spec, read_descriptions(spec))
+        given = given_models.given_by(spec, read_descriptions(spec), download=False)
         preview = task.preview(spec.data, audit=spec.is_audit, given=given)
     with code.no_exit():
         images = checked(spec, preview.stand_in, download=False)
@@ -132,20 +132,17 @@ def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> 
     given_models.check_original(spec, dataset, descriptions)
     manifest = describe(spec, dataset)
     official = find_official(spec, dataset, download_corruptions)
-    exported = {name: read_file(model.file) for name, model in spec.references.items() if model.file}
-    framings = given_models.own_framings(spec, dataset, descriptions)
     context = RunContext(
-        folder, spec, dataset, manifest.data, official, sources, exported, framings, descriptions
+        folder, spec, dataset, manifest.data, official, sources, {}, descriptions=descriptions
     )
+    context = given_models.with_given_models(context)
     manifest.corruptions = corruption_facts(spec, dataset, official)
     if official and not official.layout.is_matched:
         manifest.data.warnings.append(UNMATCHED)
-    manifest.references = {
-        name: given_models.reference_key(context, manifest, name) for name in spec.finished_models
-    }
+    given_models.add_references(context, manifest)
     given_models.check_normalisation(spec)  # After loading, since weights that do not fit come first.
     manifest.starting_weights = given_models.starting_weight_digests(context, manifest)
-    manifest.data.warnings += given_models.model_warnings(spec, dataset, descriptions)
+    manifest.data.warnings += given_models.model_warnings(context)
     try_own_corruptions(spec, dataset)
     return context, manifest
 

@@ -4,22 +4,35 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import PurePath
+from typing import Any
 
+import numpy as np
 import torch
+from torch import nn
 
 from raysearch.data import Dataset
 from raysearch.data.classes import plain
 from raysearch.data.decode import Framing
-from raysearch.data.framing import IMAGENET_CROP
 from raysearch.data.given import Given
 from raysearch.data.index import some
+from raysearch.data.reader import Reader
+from raysearch.data.split import StreamedSplit
 from raysearch.errors import InputError
-from raysearch.measure.context import RunContext
+from raysearch.measure.context import RunContext, Views
 from raysearch.models import weights_digest
-from raysearch.models.reference import own_preprocessing
+from raysearch.models.reference import read_reference, scores_of
+from raysearch.models.sources import source_of
 from raysearch.models.weights import loading_notes, read_weights_file
 from raysearch.pipeline.execution import own_code
+from raysearch.pipeline.preflight.framings import choose_views, run_framing
+from raysearch.pipeline.preflight.interfaces import (
+    check_preprocessing,
+    covering_classes,
+    interface_lines,
+    read_interfaces,
+)
 from raysearch.spec import ORIGINAL, Spec
+from raysearch.spec.data import Data
 from raysearch.spec.identity import digest
 from raysearch.spec.recipe import Model
 from raysearch.spec.trial import for_id
@@ -27,7 +40,7 @@ from raysearch.store.description import Description, leading, private_file, read
 from raysearch.store.folder import split_options
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import checksum
-from raysearch.tasks.runtime import task_runtime
+from raysearch.tasks.runtime import Doubts
 
 
 def check_weights_files(spec: Spec) -> None:
@@ -53,21 +66,30 @@ def _lacks_normalisation(spec: Spec, model: Model) -> bool:
     return bool(model.weights and not model.mean and not has_custom)
 
 
-def given_by(spec: Spec, descriptions: Mapping[str, Description]) -> Given:
+def given_by(spec: Spec, descriptions: Mapping[str, Description], *, download: bool = True) -> Given:
     """The framing that the given models ask for, and the images that they have trained on."""
-    lead = leading(spec, descriptions)
-    return Given.of(spec, _framing(lead) if lead else None, read_seen_images(spec, descriptions))
-
-
-def _framing(description: Description) -> Framing:
-    own = description.preprocessing
-    usual = Framing(*own.shape, IMAGENET_CROP, bit_depth=own.bit_depth)
-    side = min(own.shape[1:])
-    return (
-        usual
-        if own.resize == usual.shorter_side
-        else replace(usual, crop_fraction=side / (own.resize or side))
+    interfaces = read_interfaces(spec, descriptions, download=download)
+    given = Given.of(spec, _largest_export(spec, descriptions), read_seen_images(spec, descriptions))
+    return replace(
+        given, choose_framing=partial(run_framing, spec, interfaces, descriptions, download=download)
     )
+
+
+def _largest_export(spec: Spec, descriptions: Mapping[str, Description]) -> Framing | None:
+    """For a task whose images keep their proportions. In a search only the original counts."""
+    original = leading(spec, descriptions)
+    exports = descriptions.values() if spec.is_audit else filter(None, [original])
+    saved = [export.preprocessing for export in exports]
+    framings = [Framing(*steps.shape, bit_depth=steps.bit_depth) for steps in saved]
+    return max(framings, key=lambda framing: max(framing.shape), default=None)
+
+
+def data_settings(spec: Spec, descriptions: Mapping[str, Description], data: Dataset) -> Data:
+    """With a model's own classes where it has more than the images show, since it can answer any of them."""
+    classes = covering_classes(spec, read_interfaces(spec, descriptions), data)
+    if len(classes) > len(data.classes) or classes == data.classes:
+        return spec.data.model_copy(update={"classes": classes})
+    return spec.data
 
 
 def check_original(spec: Spec, data: Dataset, descriptions: Mapping[str, Description]) -> None:
@@ -80,68 +102,87 @@ def check_original(spec: Spec, data: Dataset, descriptions: Mapping[str, Descrip
         )
 
 
-def own_framings(spec: Spec, data: Dataset, descriptions: Mapping[str, Description]) -> dict[str, Dataset]:
-    """For `RunContext.framings`. Models that are framed alike share one `Dataset`."""
-    given, reframed = given_by(spec, descriptions), cache(data.reframed)
+def with_given_models(context: RunContext) -> RunContext:
+    """With their files, what they take and give, and the images as each gets them."""
+    spec = context.spec
+    data = context.data
+    descriptions = context.descriptions
+    if not spec.finished_models:
+        return context
+    interfaces = read_interfaces(spec, descriptions)
+    settings = data_settings(spec, descriptions, data)
+    given = replace(given_by(spec, descriptions), recorded=data.recorded)
+
+    def read_at(framing: Framing, settings: Data = settings) -> Dataset:
+        framed = replace(given, framing=framing, choose_framing=lambda _: framing)
+        again = context.task.prepare(settings, audit=spec.is_audit, given=framed)
+        if again.paths != data.paths or not np.array_equal(again.test.origin, data.test.origin):
+            raise InputError(f"{spec.data.source} changed as the run began. Run the command again.")
+        return again
 
     @cache
-    def read_at(framing: Framing) -> Dataset:
-        return task_runtime(spec.task).prepare(spec.data, audit=True, given=replace(given, framing=framing))
+    def reader() -> Reader:
+        """Only images that stream keep their files at hand."""
+        assert data.framing
+        streaming = settings.model_copy(update={"stream": True})
+        test = read_at(data.framing, streaming).test if data.test.resident else data.test
+        assert isinstance(test, StreamedSplit)
+        return test.reader
 
-    cropped = {name: reframed(*own) for name, own in _own_crops(spec, data, descriptions).items()}
-    return cropped | {name: read_at(own) for name, own in _own_sizes(spec, data, descriptions).items()}
-
-
-def _own_sizes(spec: Spec, data: Dataset, descriptions: Mapping[str, Description]) -> dict[str, Framing]:
-    """An audit reads the images anew for an export of another size, unless `data.image_size` is set."""
-    if not spec.is_audit or spec.data.image_size:
-        return {}
-    return {
-        name: _framing(own) for name, own in descriptions.items() if own.preprocessing.shape != data.shape
-    }
-
-
-def _own_crops(
-    spec: Spec, data: Dataset, descriptions: Mapping[str, Description]
-) -> dict[str, tuple[float, str]]:
-    """The crop fraction and interpolation of each model that has others than the data's."""
-    found = {name: own_preprocessing(model) for name, model in spec.references.items()}
-    framings = {name: (own.crop_fraction, own.interpolation) for name, own in found.items() if own}
-    framings |= {name: (_framing(own).crop_fraction, "bilinear") for name, own in descriptions.items()}
-    is_cropped, usual = data.crop_fraction < 1, (data.crop_fraction, "bilinear")
-    return {name: framing for name, framing in framings.items() if is_cropped and framing != usual}
+    for name, model in spec.references.items():
+        if source_of(model).has_preprocessing and interfaces[name].input.fit and name not in descriptions:
+            check_preprocessing(name, spec, data, reader)
+    return replace(
+        context,
+        exported={name: read_reference(model) for name, model in spec.references.items() if model.file},
+        views=choose_views(spec, data, interfaces, descriptions, read_at),
+        interfaces=interfaces,
+    )
 
 
-def reference_key(context: RunContext, manifest: Manifest, name: str) -> str:
-    """Equal weights do not make equal models: the architecture, the code or the resize may differ."""
+def add_references(context: RunContext, manifest: Manifest) -> None:
+    """Load each given model, and note what its scores are filed under and what every model takes."""
+    interfaces = {}
+    for name, interface in context.interfaces.items():
+        module = context.reference(name)
+        manifest.references[name] = _reference_key(context, manifest, name, module)
+        interfaces[name] = replace(interface, output=replace(interface.output, scores=scores_of(module)))
+    manifest.interfaces = interface_lines(context.spec, context.data, interfaces)
+
+
+def _reference_key(context: RunContext, manifest: Manifest, name: str, module: nn.Module) -> str:
+    """Equal weights do not make equal models: the architecture, the code or the pixels may differ."""
     model = context.spec.finished_models[name]
     origin = str(model.without_paths(None))
     origin = checksum(context.exported[name]) if model.file else manifest.code.get(origin, origin)
-    framed = (context.spec, context.data, context.descriptions)
-    shapes = {each: own.shape for each, own in _own_sizes(*framed).items()}
-    framing = [own[name] for own in (_own_crops(*framed), shapes) if name in own]
-    module = context.reference(name)
-    others = context.task.identity_beyond_weights(module, model)
-    return digest([weights_digest(module), origin, *framing, *others])
+    # Only what is unusual is listed, so that the keys of saved runs stay.
+    unusual: list[Any] = []
+    if views := context.views.get(name):
+        unusual += [
+            view and (view.framing.key if view.framing else view.shape)
+            for view in (views.clean, views.damaged)
+        ]
+    if context.interfaces[name].input.bgr:
+        unusual.append("bgr")
+    if scores_of(module) == "probabilities":
+        unusual.append("probabilities")
+    unusual += context.task.identity_beyond_weights(module, model)
+    return digest([weights_digest(module), origin, *unusual])
 
 
-def model_warnings(spec: Spec, data: Dataset, descriptions: Mapping[str, Description]) -> Iterator[str]:
-    """Where a given model gets other pixels than it may have been trained on, or than the others get."""
+def model_warnings(context: RunContext) -> Iterator[str]:
+    """Where a given model may have seen the images, or gets other pixels than it was trained on."""
+    spec = context.spec
+    descriptions = context.descriptions
     for name in sorted(descriptions.keys() - read_seen_images(spec, descriptions).keys()):
         file = PurePath(split_options(private_file(str(spec.finished_models[name].path)))[0]).name
         yield (
             f"The private file of `{name}`, {file}, is not beside it. So it is unknown which images that "
             "model has seen, and any of them here would flatter it."
         )
-    own_sizes = _own_sizes(spec, data, descriptions)
     for name, model in spec.references.items():
         if model.is_onnx and spec.final.attacks:
             yield f"`{name}` is not attacked: attacks need a gradient, which an ONNX file does not give."
-        if name in own_sizes and (side := max(own_sizes[name].shape[1:])) != max(data.shape[1:]):
-            yield (
-                f"`{name}` gets the images at its own {side} px, and not at {max(data.shape[1:])} px. "
-                "Noise and corruptions come after that resize. For one size, set `data.image_size`."
-            )
     for model in spec.finished_models.values():
         yield from loading_notes(model)
     if spec.task_spec.models_preprocess:
@@ -150,9 +191,9 @@ def model_warnings(spec: Spec, data: Dataset, descriptions: Mapping[str, Descrip
         if _lacks_normalisation(spec, model):  # Only a run under the first defaults gets this far.
             given = "pixels from 0 to 1, unchanged" if model.function else "images normalised by this data's"
             yield f"`{name}` has no `mean` and `std`, so it gets {given}. Set them if that is wrong."
-        own, description = own_preprocessing(model), descriptions.get(name)
-        size = own.size if own else description.preprocessing.shape[1:] if description else data.shape[1:]
-        if size != data.shape[1:] and name not in own_sizes:
+        size = context.interfaces[name].input.size
+        data = context.views.get(name, Views()).clean or context.data
+        if size and min(size) > min(data.shape[1:]):
             yield (
                 f"`{name}` was trained at {size[0]} px, so it gets the data's {data.shape[1]} px images "
                 "resized to that. For its published figures, make `data.image_size` the same."
@@ -185,14 +226,21 @@ def check_new_models(context: RunContext, manifest: Manifest, earlier: Manifest 
 
 
 def _check_inputs(context: RunContext, name: str) -> None:
-    """Only what neither a description nor a setting has told is in doubt."""
-    spec, data, model = context.spec, context.data, context.spec.finished_models[name]
-    is_published = model.pretrained and not model.weights
+    """Only what neither the model's files nor a setting has told is in doubt."""
+    spec = context.spec
+    model = spec.finished_models[name]
+    taken = context.interfaces[name].input
+    is_published = model.is_from_library and not model.weights
     if name in context.descriptions or (is_published and spec.data.source in spec.task_spec.built_in_data):
         return
-    order = spec.data.classes is None or leading(spec, context.descriptions) is not None
-    normalisation = not (model.mean or is_published)
-    if order or normalisation:
-        split = data.split(spec.used_splits[0])
+    is_order_set = spec.data.classes is not None and leading(spec, context.descriptions) is None
+    # A library's normalisation is only a guess for a user's own weights.
+    doubts = Doubts(
+        order=not is_order_set and not context.named_outputs(name),
+        normalisation=not model.mean if model.weights else taken.normalisation is None,
+        channels=taken.bgr is None,
+    )
+    if any(doubts):
+        data = context.views.get(name, Views()).clean or context.data
         load = partial(context.reference, name)
-        context.task.check_inputs(name, load, split, data, order=order, normalisation=normalisation)
+        context.task.check_inputs(name, load, data.split(spec.used_splits[0]), data, doubts)

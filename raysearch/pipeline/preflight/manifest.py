@@ -4,6 +4,7 @@ import datetime
 import platform
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -39,9 +40,18 @@ def read_data(spec: Spec, folder: Folder | None = None, *, download: bool = True
     """With the splits of the run in `folder`, if there is one."""
 
     def read(spec: Spec, recorded: RecordedSplits | None) -> data.Dataset:
-        given = given_models.given_by(spec, read_descriptions(spec))
+        descriptions = read_descriptions(spec)
+        given = given_models.given_by(spec, descriptions)
         given = replace(given, recorded=recorded or given.recorded)
-        return task_runtime(spec.task).prepare(spec.data, download=download, audit=spec.is_audit, given=given)
+        prepare = partial(
+            task_runtime(spec.task).prepare, download=download, audit=spec.is_audit, given=given
+        )
+        dataset = prepare(spec.data)
+        settings = given_models.data_settings(spec, descriptions, dataset)
+        has_more_classes = isinstance(settings.classes, tuple) and len(settings.classes) > len(
+            dataset.classes
+        )
+        return prepare(settings) if has_more_classes else dataset
 
     return read(spec, None) if folder is None else with_earlier_splits(read, spec, folder)
 
@@ -69,6 +79,10 @@ def describe(spec: Spec, dataset: data.Dataset) -> Manifest:
         task=dataset.task,
         category_ids=list(dataset.category_ids),
     )
+    if framing := dataset.framing:
+        facts.interpolation = framing.interpolation
+        facts.fit = framing.fit
+        facts.crop_offset = framing.crop_offset
     return Manifest(
         updated=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         versions={"python": platform.python_version(), "raysearch": __version__}

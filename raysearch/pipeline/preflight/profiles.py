@@ -36,9 +36,11 @@ def add_profiles(context: RunContext, manifest: Manifest) -> None:
         manifest.profiles = {key: own for key, own in manifest.profiles.items() if own.latency_ms}
     if models.keys() - manifest.profiles.keys():
         manifest.profiles = {key: own for key, own in manifest.profiles.items() if own.processor == processor}
-    image = next(context.data.train.batches(1, "cpu", stop=1))[0].contiguous() / 255
+    own_sizes = {manifest.references[name]: views.clean for name, views in context.views.items()}
     for key, (name, build) in models.items():
         if key not in manifest.profiles:
+            data = own_sizes.get(key) or context.data
+            image = next(data.train.batches(1, "cpu", stop=1))[0].contiguous() / 255
             with torch_settings(ONE_THREAD):  # Also as it is built, when an ONNX model takes its threads.
                 manifest.profiles[key] = _profile(name, build().eval(), image, context, processor)
     for example in {

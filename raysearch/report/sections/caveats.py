@@ -151,6 +151,7 @@ def provenance(run: ReportData) -> Section:
         "Model": ", ".join(
             dict.fromkeys(each.label if each.weights else str(each) for each in spec.trained_models)
         ),
+        **{f"Input of {name}": line for name, line in manifest.interfaces.items()},
         "Recipe": f"{wording.count(train.epochs, 'epoch')}, batch {train.batch_size}, {train.optimizer}, "
         f"learning rate {train.lr:g} ({train.schedule}), weight decay {train.weight_decay:g}",
         "Search": ", ".join([spec.search.method, *statuses]),

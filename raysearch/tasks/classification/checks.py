@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,10 +15,10 @@ from torch import nn
 from raysearch.data import Dataset, Split
 from raysearch.data.index import some
 from raysearch.errors import InputError
-from raysearch.models.classifier import Classifier, Shape
+from raysearch.models.classifier import Classifier, Normalize, Shape
 from raysearch.spec.recipe import Model
 from raysearch.tasks.classification.scoring import predict
-from raysearch.tasks.runtime import task_runtime
+from raysearch.tasks.runtime import Doubts, task_runtime
 
 Classes = NDArray[np.int64]
 
@@ -31,28 +32,33 @@ USUAL_NORMALISATIONS = (
     ((0.0,), (1.0,)),
     ((0.0,), (1 / 255,)),
 )
+CAFFE_NORMALISATION = ((123.68 / 255, 116.779 / 255, 103.939 / 255), (1 / 255,))
+"""Of Keras's `caffe` mode, which takes blue first."""
 SEEN_ENOUGH = 0.98
 """Convolutions without padding often lose an image's last row, which is no cause for a warning."""
 
 
-def check_inputs(
-    name: str, module: nn.Module, split: Split, data: Dataset, *, order: bool, normalisation: bool
-) -> None:
+def check_inputs(name: str, module: nn.Module, split: Split, data: Dataset, doubts: Doubts) -> None:
     """Try a given model on some images. Raises `InputError` if it is clearly fed wrongly."""
     count = min(max(IMAGES_PER_CLASS * len(data.classes), FEWEST_IMAGES), MOST_IMAGES)
+    if not doubts.order:
+        count = NORMALISATION_IMAGES
     labels = split.labels[:count]
     try:
         answers = _answers(module, split, data, count)
     except Exception:  # The rehearsal says what is wrong with it.
         return
-    if order:
-        _check_order(name, data.classes, labels, answers)
-    if normalisation:
-        few = slice(NORMALISATION_IMAGES)
-        _check_normalisation(name, module, split, data, labels[few], answers[few])
+    few = slice(NORMALISATION_IMAGES)
+    # Swapped colours can look like swapped classes, so both are named where both fit.
+    findings = [
+        _other_order(name, data.classes, labels, answers) if doubts.order else None,
+        _other_colours(name, module, split, data, doubts, labels[few], answers[few]),
+    ]
+    if any(findings):
+        raise InputError(" Or else: ".join(filter(None, findings)))
 
 
-def _check_order(name: str, classes: tuple[str, ...], labels: Classes, answers: Classes) -> None:
+def _other_order(name: str, classes: tuple[str, ...], labels: Classes, answers: Classes) -> str | None:
     count = len(classes)
     alphabetical = np.array(sorted(range(count), key=classes.__getitem__))
     # An order that is fitted to the images must prove itself on others: each half on the other.
@@ -65,8 +71,8 @@ def _check_order(name: str, classes: tuple[str, ...], labels: Classes, answers: 
         order = _best_order(labels, answers, count)
         setting = f"[{some([repr(classes[at]) for at in order], 100)}]"
     else:
-        return
-    raise InputError(
+        return None
+    return (
         f"The outputs of `{name}` fit the classes in another order: {some([classes[at] for at in order])}. "
         f"Of {len(labels):,} images, {np.mean(order[answers] == labels):.0%} are then right, against "
         f"{np.mean(answers == labels):.0%}. If that is its order, set data.classes: {setting}. If not, list "
@@ -82,33 +88,84 @@ def _best_order(labels: Classes, answers: Classes, count: int) -> Classes:
     return order
 
 
-def _check_normalisation(
-    name: str, module: nn.Module, split: Split, data: Dataset, labels: Classes, answers: Classes
-) -> None:
-    if not _is_clearly_better(labels, answers, labels, len(data.classes)):  # Nothing could be.
+class _Colours(NamedTuple):
+    """One way to feed a network. Without a `mean`, it keeps the normalisation that it has."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    bgr: bool
+
+
+def _other_colours(
+    name: str,
+    module: nn.Module,
+    split: Split,
+    data: Dataset,
+    doubts: Doubts,
+    labels: Classes,
+    answers: Classes,
+) -> str | None:
+    classes = len(data.classes)
+    if not _is_clearly_better(labels, answers, labels, classes):  # Nothing could be.
+        return None
+    tried = {}
+    for colours in _plausible_colours(data, doubts):
+        # A network may take another number of channels.
+        with suppress(RuntimeError, AssertionError), _fed(module, colours) as fed:
+            tried[colours] = _answers(fed, split, data, len(labels))
+    if not tried:
+        return None
+    best = max(tried, key=lambda colours: np.sum(tried[colours] == labels))
+    if not _is_clearly_better(tried[best], answers, labels, classes):
+        return None
+
+    wants = []
+    settings = []
+    advice = []
+    if best.mean:
+        mean, std = (",".join(f"{value:.4g}" for value in values) for values in (best.mean, best.std))
+        wants.append("another normalisation")
+        settings.append(f"the mean {mean} and the std {std}")
+        advice.append("Give the `mean` and `std` that it was trained with, or --mean and --std.")
+    if best.bgr:
+        wants.append("blue first")
+        settings.append("its channels in the order BGR")
+        advice.append("Set `bgr: true` on the model, or pass --bgr.")
+    return (
+        f"`{name}` seems to want {' and '.join(wants)}. Of {len(labels):,} images it gets "
+        f"{np.mean(answers == labels):.0%} right, and {np.mean(tried[best] == labels):.0%} with "
+        f"{', and '.join(settings)}. {' '.join(advice)}"
+    )
+
+
+def _plausible_colours(data: Dataset, doubts: Doubts) -> Iterator[_Colours]:
+    """The smallest changes first, since of several that fit equally the first is named."""
+    tries_bgr = doubts.channels and data.shape[0] == 3
+    if tries_bgr:
+        yield _Colours((), (), bgr=True)
+    if doubts.normalisation:
+        for mean, std in (*USUAL_NORMALISATIONS, (data.mean, data.std)):
+            yield _Colours(mean, std, bgr=False)
+        for mean, std in (*USUAL_NORMALISATIONS, CAFFE_NORMALISATION) if tries_bgr else ():
+            yield _Colours(mean, std, bgr=True)
+
+
+@contextmanager
+def _fed(module: nn.Module, colours: _Colours) -> Iterator[nn.Module]:
+    """The model with these in place of its own, for a while."""
+    inner = next((part for part in module.modules() if isinstance(part, Classifier)), None)
+    if inner is None:
+        yield Classifier(module, colours.mean or (0.0,), colours.std or (1.0,), bgr=colours.bgr)
         return
-    tried = _under_each_normalisation(module, split, data, len(labels))
-    mean, std, best = max(tried, key=lambda each: np.sum(each[2] == labels), default=((), (), answers))
-    if _is_clearly_better(best, answers, labels, len(data.classes)):
-        means, deviations = (",".join(f"{value:.4g}" for value in own) for own in (mean, std))
-        raise InputError(
-            f"`{name}` seems to want another normalisation. Of {len(labels):,} images it gets "
-            f"{np.mean(answers == labels):.0%} right, and {np.mean(best == labels):.0%} with the mean "
-            f"{means} and the std {deviations}. Give the `mean` and `std` that it was trained with, or "
-            "--mean and --std."
-        )
-
-
-def _under_each_normalisation(
-    module: nn.Module, split: Split, data: Dataset, count: int
-) -> Iterator[tuple[tuple[float, ...], tuple[float, ...], Classes]]:
-    network = module.network if isinstance(module, Classifier) else module
-    for mean, std in (*USUAL_NORMALISATIONS, (data.mean, data.std)):
-        for channels in dict.fromkeys([len(mean), 3]):
-            with suppress(RuntimeError, AssertionError):  # The network takes another number of channels.
-                means = mean * (channels // len(mean))
-                yield mean, std, _answers(Classifier(network, means, std), split, data, count)
-                break
+    former = inner.normalize
+    mean = colours.mean or former.mean.flatten().tolist()
+    std = colours.std or former.std.flatten().tolist()
+    repeats = max(len(former.mean) // len(mean), 1)  # Three means repeat a grey image's channel.
+    inner.body.normalize = Normalize([*mean] * repeats, std, colours.bgr or former.bgr)
+    try:
+        yield module
+    finally:
+        inner.body.normalize = former
 
 
 def _is_clearly_better(other: Classes, answers: Classes, labels: Classes, classes: int) -> bool:

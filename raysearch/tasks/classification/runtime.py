@@ -33,7 +33,7 @@ from raysearch.tasks.classification.features import SharedBackbone
 from raysearch.tasks.classification.head import Head, head_names, head_of, last_layers
 from raysearch.tasks.classification.initialize import initialize
 from raysearch.tasks.classification.losses import Objective, WithFeatureLoss
-from raysearch.tasks.classification.named_outputs import named_outputs
+from raysearch.tasks.classification.named_outputs import kept_outputs
 from raysearch.tasks.classification.probe import features_of, fit_seconds, fit_to_images
 from raysearch.tasks.classification.scoring import (
     AnswerAccumulator,
@@ -43,7 +43,7 @@ from raysearch.tasks.classification.scoring import (
 )
 from raysearch.tasks.feature_targets import FeatureTargets
 from raysearch.tasks.pictures import Damaged
-from raysearch.tasks.runtime import ScoreAccumulator, TaskRuntime
+from raysearch.tasks.runtime import Doubts, ScoreAccumulator, TaskRuntime
 
 
 class Classification(TaskRuntime):
@@ -99,6 +99,7 @@ class Classification(TaskRuntime):
             train=configuration.train,
             download=download,
             saved=saved,
+            kept_outputs=kept_outputs(configuration.model, data.classes) if download else (),
         )
 
     def place(self, model: Classifier, source: Model, shape: Shape, device: torch.device) -> Classifier:
@@ -163,7 +164,7 @@ class Classification(TaskRuntime):
         return None if shape == (len(images), classes) else f"logits of shape {shape}"
 
     def load_reference(self, source: Model, data: Dataset, exported: bytes | None) -> nn.Module:
-        module = load_reference(
+        return load_reference(
             source,
             shape=data.shape,
             classes=len(data.classes),
@@ -171,8 +172,6 @@ class Classification(TaskRuntime):
             std=data.std,
             exported=exported,
         )
-        outputs = named_outputs(source, data.classes)
-        return module if outputs == sorted(outputs) else self.adapt(module, data.shape, outputs).eval()
 
     def place_reference(self, reference: nn.Module, source: Model, device: torch.device) -> nn.Module:
         """It keeps its weights' layout, and one of the user's gets its images in torch's usual one."""
@@ -181,16 +180,9 @@ class Classification(TaskRuntime):
         return reference.to(device)
 
     def check_inputs(
-        self,
-        name: str,
-        load: Callable[[], nn.Module],
-        split: Split,
-        data: Dataset,
-        *,
-        order: bool,
-        normalisation: bool,
+        self, name: str, load: Callable[[], nn.Module], split: Split, data: Dataset, doubts: Doubts
     ) -> None:
-        check_inputs(name, load(), split, data, order=order, normalisation=normalisation)
+        check_inputs(name, load(), split, data, doubts)
 
     def objective(
         self, model: Classifier, train: Train, data: Dataset, jsd_weight: float, generator: torch.Generator
@@ -219,7 +211,7 @@ class Classification(TaskRuntime):
         on_unreadable: Callable[[str], None],
     ) -> None:
         """Images are resized and cropped as the run's test images were."""
-        framing = Framing(*data.shape, data.crop_fraction, bit_depth=data.bit_depth)
+        framing = Framing.of(data)
         batches = readable_batches(files, self.chunk_size(data.shape), framing.render, on_unreadable)
         write_labels(model, data.classes, batches, out)
 

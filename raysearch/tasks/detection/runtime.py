@@ -104,7 +104,7 @@ class Detection(TaskRuntime):
     def load_reference(self, source: Model, data: Dataset, exported: bytes | None) -> nn.Module:
         return load_detector(source, shape=data.shape, names=data.classes)
 
-    def adapt(self, reference: nn.Module, shape: Shape, outputs: list[int]) -> nn.Module:
+    def adapt(self, reference: nn.Module, shape: Shape, outputs: list[int], interpolation: str) -> nn.Module:
         """A library's detector resizes for itself, so only its labels need to be matched."""
         assert isinstance(reference, Detector)
         reference.classes = torch.tensor([-1, *map(outputs.index, range(len(outputs)))])
