@@ -1,4 +1,5 @@
-# For your own images: probe three pretrained backbones, then augment the best.
+# For your own images: probe three pretrained backbones, then fine-tune the best under augmentations.
+# `raysearch run photos --minutes N` writes such a file to suit your time and your machine.
 version: 1
 name: my_images
 data:
@@ -7,43 +8,50 @@ data:
   validation: 15%     # held out for selection, unless there is a `val` folder
   test: 20%           # held out for the final stage, unless there is a `test` folder
   # shifted: {night: night_photos}    # labelled images from another camera or site, if you have any
-model: {timm: resnet18.a1_in1k, pretrained: true}    # the baseline's, and the fastest here
+model: {timm: resnet18.a1_in1k, pretrained: true}    # the baseline's
 train:
-  freeze: backbone    # only the last layer learns, from one pass over the images
-  # The rest is for fine-tuning.
+  freeze: backbone    # a probe: only the last layer learns, from one pass over the images
+  # The rest is for the families that fine-tune. Each network gets a learning rate that suits it.
+  head: fitted        # start from the probe
+  feature_loss: 5     # hold each augmented image's features near those of the clean one
   epochs: 4
   batch_size: 32
   optimizer: adamw
-  lr: 2e-3            # suits the ResNets' weights; DINOv2 needs far less, such as 2e-5
-  weight_decay: 0.01
-  warmup_epochs: 1
-  head: fitted        # fit the new last layer first, which is worth several epochs
-  flip: true          # false if left and right matter, as in text or X-rays
-  crop: true          # false if the whole frame matters
+  weight_decay: 0
+  warmup_epochs: 0.3
+  flip: false
+  crop: false
 families:
   backbones:
     model:
       - {timm: resnet18.a1_in1k, pretrained: true}
-      - {timm: resnet50.a1_in1k, pretrained: true}
-      - {timm: vit_small_patch14_dinov2.lvd142m, pretrained: true, input_size: auto}
-  fine_tuned:         # the baseline's model, which even a CPU can afford to train whole
-    train: {freeze: none}
+      - {timm: mobilenetv3_large_100.ra_in1k, pretrained: true}
+      - {transformers: facebook/dinov2-small, input_size: auto}
+  corrupted:          # a mix, of which each batch gets one
+    based_on: backbones
+    train: {freeze: batch_norm}    # the whole backbone learns
+    augment:
+      - one_of:
+          - patch_gaussian: {width: 150%, sigma: 0.5}
+          - bass: {gamma: 0.75}
+          - prime: {strength: 0.5}
+          - corrupt: {probability: 0.75}
+          - corrupt: {probability: 0.75}
   patch_gaussian:
     based_on: backbones
+    train: {freeze: batch_norm}
     augment:
-      - patch_gaussian: {width: 60%, sigma: 0.3}
+      - patch_gaussian: {width: 150%, sigma: 0.5}    # a list is a grid: width: [150%, 60%]
   bass:
     based_on: backbones
+    train: {freeze: batch_norm}
     augment:
       - bass: {tau: e, gamma: 0.5}
-  corrupted:
-    based_on: backbones
-    augment:
-      - corrupt: {names: extra, probability: 1}
+search: {confirm: false}    # `pick` trains the pick again with more seeds
 selection:
   metric: corruptions
   corruptions: {images: 45, spread: true}    # or name those that you expect: names: [blur, low_light]
-  min_clean_accuracy: baseline - 2%
+  min_clean_accuracy: backbones - 2%         # at most two points below the most accurate probe
   accuracy: balanced  # the mean over classes, since real folders are uneven
   sigmas: [0.1, 0.3]
   # max_latency: 20ms # for one image on one thread of this machine; a slower model is not trained

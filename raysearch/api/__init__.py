@@ -1,12 +1,14 @@
 """What `import raysearch` offers. Neither torch nor Ray is loaded until something needs it."""
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from raysearch.api.given_runs import runs_as_files
 from raysearch.api.results import Location, Results, load
 from raysearch.cluster.placement import Placement
-from raysearch.pipeline.arguments import Named, audit_spec, run_folder, spec_and_folder
+from raysearch.pipeline.arguments import Named, audit_spec, run_folder
+from raysearch.pipeline.planner.timed_search import timed_search
 from raysearch.results.progress import Watcher
 from raysearch.selection.rule import select
 from raysearch.spec import SpecSource
@@ -26,6 +28,7 @@ def run(
     overrides: Iterable[str] = (),
     in_process: bool = False,
     callbacks: Sequence[Any] = (),
+    minutes: float | None = None,
 ) -> Results:
     """Search, select, evaluate and report. Only the work that `out` does not hold yet is done.
 
@@ -33,12 +36,14 @@ def run(
 
     Args:
         spec: A search-space file, the same as a dict, or a run folder to go on with. A dict may hold data
-            sets, modules and functions. Labelled images alone get the `my_images` search.
+            sets, modules and functions. Labelled images alone get the best search that fits in `minutes`.
         out: The run folder or its URI. By default `runs/<name>`.
         address: A running Ray, as `host:port` or `auto`. By default a private one starts.
         overrides: Assignments as `--set` takes them, such as `train.epochs=5`.
         in_process: Work in this process, one piece at a time, without Ray.
         callbacks: Ray Tune callbacks, which get each epoch's figures.
+        minutes: End in about this time, leaving out the trials that do not fit. By default 30 for labelled
+            images alone, and no limit for any other search.
 
     Returns:
         The run's tables and models.
@@ -50,6 +55,7 @@ def run(
         >>> results = raysearch.run("space.yaml", overrides=["train.epochs=5"])
         >>> results.overview()
     """
+    started = time.monotonic()
     from raysearch.api.live_code import LiveCode
     from raysearch.api.live_data import normalisation_of, saved_source, with_data_saved
     from raysearch.pipeline import stages
@@ -57,10 +63,13 @@ def run(
     live = LiveCode(normalisation_of(spec.get("data") if isinstance(spec, Mapping) else spec))
     if isinstance(spec, Mapping) and "data" in spec:
         spec = live.named({**spec, "data": with_data_saved(spec["data"])})
-    checked, folder = spec_and_folder(saved_source(spec), out, overrides)
+    placement = Placement(address, in_process, tuple(callbacks))
+    watcher = Watcher()
+    source = saved_source(spec)
+    checked, folder, limit = timed_search(source, out, overrides, minutes, placement, watcher, started)
     checked = live.importable(checked)
 
-    published = stages.run(checked, folder, Placement(address, in_process, tuple(callbacks)), Watcher())
+    published = stages.run(checked, folder, placement, watcher, limit)
     return load(published.folder.location)
 
 

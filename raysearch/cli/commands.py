@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -15,13 +16,14 @@ from raysearch.cluster.placement import Placement
 from raysearch.version import __version__
 
 if TYPE_CHECKING:
+    from raysearch.pipeline.planner.timed_search import TimeLimit
     from raysearch.pipeline.publish import Published
     from raysearch.results.requirements import Requirement
     from raysearch.spec import Spec
     from raysearch.store.folder import Folder
 
 app = typer.Typer(
-    help="Find the augmentation that makes an image classifier most robust without costing accuracy.",
+    help="Find the image model and the augmentation that are most robust without costing accuracy.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -36,6 +38,13 @@ Out = Annotated[str | None, Option(metavar="DIR", help="The run folder or URI. B
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY.PATH=VALUE", help="Override one setting.")]
 Address = Annotated[
     str | None, Option(help="A running Ray: host:port, or auto. By default a private one starts.")
+]
+Minutes = Annotated[
+    float | None,
+    Option(
+        metavar="N",
+        help="End in about this time. Images get the best search that fits: 30 by default.",
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 InProcess = Annotated[
@@ -97,7 +106,26 @@ def _finish(
     )
 
 
-def _run(spec: "Spec", folder: "Folder", placement: Placement, require: Require, as_json: bool) -> NoReturn:
+def _timed_search(
+    source: str, out: Out, overrides: Set, minutes: Minutes, placement: Placement, as_json: bool
+) -> "tuple[Spec, Folder, TimeLimit | None]":
+    started = time.monotonic()
+    from raysearch.cli.live import LiveWatcher
+    from raysearch.cli.own_use import own_stdout
+    from raysearch.pipeline.planner.timed_search import timed_search
+
+    with own_stdout() if as_json else contextlib.nullcontext(), LiveWatcher() as watcher:
+        return timed_search(source, out, overrides or (), minutes, placement, watcher, started)
+
+
+def _run(
+    spec: "Spec",
+    folder: "Folder",
+    placement: Placement,
+    require: Require,
+    as_json: bool,
+    limit: "TimeLimit | None" = None,
+) -> NoReturn:
     from raysearch.cli.live import LiveWatcher
     from raysearch.cli.own_use import own_stdout
     from raysearch.results.requirements import Requirement
@@ -111,7 +139,7 @@ def _run(spec: "Spec", folder: "Folder", placement: Placement, require: Require,
         from raysearch.pipeline import stages
 
         keep_freed_memory()
-        published = stages.run(spec, folder, placement, watcher)
+        published = stages.run(spec, folder, placement, watcher, limit)
     _finish(published, is_complete=not published.unfinished, rules=rules, as_json=as_json)
 
 
@@ -145,11 +173,10 @@ def plan(
         bool, Option("--estimate", help="Time a few real steps; project hours and disk.")
     ] = False,
     as_json: Json = False,
+    minutes: Minutes = None,
 ) -> None:
     """Check a spec and its data, and list its trials and which are done. Starts no Ray."""
-    from raysearch.pipeline.arguments import spec_and_folder
-
-    checked, folder = spec_and_folder(spec, out, overrides or ())
+    checked, folder, limit = _timed_search(spec, out, overrides, minutes, Placement(), as_json)
     from raysearch.cli.views import show_plan
     from raysearch.pipeline.plan import make_plan
 
@@ -158,11 +185,11 @@ def plan(
         if estimate:
             from raysearch.pipeline.estimate import estimate_cost
 
-            cost = estimate_cost(checked, folder)
+            cost = estimate_cost(checked, folder, reuse=limit is not None)
     show_plan(checked, folder, planned, cost, as_json)
 
 
-@app.command(epilog=example("run cifar10_quick.yaml --set train.epochs=5"))
+@app.command(epilog=example("run photos --minutes 15"))
 def run(
     spec: SpecOrRun,
     out: Out = None,
@@ -171,11 +198,12 @@ def run(
     in_process: InProcess = False,
     require: Require = None,
     as_json: Json = False,
+    minutes: Minutes = None,
 ) -> None:
     """Search, select, evaluate and report. The same command again does only what is missing."""
-    from raysearch.pipeline.arguments import spec_and_folder
-
-    _run(*spec_and_folder(spec, out, overrides or ()), Placement(address, in_process), require, as_json)
+    placement = Placement(address, in_process)
+    checked, folder, limit = _timed_search(spec, out, overrides, minutes, placement, as_json)
+    _run(checked, folder, placement, require, as_json, limit)
 
 
 @app.command(epilog=example("audit resnet18 --weights model.pth --data photos"))

@@ -65,7 +65,9 @@ def show_plan(spec: Spec, folder: Folder, plan: "Plan", cost: "Cost | None", as_
     done = sum(trial["done"] for trial in plan.trials)
     is_listed = any(trial["seed"] not in spec.seeds for trial in plan.trials)
     may_repeat = spec.search.confirm == "pick" and done < total and not is_listed
-    repeats = 2 * len(spec.further_seeds) if may_repeat else 0
+    repeats = 0
+    if may_repeat:  # Of the overall pick and, if a seed changes it, of the baseline.
+        repeats = len(spec.further_seeds) * (2 if spec.examples[0].depends_on_seed else 1)
     if as_json:
         about = {
             "name": spec.name,

@@ -84,6 +84,7 @@ class TimeEstimates:
 
     analysis_passes: Callable[[AnalysisName, Analyses], float]
     """How many times an analysis puts each image through a model."""
+    decode: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,17 +10,17 @@ from typing import Any
 from raysearch.errors import InputError
 from raysearch.pipeline.destination import Location, search_folder
 from raysearch.pipeline.destination import run_folder as run_folder
+from raysearch.pipeline.planner.folder_search import FolderSearch, holds_images
 from raysearch.spec import Spec, SpecSource, load_spec
 from raysearch.spec.recipe import BUILT_IN_MODELS, HUB, LOCAL_DIR, MODEL_FILES, MODEL_SOURCES, WIDE_RESNET
-from raysearch.spec.shipped import search_on_images
+from raysearch.spec.shipped import my_images
 from raysearch.store.description import with_descriptions
 from raysearch.store.folder import Folder
 from raysearch.store.inputs import with_kept_modules
-from raysearch.store.run import SPEC, open_run, read_manifest
+from raysearch.store.run import open_run, read_manifest
 
 TORCHVISION, TRANSFORMERS = "torchvision:", "transformers:"
 WEIGHTS_ENDINGS = (".pth", ".pt", ".safetensors", ".ckpt")
-DATA_FILES = (".parquet", ".npz", ".csv", ".tsv", ".jsonl")
 Named = str | os.PathLike[str] | Mapping[str, Any]
 
 
@@ -29,13 +29,17 @@ def spec_and_folder(
 ) -> tuple[Spec, Folder]:
     """A run folder as the source stands for its saved spec, and is then the default `out`.
 
-    Labelled images as the source stand for the `my_images` search on them.
+    Labelled images as the source stand for the search that their run has, or else for `my_images`.
     """
     overrides = list(overrides)
     if not isinstance(source, Mapping | str | os.PathLike):
         raise InputError(f"A {type(source).__name__} is no spec. Give a file, a dict, or labelled images.")
-    if not isinstance(source, Mapping) and _holds_images(Path(source)):
-        source = search_on_images(Path(source))
+    if holds_images(source):
+        search = FolderSearch.find(Path(str(source)), out, overrides)
+        if search.has_unplanned_run:
+            saved, _ = open_run(search.folder, search.overrides_with_source)
+            return with_descriptions(with_kept_modules(search.folder, saved)), search.folder
+        return search.spec(search.saved_plan() or search.new_plan(my_images())), search.folder
     if not isinstance(source, Mapping) and ("://" in os.fspath(source) or os.path.isdir(source)):
         saved, _ = open_run(Folder(source), overrides)
         folder = search_folder(saved, out or source) if out or overrides else Folder(source)
@@ -46,13 +50,6 @@ def spec_and_folder(
     if edition not in (None, spec.defaults):  # A run keeps the defaults it began with.
         spec = load_spec(source, overrides, defaults=edition)
     return with_descriptions(spec), folder
-
-
-def _holds_images(path: Path) -> bool:
-    if not os.path.isdir(path):
-        return path.suffix.lower() in DATA_FILES
-    is_run = (path / SPEC).exists() or (path / "scores" / "data").is_dir()
-    return not is_run and any(path.iterdir())
 
 
 def _saved_edition(folder: Folder) -> int | None:

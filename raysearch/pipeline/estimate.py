@@ -1,45 +1,35 @@
-"""Hours and disk, projected from a few real steps on this machine."""
+"""The time and the disk that the rest of a run will take, from the speeds that a `Stopwatch` finds."""
 
 import itertools
-import os
-import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from statistics import fmean
 
-import torch
-from torch import nn
-
 from raysearch.analysis import forward_passes
-from raysearch.attacks.modes import exact_convolutions
-from raysearch.data.split import to_float
-from raysearch.evaluation.base import TimeEstimates
+from raysearch.evaluation.base import Evaluation, Job, TimeEstimates
 from raysearch.evaluation.kinds.analysis import AnalysisEvaluation
 from raysearch.evaluation.kinds.attack import AttackEvaluation
-from raysearch.hardware import Hardware, torch_settings, usable_gpu_count
-from raysearch.measure.context import RunContext
-from raysearch.measure.scoring import corrupted
-from raysearch.pipeline.execution.resources import Capacity, Share, request_for
 from raysearch.pipeline.preflight import gather
 from raysearch.pipeline.preflight.profiles import add_profiles, over_budget
 from raysearch.pipeline.preflight.rehearsal import disk_needed, needs_gradients, rehearse
-from raysearch.results.progress import expected_jobs, pending_jobs, score_bytes, stand_in_picks
-from raysearch.results.run_state import FamilyTrial, RunState
-from raysearch.spec import BASELINE, Configuration, Spec
-from raysearch.spec.final import Analyses, AnalysisName
-from raysearch.spec.recipe import Model
-from raysearch.spec.search import Confirm
-from raysearch.spec.trial import Trial
+from raysearch.pipeline.stopwatch import Stopwatch
+from raysearch.results.expected import expected_rounds, jobs_after
+from raysearch.results.progress import score_bytes
+from raysearch.results.run_state import RunState
+from raysearch.spec import Configuration, Spec
+from raysearch.spec.trial import Start, Trial
 from raysearch.store.folder import Folder
 from raysearch.store.run import earlier_manifest
-from raysearch.training.trainer import Trainer, make_model
+from raysearch.training.procedures import procedure_of
+from raysearch.training.trial import watched_images
 
-START_SECONDS = {"search": 20.0, "final": 8.0}
-"""An allowance for Python, Ray and the workers to start, from `raysearch demo` on two cores."""
-
-FEW_IMAGES, FEW_LARGE_IMAGES = 64, 16
-"""Enough to time a gradient or a corruption; and to time anything on large images with a CPU."""
+CHECK_SECONDS = 10.0
+"""For Python to start, and for the checks before a run. These allowances are from two slow cores."""
+CHECK_LOADS = 5
+"""The checks build each network about this often."""
+WORKER_SECONDS = 12.0
+"""For Ray's workers to start, once for the search and once for the final stage."""
+REPORT_SECONDS = 4.0
 
 
 @dataclass(frozen=True)
@@ -56,225 +46,174 @@ class Cost:
     """What AutoAttack adds if every image survives it. That share cannot be known before training."""
     disk_bytes: int
 
+    @property
+    def seconds(self) -> float:
+        return self.search_seconds + self.final_seconds
 
-def estimate_cost(spec: Spec, folder: Folder) -> Cost:
-    """Time a few real steps of each kind of work that has no record yet, and scale them up."""
+
+def estimate_cost(spec: Spec, folder: Folder, *, in_process: bool = False, reuse: bool = False) -> Cost:
+    """Check the spec as a run would, time each kind of work that has no record yet, and scale that up."""
     context, manifest = gather(spec, folder, download_corruptions=False)
     weight_bytes = rehearse(context)  # First, so that what fails is explained.
     earlier = earlier_manifest(folder)
     manifest.profiles = earlier.profiles if earlier else {}
     add_profiles(context, manifest)
     over_budget(spec, manifest)
-    return estimate_rest(RunState(spec, manifest, folder), context, weight_bytes)
+    stopwatch = Stopwatch(context, in_process=in_process, reuse=reuse)
+    return Estimator(RunState(spec, manifest, folder), stopwatch).cost(weight_bytes)
 
 
-def estimate_rest(state: RunState, context: RunContext, weight_bytes: int = 0) -> Cost:
-    """Of a run that has passed its checks. It leaves torch's settings and random state as they were."""
-    spec = state.spec
-    capacity = Capacity({"here": Share(os.cpu_count() or 1, usable_gpu_count())}, [])
-    request = request_for(spec.resources, capacity, spec.trial_count)
-    slots, threads = capacity.slots(request), max(int(request.cpu), 1)
-    if request.gpu:  # Trials that share a GPU also share its speed.
-        slots = min(slots, torch.cuda.device_count())
-    workers, slots = slots, max(slots // spec.most_devices, 1)
-    hardware = Hardware(torch.device("cuda" if request.gpu else "cpu"), threads)
-    with torch_settings(hardware):
-        cost = _cost(state, context, hardware, workers, slots, weight_bytes)
-    torch.cuda.empty_cache()
-    return cost
+class Estimator:
+    """Seconds for the work of one run. Ask about work in the order in which it will be done.
 
+    Trials with the same frozen backbone share its features, so only the first to need them pays for them.
+    """
 
-def _cost(
-    state: RunState, context: RunContext, hardware: Hardware, workers: int, slots: int, weight_bytes: int
-) -> Cost:
-    spec, stopwatch = state.spec, _Stopwatch(context, hardware)
-    starts, trials = _search_seconds(state, context, hardware, stopwatch)
-    jobs = expected_jobs(state) if trials else pending_jobs(state)
-    final = analyses = survivors = 0.0
-    for job in jobs:
-        models = [
-            each.configuration for each in job.models if stopwatch.is_new(job.evaluation, each.configuration)
-        ]
-        if not models:
-            continue
-        times = stopwatch.estimates(models)
-        seconds = job.evaluation.cost(times, len(models))
-        final += seconds
-        if isinstance(job.evaluation, AnalysisEvaluation):
-            analyses += seconds
-        if isinstance(job.evaluation, AttackEvaluation):
-            survivors += job.evaluation.survivor_cost(times, len(job.models))
-    machine = f"{slots} trials at a time on {hardware.name}"
-    if spec.most_devices > 1:
-        machine += f", each on {spec.most_devices} such devices that never wait"
-    return Cost(
-        hardware=machine,
-        search_seconds=_makespan(starts, slots) + _makespan(trials, slots) + START_SECONDS["search"]
-        if trials
-        else 0.0,
-        final_jobs=len(jobs),
-        final_seconds=final / workers + START_SECONDS["final"] if jobs else 0.0,
-        analysis_seconds=analyses / workers,
-        survivor_seconds=survivors / workers,
-        disk_bytes=disk_needed(len(trials), weight_bytes) + score_bytes(state, len(trials), jobs),
-    )
+    def __init__(self, state: RunState, stopwatch: Stopwatch) -> None:
+        self._state = state
+        self._stopwatch = stopwatch
+        self._slots = max(stopwatch.workers // state.spec.most_devices, 1)
+        self._worker_seconds = 0.0 if stopwatch.in_process else WORKER_SECONDS
+        self._known_features: set[object] = set()
+        for _, trial in state.entries():
+            if trial.configuration.adaptation.keeps_backbone and state.is_done(trial):
+                self._known_features.add(_features("training", trial.configuration))
 
+    def cost(self, weight_bytes: int = 0) -> Cost:
+        """Of all that is left, if the slowest model wins wherever the search has a choice."""
+        state, stopwatch = self._state, self._stopwatch
+        rounds = expected_rounds(state, stopwatch.forward)
+        search = sum(self._round_seconds([trial for _, trial in entries]) for entries in rounds)
+        if rounds:
+            networks = {example.model: example for example in state.spec.examples}.values()
+            checks = CHECK_SECONDS + CHECK_LOADS * sum(map(stopwatch.load, networks))
+            search += checks + self._worker_seconds
 
-def _search_seconds(
-    state: RunState, context: RunContext, hardware: Hardware, stopwatch: "_Stopwatch"
-) -> tuple[list[float], list[float]]:
-    """For each shared start still to train, and each trial with its scoring. Similar ones are timed once."""
-    spec, starts, paces = state.spec, state.starts, dict[object, float]()
-    waiting = [entry for entry in state.entries() if not state.is_done(entry.trial)]
-    is_searching = bool(waiting or any(map(state.unproposed, spec.spaces))) and not state.confirmation()
-    stand_ins = stand_in_picks(state)
-    for family, stand_in in stand_ins.items():
-        count = state.unproposed(family) * len(spec.seeds)
-        if isinstance(confirm := spec.search.confirm, Confirm) and not state.confirmation():
-            count += min(confirm.top, spec.budget(family)) * len(spec.further_seeds)
-        elif is_searching and family in list(stand_ins)[:2]:  # The baseline, and a stand-in for the pick.
-            count += len(spec.further_seeds)
-        waiting += [FamilyTrial(family, Trial(stand_in, state.identify(stand_in), spec.seeds[0]))] * count
+        trials = list(itertools.chain(*rounds))
+        jobs = jobs_after(state, trials, stopwatch.forward)
+        analyses = [job for job in jobs if isinstance(job.evaluation, AnalysisEvaluation)]
+        survivors = sum(
+            job.evaluation.survivor_cost(self._times(_configurations(job)), len(job.models))
+            for job in jobs
+            if isinstance(job.evaluation, AttackEvaluation)
+        )
+        machine = f"{self._slots} trials at a time on {stopwatch.hardware.name}"
+        if state.spec.most_devices > 1:
+            machine += f", each on {state.spec.most_devices} such devices that never wait"
+        cost = Cost(
+            hardware=machine,
+            search_seconds=search,
+            final_jobs=len(jobs),
+            final_seconds=self.final_seconds(jobs),
+            analysis_seconds=self._shared_out(sum(map(self._job_seconds, analyses))),
+            survivor_seconds=self._shared_out(survivors),
+            disk_bytes=disk_needed(len(trials), weight_bytes) + score_bytes(state, len(trials), jobs),
+        )
+        stopwatch.rest()
+        return cost
 
-    def pace(family: str, configuration: Configuration) -> float:
-        """Seconds per epoch."""
+    def trial_seconds(self, trial: Trial) -> float:
+        """To train and score it, on a worker that has the machine to itself."""
+        state, configuration = self._state, trial.configuration
+        seconds = 2 * self._stopwatch.load(configuration)
+        if not state.has_weights(trial):
+            shared_epochs = state.starts.epochs(state.starts.of(trial))
+            seconds += self._training_seconds(configuration) * (
+                1 - shared_epochs / configuration.train.epochs
+            )
+        for evaluation in state.plan.for_selection:
+            seconds += self._evaluation_seconds(evaluation, [configuration])
+        return seconds
+
+    def final_seconds(self, jobs: Sequence[Job]) -> float:
+        """On the clock, from the end of the search to the report."""
+        if not jobs:
+            return 0.0
+        known_before = set(self._known_features)
+        work = sum(map(self._job_seconds, jobs))
+        self._known_features = known_before
+        models = {model for job in jobs for model in job.models if model.configuration}
+        loading = sum(self._stopwatch.load(model.configuration) for model in models)
+        return self._worker_seconds + loading + self._shared_out(work) + REPORT_SECONDS
+
+    def _round_seconds(self, trials: list[Trial]) -> float:
+        starts = list(map(self._start_seconds, self._state.starts.pending(trials)))
+        return self._on_the_clock(starts) + self._on_the_clock(list(map(self.trial_seconds, trials)))
+
+    def _on_the_clock(self, tasks: list[float]) -> float:
+        """When the last task ends, if each takes the first free slot. Busy slots slow each other."""
+        ends = [0.0] * self._slots
+        for seconds in tasks:
+            ends[ends.index(min(ends))] += seconds
+        last_end = max(ends)
+        if not last_end or self._slots == 1:
+            return last_end
+        others_busy = (sum(ends) / last_end - 1) / (self._slots - 1)
+        return last_end * (1 + others_busy * (self._stopwatch.crowding() - 1))
+
+    def _shared_out(self, seconds: float) -> float:
+        """On the clock, if all workers share this much work evenly."""
+        return seconds and seconds * self._stopwatch.crowding() / self._stopwatch.workers
+
+    def _start_seconds(self, start: Start) -> float:
+        starts, configuration = self._state.starts, start.plain.configuration
+        epochs = starts.epochs(start) - starts.epochs(starts.before(start))
+        return self._training_seconds(configuration) * epochs / configuration.train.epochs
+
+    def _training_seconds(self, configuration: Configuration) -> float:
+        sizes, stopwatch = self._state.manifest.data.sizes, self._stopwatch
         train = configuration.train
-        if not configuration.adaptation.has_epochs:
-            passes = stopwatch.is_new("training", configuration) + (
-                train.views if configuration.augment else 0
-            )
-            return passes * len(context.data.train) * stopwatch.estimates([configuration]).forward
-        kind = (
-            family,
-            configuration.model,
-            train.loss,
-            train.batch_size,
-            train.devices,
-            train.adversarial,
-            train.precision,
-            not train.balance,
-            not train.consistency,
+        is_first = self._is_first("training", configuration)
+        seconds = procedure_of(configuration).seconds(
+            configuration, sizes["train"], stopwatch, is_first=is_first
         )
-        if kind not in paces:
-            trainer = Trainer(configuration.throughout(), 0, context.data, hardware)
-            batches = itertools.chain.from_iterable(trainer.batches() for _ in itertools.count())
-            paces[kind] = trainer.steps_per_epoch * _time(
-                lambda: trainer.step(*next(batches), 0.0), hardware, 1.5
-            )
-        return paces[kind]
+        if configuration.adaptation.has_epochs:
+            watched = watched_images(sizes["train"], sizes["validation"])
+            seconds += train.epochs * watched * (stopwatch.decode() + stopwatch.forward(configuration))
+        return seconds
 
-    def scoring(configuration: Configuration) -> float:
-        times = stopwatch.estimates([configuration])
-        return sum(
-            each.cost(times, 1) for each in state.plan.for_selection if stopwatch.is_new(each, configuration)
-        )
+    def _job_seconds(self, job: Job) -> float:
+        return self._evaluation_seconds(job.evaluation, _configurations(job))
 
-    shared = [
-        pace(BASELINE, start.plain.configuration)
-        * (starts.epochs(start) - starts.epochs(starts.before(start)))
-        for start in starts.pending(entry.trial for entry in waiting)
-    ]
-    own = [
-        pace(family, trial.configuration)
-        * (trial.configuration.train.epochs - starts.epochs(starts.of(trial)))
-        + scoring(trial.configuration)
-        for family, trial in waiting
-    ]
-    return shared, own
+    def _evaluation_seconds(self, evaluation: Evaluation, models: list[Configuration | None]) -> float:
+        takes_gradients = isinstance(evaluation, AttackEvaluation | AnalysisEvaluation)
+        computed = [
+            model
+            for model in models
+            if takes_gradients
+            or not (model and model.adaptation.keeps_backbone)
+            or self._is_first(evaluation, model)
+        ]
+        return evaluation.cost(self._times(computed), len(computed))
 
+    def _is_first(self, images: object, configuration: Configuration) -> bool:
+        """Whether no earlier work has left the features of this backbone for these images."""
+        features = _features(images, configuration)
+        is_first = features not in self._known_features
+        if configuration.adaptation.keeps_backbone:
+            self._known_features.add(features)
+        return is_first
 
-class _Stopwatch:
-    """Times each model and each corruption once, on one batch of test images."""
-
-    def __init__(self, context: RunContext, hardware: Hardware) -> None:
-        self._context, self._hardware = context, hardware
-        size = (
-            FEW_LARGE_IMAGES
-            if context.data.large and hardware.device.type == "cpu"
-            else context.task.chunk_size(context.data.shape)
-        )
-        self._shared: set[object] = set()
-        self._images, self._labels = next(context.data.test.batches(size, hardware.device))
-        self._passes, self._corrupt = cache(self._time_passes), cache(self._time_corruption)
-
-    def is_new(self, work: object, configuration: Configuration | None) -> bool:
-        """False if a model with the same frozen backbone has been through these images."""
-        if not (configuration and configuration.adaptation.keeps_backbone) or isinstance(
-            work, AttackEvaluation | AnalysisEvaluation
-        ):
-            return True
-        key = (work, configuration.model, configuration.train.balance)
-        is_new = key not in self._shared
-        self._shared.add(key)
-        return is_new
-
-    def estimates(self, configurations: list[Configuration | None]) -> TimeEstimates:
-        """The mean over these configurations' models. None stands for a model that the run was given."""
-        trained = self._context.spec.trained_models
-        usual = trained[0] if trained else None
-        forward, gradient = zip(
-            *(self._passes(each.model if each else usual) for each in configurations), strict=True
-        )
+    def _times(self, models: list[Configuration | None]) -> TimeEstimates:
+        """The mean over these models."""
+        stopwatch, data = self._stopwatch, self._state.manifest.data
+        if self._state.spec.examples and not self._state.spec.finished_models:
+            models = [model for model in models if model]
+        has_gradients = models and needs_gradients(self._state.spec)
         return TimeEstimates(
-            self._context.facts, fmean(forward), fmean(gradient), self._corrupt, self._analysis_passes
+            data,
+            forward=fmean(map(stopwatch.forward, models)) if models else 0.0,
+            gradient=fmean(map(stopwatch.gradient, models)) if has_gradients else 0.0,
+            corrupt=stopwatch.corrupt,
+            analysis_passes=lambda name, settings: forward_passes(name, data.shape, settings),
+            decode=stopwatch.decode(),
         )
 
-    def _time_passes(self, source: Model | None) -> tuple[float, float]:
-        """Seconds per image, to score it and to take its gradient."""
-        context, hardware, model = self._context, self._hardware, self._model(source)
-        images = to_float(self._images)
 
-        def score() -> None:
-            context.task.accumulator().add(model, images, self._labels)
-
-        def take_gradient() -> None:
-            batch = images[:FEW_IMAGES].clone().requires_grad_()
-            torch.autograd.grad(model(batch).sum(), batch)
-
-        with exact_convolutions():
-            forward = _time(score, hardware, 0.7) / len(images)
-            if not needs_gradients(context.spec):
-                return forward, 0.0
-            return forward, _time(take_gradient, hardware, 0.5) / len(images[:FEW_IMAGES])
-
-    def _model(self, source: Model | None) -> nn.Module:
-        """An untrained one or, for None, the first reference."""
-        context, device = self._context, self._hardware.device
-        model: nn.Module
-        if source is None:
-            name, reference = next(iter(context.spec.references.items()))
-            model = context.task.place_reference(context.reference(name), reference, device)
-        else:
-            example = [each for each in context.spec.examples if each.model == source][-1]
-            model = context.task.place(
-                make_model(example, context.data, download=False), source, context.data.shape, device
-            )
-        return model.eval().requires_grad_(False)
-
-    def _time_corruption(self, name: str) -> float:
-        batch = self._images[:FEW_IMAGES], self._labels[:FEW_IMAGES]
-        seconds = _time(lambda: next(corrupted([batch], name, 3, self._context.task)), self._hardware, 0)
-        return seconds / len(batch[0])
-
-    def _analysis_passes(self, name: AnalysisName, settings: Analyses) -> float:
-        return forward_passes(name, self._context.facts.shape, settings)
+def _features(images: object, configuration: Configuration) -> object:
+    return images, configuration.model, configuration.train.balance
 
 
-def _time(action: Callable[[], object], hardware: Hardware, budget: float) -> float:
-    """The mean of as many calls as fit in `budget` seconds, after one that warms up."""
-    action()
-    hardware.wait()
-    started, calls = time.perf_counter(), 0
-    while not calls or time.perf_counter() - started < budget:
-        action()
-        calls += 1
-    hardware.wait()
-    return (time.perf_counter() - started) / calls
-
-
-def _makespan(trials: list[float], slots: int) -> float:
-    """When the last trial ends, if each takes the first free slot."""
-    ends = [0.0] * slots
-    for seconds in trials:
-        ends[ends.index(min(ends))] += seconds
-    return max(ends)
+def _configurations(job: Job) -> list[Configuration | None]:
+    """None stands for a model that the run was given."""
+    return [model.configuration for model in job.models]

@@ -7,6 +7,7 @@ from raysearch.data.index import DataAbsent
 from raysearch.data.preview import SPLITS
 from raysearch.pipeline import preflight
 from raysearch.pipeline.preflight.manifest import describe
+from raysearch.pipeline.preflight.profiles import add_profiles
 from raysearch.pipeline.preflight.settings import check_named_things
 from raysearch.results.run_state import RunState
 from raysearch.spec import BASELINE, ORIGINAL, Spec
@@ -59,7 +60,12 @@ def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
         for model in spec.trained_models:
             task_runtime(spec.task).check_name(model)
         return replace(_fresh_plan(spec), warnings=(f"The data is not checked: {absence}",))
-    if earlier:
+    if spec.spaces and spec.selection.max_latency:  # Only timing the models tells which are trained.
+        context, manifest = preflight.gather(spec, folder, download_corruptions=False)
+        manifest.profiles = earlier.profiles if earlier else {}
+        add_profiles(context, manifest)
+        plan = _resumed_plan(RunState(spec, manifest, folder))
+    elif earlier:
         manifest = describe(spec, seen.stand_in)
         manifest.profiles = earlier.profiles
         if spec.has_original and manifest.files[ORIGINAL] == earlier.files.get(ORIGINAL):  # Z may need it.
@@ -75,8 +81,11 @@ def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
 
 
 def _resumed_plan(state: RunState) -> Plan:
-    spec, trials = state.spec, []
+    spec, trials, listed = state.spec, [], set()
     for family, trial in state.entries():
+        if trial.trial_id in listed:  # Two families share it.
+            continue
+        listed.add(trial.trial_id)
         record = state.record(trial)
         row = {"family": family, "label": spec.label(trial.configuration), "seed": trial.seed}
         row |= {"status": record.status if record else "pending", "done": state.is_done(trial)}
@@ -95,17 +104,23 @@ def _fresh_plan(spec: Spec) -> Plan:
 
 
 def _pending(spec: Spec, families: list[str]) -> list[dict[str, Any]]:
-    """The trials of these grids, without their ids."""
-    trials = []
+    """The trials of these grids, without their ids. Each is listed once, in the first family that has it."""
+    trials, listed = [], set()
     for family in families:
         space = spec.spaces[family]
         for configuration in map(space.at, space.points()):
             label, settings = spec.label(configuration), configuration.settings
+            seeds = spec.seeds
             if space.base:
                 own = configuration.label(*space.inherited)
                 label = f"the pick of {space.base.family}" + ("" if own == BASELINE else f" with {own}")
                 settings = {name: value for name, value in settings.items() if name != "model"}
+            elif repr(configuration) in listed:
+                continue
+            else:
+                listed.add(repr(configuration))
+                seeds = seeds if configuration.depends_on_seed else seeds[:1]
             row = {"family": family, "label": label, "status": "pending", "done": False}
             row |= {"trial_id": None, "config_id": None, "settings": settings}
-            trials += [row | {"seed": seed} for seed in spec.seeds]
+            trials += [row | {"seed": seed} for seed in seeds]
     return trials

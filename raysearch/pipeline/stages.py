@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from importlib.metadata import version
 
 from raysearch.errors import Interrupted
@@ -14,11 +15,14 @@ from raysearch.hardware import Hardware, idle_gpu
 from raysearch.measure.context import RunContext
 from raysearch.measure.evaluator import Evaluator
 from raysearch.pipeline import preflight
-from raysearch.pipeline.estimate import estimate_rest
+from raysearch.pipeline.estimate import Estimator
 from raysearch.pipeline.execution.executor import Executor, ExecutorFactory
+from raysearch.pipeline.planner.timed_search import TimeLimit
 from raysearch.pipeline.preflight.rehearsal import check_room
 from raysearch.pipeline.publish import Published, publish
 from raysearch.pipeline.search.coordinator import Coordinator, record_scores
+from raysearch.pipeline.search.deadline import Deadline
+from raysearch.pipeline.stopwatch import Stopwatch
 from raysearch.results.progress import Progress, Watcher, original_jobs, pending_jobs, score_bytes
 from raysearch.results.run_state import RunState
 from raysearch.spec import Spec
@@ -28,17 +32,20 @@ from raysearch.store.folder import Folder
 from raysearch.store.inputs import keep_files, keep_modules
 from raysearch.store.lease import Running, hold_lease
 from raysearch.store.manifest import Manifest
-from raysearch.store.run import write_run
+from raysearch.store.run import PLAN, write_run
 from raysearch.store.splits import write_splits
 from raysearch.units import duration
 
 CLEANED = "`raysearch clean` removed the weights of trials that {why}, so these are trained again: {count:,}."
+LEFT_OUT = "Trials that were left out, to end in time: {count:,}. The same command again trains them."
 
 
-def run(spec: Spec, folder: Folder, placement: ExecutorFactory, watcher: Watcher) -> Published:
+def run(
+    spec: Spec, folder: Folder, placement: ExecutorFactory, watcher: Watcher, limit: TimeLimit | None = None
+) -> Published:
     """A whole run. An audit is one whose search has no trials."""
     context, manifest = preflight.before_run(spec, folder, watcher)
-    with Driver(context, manifest, placement, watcher) as driver:
+    with Driver(context, manifest, placement, watcher, limit) as driver:
         driver.search()
         driver.final_stage()
         return driver.publish()
@@ -62,10 +69,18 @@ class Driver(contextlib.ExitStack):
     """The process in charge of a run: it holds the lease, writes the records, and starts the executor."""
 
     def __init__(
-        self, context: RunContext, manifest: Manifest, placement: ExecutorFactory, watcher: Watcher
+        self,
+        context: RunContext,
+        manifest: Manifest,
+        placement: ExecutorFactory,
+        watcher: Watcher,
+        limit: TimeLimit | None = None,
     ) -> None:
         super().__init__()
         self._context, self._placement, self._watcher = context, placement, watcher
+        self._limit = limit
+        if limit and limit.planned_minutes:
+            manifest.planned_minutes = limit.planned_minutes
         manifest.launch = ["run", *placement.flags]
         self._running: Running = {}
         self._executor: Executor | None = None
@@ -102,6 +117,8 @@ class Driver(contextlib.ExitStack):
         if damaged := state.records.verify_weights(needed):
             self._name_damage()
             self._train(damaged)
+        if left_out := len(state.manifest.left_out):
+            self._watcher.warn(LEFT_OUT.format(count=left_out))
 
     def _train(self, trials: int) -> None:
         state = self.state
@@ -114,7 +131,8 @@ class Driver(contextlib.ExitStack):
         self._evaluate(original_jobs(state))
         if trials:
             executor = self._start_executor()
-            coordinator = Coordinator(state, self._watcher, self._running, executor.slots)
+            deadline = self._limit and Deadline(self._limit.ends, state, self._stopwatch)
+            coordinator = Coordinator(state, self._watcher, self._running, executor.slots, deadline)
             with contextlib.closing(coordinator.trackers):
                 executor.search(coordinator)
             state.find_configurations()
@@ -123,12 +141,16 @@ class Driver(contextlib.ExitStack):
     def _show_estimate(self) -> None:
         """A search over pretrained models may take minutes or a day, which its spec does not show."""
         pretrained = [model for model in self.state.spec.trained_models if model.pretrained]
-        if len(pretrained) > 1 and self._executor is None and not self._placement.address:
-            cost = estimate_rest(self.state, self._context)
-            total = duration(cost.search_seconds + cost.final_seconds)
+        is_wanted = self._limit or len(pretrained) > 1
+        if is_wanted and self._executor is None and not self._placement.address:
+            total = duration(Estimator(self.state, self._stopwatch).cost().seconds)
             self._watcher.note(
                 f"Estimate: about {total}, if the slowest model wins. Ctrl-C loses no finished work."
             )
+
+    @cached_property
+    def _stopwatch(self) -> Stopwatch:
+        return Stopwatch(self._context, in_process=self._placement.in_process, reuse=self._limit is not None)
 
     def final_stage(self) -> None:
         """Measure what the picks, the baseline and the references still lack."""
@@ -202,6 +224,8 @@ class Driver(contextlib.ExitStack):
             write_splits(folder, recorded)
         keep_modules(folder, self._context.sources)
         write_run(folder, state.spec, state.manifest)
+        if self._limit and self._limit.new_plan:
+            folder.write(PLAN, self._limit.new_plan.encode())
         for name in folder.sizes("trials") | folder.sizes("starts") | folder.sizes("backbones"):
             if name.endswith(PARTIAL):  # Left by a worker that was killed as it wrote.
                 folder.delete(name)

@@ -18,7 +18,7 @@ from raysearch.evaluation.kinds.attack import with_budgets_together
 from raysearch.evaluation.models import DATA_ALONE, EvaluatedModel, ListedModel
 from raysearch.passwords import without_passwords
 from raysearch.results.run_state import FamilyTrial, RunState
-from raysearch.spec import BASELINE, Configuration
+from raysearch.spec import BASELINE
 from raysearch.store.lease import Running
 from raysearch.store.run import SPEC, spec_was_changed
 
@@ -172,7 +172,9 @@ class Watcher:
 
 def pending_jobs(state: RunState) -> list[Job]:
     """The final stage's jobs for today's finalists."""
-    return _jobs(state, state.finalists(), lambda evaluated, part: state.score(evaluated, part) is not None)
+    return final_jobs(
+        state, state.finalists(), lambda evaluated, part: state.score(evaluated, part) is not None
+    )
 
 
 def original_jobs(state: RunState) -> list[Job]:
@@ -180,43 +182,6 @@ def original_jobs(state: RunState) -> list[Job]:
     if state.original is None or state.score(state.original.evaluated, state.plan.clean_and_gaussian):
         return []
     return [Job(state.plan.clean_and_gaussian, (state.original.evaluated,))]
-
-
-def stand_in_picks(state: RunState) -> dict[str, Configuration]:
-    """For estimates: each family's slowest model that is within the budget."""
-
-    def latency(configuration: Configuration) -> float:
-        profile = state.manifest.profile(configuration)
-        return (profile and profile.latency_ms) or 0.0
-
-    found = {}
-    for family, space in (state.spec.spaces | state.spaces).items():
-        if examples := [each for each in space.examples() if not state.is_too_slow(each)]:
-            found[family] = max(examples, key=latency)
-    return found
-
-
-def expected_jobs(state: RunState) -> list[Job]:
-    """The final stage's jobs once the search has ended, with a stand-in for each model still to be picked."""
-    spec, stand_ins = state.spec, stand_in_picks(state)
-    confirmed = list(stand_ins)[: 2 if spec.search.confirm == "pick" else None]
-    picks = [
-        ListedModel(
-            EvaluatedModel(f"{family} {seed}", None, stand_ins[family]),
-            {},
-            is_finalist=True,
-            leads=not seed,
-        )
-        for family in stand_ins
-        for seed in range(spec.seed_count if family in confirmed else len(spec.seeds))
-    ]
-    references = [model for model in state.finalists() if model.evaluated.reference]
-    scored = {part.evaluation_id for part in state.plan.selection_parts}
-
-    def is_scored(evaluated: EvaluatedModel, part: Evaluation) -> bool:
-        return part.evaluation_id in scored if evaluated.configuration else bool(state.score(evaluated, part))
-
-    return _jobs(state, picks + references, is_scored)
 
 
 def score_bytes(state: RunState, trials: int, jobs: list[Job]) -> int:
@@ -227,9 +192,10 @@ def score_bytes(state: RunState, trials: int, jobs: list[Job]) -> int:
     return round(images * state.spec.task_spec.outcome_bytes)
 
 
-def _jobs(
+def final_jobs(
     state: RunState, models: list[ListedModel], is_scored: Callable[[EvaluatedModel, Evaluation], bool]
 ) -> list[Job]:
+    """What these models lack."""
     jobs = []
     for evaluation in state.plan.for_final_stage:
         wanted = dict.fromkeys(

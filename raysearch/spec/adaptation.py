@@ -36,7 +36,7 @@ class Adaptation:
 
 FROM_SCRATCH = Adaptation(
     title="trained from scratch",
-    label="trained",
+    label="fine-tuned",  # Beside probes, the user's own function is taken to load trained weights.
     freeze="none",
     from_trained=False,
     procedure=f"{PROCEDURES}:Procedure",

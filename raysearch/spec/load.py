@@ -46,6 +46,22 @@ def load_spec(source: SpecSource, overrides: Iterable[str] = (), *, defaults: in
         >>> load_spec("space.yaml", ["train.epochs=5"]).train.epochs
         5
     """
+    spec, _ = _load(source, overrides, defaults)
+    return spec
+
+
+def given_values(source: SpecSource, overrides: Iterable[str] = ()) -> dict[str, Any]:
+    """Only the settings that a valid spec gives, with absolute paths, so that they can be saved anywhere."""
+    spec, document = _load(source, overrides, None)
+    return document.values | ({"code": spec.code} if spec.code else {})
+
+
+def dump_values(values: dict[str, Any]) -> str:
+    """`given_values` as YAML."""
+    return to_yaml(_without_passwords(values | {"families": for_saving(values.get("families", {}))}))
+
+
+def _load(source: SpecSource, overrides: Iterable[str], defaults: int | None) -> tuple[Spec, Document]:
     if isinstance(source, Mapping):
         document, folder = Document.of(source, "the spec"), Path.cwd()
     else:
@@ -60,7 +76,9 @@ def load_spec(source: SpecSource, overrides: Iterable[str] = (), *, defaults: in
     for path in transformers_names(document.values):
         _anchor_if_folder(document.values, path, Path.cwd() if document.is_overridden(path) else folder)
     spec = _validate(document)
-    return spec.model_copy(update={"code": str(folder)}) if spec.functions and not spec.code else spec
+    if spec.functions and not spec.code:
+        spec = spec.model_copy(update={"code": str(folder)})
+    return spec, document
 
 
 def dump_spec(spec: Spec, *, with_passwords: bool = False) -> str:

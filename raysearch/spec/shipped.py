@@ -10,6 +10,8 @@ from raysearch.spec.document import Document
 from raysearch.spec.schema import spec_schema
 
 SCHEMA = "raysearch.schema.json"
+BACKBONES = "backbones"
+"""The family of probes in `my_images`."""
 
 
 def shipped_spaces() -> dict[str, Path]:
@@ -23,12 +25,9 @@ def shipped_spaces() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def search_on_images(images: Path) -> dict[str, Any]:
-    """The `my_images` search on these images, under their name."""
-    values = Document.read(shipped_spaces()["my_images"]).values
-    values["data"]["source"] = str(images := images.absolute())
-    name = images.resolve().name if images.is_dir() else images.stem
-    return values | {"name": "".join(filter(str.isprintable, name))[:100] or "my_images"}
+def my_images() -> dict[str, Any]:
+    """The values of the search for a folder of images."""
+    return Document.read(shipped_spaces()["my_images"]).values
 
 
 def headline(path: Path) -> str:

@@ -117,6 +117,8 @@ class Manifest(BaseModel):
     """What `analyze` added to it."""
     exhausted: list[str] = Field(default_factory=list)
     """Guided families in which no new configuration could be found."""
+    planned_minutes: float | None = None
+    """Those that the run's `plan.yaml` was made for."""
     left_out: list[str] = Field(default_factory=list)
     """Trials that did not fit in the last run's minutes."""
     unfinished: list[str] = Field(default_factory=list)

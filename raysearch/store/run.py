@@ -18,7 +18,7 @@ from raysearch.store.lease import LEASE, read_lease
 from raysearch.store.manifest import FORMAT, Manifest
 from raysearch.store.records import Records, checksum, seal
 
-MANIFEST, SPEC, LOG = "manifest.json", "spec.yaml", "ray.log"
+MANIFEST, SPEC, PLAN, LOG = "manifest.json", "spec.yaml", "plan.yaml", "ray.log"
 SPLITS = {"train", "validation", "test"}
 NOBODYS_FILES = {LOG, INPUTS, "probes", "launch.json", "lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"}
 """What a run that was refused, or the operating system, leaves in a folder that is still as good as empty."""

@@ -25,7 +25,10 @@ class Speeds(Protocol):
         """To read one image."""
 
     def step(self, configuration: Configuration) -> float:
-        """To augment one image and train on it."""
+        """To train on one image."""
+
+    def augment(self, configuration: Configuration) -> float:
+        """To augment one image."""
 
     def forward(self, configuration: Configuration) -> float:
         """To score one image."""
@@ -54,7 +57,8 @@ class Procedure:
     def seconds(self, configuration: Configuration, images: int, speeds: Speeds, *, is_first: bool) -> float:
         """To train on this many images. `is_first` if no earlier trial has left their features."""
         train = configuration.train
-        seconds = train.epochs * images * (speeds.decode() + speeds.step(configuration)) / train.devices
+        per_image = speeds.decode() + speeds.augment(configuration) + speeds.step(configuration)
+        seconds = train.epochs * images * per_image / train.devices
         if train.head == "fitted" or train.feature_loss:
             seconds += images * speeds.decode()
             if is_first or not train.starts_from_probe:
@@ -96,6 +100,8 @@ class Probe(Procedure):
         new_features = images * (copies + is_first)
         rows = images * (copies + 1)
         reading = rows * speeds.decode()
+        if copies:
+            reading += images * copies * speeds.augment(configuration)
         return reading + new_features * speeds.forward(configuration) + speeds.fit(configuration, rows)
 
 

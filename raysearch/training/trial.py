@@ -162,9 +162,14 @@ class TrialRunner:
         return TrialRecord.of(trial, epochs=trainer.history, precision=precision, **place, **outcome)
 
 
+def watched_images(training_images: int, validation_images: int) -> int:
+    """How many are scored after each epoch."""
+    return min(max(WATCHED_IMAGES, int(WATCHED_SHARE * training_images)), validation_images)
+
+
 def _validated(epoch: Epoch, trainer: Trainer, rungs: Collection[int]) -> Epoch:
     data, is_rung = trainer.data, epoch.epoch in rungs
-    watched = min(max(WATCHED_IMAGES, int(WATCHED_SHARE * len(data.train))), len(data.validation))
+    watched = watched_images(len(data.train), len(data.validation))
     if not watched:
         return epoch
     # A rung decides something, so it is in float32 like every other score.

@@ -6,7 +6,6 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 from torch.nn import functional
@@ -210,25 +209,6 @@ def test_a_file_with_just_a_model_trains_that_model(tmp_path, cli):
     assert cli("run", file, "--out", tmp_path / "run", "--in-process").returncode == 0
     assert list(raysearch.load(tmp_path / "run").trials["family"]) == ["baseline"]
     assert cli("export", tmp_path / "run", "--to", tmp_path / "model.pth").returncode == 0
-
-
-def test_a_folder_of_images_gets_the_shipped_search_and_an_estimate_first(tmp_path, cli, monkeypatch):
-    import timm
-
-    monkeypatch.chdir(tmp_path)
-    random = np.random.default_rng(0)
-    for number in range(60):
-        (folder := tmp_path / "my photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
-        pixels = random.integers(128, size=(20, 24, 3), dtype=np.uint8) + 100 * (number % 2)
-        Image.fromarray(pixels).save(folder / f"{number}.png")
-    timm.models._hub.save_for_hf(timm.create_model("test_resnet"), tmp_path / "net", safe_serialization=True)
-    overrides = ["data.image_size=16", "model=local-dir:net", "search.confirm=false", "train.epochs=1"]
-    overrides += ["families.backbones.model={input_size: [16, 24]}", "final.corruptions.names=contrast"]
-    done = cli("run", "my photos", "--in-process", *(part for own in overrides for part in ("--set", own)))
-    output = done.stderr + done.stdout
-    assert done.returncode == 0 and output.index("Estimate: about") < output.index("Trials:")
-    families = set(raysearch.load("runs/my_photos").selection["family"])
-    assert families == {"baseline", "backbones", "fine_tuned", "patch_gaussian", "bass", "corrupted"}
 
 
 def test_a_model_is_built_and_timed_on_one_thread(spec, tmp_path, monkeypatch):

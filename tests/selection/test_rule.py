@@ -47,14 +47,22 @@ def brute_force(rows, z, metric):
 
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
-@given(st.lists(trial, max_size=14), levels, st.booleans(), st.sampled_from(["relative", "absolute"]))
-def test_agrees_with_a_brute_force_rule(rows, level, relative, metric):
+@given(
+    st.lists(trial, max_size=14),
+    levels,
+    st.sampled_from([None, "baseline", "a"]),
+    st.sampled_from(["relative", "absolute"]),
+)
+def test_agrees_with_a_brute_force_rule(rows, level, anchor, metric):
     z, written = level, float(level)
-    if relative:
+    if anchor == "a":
+        rows = [*rows, ("a", "t", "completed", Fraction(1, 10), Fraction(1, 10))]
+    if anchor:
         offset = level - Fraction(4, 10)
-        written = f"baseline {int(offset * 100):+}%"
-        baseline = [row[3] for row in rows if row[0] == "baseline" and row[2] == "completed"]
-        z = mean(baseline) + offset if baseline else None
+        written = f"{anchor} {int(offset * 100):+}%"
+        completed = [row for row in rows if row[0] == anchor and row[2] == "completed"]
+        accuracies = [mean(row[3] for row in completed if row[1] == name) for _, name, *_ in completed]
+        z = max(accuracies) + offset if completed else None
     picks, overall = brute_force(rows, z, metric) if z is not None else ({}, [])
 
     found = select(table(*rows), written, metric)

@@ -1,6 +1,7 @@
 import pytest
 
-from raysearch.results.progress import expected_jobs, pending_jobs, unfinished
+from raysearch.results.expected import expected_jobs
+from raysearch.results.progress import pending_jobs, unfinished
 from raysearch.store.records import TrialRecord
 from raysearch.store.schemas import TableBuilder, search_schemas
 from tests.support import complete, new_state

@@ -116,7 +116,7 @@ class CorruptionEvaluation(Evaluation):
     def cost(self, times: TimeEstimates, models: int) -> float:
         generating = times.corrupt(self.name) if self.source == "generated" else 0.0
         passes = 2 if self.balanced_images else 1
-        return self.images * (generating + models * passes * times.forward)
+        return self.images * (times.decode + generating + models * passes * times.forward)
 
     def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
         yield Outcome(
@@ -273,7 +273,8 @@ class SelectionCorruptionEvaluation(Evaluation):
         return [*super().methods, *_methods(self.name)]
 
     def cost(self, times: TimeEstimates, models: int) -> float:
-        return len(self.severities) * self.images * (times.corrupt(self.name) + models * times.forward)
+        per_image = times.decode + times.corrupt(self.name) + models * times.forward
+        return len(self.severities) * self.images * per_image
 
     def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
         for severity, window in self.cells:

@@ -56,7 +56,8 @@ class GaussianEvaluation(Evaluation):
         return [cls(split="test", data=manifest.data.fingerprints["test"], sigmas=spec.selection.sigmas)]
 
     def cost(self, times: TimeEstimates, models: int) -> float:
-        return models * (1 + len(self.sigmas)) * times.data.sizes[self.split] * times.forward
+        passes = models * (1 + len(self.sigmas))
+        return times.data.sizes[self.split] * (times.decode + passes * times.forward)
 
     def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
         (score,) = scores
@@ -113,7 +114,7 @@ class BalancedEvaluation(Evaluation):
         return [test] if spec.final.balanced_images else []
 
     def cost(self, times: TimeEstimates, models: int) -> float:
-        return models * times.data.sizes[self.split] * times.forward
+        return times.data.sizes[self.split] * (times.decode + models * times.forward)
 
     @classmethod
     def add_rows(cls, tables: TableBuilder, results: list[Measured], state: RunView) -> None:

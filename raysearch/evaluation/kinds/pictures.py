@@ -76,7 +76,7 @@ class MistakesEvaluation(Evaluation):
         return [cls(data=manifest.data.fingerprints["test"])] if spec.is_audit else []
 
     def cost(self, times: TimeEstimates, models: int) -> float:
-        return models * times.data.sizes["test"] * times.forward
+        return times.data.sizes["test"] * (times.decode + models * times.forward)
 
     @classmethod
     def add_rows(cls, tables: TableBuilder, results: list[Measured], state: RunView) -> None:
@@ -164,7 +164,7 @@ class BoxesEvaluation(Evaluation):
         return [cls(data=manifest.data.fingerprints["test"])]
 
     def cost(self, times: TimeEstimates, models: int) -> float:
-        return models * times.data.sizes["test"] * times.forward
+        return times.data.sizes["test"] * (times.decode + models * times.forward)
 
     @classmethod
     def add_rows(cls, tables: TableBuilder, results: list[Measured], state: RunView) -> None:

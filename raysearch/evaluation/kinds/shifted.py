@@ -97,7 +97,8 @@ class ShiftedEvaluation(Evaluation):
         return slices
 
     def cost(self, times: TimeEstimates, models: int) -> float:
-        return models * sum(stop - start for _, start, stop in self.ranges) * times.forward
+        images = sum(stop - start for _, start, stop in self.ranges)
+        return images * (times.decode + models * times.forward)
 
     def outcomes(self, scores: list[Score]) -> Iterator[Outcome]:
         yield Outcome(f"shifted_{self.split}", "shifted", "", outcome_of(scores[0]))

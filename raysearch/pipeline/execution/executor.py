@@ -41,6 +41,10 @@ class ExecutorFactory(Protocol):
         """That of the cluster, or None if the work stays on this machine."""
 
     @property
+    def in_process(self) -> bool:
+        """Whether the driver's own process does the work, one piece at a time."""
+
+    @property
     def flags(self) -> list[str]:
         """What asks for this place on the command line."""
 

@@ -30,7 +30,8 @@ from raysearch.pipeline.preflight.rehearsal import (
     try_own_corruptions,
 )
 from raysearch.pipeline.preflight.settings import checked
-from raysearch.results.progress import Watcher, expected_jobs, score_bytes
+from raysearch.results.expected import expected_jobs
+from raysearch.results.progress import Watcher, score_bytes
 from raysearch.results.run_state import RunState
 from raysearch.spec import ORIGINAL, Spec, code
 from raysearch.spec.defaults import current_edition
@@ -88,6 +89,7 @@ def before_final_stage(
     check_starting_weights(saved.spec, saved.folder, saved.manifest, manifest)
     inherit(manifest, saved.manifest, keep_analyses=True)
     manifest.exhausted = saved.manifest.exhausted
+    manifest.left_out = saved.manifest.left_out
     manifest.requested = sorted({*manifest.requested, *trials})
     manifest.analyses = analyses or manifest.analyses
     manifest.revisions = revisions_for_scoring(saved.manifest.revisions)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from raysearch.passwords import without_passwords
 from raysearch.pipeline.search.messages import Task, TaskResult, TrialTask, TrialUpdate
@@ -21,6 +22,9 @@ from raysearch.store.records import (
     trial_file,
 )
 
+if TYPE_CHECKING:
+    from raysearch.pipeline.search.deadline import Deadline
+
 ERRORS_SHOWN = 3
 """Different errors to warn of as they happen. The end of the run lists them all."""
 
@@ -28,19 +32,36 @@ ERRORS_SHOWN = 3
 class Coordinator:
     """Hands an executor its next task, and saves what each task reports."""
 
-    def __init__(self, state: RunState, watcher: Watcher, running: Running, slots: int) -> None:
+    def __init__(
+        self,
+        state: RunState,
+        watcher: Watcher,
+        running: Running,
+        slots: int,
+        deadline: "Deadline | None" = None,
+    ) -> None:
         """`running` is kept up to date for the lease. `slots` is how many tasks can run at once."""
         self.state, self._watcher, self._running = state, watcher, running
         self.trackers = Trackers(state, watcher)
         self._pruner = Pruner(state)
-        self._queue = TrialQueue(state, min(state.spec.search.parallel, slots), self._pruner.rungs)
+        parallel = min(state.spec.search.parallel, slots)
+        self._queue = TrialQueue(state, parallel, self._pruner.rungs, takes_turns=deadline is not None)
+        self._slots = slots
+        self._deadline = deadline
         self._next_progress = 0.0
         self._silent: set[str] = set()
         self._errors: set[str] = set()
 
     def next_task(self) -> Task | None:
         """None if nothing can start before another task ends."""
-        return self._queue.next()
+        if self._deadline is None:
+            return self._queue.next()
+        if self._deadline.trials_running >= self._slots:  # It decides when a slot is free, and no sooner.
+            return None
+        while (task := self._queue.next()) and not self._deadline.admits(task):
+            self.state.manifest.left_out.append(task.task_id)
+            self._queue.ended(task)
+        return task
 
     @property
     def is_finished(self) -> bool:
@@ -93,6 +114,8 @@ class Coordinator:
                 self._watcher.warn(f"A trial failed: {result.error}")
             if state.evaluated_model(task.trial) is None:  # Otherwise its record and its scores stay.
                 state.records.save_trial(TrialRecord.of(task.trial, status="failed", error=result.error))
+        if self._deadline:
+            self._deadline.ended(task)
         self.trackers.ended(task)
 
     def show_progress(self) -> None:

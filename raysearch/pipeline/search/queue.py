@@ -1,7 +1,8 @@
 """Which task runs next: whatever has no record, Optuna's choices, `based_on` families, then more seeds."""
 
+import itertools
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from statistics import fmean
 
@@ -21,7 +22,11 @@ class TrialQueue:
         state: RunState,
         parallel: int,
         rungs: Callable[[FamilyTrial], tuple[int, ...]] = lambda entry: (),
+        *,
+        takes_turns: bool = False,
     ) -> None:
+        """With `takes_turns`, each family's first trial comes before any family's second."""
+        self._takes_turns = takes_turns
         self._state, self._parallel, self._rungs = state, parallel, rungs
         self._waiting: deque[Task] = deque()
         self._held: dict[str, list[Task]] = {}
@@ -70,6 +75,8 @@ class TrialQueue:
     def _add(self, entries: list[FamilyTrial]) -> None:
         state = self._state
         entries = [entry for entry in entries if not state.is_done(entry.trial)]
+        if self._takes_turns:
+            entries = _in_turns(entries)
         for start in state.starts.pending(entry.trial for entry in entries):
             if self._offer(StartTask(start, state.starts.before(start))):
                 self._held[start.start_id] = []
@@ -139,3 +146,10 @@ class TrialQueue:
             if completed := [trial for trial in state.seeded(config_id) if state.selection_scores(trial)]:
                 accuracies.append(self._mean(completed, "clean_accuracy"))
         return max(accuracies, default=math.nan)
+
+
+def _in_turns(entries: list[FamilyTrial]) -> list[FamilyTrial]:
+    by_family: dict[str, list[FamilyTrial]] = defaultdict(list)
+    for entry in entries:
+        by_family[entry.family].append(entry)
+    return [entry for turn in itertools.zip_longest(*by_family.values()) for entry in turn if entry]
