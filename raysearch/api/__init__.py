@@ -67,7 +67,7 @@ def run(
     watcher = Watcher()
     source = saved_source(spec)
     checked, folder, limit = timed_search(source, out, overrides, minutes, placement, watcher, started)
-    checked = live.importable(checked)
+    checked = live.importable(checked, folder)
 
     published = stages.run(checked, folder, placement, watcher, limit)
     return load(published.folder.location)

@@ -20,7 +20,9 @@ from raysearch.models.sources import interface_of_module
 from raysearch.spec import Spec, code
 from raysearch.spec.identity import digest
 from raysearch.store.folder import Folder
+from raysearch.store.inputs import saved_modules
 from raysearch.store.records import checksum
+from raysearch.store.run import earlier_manifest
 
 MODULE = '''"""`{name}`, as raysearch was given it in memory. Importing this runs its code."""
 
@@ -32,7 +34,6 @@ SAVED = "{content}"
 '''
 FUNCTION = "{name} = pickle.loads(base64.b64decode(SAVED))"
 NETWORK = "\n\ndef {name}(classes):\n    return pickle.loads(base64.b64decode(SAVED))"
-WHOLE_MODULE = re.compile(rb'[ -~\n]+\nSAVED = "[\w+/=]+"\n[ -~\n]+\(SAVED\)\)\n')
 
 
 class LiveCode:
@@ -56,11 +57,12 @@ class LiveCode:
             values["references"] = {name: self._reference(own) for name, own in references.items()}
         return dict(self._with_functions_named(values))
 
-    def importable(self, spec: Spec) -> Spec:
+    def importable(self, spec: Spec, run: Folder) -> Spec:
         """With the user's own modules beside the new ones, since a spec has one folder of code."""
         if not self._sources:
             return spec
-        sources = code.collect(spec.functions, spec.code) | self._sources
+        saved = {name: text for name, text in _intact_modules(run).items() if name in self._sources}
+        sources = code.collect(spec.functions, spec.code) | self._sources | saved
         folder = Folder(cache_folder() / "notebook" / digest(sources))
         for name, text in sources.items():
             if folder.read(name) != text.encode():
@@ -127,16 +129,18 @@ class LiveCode:
         return f"{module}:{name}"
 
 
+def _intact_modules(run: Folder) -> code.Sources:
+    """The ids of its trials rest on these very pickles, which the cache may have lost."""
+    manifest = earlier_manifest(run)
+    digests = manifest.code.values() if manifest else ()
+    return {name: text for name, text in saved_modules(run).items() if digest({name: text}) in digests}
+
+
 def _first_version(name: str, text: str) -> str:
     """The module as the cache has it, unless that is missing or damaged: then `text`, which is kept."""
     cache = Folder(cache_folder() / "notebook")
     kept = cache.read(name) or b""
-    kept_checksum = cache.read(f"{name}.sha256")
-    if kept_checksum is None:  # An earlier version kept none.
-        is_intact = WHOLE_MODULE.fullmatch(kept) is not None
-    else:
-        is_intact = kept_checksum == checksum(kept).encode()
-    if is_intact:
+    if cache.read(f"{name}.sha256") == checksum(kept).encode():
         return kept.decode()
     cache.write(name, text.encode())
     cache.write(f"{name}.sha256", checksum(text.encode()).encode())

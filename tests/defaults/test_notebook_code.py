@@ -2,6 +2,7 @@
 
 import importlib
 import pickle
+import shutil
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 from raysearch.api.pickling import pickled
+from tests.defaults.project import put_levels, search
 
 SETTINGS = """
 import os, types
@@ -86,3 +88,16 @@ def test_loading_the_saved_copy_leaves_the_users_class_alone(define):
     sys.modules["shop.settings"].CONFIG["factor"] = 0.25
     assert step(torch.ones(1)) == 0.25
     assert pickled(step, [])[0] != fingerprint
+
+
+def test_a_function_keeps_its_trials_when_the_cache_is_deleted(define, random, monkeypatch):
+    monkeypatch.setenv("RAYSEARCH_CACHE", str(Path("cache").absolute()))
+    put_levels(random)
+
+    def trial_ids():
+        families = {"faded": {"augment": [define("settings.Fade()")]}}
+        return list(search("photos", "train.epochs=1", families=families).trials["trial_id"])
+
+    first = trial_ids()
+    shutil.rmtree("cache")
+    assert trial_ids() == first
