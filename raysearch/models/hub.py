@@ -202,12 +202,7 @@ def _transformers() -> Iterator[Any]:
     """The library, without its progress bars and its note that a new head is untrained."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # It would ask the Hub to convert a model.
-    try:
-        import transformers
-    except ImportError:
-        raise InputError(
-            "This model needs transformers. In raysearch's folder, run: pip install '.[transformers]'"
-        ) from None
+    import transformers
 
     logging = transformers.logging
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

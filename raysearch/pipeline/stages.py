@@ -131,7 +131,7 @@ class Driver(contextlib.ExitStack):
         self._evaluate(original_jobs(state))
         if trials:
             executor = self._start_executor()
-            deadline = self._limit and Deadline(self._limit.ends, state, self._stopwatch)
+            deadline = Deadline(self._limit.ends, state, self._stopwatch) if self._limit else None
             coordinator = Coordinator(state, self._watcher, self._running, executor.slots, deadline)
             with contextlib.closing(coordinator.trackers):
                 executor.search(coordinator)

@@ -209,7 +209,7 @@ class Spec(Settings):
 
     @property
     def extra_libraries(self) -> list[str]:
-        """Those beyond a plain install that training and scoring need."""
+        """Those that only some searches import, and that this one's training and scoring need."""
         uses_transformers = any(model.transformers for _, model in self.models_by_key())
         return [*self.task_spec.libraries, *(["transformers"] if uses_transformers else [])]
 

@@ -90,7 +90,8 @@ class WithFeatureLoss(nn.Module):
         features = self._head.last_features().float()
         by_view = features.unflatten(0, (-1, len(targets)))
         distance = (by_view - targets.features).square().sum(-1).mean()
-        return loss + self._weight * distance / targets.spread
+        penalty: Tensor = self._weight * distance / targets.spread
+        return loss + penalty
 
 
 def batch_loss(
