@@ -286,5 +286,5 @@ def test_an_audit_of_a_transformers_folder_takes_its_size_and_matches_its_classe
     arguments = ["--data", tmp_path / "photos", "--out", tmp_path / "run", "--in-process", "--set", final]
     done = cli("audit", tmp_path / "best", *arguments)
     assert done.returncode == 0, done.stderr
-    assert "was trained at 16 px" in done.stdout + done.stderr
+    assert "Input of best:** 16×16, squashed" in (tmp_path / "run" / "report.md").read_text()
     assert raysearch.load(tmp_path / "run").summary["test_accuracy"].tolist() == [1]
