@@ -48,7 +48,7 @@ def _images(run: ReportData) -> Iterator[str]:
 
 def _selection(run: ReportData) -> Iterator[str]:
     if left_out := len(run.manifest.left_out):
-        yield f"Trials that were left out, to end in time: {left_out:,}. Running the search again trains them."
+        yield f"Trials that were left out, to end in time: {left_out:,}. Another run trains them."
     if run.spec.selection.split == "test":
         yield (
             "Models were selected on the test set, as in the Patch Gaussian paper. The picks' test figures "
