@@ -80,6 +80,7 @@ def audit(
     weights: Location | list[Location] | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
+    bgr: bool | None = None,
     trust: bool = False,
     out: Location | None = None,
     address: str | None = None,
@@ -96,6 +97,7 @@ def audit(
         mean: With `std`, how the model wants pixels from 0 to 1 normalised. A module needs both, unless it
             is timm's, came from `Results.model`, or the data set has a `Normalize`.
         std: See `mean`.
+        bgr: Whether the model takes blue first. By default its image processor or its metadata says.
         trust: Run the code in a `.pt2` file, or in a run folder whose code is not known to be yours.
         out: The run folder or its URI. By default `runs/audit_<model>`.
         address: A running Ray, as `host:port` or `auto`. By default a private one starts.
@@ -122,6 +124,8 @@ def audit(
         runs_as_files(given, overrides, trust=trust) as (named, overrides),
         as_files(named, source, overrides, mean is not None) as models,
     ):
-        spec = audit_spec(models, source, weights=files, mean=mean, std=std, trust=trust, overrides=overrides)
+        spec = audit_spec(
+            models, source, weights=files, mean=mean, std=std, bgr=bgr, trust=trust, overrides=overrides
+        )
         published = stages.run(spec, run_folder(spec, out), placement, Watcher())
     return load(published.folder.location)

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 from typer import Argument, Option
@@ -68,6 +68,7 @@ Weights = Annotated[
 ]
 Mean = Annotated[str | None, Option(metavar="R,G,B", help="Subtracted from pixels that run from 0 to 1.")]
 Std = Annotated[str | None, Option(metavar="R,G,B", help="What they are then divided by.")]
+Bgr = Annotated[bool, Option("--bgr", help="The model takes blue first, as OpenCV reads images.")]
 Trust = Annotated[bool, Option("--trust", help="Run the code in a .pt2, or in someone else's run folder.")]
 
 
@@ -213,6 +214,7 @@ def audit(
     weights: Weights = None,
     mean: Mean = None,
     std: Std = None,
+    bgr: Bgr = False,
     trust: Trust = False,
     out: Out = None,
     overrides: Set = None,
@@ -229,7 +231,14 @@ def audit(
     placement = Placement(address, in_process)
     with runs_as_files(models, overrides or (), trust=trust) as (given, settings):
         spec = audit_spec(
-            given, data, weights=weights or (), mean=means, std=deviations, trust=trust, overrides=settings
+            given,
+            data,
+            weights=weights or (),
+            mean=means,
+            std=deviations,
+            bgr=bgr or None,
+            trust=trust,
+            overrides=settings,
         )
         _run(spec, run_folder(spec, out), placement, require, as_json)
 
@@ -243,6 +252,7 @@ def compare(
     weights: Weights = None,
     mean: Mean = None,
     std: Std = None,
+    bgr: Bgr = False,
     trust: Trust = False,
     out: Out = None,
     overrides: Set = None,
@@ -256,7 +266,10 @@ def compare(
 
     images, settings = comparison_settings(models, data, trust=trust)
     settings += overrides or ()
-    audit(models, images, weights, mean, std, trust, out, settings, address, in_process, require, as_json)  # type: ignore[arg-type]
+    source: Any = images  # A run's settings under `data`, which no command line can give.
+    audit(
+        models, source, weights, mean, std, bgr, trust, out, settings, address, in_process, require, as_json
+    )
 
 
 @app.command(epilog=example("select runs/demo --min-clean-accuracy 'baseline - 2%'"))

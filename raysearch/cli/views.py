@@ -81,6 +81,7 @@ def show_plan(spec: Spec, folder: Folder, plan: "Plan", cost: "Cost | None", as_
         return
     if plan.data:
         _show_data(plan.data, spec)
+    _lines([f"{name}: {line}" for name, line in plan.models.items()])
     rows = ([t["family"], t["label"], t["seed"], t["status"]] for t in plan.trials[:ROWS_SHOWN])
     if spec.spaces:
         _draw(table(["Family", "Configuration", "Seed", "Status"], rows))

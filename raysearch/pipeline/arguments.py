@@ -7,14 +7,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
+from pydantic import ValidationError
+
 from raysearch.errors import InputError
 from raysearch.pipeline.destination import Location, search_folder
 from raysearch.pipeline.destination import run_folder as run_folder
 from raysearch.pipeline.planner.folder_search import FolderSearch, holds_images
 from raysearch.spec import Spec, SpecSource, load_spec
-from raysearch.spec.recipe import BUILT_IN_MODELS, HUB, LOCAL_DIR, MODEL_FILES, MODEL_SOURCES, WIDE_RESNET
+from raysearch.spec.recipe import (
+    BUILT_IN_MODELS,
+    HUB,
+    LOCAL_DIR,
+    MODEL_FILES,
+    MODEL_SOURCES,
+    WIDE_RESNET,
+    Model,
+)
 from raysearch.spec.shipped import my_images
-from raysearch.store.description import with_descriptions
+from raysearch.store.description import read_description, with_descriptions
 from raysearch.store.folder import Folder
 from raysearch.store.inputs import with_kept_modules
 from raysearch.store.run import open_run, read_manifest
@@ -66,6 +76,7 @@ def audit_spec(
     weights: Sequence[str | os.PathLike[str]] = (),
     mean: Sequence[float | str] | None = None,
     std: Sequence[float | str] | None = None,
+    bgr: bool | None = None,
     trust: bool = False,
     overrides: Iterable[str] = (),
 ) -> Spec:
@@ -78,13 +89,20 @@ def audit_spec(
             )
         settings *= len(weights) // len(settings)
         settings = [own | {"weights": os.fspath(file)} for own, file in zip(settings, weights, strict=True)]
-    statistics = {key: list(values) for key, values in (("mean", mean), ("std", std)) if values is not None}
+    colours: dict[str, Any] = {"mean": mean and list(mean), "std": std and list(std), "bgr": bgr}
+    colours = {key: value for key, value in colours.items() if value is not None}
+    # Beside other tools' models, these settings are not meant for an export, which describes itself.
+    exports = [model for model in settings if colours and _is_export(model)]
+    if len(exports) == len(settings):
+        exports = []
     references: dict[str, Any] = {}
     for number, own in enumerate(settings, 1):
         name = _name(own)
+        if own not in exports:
+            own = own | colours
         if trust and own.get("file"):
             own = own | {"trusted": True}
-        references[f"{name}_{number}" if name in references else name] = own | statistics
+        references[f"{name}_{number}" if name in references else name] = own
     if not references:
         raise InputError("An audit needs at least one model.")
     if not isinstance(data, Mapping | str | os.PathLike):
@@ -93,6 +111,12 @@ def audit_spec(
     source = dict(data) if isinstance(data, Mapping) else {"source": os.fspath(data)}
     name = f"audit_{next(iter(references))}" if len(references) == 1 else "audit"
     return with_descriptions(load_spec({"name": name, "data": source, "references": references}, overrides))
+
+
+def _is_export(settings: dict[str, Any]) -> bool:
+    with contextlib.suppress(ValidationError):  # Loading the spec says what is wrong.
+        return read_description(Model.model_validate(settings)) is not None
+    return False
 
 
 def _settings(model: Named) -> dict[str, Any]:

@@ -6,11 +6,13 @@ from typing import Any
 from raysearch.data.index import DataAbsent
 from raysearch.data.preview import SPLITS
 from raysearch.pipeline import preflight
+from raysearch.pipeline.preflight.interfaces import NOT_READ, interface_lines, read_interfaces
 from raysearch.pipeline.preflight.manifest import describe
 from raysearch.pipeline.preflight.profiles import add_profiles
 from raysearch.pipeline.preflight.settings import check_named_things
 from raysearch.results.run_state import RunState
 from raysearch.spec import BASELINE, ORIGINAL, Spec
+from raysearch.store.description import read_descriptions
 from raysearch.store.folder import Folder
 from raysearch.store.run import earlier_manifest
 from raysearch.tasks.runtime import task_runtime
@@ -42,6 +44,8 @@ class Plan:
     data: DataSummary | None = None
     """None if the data is not on this machine yet."""
     warnings: tuple[str, ...] = ()
+    models: dict[str, str] = field(default_factory=dict)
+    """For each model, a line on what it takes and gives."""
 
 
 def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
@@ -77,7 +81,11 @@ def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
     counts = {split: own for split, own in seen.counts.items() if split not in unused}
     sizes = {split: seen.sizes[split] for split in counts}
     summary = DataSummary(seen.stand_in.classes, seen.stand_in.shape, sizes, counts, seen.unopened)
-    return replace(plan, data=summary, warnings=seen.stand_in.warnings)
+    interfaces = read_interfaces(spec, read_descriptions(spec), download=thorough)
+    models = interface_lines(spec, seen.stand_in, interfaces, download=thorough)
+    if earlier:
+        models |= {name: line for name, line in earlier.interfaces.items() if models.get(name) == NOT_READ}
+    return replace(plan, data=summary, warnings=seen.stand_in.warnings, models=models)
 
 
 def _resumed_plan(state: RunState) -> Plan:

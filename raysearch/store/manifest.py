@@ -44,6 +44,8 @@ class DataFacts(BaseModel):
     """Images in `train`, `validation` and `test`."""
     fingerprints: dict[str, str]
     """A digest of each split's images, labels and order."""
+    test_images: str = ""
+    """A digest of the test images alone, at whatever size they are read. Formats 1 to 3 have none."""
     shifted: dict[str, ShiftedFacts] = Field(default_factory=dict)
     warnings: list[Annotated[str, AfterValidator(without_passwords)]] = Field(default_factory=list)
     task: str = DEFAULT_TASK

@@ -12,8 +12,10 @@ from PIL import Image
 import raysearch
 from raysearch import InputError
 from raysearch.models import load_reference
+from raysearch.pipeline.arguments import audit_spec
 from raysearch.spec.recipe import Model
 from tests.defaults.project import accuracy, audit, put
+from tests.support import FORMAT_1
 
 COLOURS = {"blue": (60, 60, 200), "green": (60, 200, 60), "red": (200, 60, 60)}
 IMAGES = torch.randint(256, (5, 3, 8, 8), generator=torch.Generator().manual_seed(0)) / 255
@@ -123,6 +125,19 @@ def test_named_classes_are_matched_and_one_that_the_images_lack_can_still_be_ans
     assert set(results.mistakes["predicted"]) == {"green"}
 
 
+def test_a_file_that_takes_blue_first_unannounced_stops_the_audit_until_it_is_told():
+    put_colours()
+    file = write(weights=8 * np.eye(3), last=SOFTMAX)
+
+    with pytest.raises(InputError, match=r"seems to want blue first.* 33% right, and 100%.*--bgr"):
+        audit(file, "photos", "data.classes=alphabetical", mean=[0], std=[1])
+
+    results = audit(file, bgr=True)
+    assert accuracy(results) == 1
+    line = "8×8, centre crop, bilinear, BGR, values 0 to 1 → probabilities (from its graph and the settings)"
+    assert line in Path("runs/audit_model/report.md").read_text()
+
+
 def test_a_run_keeps_the_weights_of_a_second_file():
     put_colours()
     audit(write(weights=np.eye(3)[::-1], **SECOND_FILE), out="audit")
@@ -152,3 +167,19 @@ def test_a_file_that_cannot_be_fed_is_refused_with_the_cause():
     Path("model.onnx").write_text("text")
     with pytest.raises(InputError, match="cannot be loaded as ONNX"):
         probabilities("model.onnx")
+
+
+def test_plan_shows_what_a_file_takes(cli):
+    put_colours()
+    write(shape=(1, 8, 8, 3), types=("UINT8", "FLOAT"), last=SOFTMAX, metadata={"names": "red,green,blue"})
+    Path("audit.yaml").write_text("data: {source: photos}\nreferences: {prod: model.onnx}")
+
+    shown = " ".join(cli("plan", "audit.yaml").stdout.split())
+
+    assert "prod: 8×8, centre crop, bilinear, RGB, NHWC, values 0 to 255 → probabilities for 3 named" in shown
+
+
+def test_bgr_beside_an_export_is_meant_for_the_other_model():
+    export = FORMAT_1.with_name("format-3") / "exports" / "model.onnx"
+    spec = audit_spec([write(), export], "digits", bgr=True)
+    assert [model.bgr for model in spec.references.values()] == [True, None]

@@ -1,10 +1,14 @@
 """Models of several sizes are damaged alike, and each gets its clean images as it would alone."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+import raysearch
+from raysearch.spec.revisions import CORRECTIONS, GIVEN_MODELS
 from tests.defaults.project import audit, put
 
 NOISY = "final.corruptions={names: [gaussian_noise], severities: [5]}"
@@ -65,3 +69,27 @@ def test_probabilities_get_the_calibration_of_their_logits():
     ]
     logits, probabilities = audit(models).summary["ece"]
     assert probabilities == pytest.approx(logits, abs=1e-4)
+
+
+def test_an_audit_from_before_the_correction_says_why_it_is_scored_again(monkeypatch, caplog):
+    """It was read at the photographs' size, as `data.image_size` has it here."""
+    model = saved(Brightness(), 8, "small.pt2")
+    with monkeypatch.context() as earlier:
+        earlier.delitem(CORRECTIONS, GIVEN_MODELS)
+        audit(model, "photos", "data.image_size=32", out="audit")
+    assert "corrected" not in caplog.text
+
+    audit(model, out="audit")
+
+    assert CORRECTIONS[GIVEN_MODELS][0] in caplog.text
+    assert raysearch.load("audit").unfinished == [] and Path("audit/report.md").exists()
+
+
+def test_a_larger_model_joins_an_audit_but_other_images_do_not_replace_it():
+    models = [saved(Brightness(), 8, "small.pt2"), saved(Brightness(), 32, "large.pt2")]
+    audit(models[0], out="audit")
+    assert len(audit(models, out="audit").summary) == 2
+
+    put("photos/a/0.png", np.zeros((32, 32, 3), np.uint8))
+    with pytest.raises(raysearch.InputError, match="an audit of other images"):
+        audit(models[0], out="audit")

@@ -5,12 +5,13 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
+from raysearch.data.decode import Framing
 from raysearch.errors import InputError
 from raysearch.pipeline.arguments import run_folder
 from raysearch.results.progress import Watcher
 from raysearch.results.run_state import RunState
 from raysearch.spec import Spec
-from raysearch.spec.revisions import Revisions, corrections_since
+from raysearch.spec.revisions import GIVEN_MODELS, Revisions, corrections_since
 from raysearch.spec.trial import training_methods
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
@@ -49,7 +50,19 @@ def _taken_by(folder: Folder, spec: Spec, manifest: Manifest) -> str | None:
     if not saved.is_audit:
         return "a search" if spec.is_audit else None
     is_same_data = earlier.data.fingerprints["test"] == manifest.data.fingerprints["test"]
+    is_same_data = is_same_data or _is_only_reframed(saved, earlier, spec, manifest)
     return None if is_same_data else f"an audit of other images, from {saved.data.source}"
+
+
+def _is_only_reframed(saved: Spec, earlier: Manifest, spec: Spec, manifest: Manifest) -> bool:
+    """Whether an audit has the same images, but its models want another size or crop, or more classes."""
+    before = earlier.data
+    now = manifest.data
+    if Framing.of(before) == Framing.of(now) and not set(before.classes) < set(now.classes):
+        return False
+    if before.test_images:
+        return before.test_images == now.test_images
+    return saved.data.source == spec.data.source and before.sizes["test"] == now.sizes["test"]
 
 
 def _has_other_models(folder: Folder, spec: Spec, manifest: Manifest) -> bool:
@@ -79,14 +92,18 @@ def explain_rework(
     spec: Spec, folder: Folder, earlier: Manifest, manifest: Manifest, watcher: Watcher
 ) -> None:
     """Warn of each saved result that no longer counts, with the reason."""
-    for name, model in spec.finished_models.items():
-        if earlier.references.get(name, manifest.references[name]) != manifest.references[name]:
-            resize = (
-                ", or did not get its library's resize before"
-                if model.pretrained and not model.weights
-                else ""
+    reasons = " ".join(corrections_since(earlier.revisions, GIVEN_MODELS))
+    is_reframed = spec.is_audit and earlier.data.fingerprints["test"] != manifest.data.fingerprints["test"]
+    for name in sorted(spec.finished_models.keys() & earlier.references.keys()):
+        has_changed = earlier.references[name] != manifest.references[name]
+        if reasons and (has_changed or is_reframed):
+            watcher.warn(
+                f"`{name}` has changed, or how it is fed was corrected, so it is scored again. {reasons}"
             )
-            watcher.warn(f"`{name}` has changed{resize}, so it is scored again.")
+        elif has_changed:
+            watcher.warn(f"`{name}` has changed, so it is scored again.")
+        elif is_reframed:
+            watcher.warn(f"The images are now damaged at another size or crop, so `{name}` is scored again.")
     before, now = earlier.corruptions, manifest.corruptions
     if before and now and before.source == now.source == "official":
         if not before.digests:

@@ -79,6 +79,8 @@ def describe(spec: Spec, dataset: data.Dataset) -> Manifest:
         task=dataset.task,
         category_ids=list(dataset.category_ids),
     )
+    if listing := dataset.listings.get("test"):
+        facts.test_images = cache.key_of(np.sort(listing.images))
     if framing := dataset.framing:
         facts.interpolation = framing.interpolation
         facts.fit = framing.fit
