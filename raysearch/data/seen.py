@@ -11,7 +11,7 @@ from raysearch.data.index import ImageIndex, Mask
 from raysearch.data.near_copies import sketched_copies
 from raysearch.data.scan import Survey
 from raysearch.data.subjects import Subjects
-from raysearch.data.thumbnails import sketches_of
+from raysearch.data.thumbnails import Thumbnails, sketches_of
 from raysearch.store.splits import SKETCH_WORDS
 
 
@@ -48,10 +48,16 @@ def resembling(index: ImageIndex, survey: Survey, rows: Rows, met: Rows, sketche
     nothing = np.zeros(len(rows), bool)
     if not len(sketches) or (thumbnails := survey.thumbnails(rows)) is None:
         return nothing
-    sketches = sketches.reshape(-1, SKETCH_WORDS)
-    present = sketches_of(thumbnails[np.isin(rows, met)])
-    absent = sketches[~np.isin(sketches[:, 0], present[:, 0])]
+    absent = not_among(sketches, thumbnails[np.isin(rows, met)]).reshape(-1, SKETCH_WORDS)
     return sketched_copies(thumbnails, index.labels[rows], absent) if len(absent) else nothing
+
+
+def not_among(sketches: Keys, thumbnails: Thumbnails) -> Keys:
+    """The sketches that are not those of these images."""
+    if not len(sketches):
+        return sketches
+    words = sketches.reshape(-1, SKETCH_WORDS)
+    return words[~np.isin(words[:, 0], sketches_of(thumbnails)[:, 0])].ravel()
 
 
 def may_have_chosen(index: ImageIndex, subjects: Subjects, given: Given) -> Rows:

@@ -14,7 +14,7 @@ from raysearch.data.images import Keys, Rows
 from raysearch.data.index import ImageIndex, Mask, some
 from raysearch.data.near_copies import near_copies
 from raysearch.data.scan import Survey
-from raysearch.data.seen import Listing, resembling
+from raysearch.data.seen import Listing, not_among, resembling
 from raysearch.data.split import Split
 from raysearch.data.subjects import Subjects, with_named_clips
 from raysearch.errors import InputError
@@ -113,12 +113,15 @@ def _near_copies(
     identities = survey.identities(rows)
     labels = index.labels[rows]
     is_learnt = np.isin(identities, given.trained_on)
-    resembles = resembling(index, survey, rows, rows[is_learnt], given.sketches)
+    met = rows[is_learnt]
+    sketches = given.sketches
     if (of_data := data.survey.thumbnails(data.learnt_from)) is not None:
+        sketches = not_among(sketches, of_data)
         thumbnails = np.concatenate([thumbnails, of_data])
         identities = np.concatenate([identities, data.subjects.identities[data.learnt_from]])
         labels = np.concatenate([labels, data.index.labels[data.learnt_from]])
         is_learnt = np.concatenate([is_learnt, np.ones(len(of_data), bool)])
+    resembles = resembling(index, survey, rows, met, sketches)
     sets = near_copies(thumbnails, identities, labels).sets
     copied = (sets > 0) & np.isin(sets, sets[is_learnt])
     return with_named_clips(index, rows, sets[: len(rows)]), copied[: len(rows)] | resembles

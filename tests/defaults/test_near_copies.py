@@ -177,6 +177,10 @@ def test_an_audit_leaves_out_the_copies_of_images_that_are_gone(random):
     shutil.rmtree("photos")
     assert numbers_in(audit("model.pt2", "copies")) == numbers_in(searched)
 
+    put_pictures(random, range(40, 50), "new")
+    shifted = audit("model.pt2", "new", "data.shifted={copies: copies}", out="shifted")
+    assert numbers_in(shifted, "shifted_test") == numbers_in(searched)
+
 
 def test_a_test_split_that_chose_the_model_is_no_audit_of_it(random):
     put_pictures(random, range(40))

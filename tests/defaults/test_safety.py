@@ -38,7 +38,7 @@ def test_export_replaces_a_file_only_with_force(searched, cli, mine):
     assert f"{mine} exists" in refused.stderr and "--force" in refused.stderr
 
     assert cli("export", "run", "--to", "prod.pth", "--force").returncode == 0
-    assert set(contents()) == {"plain_nets.py", "prod.pth", "prod.pth.json"}
+    assert set(contents()) == {"plain_nets.py", "prod.pth", "prod.pth.json", "prod.pth.private.json"}
     assert Path(mine).read_bytes() != b"mine"
 
 
@@ -109,6 +109,7 @@ def test_an_audit_runs_nothing_that_is_pickled_in_a_pt2(searched, tmp_path):
         for name in plain.namelist():
             model.writestr(name, marked.getvalue() if "sample_inputs/" in name else plain.read(name))
 
+    Path("plain.pt2.private.json").unlink()  # The altered copy has none, and both must get the same images.
     assert accuracy(audit("model.pt2")) == accuracy(audit("plain.pt2", trust=True))
     assert not Path("ran").exists()
 
