@@ -138,6 +138,18 @@ def test_a_file_that_takes_blue_first_unannounced_stops_the_audit_until_it_is_to
     assert line in Path("runs/audit_model/report.md").read_text()
 
 
+def test_a_good_model_that_blue_first_would_help_a_little_is_not_refused():
+    random = np.random.default_rng(0)
+    for number in range(80):
+        pixels = random.integers(0, 40, (8, 8, 3), np.uint8) + np.uint8(200 * (number % 2))
+        if number < 8:
+            pixels[..., 0] = 240 - pixels[..., 0]
+        put(f"photos/{number % 2}/{number}.png", pixels)
+    reads_red = write(weights=[[1], [0], [0]])
+
+    assert accuracy(audit(reads_red, mean=[0.5], std=[0.1])) == 0.9
+
+
 def test_a_run_keeps_the_weights_of_a_second_file():
     put_colours()
     audit(write(weights=np.eye(3)[::-1], **SECOND_FILE), out="audit")

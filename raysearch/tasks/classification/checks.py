@@ -25,6 +25,8 @@ Classes = NDArray[np.int64]
 FEWEST_IMAGES, IMAGES_PER_CLASS, MOST_IMAGES = 256, 16, 2000
 NORMALISATION_IMAGES = 96
 SIGNIFICANCE = 0.005
+LEAST_BGR_GAIN = 0.15
+"""In accuracy. A model that merely leans on one channel can gain a little when another takes its place."""
 
 USUAL_NORMALISATIONS = (
     ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),  # ImageNet's
@@ -117,6 +119,8 @@ def _other_colours(
         return None
     best = max(tried, key=lambda colours: np.sum(tried[colours] == labels))
     if not _is_clearly_better(tried[best], answers, labels, classes):
+        return None
+    if not best.mean and np.mean(tried[best] == labels) - np.mean(answers == labels) < LEAST_BGR_GAIN:
         return None
 
     wants = []
