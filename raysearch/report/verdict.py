@@ -81,10 +81,11 @@ def _certainty(
     run: ReportData, measures: Measures, decision: Decision, listed: list[Measure], model: ComparedModel
 ) -> Figure:
     at = run.at(model)
-    facts = []
-    if any(not math.isnan(measure.gain(at).value) for measure in listed):
+    is_compared = any(not math.isnan(measure.gain(at).value) for measure in listed)
+    facts = [f"against {run.anchor_name}"] if is_compared else []
+    # Nothing is confirmed of a model that is not usable, however far ahead it is.
+    if is_compared and decision.kind != "none" and decision.reason != "pick_unusable":
         word = _certainty_of_difference(run, measures, decision, model)
-        facts.append(f"against {run.anchor_name}")
     else:
         interval = listed[0].estimates[at].own
         word = f"±{wording.gap((interval.high - interval.low) / 2)}"

@@ -2,6 +2,7 @@
 
 import typing
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -11,6 +12,7 @@ from raysearch.report.formats.markdown import to_lines
 from raysearch.report.inputs import ReportData
 from raysearch.report.measures import measure
 from raysearch.report.verdict import as_json, verdict
+from raysearch.selection.estimates import estimate_accuracies
 from raysearch.selection.rule import select
 from raysearch.spec import load_spec
 from tests.report.made_up import set_test_results
@@ -247,6 +249,46 @@ def test_a_probe_is_one_model_however_often_it_was_fitted(simulated, seeds):
     found = as_json(*judged(run))
     assert (found["reason"], found["family"], len(found["trial_ids"])) == ("gain", "backbones", 1)
     assert "no seed changes it" in verdict(*judged(run)).figures[-1].detail
+
+
+@pytest.mark.parametrize(("gaussian", "seeds"), [(0.7, 1), (0.71, 3)])
+def test_probes_of_a_users_network_are_seeds_only_if_their_answers_differ(simulated, gaussian, seeds):
+    """Runs of format 3 did not record whether such a network is the same under every seed."""
+    keys = {
+        "model": "nets:coarse",
+        "train": {"freeze": "backbone"},
+        "families": {"a": {"model": "nets:fine"}},
+    }
+    run = simulated(*QUICK, "seeds=[0, 1, 2]", keys=keys)
+    with_results(run, {"baseline": (0.9, 0.5), "a": (0.9, 0.7)}, baseline=PLAIN, a=ROBUST)
+    run[2]["outcomes"] = run[2]["outcomes"].query("split == 'test'").copy()
+    set_test_results(run[2] | {"summary": run[2]["summary"].query("seed == 2")}, "a", gaussian=gaussian)
+
+    found = as_json(*judged(run))
+
+    assert (found["reason"], len(found["trial_ids"])) == ("gain", seeds)
+
+
+def test_copies_of_a_test_image_leave_an_interval_as_it_was():
+    def width(copies):
+        groups = np.r_[np.arange(80), np.full(copies, 79)]
+        rows = [
+            {
+                "trial_id": name,
+                "cell": "",
+                "total": len(groups),
+                "bits": np.packbits(groups >= wrong).tobytes(),
+            }
+            for name, wrong in (("first", 8), ("second", 0))
+        ]
+        found = estimate_accuracies({"": pd.DataFrame(rows)}, [["first"], ["second"]], 0, groups=groups)
+        return found[""][1].change.high - found[""][1].change.low
+
+    assert width(copies=2) == pytest.approx(width(copies=0), rel=0.1)
+
+
+def test_nothing_is_confirmed_of_a_model_that_is_not_usable(simulated):
+    assert verdict(*judged(one_answer(search(simulated), "a", "baseline"))).figures[-1].value.startswith("±")
 
 
 def test_the_values_are_of_the_first_seed_even_if_another_tested_better(simulated):
