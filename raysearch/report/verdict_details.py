@@ -37,7 +37,7 @@ def shares_of_gain(run: ReportData, measures: Measures, decision: Decision) -> I
         if measure.known(run.at(model))
     ]
     yield f"Network's share: {_points(shares.network)}. {name}, has {wording.listing(figures)}."
-    doubt = "" if run.has_seeds(model) else ", which more seeds have not confirmed"
+    doubt = "" if run.has_seeds(model) else ", not confirmed until it has more seeds"
     yield f"{_what_was_added(model, control)}: {_points(shares.augmentation)}{doubt}."
 
 

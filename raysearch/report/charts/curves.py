@@ -72,13 +72,13 @@ def verdict_chart(run: ReportData, robust: Measure, clean: Measure, first: list[
         key=lambda at: (
             run.models[at] not in first,
             at != run.position(run.anchor),
-            -robust.estimates[at].own.value,
+            -robust.shipped[at].value,
         )
     )
     known = known[:MODELS_SHOWN]
     models = [run.models[at] for at in known]
     names = [_cut(own.family) + ("" if run.reaches_z(own.family) else "<br>(below Z)") for own in models]
-    series = {each.title: [each.estimates[at].own.value for at in known] for each in (robust, clean)}
+    series = {measure.title: [measure.shipped[at].value for at in known] for measure in (robust, clean)}
     errors = first[0].rows(run.tables["corruption_errors"]).groupby("corruption")["error"].mean()
     if len(known) == 1 and len(errors):
         worst = errors.nlargest(MODELS_SHOWN)
