@@ -37,7 +37,7 @@ from raysearch.store.splits import write_splits
 from raysearch.units import duration
 
 CLEANED = "`raysearch clean` removed the weights of trials that {why}, so these are trained again: {count:,}."
-LEFT_OUT = "Trials that were left out, to end in time: {count:,}. The same command again trains them."
+LEFT_OUT = "Trials that were left out, to end in time: {count:,}. A run without --minutes trains them."
 
 
 def run(
@@ -79,8 +79,9 @@ class Driver(contextlib.ExitStack):
         super().__init__()
         self._context, self._placement, self._watcher = context, placement, watcher
         self._limit = limit
-        if limit and limit.planned_minutes:
-            manifest.planned_minutes = limit.planned_minutes
+        self._ends = limit.ends if limit else None
+        if limit and limit.planning:
+            manifest.planning = limit.planning
         manifest.launch = ["run", *placement.flags]
         self._running: Running = {}
         self._executor: Executor | None = None
@@ -131,7 +132,7 @@ class Driver(contextlib.ExitStack):
         self._evaluate(original_jobs(state))
         if trials:
             executor = self._start_executor()
-            deadline = Deadline(self._limit.ends, state, self._stopwatch) if self._limit else None
+            deadline = Deadline(self._ends, state, self._stopwatch) if self._ends else None
             coordinator = Coordinator(state, self._watcher, self._running, executor.slots, deadline)
             with contextlib.closing(coordinator.trackers):
                 executor.search(coordinator)
@@ -141,7 +142,7 @@ class Driver(contextlib.ExitStack):
     def _show_estimate(self) -> None:
         """A search over pretrained models may take minutes or a day, which its spec does not show."""
         pretrained = [model for model in self.state.spec.trained_models if model.pretrained]
-        is_wanted = self._limit or len(pretrained) > 1
+        is_wanted = self._ends or len(pretrained) > 1
         if is_wanted and self._executor is None and not self._placement.address:
             total = duration(Estimator(self.state, self._stopwatch).cost().seconds)
             self._watcher.note(

@@ -86,7 +86,9 @@ class Stopwatch:
         return self._once(["forward", self._network(configuration)], measure)
 
     def gradient(self, configuration: Configuration | None) -> float:
-        """To take the gradient with respect to one image."""
+        """To take the gradient with respect to one image. An ONNX file has none, and is not attacked."""
+        if configuration is None and next(iter(self._context.spec.finished_models.values())).is_onnx:
+            return 0.0
 
         def measure() -> float:
             model = self._model_of(configuration)

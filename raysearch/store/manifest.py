@@ -83,6 +83,14 @@ class Profile(BaseModel):
         return bool(max_latency and self.latency_ms and self.latency_ms > max_latency)
 
 
+class Planning(BaseModel):
+    """What a run's `plan.yaml` was made for."""
+
+    minutes: float
+    set_keys: list[tuple[str, ...]] = Field(default_factory=list)
+    """Those that the user gave with `--set`. A wider plan leaves them as they are."""
+
+
 class Manifest(BaseModel):
     """The data, the code and the versions that a run's records were made with."""
 
@@ -119,8 +127,7 @@ class Manifest(BaseModel):
     """What `analyze` added to it."""
     exhausted: list[str] = Field(default_factory=list)
     """Guided families in which no new configuration could be found."""
-    planned_minutes: float | None = None
-    """Those that the run's `plan.yaml` was made for."""
+    planning: Planning | None = None
     left_out: list[str] = Field(default_factory=list)
     """Trials that did not fit in the last run's minutes."""
     unfinished: list[str] = Field(default_factory=list)

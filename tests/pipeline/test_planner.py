@@ -8,16 +8,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from torch import nn
 
 import raysearch
 from raysearch import InputError
 from raysearch.cluster.placement import Placement
 from raysearch.pipeline.planner.timed_search import timed_search
+from raysearch.pipeline.preflight import profiles
 from raysearch.pipeline.search import deadline
 from raysearch.pipeline.stopwatch import Stopwatch
 from raysearch.results.progress import Watcher
 from raysearch.spec import load_spec
 from raysearch.spec.document import parse
+from raysearch.store.manifest import Profile
 from tests.support import FORMAT_1, stamps
 
 NETS = """
@@ -87,16 +90,16 @@ def test_too_few_minutes_get_the_least_that_would_do():
         planned(0.5)
     least = int(str(refusal.value).split("--minutes ")[2].split(",")[0])
 
-    assert planned(least)[1].minutes == least
+    assert planned(least)[1].planning.minutes == least
     with pytest.raises(InputError):
         planned(least - 1)
 
 
 @pytest.mark.slow
 def test_without_minutes_it_plans_for_thirty_or_for_the_least(monkeypatch):
-    assert planned(None)[1].minutes == 30
+    assert planned(None)[1].planning.minutes == 30
     monkeypatch.setattr(Stopwatch, "forward", lambda *_: 2.0)
-    assert planned(None)[1].minutes > 30
+    assert planned(None)[1].planning.minutes > 30
 
 
 @pytest.mark.parametrize("minutes", [0, -1, float("nan"), float("inf"), "5", True])
@@ -161,6 +164,48 @@ def test_plan_and_run_agree_and_more_minutes_keep_the_trials(cli):
     assert set(first["trial_id"]) < set(wider.trials["trial_id"])
     assert trained.items() < stamps("runs/photos", "trials/*/*").items()
 
+    raysearch.run("runs/photos", overrides=["selection.min_clean_accuracy=50%"], in_process=True)
+    assert (
+        planned(None)[0].selection.min_clean_accuracy
+        == load_spec("runs/photos/spec.yaml").selection.min_clean_accuracy
+    )
+    assert str(planned(None)[0].selection.min_clean_accuracy) == "50%"
+
+
+@pytest.mark.slow
+def test_a_wider_plan_leaves_what_was_set_as_it_is():
+    given = ["families={mine: {train: {freeze: batch_norm}}}", "train.epochs=2"]
+    raysearch.run("photos", minutes=3, overrides=[*SMALL, *given], in_process=True)
+
+    spec, _ = planned(2000)
+
+    assert (list(spec.families), spec.train.epochs, spec.final.corruptions.images) == (["mine"], 2, 100)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("budget", "baseline", "size"), [(5, "mobilenetv3", 128), (25, "resnet18", 96)])
+def test_a_latency_budget_bounds_the_baseline_and_the_size(monkeypatch, budget, baseline, size):
+    def profile(name, model, image, context, processor):
+        at_96 = 2 if "mobilenet" in name else 20 if "resnet" in name else 50
+        latency = at_96 * (image.shape[-1] / 96) ** 2
+        return Profile(input_size=image.shape[-1], parameters=1, latency_ms=latency, processor=processor)
+
+    monkeypatch.setattr(profiles, "_profile", profile)
+    monkeypatch.setattr(profiles, "make_model", lambda *_, **__: nn.Identity())
+    write_photos("large", side=170)
+
+    spec, _ = planned(2000, f"selection.max_latency={budget}ms", source="large")
+
+    assert str(spec.model).startswith(baseline) and spec.data.image_size == size
+
+
+def test_editing_the_mix_changes_nothing_else_in_the_plan():
+    model = "model=planned_nets:make"
+    usual, edited = planned(200, model)[0], planned(200, model, "families.corrupted.train.lr=0.01")[0]
+    assert {name: edited.budget(name) for name in edited.spaces} == {
+        name: usual.budget(name) for name in usual.spaces
+    }
+
 
 @pytest.mark.slow
 def test_a_machine_that_turns_out_slower_leaves_out_the_last_trials(cli, monkeypatch):
@@ -187,7 +232,7 @@ def test_a_machine_that_turns_out_slower_leaves_out_the_last_trials(cli, monkeyp
     assert list(results.trials["family"])[:2] == ["baseline", "corrupted"]
     assert cli("evaluate", "runs/photos", "--in-process").returncode == 0
 
-    assert cli(*command).returncode == 0
+    assert cli("run", "photos", "--in-process").returncode == 0
     assert set(raysearch.load("runs/photos").trials["trial_id"]) == {*results.trials["trial_id"], *left_out}
 
 

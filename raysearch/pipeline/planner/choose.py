@@ -4,8 +4,7 @@ import copy
 import math
 import os
 import time
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
 from raysearch.errors import InputError
 from raysearch.evaluation.kinds.attack import SURVIVOR_FORWARDS, SURVIVOR_GRADIENTS
@@ -36,96 +35,99 @@ TRIALS_AT_ONCE = 4
 """On many CPUs. A plan has few trials, and each round waits for its slowest."""
 
 
-@dataclass(frozen=True)
-class Choice:
-    plan: Plan
-    minutes: float
+class Planner:
+    """Makes a new plan, or widens the saved one."""
 
+    def __init__(
+        self, search: FolderSearch, saved: Plan | None, set_keys: list[tuple[str, ...]], *, in_process: bool
+    ) -> None:
+        """No step changes what is at one of the `set_keys`."""
+        self._search = search
+        self._saved = saved
+        self._set_keys = set_keys
+        self._in_process = in_process
+        self._smallest = search.with_named_families(saved or _smallest_plan(search, in_process))
+        self._costs = _Costs(search, self._smallest, in_process)
+        if not saved and not search.sets("model") and self._costs.baseline_is_too_slow(self._smallest):
+            self._smallest["model"] = dict(steps.MOBILENET)
 
-def choose_plan(
-    search: FolderSearch, saved: Plan | None, minutes: float | None, started: float, *, in_process: bool
-) -> Choice:
-    """A new plan, or the `saved` one widened. Without `minutes`: the default, or the least that would do.
+    def default_minutes(self) -> float:
+        return max(DEFAULT_MINUTES, self._least_minutes())
 
-    The minutes began at `started`, on the clock of `time.monotonic`.
+    def plan_for(self, minutes: float, started: float) -> Plan:
+        """The minutes began at `started`, on the clock of `time.monotonic`.
 
-    Raises:
-        InputError: The smallest plan needs more than `minutes`.
-    """
-    plan = saved or _smallest_plan(search, in_process)
-    costs = _Costs(search, plan, in_process)
-    if not saved and not search.sets("model") and costs.baseline_is_too_slow(plan):
-        plan["model"] = dict(steps.MOBILENET)
+        Raises:
+            InputError: The smallest plan needs more.
+        """
+        plan = copy.deepcopy(self._smallest)
+        available = 60 * minutes * PLANNED_SHARE - PLANNING_SECONDS
+        if not self._saved and self._costs.seconds(plan) > available:
+            raise InputError(
+                f"--minutes {minutes:g} is too few for these images on this machine. The least that would do "
+                f"is --minutes {self._least_minutes()}, unless --set data.train_limit=N takes fewer images."
+            )
+        seconds_left = started + 60 * minutes - time.monotonic()
+        available = min(available, seconds_left)
 
-    least = math.ceil((PLANNING_SECONDS + costs.seconds(plan)) / PLANNED_SHARE / 60)
-    if minutes is None:
-        minutes = max(DEFAULT_MINUTES, least)
-    available = 60 * minutes * PLANNED_SHARE - PLANNING_SECONDS
-    if not saved and costs.seconds(plan) > available:
-        raise InputError(
-            f"--minutes {minutes:g} is too few for these images on this machine. The least that would do is "
-            f"--minutes {least}, or train on fewer images with --set data.train_limit=N."
-        )
+        if not self._saved and not self._search.sets("data", "image_size"):
+            size = self._largest_size(plan, SHARE_FOR_FIRST_STEPS * available)
+            if size != plan["data"]["image_size"]:
+                plan["data"]["image_size"] = size
+                self._costs = _Costs(self._search, plan, self._in_process)
 
-    available -= max(time.monotonic() - started - PLANNING_SECONDS, 0)
+        costs = self._costs
+        for step in steps.first_steps(self._saved) + steps.further_steps(self._saved, has_gpu=costs.has_gpu):
+            wider = self._after(step, plan)
+            if wider and costs.seconds(wider) <= available:
+                plan = wider
+        if costs.seconds(plan) + costs.attack_seconds(plan) <= available:
+            plan = self._after(steps.add_attack, plan) or plan
+        return plan
 
-    def lengthen(epochs: int) -> Step:
-        if search.sets("train", "epochs"):
-            return lambda _: None
-        return partial(steps.train_longer, epochs, saved)
+    def _least_minutes(self) -> int:
+        return math.ceil((PLANNING_SECONDS + self._costs.seconds(self._smallest)) / PLANNED_SHARE / 60)
 
-    first_steps = steps.first_steps(lengthen)
-    if not saved and not search.sets("data", "image_size"):
-        size = _largest_size(search, plan, first_steps, costs, SHARE_FOR_FIRST_STEPS * available)
-        if size != plan["data"]["image_size"]:
-            plan["data"]["image_size"] = size
-            costs = _Costs(search, plan, in_process)
+    def _largest_size(self, plan: Plan, available: float) -> int:
+        """Up to the photographs' own. Time and latency are taken to grow with the number of pixels."""
+        spec = self._search.spec(plan)
+        as_they_are = task_runtime(spec.task).preview(spec.data.model_copy(update={"image_size": None}))
+        own_size = min(as_they_are.stand_in.shape[1:])
+        smallest, *larger = steps.SIZES
+        larger = [size for size in larger if size <= own_size]
+        if not larger:
+            return smallest
+        for step in steps.first_steps(None):
+            plan = self._after(step, plan) or plan
+        room = min(available / self._costs.seconds(plan), self._costs.latency_room(plan))
+        return max([size for size in larger if (size / smallest) ** 2 <= room], default=smallest)
 
-    for step in (*first_steps, *steps.further_steps(lengthen, has_gpu=costs.has_gpu)):
-        wider = _after(search, plan, step)
-        if wider and costs.seconds(wider) <= available:
-            plan = wider
-    if costs.seconds(plan) + costs.attack_seconds(plan) <= available:
-        plan = _after(search, plan, steps.add_attack) or plan
-    return Choice(plan, minutes)
+    def _after(self, step: Step, plan: Plan) -> Plan | None:
+        """None if the step would change no work, or does not go with what the user has set."""
+        wider = copy.deepcopy(plan)
+        step(wider)
+        if wider == plan or any(_value_at(key, wider) != _value_at(key, plan) for key in self._set_keys):
+            return None
+        try:
+            is_changed = _work(self._search.spec(wider)) != _work(self._search.spec(plan))
+        except InputError:
+            return None
+        return wider if is_changed else None
 
 
 def _smallest_plan(search: FolderSearch, in_process: bool) -> Plan:
     plan = search.new_plan(steps.smallest_plan())
-    threads = min((os.cpu_count() or 1) // TRIALS_AT_ONCE, MAX_AUTO_THREADS)
-    if threads and not in_process and not usable_gpu_count():
+    threads = min(round((os.cpu_count() or 1) / TRIALS_AT_ONCE), MAX_AUTO_THREADS)
+    if threads > 1 and not in_process and not usable_gpu_count():
         plan["resources"] = {"cpu": threads}  # Otherwise each wider plan would give its trials fewer.
     return plan
 
 
-def _largest_size(
-    search: FolderSearch, plan: Plan, first_steps: list[Step], costs: "_Costs", available: float
-) -> int:
-    """Up to the photographs' own, taking time to grow with the number of pixels."""
-    spec = search.spec(plan)
-    as_they_are = task_runtime(spec.task).preview(spec.data.model_copy(update={"image_size": None}))
-    own_size = min(as_they_are.stand_in.shape[1:])
-    smallest, *larger = steps.SIZES
-    larger = [size for size in larger if size <= own_size]
-    if not larger:
-        return smallest
-    for step in first_steps:
-        plan = _after(search, plan, step) or plan
-    seconds = costs.seconds(plan)
-    return max([size for size in larger if seconds * (size / smallest) ** 2 <= available], default=smallest)
-
-
-def _after(search: FolderSearch, plan: Plan, step: Step) -> Plan | None:
-    """None if the step would change no work, or does not go with what the user has set."""
-    wider = copy.deepcopy(plan)
-    step(wider)
-    if wider == plan:
-        return None
-    try:
-        is_changed = _work(search.spec(wider)) != _work(search.spec(plan))
-    except InputError:
-        return None
-    return wider if is_changed else None
+def _value_at(key: tuple[str, ...], node: object) -> object:
+    """Or the list, if the key leads into one."""
+    for name in key:
+        node = node.get(name) if isinstance(node, dict) else node
+    return node
 
 
 def _work(spec: Spec) -> object:
@@ -161,6 +163,16 @@ class _Costs:
     def baseline_is_too_slow(self, plan: Plan) -> bool:
         state = self._state(plan)
         return state.is_too_slow(state.spec.examples[0])
+
+    def latency_room(self, plan: Plan) -> float:
+        """How many times slower the networks within `selection.max_latency` could be, and stay within it."""
+        state = self._state(plan)
+        budget = state.spec.selection.max_latency
+        if not budget:
+            return math.inf
+        profiles = filter(None, map(state.manifest.profile, state.spec.examples))
+        latencies = [profile.latency_ms or 0.0 for profile in profiles if not profile.exceeds(budget)]
+        return budget / max(latencies, default=budget)
 
     def _state(self, plan: Plan) -> RunState:
         spec, context = self._search.spec(plan), self._context

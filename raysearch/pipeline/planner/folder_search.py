@@ -4,7 +4,7 @@ import copy
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from raysearch.pipeline.destination import Location, search_folder
@@ -17,7 +17,7 @@ from raysearch.spec.shipped import BACKBONES, my_images
 from raysearch.spec.space import BASED_ON, RANK
 from raysearch.store.description import with_descriptions
 from raysearch.store.folder import Folder
-from raysearch.store.run import PLAN, SPEC
+from raysearch.store.run import PLAN, SPEC, open_run
 
 DATA_FILES = (".parquet", ".npz", ".csv", ".tsv", ".jsonl")
 
@@ -48,9 +48,28 @@ class FolderSearch:
         spec = load_spec(_named_after(source, my_images()), of_place)
         return cls(source, search_folder(spec, out), overrides)
 
+    @classmethod
+    def of_planned_run(cls, source: object, overrides: list[str]) -> "FolderSearch | None":
+        """None unless the source is a run folder whose last run followed its plan."""
+        if not isinstance(source, str | os.PathLike) or not os.path.isfile(os.path.join(source, PLAN)):
+            return None
+        folder = Folder(source)
+        saved, _ = open_run(folder)
+        search = cls(saved.data.source, folder, [])
+        plan = search.saved_plan()
+        if plan is None or search.spec(plan).model_dump() != with_descriptions(saved).model_dump():
+            return None
+        if any(key[0] == "data" for key in map(_key, overrides)):
+            search_folder(load_spec(plan, overrides), source)  # It refuses other images.
+        return replace(search, overrides=overrides)
+
+    @property
+    def set_keys(self) -> list[tuple[str, ...]]:
+        return list(map(_key, self.overrides))
+
     def sets(self, *key: str) -> bool:
         """Whether a `--set` gives this key, a key inside it, or a group that holds it."""
-        return any(given[: len(key)] == key[: len(given)] for given in map(_key, self.overrides))
+        return any(given[: len(key)] == key[: len(given)] for given in self.set_keys)
 
     @property
     def has_unplanned_run(self) -> bool:
@@ -72,10 +91,17 @@ class FolderSearch:
         return plan
 
     def new_plan(self, plan: Plan) -> Plan:
-        """A plan that has no run yet, on these images. It has no backbones if the user names the model."""
-        plan = _named_after(self.images, plan)
-        if self.sets("model"):
-            del plan["families"][BACKBONES]
+        """A plan that has no run yet, on these images."""
+        return _named_after(self.images, plan)
+
+    def with_named_families(self, plan: Plan) -> Plan:
+        """With each family that a `--set` edits, and without backbones if one gives the model."""
+        plan = copy.deepcopy(plan)
+        if self.sets("model") and not self.sets("families", BACKBONES):
+            plan.get("families", {}).pop(BACKBONES, None)
+        for key in self.set_keys:
+            if key[0] == "families" and key[1:] and key[1] in steps.FAMILIES:
+                steps.add_family(key[1], plan)
         return plan
 
     def spec(self, plan: Plan) -> Spec:
@@ -86,18 +112,13 @@ class FolderSearch:
         return given_values(self._ready_for_overrides(plan), self.overrides)
 
     def _ready_for_overrides(self, plan: Plan) -> Plan:
-        """With each family that a `--set` edits, and with nothing that needs backbones if there are none."""
-        plan = copy.deepcopy(plan)
-        for key in map(_key, self.overrides):
-            if key[0] == "families" and key[1:] and key[1] in steps.FAMILIES:
-                steps.add_family(key[1], plan)
+        """With nothing that needs backbones, if there will be none."""
+        plan = self.with_named_families(plan)
         document = Document.of(plan, "the plan")
         for assignment in self.overrides:
             document.override(assignment)
         families = document.values.get("families")
         if isinstance(families, dict) and families.get(BACKBONES) is not None:
-            if BACKBONES in plan["families"]:  # A base comes before what is based on it.
-                plan["families"] = {BACKBONES: None} | plan["families"]
             return plan
 
         for family in filter(None, plan.get("families", {}).values()):

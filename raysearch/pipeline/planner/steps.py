@@ -49,28 +49,30 @@ def smallest_plan() -> Plan:
     return copy.deepcopy(plan)
 
 
-def first_steps(lengthen: Callable[[int], Step]) -> list[Step]:
+def first_steps(saved: Plan | None) -> list[Step]:
     """What a search should have before it takes larger images."""
     return [
         partial(add_backbone, DINO),
-        partial(score_more_images, 30, 20),
+        partial(score_more_images, "selection", 30),
+        partial(score_more_images, "final", 20),
         partial(add_family, MIX),
         add_augmented_probe,
         partial(add_family, PATCH_GAUSSIAN),
-        lengthen(2),
-        lengthen(3),
-        partial(score_more_images, 45, 30),
+        partial(train_longer, 2, saved),
+        partial(train_longer, 3, saved),
+        partial(score_more_images, "selection", 45),
+        partial(score_more_images, "final", 30),
     ]
 
 
-def further_steps(lengthen: Callable[[int], Step], *, has_gpu: bool) -> list[Step]:
+def further_steps(saved: Plan | None, *, has_gpu: bool) -> list[Step]:
     larger_backbones = [partial(add_backbone, model) for model in LARGER_BACKBONES if has_gpu]
     return [
-        lengthen(4),
+        partial(train_longer, 4, saved),
         partial(add_family, BASS),
         partial(add_value, PATCH_GAUSSIAN, "width", "60%"),
-        lengthen(5),
-        lengthen(6),
+        partial(train_longer, 5, saved),
+        partial(train_longer, 6, saved),
         *larger_backbones,
         partial(add_value, PATCH_GAUSSIAN, "sigma", 0.3),
         partial(add_value, BASS, "gamma", 0.25),
@@ -78,7 +80,8 @@ def further_steps(lengthen: Callable[[int], Step], *, has_gpu: bool) -> list[Ste
         partial(add_family, CONTROL),
         add_run_without_feature_loss,
         add_runner_up,
-        partial(score_more_images, 100, 100),
+        partial(score_more_images, "selection", 100),
+        partial(score_more_images, "final", 100),
         add_repeats,
     ]
 
@@ -91,7 +94,11 @@ def add_backbone(model: Plan, plan: Plan) -> None:
 
 
 def add_family(name: str, plan: Plan) -> None:
-    plan.setdefault("families", {}).setdefault(name, copy.deepcopy(FAMILIES[name]))
+    families = plan.get("families", {})
+    if name == BACKBONES:  # A base comes before what is based on it.
+        families = {name: copy.deepcopy(FAMILIES[name])} | families
+    families.setdefault(name, copy.deepcopy(FAMILIES[name]))
+    plan["families"] = families
 
 
 def add_augmented_probe(plan: Plan) -> None:
@@ -120,11 +127,11 @@ def add_run_without_feature_loss(plan: Plan) -> None:
         _inside(plan, "families", MIX, "train").setdefault("feature_loss", [weight, 0])
 
 
-def score_more_images(in_selection: int, in_final_stage: int, plan: Plan) -> None:
-    for stage, images in (("selection", in_selection), ("final", in_final_stage)):
-        corruptions = _inside(plan, stage, "corruptions")
-        if isinstance(corruptions.get("images"), int):
-            corruptions["images"] = max(corruptions["images"], images)
+def score_more_images(stage: str, images: int, plan: Plan) -> None:
+    """In each cell of the corruptions of `selection` or of `final`."""
+    corruptions = _inside(plan, stage, "corruptions")
+    if isinstance(corruptions.get("images"), int):
+        corruptions["images"] = max(corruptions["images"], images)
 
 
 def add_repeats(plan: Plan) -> None:
@@ -143,6 +150,8 @@ def train_longer(epochs: int, saved: Plan | None, plan: Plan) -> None:
     """The families of a `saved` plan keep their trials, and its two leading ones get longer ones too."""
     shared = _inside(plan, "train")
     if not isinstance(shared.get("epochs"), int) or shared["epochs"] >= epochs:
+        return
+    if saved and _inside(saved, "train").get("freeze") != "backbone":  # The baseline would train again.
         return
     shared["epochs"] = epochs
     for name in _inside(saved, "families"):

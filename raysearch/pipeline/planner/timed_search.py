@@ -1,6 +1,5 @@
 """From the arguments of `run` and `plan` to a search and its time limit."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from raysearch.results.progress import Watcher
 from raysearch.spec import Spec, SpecSource
 from raysearch.spec.load import dump_values
 from raysearch.store.folder import Folder
+from raysearch.store.manifest import Planning
 from raysearch.store.run import PLAN, earlier_manifest
 
 if TYPE_CHECKING:
@@ -24,19 +24,13 @@ MOST_MINUTES = 7 * 24 * 60
 
 @dataclass(frozen=True)
 class TimeLimit:
-    """The minutes that one command has."""
+    """When a command must end, and the plan that was made for that."""
 
-    minutes: float
-    started: float
-    """On the clock of `time.monotonic`."""
+    ends: float | None
+    """On the clock of `time.monotonic`. None for a saved plan that is to be finished."""
+    planning: Planning | None = None
     new_plan: str | None = None
     """The text to save as the run's plan, unless it has this plan already."""
-    planned_minutes: float | None = None
-    """Those that its plan was made for, if it has one."""
-
-    @property
-    def ends(self) -> float:
-        return self.started + 60 * self.minutes
 
 
 def timed_search(
@@ -55,30 +49,32 @@ def timed_search(
     search = None
     if holds_images(source) and not placement.address:
         search = FolderSearch.find(Path(str(source)), out, overrides)
+    elif out is None and (overrides or minutes):
+        search = FolderSearch.of_planned_run(source, overrides)
     if search is None or search.has_unplanned_run:
         spec, folder = spec_and_folder(source, out, overrides)
         if minutes is not None and spec.is_audit:
             raise InputError("--minutes leaves out the trials that do not fit, and an audit has none.")
-        return spec, folder, None if minutes is None else TimeLimit(minutes, started)
+        return spec, folder, None if minutes is None else TimeLimit(started + 60 * minutes)
 
     earlier = earlier_manifest(search.folder)
+    planning = (earlier and earlier.planning) or Planning(minutes=0)
+    planning.set_keys = sorted({*planning.set_keys, *search.set_keys})
     plan = saved = search.saved_plan()
-    planned_minutes = earlier.planned_minutes if earlier else None
-    if plan is None or (minutes is not None and minutes > (planned_minutes or 0)):
-        from raysearch.pipeline.planner.choose import choose_plan
+    if plan is None or (minutes or 0) > planning.minutes:
+        from raysearch.pipeline.planner.choose import Planner
 
         watcher.note(f"Timing the networks on {search.images}, to plan the search.")
-        choice = choose_plan(search, saved, minutes, started, in_process=placement.in_process)
-        plan, planned_minutes = choice.plan, choice.minutes
+        planner = Planner(search, saved, planning.set_keys, in_process=placement.in_process)
+        minutes = planning.minutes = minutes or planner.default_minutes()
+        plan = planner.plan_for(minutes, started)
 
     spec = search.spec(plan)
     plan = search.with_overrides(plan)
-    minutes = minutes or planned_minutes
-    text = f"# Planned for {planned_minutes:g} minutes.\n" if planned_minutes else ""
-    text += dump_values(plan)
+    text = f"# Planned for {planning.minutes:g} minutes.\n{dump_values(plan)}"
     watcher.note(f"The plan, which the run keeps as {search.folder}/{PLAN}:\n\n{text}")
-    new_plan = None if plan == saved else text
-    return spec, search.folder, TimeLimit(minutes or math.inf, started, new_plan, planned_minutes)
+    ends = started + 60 * minutes if minutes else None
+    return spec, search.folder, TimeLimit(ends, planning, None if plan == saved else text)
 
 
 def _check_minutes(minutes: float, placement: "ExecutorFactory") -> None:

@@ -81,7 +81,7 @@ def _has_other_models(folder: Folder, spec: Spec, manifest: Manifest) -> bool:
 def inherit(manifest: Manifest, earlier: Manifest, *, keep_analyses: bool) -> None:
     """Take over what earlier commands added to the folder's manifest."""
     manifest.requested, manifest.hardware = earlier.requested, earlier.hardware
-    manifest.planned_minutes = earlier.planned_minutes
+    manifest.planning = earlier.planning
     manifest.versions = earlier.versions | manifest.versions
     manifest.starting_weights = earlier.starting_weights | manifest.starting_weights
     manifest.profiles = earlier.profiles | manifest.profiles
