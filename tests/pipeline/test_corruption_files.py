@@ -37,7 +37,8 @@ def stored(request, tmp_path):
                 Image.fromarray(cells[severity, image]).save(file)
         data = {"source": str(tmp_path / "d.npz"), "validation": 40, "test_limit": 30}
         final = {"corruptions": {"source": str(folder), "names": NAMES}, "attacks": []}
-        return raysearch.run(TINY | {"data": data, "final": final}, out=tmp_path / "run", in_process=True)
+        space = TINY | {"data": data, "final": final, "train": TINY["train"] | {"epochs": 5}}
+        return raysearch.run(space, out=tmp_path / "run", in_process=True)
 
     return run
 

@@ -107,7 +107,7 @@ def test_report_beside_a_running_search_leaves_its_files_alone(out, cli):
 
 
 def test_a_run_is_not_finished_until_its_report_is_written(out, cli, monkeypatch):
-    writing = Folder.writing
+    writing = Folder._open
 
     def full_disk(folder, name):
         if name == "report.html":
@@ -115,7 +115,7 @@ def test_a_run_is_not_finished_until_its_report_is_written(out, cli, monkeypatch
         return writing(folder, name)
 
     with monkeypatch.context() as patch, pytest.raises(StorageError):
-        patch.setattr(Folder, "writing", full_disk)
+        patch.setattr(Folder, "_open", full_disk)
         run(out)
     assert status(cli, out)["state"] == "stopped"
     cli("report", out)
@@ -237,7 +237,7 @@ def test_random_damage(calm, out, cli, monkeypatch, seed):
 
 @pytest.mark.parametrize("seed", SEEDS[2:])
 def test_a_kill_before_a_random_write(calm, tmp_path, cli, monkeypatch, seed):
-    writing, left = Folder.writing, iter(range(random.Random(seed).randrange(len(stamps(calm)))))
+    writing, left = Folder._open, iter(range(random.Random(seed).randrange(len(stamps(calm)))))
 
     def dying(folder, name):
         if name != "lease.json" and next(left, None) is None:
@@ -245,7 +245,7 @@ def test_a_kill_before_a_random_write(calm, tmp_path, cli, monkeypatch, seed):
         return writing(folder, name)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Folder, "writing", dying)
+        patch.setattr(Folder, "_open", dying)
         run(tmp_path)
     check_every_reader(tmp_path, calm, cli, monkeypatch)
     assert_same_tables(run(tmp_path), raysearch.load(calm))

@@ -43,9 +43,8 @@ def add_profiles(context: RunContext, manifest: Manifest) -> None:
             image = next(data.train.batches(1, "cpu", stop=1))[0].contiguous() / 255
             with torch_settings(ONE_THREAD):  # Also as it is built, when an ONNX model takes its threads.
                 manifest.profiles[key] = _profile(name, build().eval(), image, context, processor)
-    for example in {
-        manifest.profile_key(each): each for each in spec.examples if each.is_plain_probe
-    }.values():
+    probes = {manifest.profile_key(example): example for example in spec.examples if example.is_plain_probe}
+    for example in probes.values():
         if example.model.function and (profile := manifest.profile(example)):
             profile.has_fixed_backbone = _has_fixed_backbone(example, context)
 
@@ -53,10 +52,10 @@ def add_profiles(context: RunContext, manifest: Manifest) -> None:
 def _has_fixed_backbone(configuration: Configuration, context: RunContext) -> bool:
     digests = set()
     for seed in (0, 1):
-        with torch.random.fork_rng(devices=[]):
+        with torch_settings(ONE_THREAD):
             torch.manual_seed(seed)
             model = make_model(configuration, context.data, download=False)
-        _, backbone = context.task.head_and_backbone(model, context.data)
+            _, backbone = context.task.head_and_backbone(model, context.data)
         digests.add(tensors_digest(backbone))
     return len(digests) == 1
 
