@@ -15,7 +15,7 @@ from raysearch.report.decision import (
 )
 from raysearch.report.inputs import ComparedModel, ReportData, command, run_with
 from raysearch.report.measures import Measure, Measures
-from raysearch.report.model_names import model_name
+from raysearch.report.model_names import model_name, network_name
 from raysearch.report.shares import shares_of
 from raysearch.selection.rule import TOLERANCE
 from raysearch.spec import BASELINE, ORIGINAL
@@ -39,7 +39,7 @@ def decide_search(run: ReportData, measures: Measures) -> Decision:
         why = f"none reaches the required {percent(run.minimum)} clean {run.noun}"
         return no_model("below_z", why, winner)
     if fault := run.fault_of(winner):
-        why = f"{wording.short_name(winner)} {fault.words}"
+        why = f"{_short_name(winner)} {fault.words}"
         if anchor and anchor.evaluated and run.is_acceptable(anchor):
             return Decision(
                 "keep_baseline", "pick_unusable", f"Keep {run.anchor_name}: {why}", anchor, winner
@@ -53,7 +53,7 @@ def decide_search(run: ReportData, measures: Measures) -> Decision:
     objection = _objection(run, measures, winner)
     if objection is None:
         return _with_gain(run, measures, winner)
-    why = f"{wording.short_name(winner)} has {objection.figure}"
+    why = f"{_short_name(winner)} has {objection.figure}"
     if objection.reason == "costs_clean_accuracy" and (decision := _use_z_anchor(run, measures, why)):
         return decision
     if run.is_acceptable(anchor):
@@ -65,6 +65,15 @@ def decide_search(run: ReportData, measures: Measures) -> Decision:
 def _name(run: ReportData, model: ComparedModel) -> str:
     assert model.configuration
     return model_name(model.configuration, run.spec)
+
+
+def _short_name(model: ComparedModel) -> str:
+    """Of a pick that does not ship. Where its settings are too long for a headline, its network remains."""
+    assert model.configuration
+    name = wording.short_name(model)
+    if name == wording.name(model):
+        return name
+    return f"{name} ({network_name(model.configuration.model)})"
 
 
 def _promising(run: ReportData, model: ComparedModel) -> str:
@@ -95,7 +104,8 @@ def _why_no_pick(run: ReportData) -> str:
 def _baseline_picked(run: ReportData, baseline: ComparedModel) -> Decision:
     if len(run.spec.spaces) == 1:
         return Decision("use", "only_model", f"Use {_name(run, baseline)}: it is the only model", baseline)
-    others = [model for model in run.models if model.pick and model.evaluated and model is not baseline]
+    tested = [model for model in run.models if model.pick and model.evaluated]
+    others = [model for model in tested if model.shipped != baseline.shipped]  # A family may pick it too.
     nearest = max(others, key=lambda model: getattr(model.pick, run.ranked_by), default=None)
     score = f"{run.score(getattr(baseline.pick, run.ranked_by))} {run.metric}"
     headline = f"Keep the baseline: the rule picked it, with {score} on the {run.spec.selection.split} images"
@@ -191,6 +201,8 @@ def _without_alternative(
         return _claim(run, winner, [clean], "first_unacceptable", remark)
     if not run.has_seeds(winner):
         confirm = _repeating(run)
+    elif not (winner.depends_on_seed or anchor.depends_on_seed):
+        confirm = ""  # More seeds would give the same two models.
     else:
         unused = max(run.seeds.values()) + 1
         confirm = run_with(run, "seeds", [*run.spec.seeds, unused, unused + 1])
@@ -205,7 +217,7 @@ def _with_gain(run: ReportData, measures: Measures, winner: ComparedModel) -> De
         gained = better_in(measures.deciding, run.at(baseline))[0]
         headline = (
             f"Keep the baseline: it has {difference(gained, run.at(baseline))} against the original, "
-            f"and {wording.short_name(winner)} is not shown to add to that"
+            f"and {_short_name(winner)} is not shown to add to that"
         )
         return Decision("keep_baseline", "training_alone", headline, baseline, baseline, gained)
     return _claim(run, winner, gains, "gain", though_worse(measures.deciding, run.at(winner)))

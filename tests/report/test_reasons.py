@@ -11,6 +11,7 @@ from raysearch.report.decision import Reason
 from raysearch.report.formats.markdown import to_lines
 from raysearch.report.inputs import ReportData
 from raysearch.report.measures import measure
+from raysearch.report.sections.advice import steps
 from raysearch.report.verdict import as_json, verdict
 from raysearch.selection.estimates import estimate_accuracies
 from raysearch.selection.rule import select
@@ -20,6 +21,7 @@ from tests.report.made_up import set_test_results
 PLAIN = {"clean": 0.9, "gaussian": 0.5, "corruption": 0.6, "shifted": 0.6}
 ROBUST = PLAIN | {"gaussian": 0.7, "corruption": 0.7}
 QUICK = ("final={corruptions: {names: [fog], severities: [2]}, attacks: []}", "selection.metric=absolute")
+IDS = ["trial_id", "config_id"]
 CUTOUT = {"a": {"augment": [{"cutout": {"width": 4}}]}}
 PROBES = {
     "model": {"timm": "resnet18", "pretrained": True},
@@ -249,6 +251,46 @@ def test_a_probe_is_one_model_however_often_it_was_fitted(simulated, seeds):
     found = as_json(*judged(run))
     assert (found["reason"], found["family"], len(found["trial_ids"])) == ("gain", "backbones", 1)
     assert "no seed changes it" in verdict(*judged(run)).figures[-1].detail
+
+
+def test_one_seed_is_not_held_against_a_probe(simulated):
+    def advised(run):
+        return [step.command for step in steps(ReportData(*run, ())) if step.text.startswith("One seed")]
+
+    assert advised(photographs(simulated, "search.confirm=false"))
+    assert not advised(photographs(simulated, "search.confirm=false", picked="backbones"))
+
+
+def test_more_seeds_are_not_advised_for_a_tie_among_probes(simulated):
+    keys = PROBES | {"families": {"backbones": {"train": {"label_smoothing": [0.1, 0.2]}}}}
+    run = ReportData(*simulated("selection.min_clean_accuracy=0", keys=keys, final=False), ())
+    run.configurations[["win_probability", "overall_probability"]] = 0.5
+    assert run.model_of("backbones").pick.win_probability == 0.5
+    assert not [step for step in steps(run) if "seed" in step.text]
+
+
+def test_no_command_is_said_to_confirm_one_probe_against_another(simulated):
+    same_as_baseline = {"clean": 0.7, "gaussian": 0.4, "corruption": 0.5}
+    decision = judged(photographs(simulated, probe=same_as_baseline, picked="backbones"))[2]
+    assert (decision.kind, decision.reason, decision.confirm) == ("promising", "no_clear_gain", "")
+
+
+def test_a_kept_baseline_is_not_weighed_against_itself(simulated):
+    families = PROBES["families"] | {"backbones": {"model": PROBES["model"]}}
+    run = simulated(*QUICK, keys=PROBES | {"families": families})
+    with_results(run, {"baseline": (0.9, 0.5), "backbones": (0.9, 0.5), "patch": (0.9, 0.4)})
+    tables = run[2]
+    baseline, twin = (tables["trials"].set_index("family").loc[name] for name in ("baseline", "backbones"))
+    for name in ("trials", "selection", "summary"):
+        tables[name] = tables[name].replace(dict(zip(twin[IDS], baseline[IDS], strict=True)))
+    decision = judged(run)[2]
+    assert (decision.reason, decision.compared.family) == ("baseline_picked", "patch")
+
+
+def test_a_rejected_mix_is_named_with_its_network(simulated):
+    mix = "families.patch.augment=[{one_of: [{bass: {gamma: 0.75}}, {prime: {strength: 0.5}}]}]"
+    decision = judged(photographs(simulated, mix, patch=ROBUST | {"clean": 0.8}))[2]
+    assert decision.headline.startswith("Use DINOv2-small, probed: patch (DINOv2-small) has −10.0 points")
 
 
 @pytest.mark.parametrize(("gaussian", "seeds"), [(0.7, 1), (0.71, 3)])

@@ -1,7 +1,7 @@
 """What to try next, each with its command, and signs that a search answers the wrong question."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import count, islice
 from typing import Any
 
@@ -93,7 +93,7 @@ def _far_below_z(run: ReportData) -> Iterator[Item]:
 def _shortfall(run: ReportData, pick: Any) -> str:
     gap = wording.gap(run.minimum - pick.clean_accuracy)
     return (
-        f"The most accurate, {wording.name(pick)}, has {percent(pick.clean_accuracy)}: "
+        f"The most accurate, {wording.short_name(pick)}, has {percent(pick.clean_accuracy)}: "
         f"{gap} below Z, which is {percent(run.minimum)}."
     )
 
@@ -201,15 +201,25 @@ def _one_class(run: ReportData) -> Iterator[Item]:
         yield Item(text, run_with(run, "selection.accuracy", "balanced"))
 
 
+def _seeds_matter(run: ReportData, families: Container[str]) -> bool:
+    """Whether another seed would change the pick of any of these families."""
+    return any(model.depends_on_seed for model in run.models if model.family in families)
+
+
 def _one_seed(run: ReportData) -> Iterator[Item]:
     best = run.recommended
-    if best and best.family != run.anchor and run.spec.seed_count == 1 and not run.spec.search.confirm:
+    if best is None or best.family == run.anchor or not _seeds_matter(run, {best.family, BASELINE}):
+        return
+    if run.spec.seed_count == 1 and not run.spec.search.confirm:
         text = "One seed cannot tell a gain from luck. This tests the pick and the baseline with two more."
         yield Item(text, run_with(run, "search.confirm", "pick"))
 
 
 def _close_call(run: ReportData) -> Iterator[Item]:
+    if not _seeds_matter(run, run.families):
+        return
     close = [pick for pick in run.picks if pick.meets_minimum and pick.win_probability < CLOSE_CALL]
+    close = [pick for pick in close if _seeds_matter(run, {pick.family})]
     where = [f"{wording.share_of_draws(pick.win_probability)} in {pick.family}" for pick in close]
     if (best := run.recommended) and best.pick.overall_probability < min(
         CLOSE_CALL, best.pick.win_probability
