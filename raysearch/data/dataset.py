@@ -70,6 +70,8 @@ class Dataset:
     framing: Framing | None = None
     """With `image_sizes`: how the images were brought to `shape`. None where each keeps its proportions."""
     image_sizes: ImageSizes | None = None
+    has_former_models: bool = False
+    """Of the search that trains on it: see `spec.defaults`."""
 
     @property
     def large(self) -> bool:

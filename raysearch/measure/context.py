@@ -9,7 +9,7 @@ from raysearch.data import Dataset, Split
 from raysearch.data.classes import matched
 from raysearch.data.index import some
 from raysearch.errors import InputError
-from raysearch.spec import Spec
+from raysearch.spec import ORIGINAL, Spec
 from raysearch.spec.code import Sources
 from raysearch.store.description import Description
 from raysearch.store.folder import Folder
@@ -79,7 +79,9 @@ class RunContext:
         classes = interface.output.classes if outputs else self.data.classes
         outputs = outputs or list(range(len(classes)))
 
-        as_trained = replace(self.data, shape=shape, classes=classes)
+        # Only the original is built as the trials are, since they start from it.
+        is_former = self.data.has_former_models and self.spec.has_original and name == ORIGINAL
+        as_trained = replace(self.data, shape=shape, classes=classes, has_former_models=is_former)
         module = self.task.load_reference(model, as_trained, self.exported.get(name))
         shapes = {(view or self.data).shape for view in (None, views.clean, views.damaged)}
         if shapes == {shape} and outputs == sorted(outputs):

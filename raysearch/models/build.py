@@ -19,6 +19,7 @@ from raysearch.models.classifier import (
 )
 from raysearch.models.dropblock import add_dropblock
 from raysearch.models.external import blaming
+from raysearch.models.hub import former_weights
 from raysearch.models.sources import interface_of, source_of
 from raysearch.models.sources.base import Request
 from raysearch.models.weights import load_weights, read_weights_file
@@ -37,6 +38,7 @@ def build_model(
     download: bool = True,
     saved: Collection[str] = (),
     kept_outputs: Sequence[int] = (),
+    is_former: bool = False,
 ) -> Classifier:
     """Build a classifier, from `model.weights` or else from torch's global random generator.
 
@@ -51,6 +53,7 @@ def build_model(
         download: False builds the same modules without reading any weights, for loading saved ones.
         saved: Those saved weights, or their keys.
         kept_outputs: For each class, the output of the published head that it starts from.
+        is_former: Build it as the searches of earlier versions did, to go on with one of those.
 
     Returns:
         A module in training mode, from float N×C×H×W images in [0, 1] to logits.
@@ -61,13 +64,15 @@ def build_model(
     if model.file:
         raise InputError(f"{model.file} is an exported model and cannot be trained; list it under references")
     weights = read_weights_file(model.weights) if model.weights and download else {}
+    former = former_weights(model) if is_former and not saved else {}
+    saved = saved or former
     source = source_of(model)
     interface = training_interface(model, saved)
     request = Request(
         shape=network_shape(model, shape, saved),
         classes=classes,
         pretrained=model.pretrained and download and not model.weights,
-        saved=weights or saved,
+        saved=(former | weights) or saved,
     )
     with blaming(str(model)):
         if request.pretrained and kept_outputs:
@@ -86,7 +91,7 @@ def build_model(
     tau = train.balance.tau if train.balance else None
     classifier = Classifier(network, mean, std, tau, resize, bgr=bool(interface.input.bgr))
     source.add_buffers(classifier, model, saved)
-    if interface.output.scores != "logits":
+    if interface.output.scores != "logits" and not is_former:
         recognise_scores(classifier, shape, classes, interface.output.scores)
     if not model.name:
         check_fit(classifier.body, str(model), shape, classes)

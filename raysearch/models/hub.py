@@ -16,7 +16,9 @@ from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from raysearch.errors import InputError
+from raysearch.models.external import blaming
 from raysearch.models.image_processor import measure_input
+from raysearch.spec.recipe import Model
 from raysearch.store.interface import ModelInput
 
 SAVED_AS = "architecture"
@@ -73,23 +75,44 @@ def architecture_of(name: str, saved: Collection[str] = ()) -> Architecture:
     return _read_folder(name) if os.path.isabs(name) else _read_hub(name)
 
 
-def _read_folder(name: str) -> Architecture:
+def former_weights(model: Model) -> dict[str, Tensor]:
+    """What stands for `saved` weights, to build a new trial of a search that `has_former_models`."""
+    if not (name := model.transformers):
+        return {}
+    read = _read_folder if model.folder else _read_hub
+    with blaming(name):
+        return {SAVED_AS: read(name, is_former=True).as_tensor()}
+
+
+def _read_folder(name: str, *, is_former: bool = False) -> Architecture:
     if not os.path.isfile(os.path.join(name, "config.json")):
         raise InputError(f"{name} has no config.json. Give the folder that `save_pretrained` wrote.")
-    return _read(name)
+    return _read(name, is_former=is_former)
 
 
-def _read(name: str) -> Architecture:
+def _read(name: str, *, is_former: bool = False) -> Architecture:
     with _transformers() as library:
         config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        if not any(CLASSIFIER in kind for kind in config.architectures or ()):
+        if is_former or not any(CLASSIFIER in kind for kind in config.architectures or ()):
             config = getattr(config, "vision_config", None) or config  # As of CLIP, which also reads text.
     values = json.loads(config.to_json_string(use_diff=False))
     values.pop("_name_or_path", None)
     if "mask_ratio" in values:  # A masked autoencoder would hide most of each image.
         values["mask_ratio"] = 0.0
     processor = image_processor(name)
-    return Architecture(values, ModelInput() if processor is None else measure_input(processor))
+    if processor is None:
+        return Architecture(values, ModelInput())
+    return Architecture(values, _listed_input(processor.to_dict()) if is_former else measure_input(processor))
+
+
+def _listed_input(settings: dict[str, Any]) -> ModelInput:
+    """The mean and deviation that a processor's settings name, which is not all that some of them do."""
+    white = 255 * (settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1)
+    listed = [settings.get("image_mean"), settings.get("image_std")]
+    if not settings.get("do_normalize") or None in listed:
+        listed = [0.0, 1.0]
+    mean, std = (torch.tensor(values, dtype=torch.float64).flatten() / white for values in listed)
+    return ModelInput(mean=tuple(mean.tolist()), std=tuple(std.tolist()))
 
 
 _read_hub = cache(_read)

@@ -36,14 +36,18 @@ def load_reference(
     mean: PerChannel,
     std: PerChannel,
     exported: bytes | None = None,
+    is_former: bool = False,
 ) -> nn.Module:
     """A trained model in eval mode, checked to turn pixels in [0, 1] of `shape` into `classes` logits.
 
     A library's name without `weights` means its pretrained ones, with their head and normalisation.
-    `exported` stands for the contents of `model.file` on a machine that lacks the file.
+    `exported` stands for the contents of `model.file` on a machine that lacks the file. `is_former` is as
+    for `build_model`.
     """
     if model.weights:
-        return build_model(model, shape=shape, classes=classes, mean=mean, std=std).eval()
+        return build_model(
+            model, shape=shape, classes=classes, mean=mean, std=std, is_former=is_former
+        ).eval()
     if model.name:
         raise InputError(
             f"reference {model.name} has no trained weights; "

@@ -13,6 +13,7 @@ Nothing in raysearch is kept for old programs. These are kept for runs that earl
 - Format 1 has no seal on its manifest (`store.run`), no checksums of its tables (`results.saved`) and no
   digests of official corruption files (`pipeline.stages`).
 - Formats 1 and 2 fine-tuned GoogLeNet's and Inception's `weights` without `transform_input` (`models.build`).
+- Editions 1 and 2 build what they train as they began to (`has_former_models`, `models.hub.former_weights`).
 - Formats 1 to 3 have no record of their splits, which they made without looking for near copies. Those are
   worked out again (`pipeline.preflight.earlier_splits`), and stay as they are (`RecordedSplits.unchecked`).
 - Formats 1 to 3 do not list all the images behind a model, so an export reads the data again
@@ -30,6 +31,15 @@ FORMER: list[dict[str, dict[str, Any]]] = [
 
 def current_edition() -> int:
     return len(FORMER) + 1
+
+
+def has_former_models(edition: int) -> bool:
+    """Whether a search of this edition goes on building its models as its saved trials were built.
+
+    They took red first, with the mean and deviation that an image processor lists. Their heads were not
+    matched to the classes by name, and whatever a network gave was taken for logits.
+    """
+    return edition <= 2
 
 
 def former_defaults(group: str, edition: int) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """`manifest.json`: what a reader needs besides the spec to make sense of a run's records."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from raysearch.passwords import without_passwords
 from raysearch.spec import ORIGINAL, Configuration
+from raysearch.spec.defaults import has_former_models
 from raysearch.spec.final import Analyses
 from raysearch.spec.identity import digest
 from raysearch.spec.recipe import Model
@@ -51,6 +52,8 @@ class DataFacts(BaseModel):
     task: str = DEFAULT_TASK
     category_ids: list[int] = Field(default_factory=list)
     """A COCO file's own number for each class."""
+    has_former_models: bool = Field(default=False, exclude=True)
+    """As in a `Dataset`. It follows from the manifest's `defaults`."""
 
 
 class CorruptionFacts(BaseModel):
@@ -138,6 +141,11 @@ class Manifest(BaseModel):
     """The SHA-256 of each table and report file, by its path."""
     settled: bool = False
     """Whether the tables and the report reflect every record: not while a driver works, or was killed."""
+
+    @model_validator(mode="after")
+    def _mark_former_models(self) -> Self:
+        self.data.has_former_models = has_former_models(self.defaults)
+        return self
 
     def without_paths(self, model: Model) -> Model:
         """A model that the run trains, as ids see it. Only the original can have `weights`."""

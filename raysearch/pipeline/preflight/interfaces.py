@@ -11,12 +11,14 @@ from raysearch.data.decode import Framing, as_seen, open_image
 from raysearch.data.reader import Reader
 from raysearch.errors import InputError
 from raysearch.models.build import network_shape, training_interface
+from raysearch.models.hub import former_weights
 from raysearch.models.image_processor import as_levels
 from raysearch.models.reference import read_reference
 from raysearch.models.sources import interface_of, source_of
 from raysearch.pipeline.preflight.framings import is_size_set, own_framing
 from raysearch.spec import ORIGINAL, Spec
 from raysearch.spec.configuration import describe_model
+from raysearch.spec.defaults import has_former_models
 from raysearch.spec.recipe import Model
 from raysearch.store.description import Description
 from raysearch.store.interface import Interface, ModelInput, ModelOutput
@@ -38,7 +40,7 @@ def read_interfaces(
         elif spec.task_spec.models_preprocess or (model.is_on_hub and not download):
             interface = Interface().with_settings(model)
         elif name == ORIGINAL and spec.has_original:  # It is trained further, on the data's own images.
-            interface = interface_of(model)
+            interface = interface_of(model, former_weights(model) if has_former_models(spec.defaults) else ())
             interface = replace(interface, input=interface.input.colours())
         else:
             interface = interface_of(model, content=read_reference(model) if model.file else None)
@@ -108,8 +110,9 @@ def interface_lines(
 
 def _as_trained(model: Model, data: Dataset) -> Interface:
     assert data.framing
-    interface = training_interface(model)
-    taken = _framed(interface.input, data.framing, network_shape(model, data.shape)[1:])
+    saved = former_weights(model) if data.has_former_models else {}
+    interface = training_interface(model, saved)
+    taken = _framed(interface.input, data.framing, network_shape(model, data.shape, saved)[1:])
     if taken.normalisation is None:
         taken = replace(taken, mean=data.mean, std=data.std)
     origins = ("the data", *interface.origins)

@@ -15,6 +15,7 @@ from raysearch.pipeline.preflight.given_models import check_normalisation, check
 from raysearch.spec import Configuration, Spec, code
 from raysearch.spec.augment import Patch, leaves
 from raysearch.spec.corruptions import BUILT_IN_CORRUPTIONS, parts_of
+from raysearch.spec.defaults import has_former_models
 from raysearch.spec.values import pixels
 from raysearch.tasks.runtime import task_runtime
 from raysearch.training.trainer import make_model
@@ -45,10 +46,11 @@ def check_named_things(spec: Spec) -> None:
 
 
 def checked(spec: Spec, data: Dataset, *, download: bool = True) -> Dataset:
-    """The data, with the warnings that the spec adds.
+    """The data, with the warnings that the spec adds, and marked with how its models are built.
 
     Each model is tried too, without its weights. One on the Hub is left out unless `download` allows it.
     """
+    data = replace(data, has_former_models=has_former_models(spec.defaults))
     _check_corruptions(spec, data.shape)
     _check_devices(spec, data)
     warnings = list(_wide_patches(spec, data.shape))

@@ -90,6 +90,7 @@ class Classification(TaskRuntime):
         download: bool = True,
         saved: Collection[str] = (),
     ) -> Classifier:
+        matches_head = download and not data.has_former_models
         return build_model(
             configuration.model,
             shape=data.shape,
@@ -99,7 +100,8 @@ class Classification(TaskRuntime):
             train=configuration.train,
             download=download,
             saved=saved,
-            kept_outputs=kept_outputs(configuration.model, data.classes) if download else (),
+            kept_outputs=kept_outputs(configuration.model, data.classes) if matches_head else (),
+            is_former=data.has_former_models,
         )
 
     def place(self, model: Classifier, source: Model, shape: Shape, device: torch.device) -> Classifier:
@@ -171,6 +173,7 @@ class Classification(TaskRuntime):
             mean=data.mean,
             std=data.std,
             exported=exported,
+            is_former=data.has_former_models,
         )
 
     def place_reference(self, reference: nn.Module, source: Model, device: torch.device) -> nn.Module:
