@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, cast
 
 import torch
@@ -196,8 +196,17 @@ def recognise_scores(model: Classifier, shape: Shape, classes: int, told: Scores
         if told:
             model.logits.scores = told
         elif are_probabilities(first, QUANTISED_SUM):
-            others = torch.cat([scores_of(images) for images in plain_images])
+            with _lowered_head(network, first.shape[1]):
+                others = torch.cat([scores_of(images) for images in plain_images])
             model.logits.scores = "probabilities" if are_probabilities(others, QUANTISED_SUM) else "logits"
+
+
+def _lowered_head(network: nn.Module, outputs: int) -> AbstractContextManager[object]:
+    """An untrained head's logits can all lie between 0 and 1. Lowered, only probabilities stay there."""
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+    if not layers or len(layers[-1].weight) != outputs:
+        return nullcontext()
+    return layers[-1].register_forward_hook(lambda _layer, _inputs, scores: scores - 2)
 
 
 def check_fit(module: nn.Module, name: str, shape: Shape, classes: int) -> None:

@@ -12,6 +12,15 @@ def linear(classes):
 def with_softmax(classes):
     return linear(classes).append(nn.Softmax(1))
 
+def one_logit(classes):
+    network = linear(1)
+    nn.init.zeros_(network[1].weight)
+    nn.init.constant_(network[1].bias, 0.25)
+    return network
+
+def one_probability(classes):
+    return one_logit(classes).append(nn.Sigmoid())
+
 def seven_classes(classes):
     return linear(7)
 

@@ -79,6 +79,11 @@ FILES = {
     },
     "channels last": {"shape": ("n", 8, 8, 3)},
     "bytes": {"shape": ("n", "h", "w", 3), "types": ("UINT8", "FLOAT"), "weights": np.eye(3) / 255},
+    "bytes, with the mean that the graph takes off": {
+        "types": ("UINT8", "FLOAT"),
+        "weights": np.eye(3) / 255,
+        "metadata": {"mean": "127.5", "std": "127.5"},
+    },
     "a range": {"weights": np.eye(3) / 255, "metadata": BYTES},
     "a range around zero": {
         "weights": np.eye(3) / 2,

@@ -72,3 +72,10 @@ def test_a_network_that_ends_in_a_softmax_is_trained_and_scored_on_its_logits(ow
     model = build_model(Model(function="own_models:with_softmax"), **DATA | {"shape": (3, 8, 8)})
     images = torch.rand(4, 3, 8, 8)
     torch.testing.assert_close(model(images).softmax(1), model.network(model.network_input(images)))
+
+
+@pytest.mark.parametrize("name", ["one_logit", "one_probability"])
+def test_one_untrained_logit_between_0_and_1_is_no_probability(own_models, name):
+    model = build_model(Model(function=f"own_models:{name}"), **DATA | {"shape": (3, 8, 8)})
+    second = model(torch.rand(4, 3, 8, 8)).softmax(1)[:, 1]
+    torch.testing.assert_close(second, torch.full((4,), 0.25).sigmoid())

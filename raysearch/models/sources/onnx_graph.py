@@ -181,6 +181,8 @@ class OnnxGraph:
 
     def _mean_and_std(self) -> tuple[PerChannel, PerChannel] | tuple[None, None]:
         """For pixels from 0 to 1. Numbers above 1 are grey levels."""
+        if self.input.dtype in TYPE_RANGES:  # Bytes cannot hold standardised pixels, so the graph does that.
+            return None, None
         with suppress(TypeError, ValueError):
             mean = np.array(self._value("mean", "image_mean"), float).ravel()
             std = np.array(self._value("std", "image_std"), float).ravel()
