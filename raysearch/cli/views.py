@@ -14,7 +14,7 @@ from raysearch.api.results import Run
 from raysearch.cli.tables import TEST_HEADINGS, finished_table, picks_table, progress_view, table
 from raysearch.passwords import without_passwords
 from raysearch.report.wording import final_stage_warning, trained_on_warning
-from raysearch.results.progress import Progress, failures, unfinished
+from raysearch.results.progress import LEFT_OUT, Progress, failures, unfinished
 from raysearch.results.requirements import Requirement, judge, sentences
 from raysearch.results.run_state import RunState
 from raysearch.results.saved import stale_files
@@ -237,8 +237,10 @@ def show_status(state: RunState, as_json: bool) -> None:
     problems = failures(row for _, row in state.rows())
     problems += [trial.silence_warning() for trial in progress.running if trial.silent_seconds]
     problems += [f"{name} is damaged or missing." for name in sorted(state.records.damaged)]
+    left_out = len(state.manifest.left_out)
     if as_json:
         about = {"name": state.spec.name, "state": stage, "failures": problems, "unfinished": missing}
+        about["left_out"] = state.manifest.left_out
         lists = {
             "running": [asdict(trial) for trial in progress.running],
             "leaders": _records(progress.leaders),
@@ -248,3 +250,5 @@ def show_status(state: RunState, as_json: bool) -> None:
     print(f"{state.spec.name}: {stage}" + (f", in process {driver.pid} on {driver.host}." if driver else "."))
     _draw(progress_view(progress))
     _lines(problems + missing)
+    if left_out:
+        print(LEFT_OUT.format(count=left_out))

@@ -100,7 +100,12 @@ class EvaluationPlan:
     @property
     def training_images(self) -> Evaluation:
         original = self._manifest.files.get(ORIGINAL) if self._spec.has_original else None
-        return TrainingImagesEvaluation(data=self._manifest.data.fingerprints["train"], original=original)
+        selects_on_test = self._spec.selection.split == "test" and self._manifest.format >= 4
+        return TrainingImagesEvaluation(
+            data=self._manifest.data.fingerprints["train"],
+            original=original,
+            selects_on_test=selects_on_test or None,
+        )
 
     def labels(self, split: str) -> Evaluation:
         return self.labelled_splits[split]

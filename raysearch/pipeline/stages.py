@@ -23,7 +23,7 @@ from raysearch.pipeline.publish import Published, publish
 from raysearch.pipeline.search.coordinator import Coordinator, record_scores
 from raysearch.pipeline.search.deadline import Deadline
 from raysearch.pipeline.stopwatch import Stopwatch
-from raysearch.results.progress import Progress, Watcher, original_jobs, pending_jobs, score_bytes
+from raysearch.results.progress import LEFT_OUT, Progress, Watcher, original_jobs, pending_jobs, score_bytes
 from raysearch.results.run_state import RunState
 from raysearch.spec import Spec
 from raysearch.spec.final import Analyses
@@ -37,7 +37,6 @@ from raysearch.store.splits import write_splits
 from raysearch.units import duration
 
 CLEANED = "`raysearch clean` removed the weights of trials that {why}, so these are trained again: {count:,}."
-LEFT_OUT = "Trials that were left out, to end in time: {count:,}. A run without --minutes trains them."
 
 
 def run(

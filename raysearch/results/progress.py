@@ -26,6 +26,7 @@ SILENT_EPOCHS, SILENT_SECONDS, FIRST_EPOCH_SECONDS = 10, 120, 360
 """A trial may be hung after this many epochs' time, and this long at least. The third stands for an epoch
 until one has been timed."""
 DAMAGE_SHOWN = 5
+LEFT_OUT = "Trials that were left out, to end in time: {count:,}. A run without --minutes trains them."
 
 
 @dataclass(frozen=True)

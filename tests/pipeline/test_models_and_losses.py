@@ -73,9 +73,15 @@ def test_the_estimate_covers_another_model(searched, tmp_path, cli):
     shutil.copytree(searched, tmp_path / "run")
     wider = "families.networks.model=[small, wrn-10-1, wrn-10-2]"
     plan = json.loads(cli("plan", tmp_path / "run", "--set", wider, "--estimate", "--json").stdout)
-    assert (plan["total"], plan["done"]) == (5, 4)
+    assert (plan["total"], plan["done"]) == (4, 3)  # The baseline is also in the family, and counts once.
     largest = max(file.stat().st_size for file in searched.glob("trials/*/weights.safetensors"))
     assert plan["estimate"]["disk_bytes"] > 6 * largest  # Five sets of weights, and those are larger.
+
+
+def test_a_pretrained_and_an_untrained_model_in_one_family_each_get_their_rate():
+    family = {"model": ["small", {"timm": "resnet18", "pretrained": True}]}
+    spec = load_spec({"data": {"source": "digits"}, "families": {"x": family}})
+    assert [example.train.lr for example in spec.spaces["x"].examples()] == [0.1, 0.001]
 
 
 def test_a_model_has_one_id_wherever_it_is_given(tmp_path):
@@ -98,7 +104,6 @@ def test_settings_change_the_shared_model_and_a_network_replaces_it():
     [
         ({"model": ["small", "huge"]}, "families.x.model = huge: should be small"),
         ({"model": {"name": "small", "weights": "a.pth"}}, "only the shared `model` can come from files"),
-        ({"model": ["small", {"timm": "resnet18", "pretrained": True}]}, "need different learning rates"),
         ({"train": {"loss": "focal"}}, "should be cross_entropy or module:function"),
         ({"train": {"loss": "a:b", "label_smoothing": 0.1}}, "`label_smoothing` is not passed"),
     ],

@@ -48,7 +48,8 @@ def again(out, *overrides):
     results = raysearch.run(SPACE, out=out, overrides=overrides, in_process=True)
     after = stamps(out, "*/*/*.json")
     assert before.items() <= after.items(), "no record is rewritten or lost"
-    return results, [json.loads((out / name).read_text())["record"] for name in after.keys() - before.keys()]
+    new = [name for name in after.keys() - before.keys() if not name.startswith("run-inputs")]
+    return results, [json.loads((out / name).read_text())["record"] for name in new]
 
 
 def test_the_tables_agree_with_each_other_and_with_the_model(first):
@@ -108,7 +109,7 @@ def test_another_split_and_other_sigmas_score_again_and_train_nothing(out):
     )
     assert not [record for record in new if "trial_id" in record]
     assert sum(record["kind"] == "gaussian" for record in new) == 6
-    assert {record["kind"] for record in new} <= {"gaussian", "samples"}
+    assert {record["kind"] for record in new} <= {"gaussian", "samples", "training_images"}
     assert (set(results.trials["split"]), set(results.gaussian["sigma"])) == ({"test"}, {0.3})
     assert "test set" in (out / "report.md").read_text()
 

@@ -26,6 +26,8 @@ class TrainingImagesEvaluation(Evaluation):
 
     original: str | None
     """The digest of the original's file, whose training images count as well."""
+    selects_on_test: bool | None = None
+    """True if the test images chose the models too. Formats 1 to 3 do not record which images chose."""
 
     def cost(self, times: TimeEstimates, models: int) -> float:
         return 0.0
