@@ -57,6 +57,9 @@ def search_folder(spec: Spec, out: Location | None) -> Folder:
     if not searches or searches[0].folder is not usual:
         return usual
     if out:
+        from raysearch.tasks.runtime import task_runtime
+
+        task_runtime(spec.task).check_source(spec.data)  # A misspelt source is the likelier cause.
         source = searches[0].spec.data.source
         raise InputError(
             f"{usual} holds a search of other images, from {source}, which this would replace. "

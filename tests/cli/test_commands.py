@@ -27,7 +27,7 @@ MANY = json.dumps(list(range(1, 400)))
         (["selection.min_clean_accuracy=120%"], "up to 100%"),
         ([f"{NOISE}.width=[]"], "grid empty"),
         (["data.source=no/such/folder"], "no/such/folder"),
-        (["data.source=cifar10"], "download of http://127.0.0.1:9"),
+        (["data.source=cifar10"], "holds a search of other images"),
         ([f"{NOISE}.width={MANY}", f"{NOISE}.sigma={MANY}"], "over the limit of 100,000"),
         (["final.attacks=[{eps: 8}]"], "did you mean 8/255"),
         (["model=nowhere:net"], "nowhere"),
@@ -43,6 +43,12 @@ def test_bad_input_exits_2_names_the_cause_and_leaves_the_run_alone(cli, tmp_pat
     assert cause in done.stderr
     assert len(done.stderr.splitlines()) <= 2
     assert stamps(out) == before
+
+
+def test_a_download_that_fails_exits_2_and_names_its_address(cli, tmp_path):
+    done = cli("run", SPACE, "--out", tmp_path, "--set=data.source=cifar10")
+    assert (done.returncode, stamps(tmp_path)) == (2, {})
+    assert "download of http://127.0.0.1:9" in done.stderr and len(done.stderr.splitlines()) <= 2
 
 
 @pytest.mark.parametrize(

@@ -173,7 +173,8 @@ def test_budgets_that_are_attacked_together_each_get_their_record(out):
     assert results.unfinished == [] and set(results.attacks["eps"]) == {0.4, 0.5, 0.6}
 
 
-def test_official_files_are_used_where_given_and_checked_before_training(out, tmp_path):
+def test_official_files_are_used_where_given_and_checked_before_training(tmp_path):
+    out = tmp_path / "run"
     images, labels = prepare(load_spec(SPACE | {"data": {"source": "digits"}}).data).test.on("cpu")
     (folder := tmp_path / "digits-c").mkdir()
     np.savez(
