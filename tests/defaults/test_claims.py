@@ -37,7 +37,8 @@ def test_the_default_metric_never_picks_what_is_worse_on_both_counts():
         ("small", "sgd", 0.1),
         ("small", "adamw", 1e-3),
         ({"name": "small", "weights": "prod.pth"}, "sgd", 1e-3),
-        ({"timm": "resnet18", "pretrained": True}, "adamw", 1e-4),
+        ({"timm": "resnet18", "pretrained": True}, "adamw", 2e-4),
+        ({"timm": "efficientnet_b0", "pretrained": True}, "adamw", 1e-4),
     ],
 )
 def test_the_default_rate_suits_the_optimiser_and_the_weights(model, optimizer, rate):
@@ -46,9 +47,9 @@ def test_the_default_rate_suits_the_optimiser_and_the_weights(model, optimizer, 
     assert shared.examples[0].train.lr == own.examples[1].train.lr == rate
 
 
-def test_an_axis_of_optimisers_needs_a_rate():
-    with pytest.raises(raysearch.InputError, match="need different learning rates"):
-        load_spec(space(train={}, families={"own": {"train": {"optimizer": ["sgd", "adamw"]}}}))
+def test_each_optimiser_on_an_axis_gets_its_rate():
+    spec = load_spec(space(train={}, families={"own": {"train": {"optimizer": ["sgd", "adamw"]}}}))
+    assert [example.train.lr for example in spec.spaces["own"].examples()] == [0.1, 1e-3]
 
 
 def test_with_weights_z_and_mce_are_relative_to_the_original(random):

@@ -107,10 +107,16 @@ def test_copies_of_train_are_left_out_of_the_users_own_test_and_of_a_shifted_set
 
 
 def test_a_run_keeps_its_splits_and_new_images_go_with_their_subject_or_by_their_pixels(random):
-    put_pictures(random, range(60))
+    def put_dark_and_bright(numbers):
+        """`compare` takes only a model that is usable."""
+        for number in numbers:
+            pixels = np.asarray(picture(random, 32)) // 2 + np.uint8(120 * (number % 2))
+            put(f"photos/{'ab'[number % 2]}/{number}_first.png", pixels)
+
+    put_dark_and_bright(range(60))
     before = search("photos", "train.epochs=1")
     put_copies()
-    put_pictures(random, range(60, 120))
+    put_dark_and_bright(range(60, 120))
     after = search("photos", "train.epochs=1")
 
     for split in HELD_OUT:
