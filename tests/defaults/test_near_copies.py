@@ -25,10 +25,10 @@ def put_pictures(random, numbers, folder="photos"):
         put(f"{folder}/{'ab'[number % 2]}/{number}_first.png", np.asarray(picture(random, 32)))
 
 
-def put_copies(source="photos", target="photos", pattern="*_first.png"):
+def put_copies(source="photos", target="photos", pattern="*_first.png", quality=85):
     for path in sorted(Path(source).rglob(pattern)):
         copy = Path(target, path.parent.name, path.name.replace("first.png", "small.jpg"))
-        put(copy, np.asarray(Image.open(path).resize((24, 24))), quality=85)
+        put(copy, np.asarray(Image.open(path).resize((24, 24))), quality=quality)
 
 
 def numbers(files):
@@ -115,7 +115,7 @@ def test_a_run_keeps_its_splits_and_new_images_go_with_their_subject_or_by_their
 
     put_dark_and_bright(range(60))
     before = search("photos", "train.epochs=1")
-    put_copies()
+    put_copies(quality=97)  # They have half the contrast, and all of it in colour.
     put_dark_and_bright(range(60, 120))
     after = search("photos", "train.epochs=1")
 
