@@ -39,7 +39,7 @@ def random_scenes(seed):
                 )
                 boxes.add((CLASSES[box if number == 0 else random.integers(3)], left, top, right, bottom))
             image = Image.fromarray(random.integers(0, 256, (height, width, 3), np.uint8))
-            found[split].append(Scene(f"frame {number}", image, sorted(boxes)))
+            found[split].append(Scene(f"scene {number}", image, sorted(boxes)))
     return found
 
 
@@ -249,10 +249,10 @@ def test_a_missing_image_is_named_and_no_other_takes_its_place(tmp_path, export)
     try:
         data = read(tmp_path)
     except InputError as refusal:
-        assert re.search("frame( |%20)0", str(refusal))
+        assert re.search("scene( |%20)0", str(refusal))
     else:
         assert contents(data, "validation") == expected(SCENES["validation"][1:])
-        assert any("left out" in warning and "frame 0" in warning for warning in data.warnings)
+        assert any("left out" in warning and "scene 0" in warning for warning in data.warnings)
 
 
 def sizes(source, **settings):
@@ -301,7 +301,7 @@ def test_labelled_images_that_no_key_names_are_named_and_not_used(yolo):
     os.renames(yolo / "test", yolo / "other data/test")
     put_yaml(yolo, train="train/images", val="valid/images")
     counts, warnings = sizes(yolo / "data.yaml")
-    assert counts == [5, 3, 0] and "other data/test/images/frame 0.png" in warnings
+    assert counts == [5, 3, 0] and "other data/test/images/scene 0.png" in warnings
 
 
 def test_a_relative_path_key_goes_before_folders_beside_the_file(yolo):
@@ -356,9 +356,9 @@ def test_every_list_of_image_sets_is_used_or_named(tmp_path, lists, counts):
 
 def test_a_listed_image_without_an_xml_file_has_no_objects(tmp_path):
     cvat_voc(tmp_path, SCENES)
-    (tmp_path / "Annotations/task Tr/frame 4.xml").unlink()
+    (tmp_path / "Annotations/task Tr/scene 4.xml").unlink()
     counts, warnings = sizes(tmp_path)
-    assert counts == [5, 3, 2] and re.search("count as having no objects: .*frame 4", warnings)
+    assert counts == [5, 3, 2] and re.search("count as having no objects: .*scene 4", warnings)
 
 
 def test_a_path_that_fits_two_images_names_both(tmp_path):
@@ -367,7 +367,7 @@ def test_a_path_that_fits_two_images_names_both(tmp_path):
     for scene in scenes:
         put(tmp_path / f"day/{scene.name}.png", scene.image)
         put(tmp_path / f"night/{scene.name}.png", scene.image.rotate(180))
-    with pytest.raises(InputError, match=r"could be \S+day/frame 0.png, \S+night/frame 0.png"):
+    with pytest.raises(InputError, match=r"could be \S+day/scene 0.png, \S+night/scene 0.png"):
         read(tmp_path, audit=True)
     assert contents(read(tmp_path, audit=True, images=str(tmp_path / "day")), "test") == expected(scenes)
 
