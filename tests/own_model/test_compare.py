@@ -189,7 +189,7 @@ def test_the_gate_passes_a_better_model_and_stops_a_worse_one(searched, cli, tmp
     )
 
     assert (worse.returncode, better.returncode) == (3, 0)
-    assert json.loads(worse.stdout)["reason"] == "first_is_better"
+    assert json.loads(worse.stdout)["reason"] == "pick_unusable"
     verdict = json.loads(better.stdout)
     assert (verdict["decision"], verdict["family"]) == ("use", "prod")
     assert (
