@@ -12,7 +12,7 @@ from raysearch.hardware import Hardware
 from raysearch.spec import load_spec
 from raysearch.training.checkpoint import restore, snapshot, to_bytes
 from raysearch.training.trainer import Trainer, make_model
-from tests.support import TINY, assert_same_tables
+from tests.support import TINY
 
 CPU = Hardware(torch.device("cpu"), 1)
 RECIPE = {"freeze": "batch_norm", "head": "fitted", "feature_loss": 5, "optimizer": "adamw", "lr": 1e-3}
@@ -114,10 +114,16 @@ def test_a_resumed_trial_keeps_the_targets_of_the_original_network(space, digits
 
 
 @pytest.mark.slow
-def test_ray_gives_the_tables_of_this_process(space, tmp_path, connected):
+def test_ray_gives_the_weights_of_this_process(space, tmp_path, connected):
     here = raysearch.run(space, tmp_path / "here", in_process=True)
     assert list(here.trials["status"]) == ["completed"] * 2
-    assert_same_tables(raysearch.run(space, tmp_path / "ray"), here)
+
+    on_ray = raysearch.run(space, tmp_path / "ray")
+
+    assert on_ray.outcomes.equals(here.outcomes)
+    for family in ("baseline", "noise"):
+        weights, expected = (results.model(family).state_dict() for results in (on_ray, here))
+        torch.testing.assert_close(weights, expected, atol=0, rtol=0)
 
 
 @pytest.mark.slow
