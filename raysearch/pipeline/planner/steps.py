@@ -69,10 +69,11 @@ def further_steps(saved: Plan | None, *, has_gpu: bool) -> list[Step]:
     larger_backbones = [partial(add_backbone, model) for model in LARGER_BACKBONES if has_gpu]
     return [
         partial(train_longer, 4, saved),
-        partial(add_family, BASS),
-        partial(add_value, PATCH_GAUSSIAN, "width", "60%"),
         partial(train_longer, 5, saved),
         partial(train_longer, 6, saved),
+        partial(add_family, BASS),
+        partial(add_value, PATCH_GAUSSIAN, "width", "60%"),
+        partial(train_longer, 8, saved),
         *larger_backbones,
         partial(add_value, PATCH_GAUSSIAN, "sigma", 0.3),
         partial(add_value, BASS, "gamma", 0.25),
