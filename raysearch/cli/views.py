@@ -204,6 +204,10 @@ def _show_picks(results: Results, spec: Spec) -> None:
     print()
     show_selection(results.selection.merge(tested, on="family"))
     show_trained_on(spec, spec.selection.scored_corruptions)
+    if spec.selection.accuracy == "balanced" and spec.final.corruptions:
+        print(
+            "Test corrupted counts every image alike. The verdict counts every class alike, as selection did."
+        )
     if sentence := final_stage_warning(spec):
         print(sentence)
     unpicked = [name for name in spec.spaces if name not in {*results.selection["family"], BASELINE}]

@@ -120,7 +120,7 @@ def _pending(spec: Spec, families: list[str]) -> list[dict[str, Any]]:
             label, settings = spec.label(configuration), configuration.settings
             seeds = spec.seeds
             if space.base:
-                own = configuration.label(*space.inherited)
+                own = spec.label(configuration, space.inherited)
                 label = f"the pick of {space.base.family}" + ("" if own == BASELINE else f" with {own}")
                 settings = {name: value for name, value in settings.items() if name != "model"}
             elif repr(configuration) in listed:

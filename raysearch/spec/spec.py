@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from raysearch.spec.configuration import Configuration
+from raysearch.spec.augment import OneOf
+from raysearch.spec.configuration import Configuration, describe
 from raysearch.spec.corruptions import own_functions
 from raysearch.spec.data import Data
 from raysearch.spec.defaults import current_edition
@@ -21,6 +22,9 @@ from raysearch.spec.threshold import BASELINE, ORIGINAL
 from raysearch.spec.values import Count, Settings, Whole, as_list
 
 MAX_TRIALS = 100_000
+LISTED_CHOICES = 3
+"""A label lists this many choices of a `one_of`."""
+FIRST_EDITION_WITH_SHORT_MIXES = 3
 
 
 def _printable(name: str) -> str:
@@ -192,9 +196,21 @@ class Spec(Settings):
             yield from ((path, example.model) for example in space.examples())
         yield from ((("references", name), model) for name, model in self.references.items())
 
-    def label(self, configuration: Configuration) -> str:
+    def label(self, configuration: Configuration, shared: tuple[Train, Model] | None = None) -> str:
         """A configuration's name for people: its augmentation, and whatever else is not shared."""
-        return configuration.label(self.train, self.model)
+        label = configuration.label(*shared or (self.train, self.model))
+        for step in configuration.augment:
+            if isinstance(step, OneOf) and len(step.choices) > LISTED_CHOICES and self._has_one_mix:
+                label = label.replace(describe((step,)), f"mix of {len(step.choices)}")
+        return label
+
+    @cached_property
+    def _has_one_mix(self) -> bool:
+        """Whether labels need not tell `one_of` steps apart. A run of an earlier edition keeps its labels."""
+        mixes = {
+            repr(step) for example in self.examples for step in example.augment if isinstance(step, OneOf)
+        }
+        return len(mixes) == 1 and self.defaults >= FIRST_EDITION_WITH_SHORT_MIXES
 
     @property
     def most_devices(self) -> int:
