@@ -113,8 +113,13 @@ def _timed_search(
     started = time.monotonic()
     from raysearch.cli.live import LiveWatcher
     from raysearch.cli.own_use import own_stdout
+    from raysearch.pipeline.planner.folder_search import holds_images
     from raysearch.pipeline.planner.timed_search import timed_search
 
+    if holds_images(source):
+        from raysearch.hardware import keep_freed_memory
+
+        keep_freed_memory()  # As in the workers, whose steps the planner times.
     with own_stdout() if as_json else contextlib.nullcontext(), LiveWatcher() as watcher:
         return timed_search(source, out, overrides or (), minutes, placement, watcher, started)
 
@@ -184,8 +189,10 @@ def plan(
     with contextlib.redirect_stdout(sys.stderr):  # What the user's code prints must not spoil the JSON.
         planned, cost = make_plan(checked, folder, thorough=estimate), None
         if estimate:
+            from raysearch.hardware import keep_freed_memory
             from raysearch.pipeline.estimate import estimate_cost
 
+            keep_freed_memory()
             cost = estimate_cost(checked, folder, reuse=limit is not None)
     show_plan(checked, folder, planned, cost, as_json)
 

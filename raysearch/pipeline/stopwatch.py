@@ -126,10 +126,7 @@ class Stopwatch:
             timed = configuration.throughout().with_train(head="random", feature_loss=0.0)
             trainer = Trainer(timed, 0, self._context.data, self.hardware, download=False)
             views, labels = next(trainer.batches())
-            if self._takes_few_images:
-                trainer.step([view[:2] for view in views], labels[:2], 0.0)
-            seconds = self._time(lambda: trainer.step(views, labels, 0.0), 1.5, warm=self._takes_few_images)
-            return seconds / len(labels)
+            return self._time(lambda: trainer.step(views, labels, 0.0), 1.5) / len(labels)
 
         return self._once(["step", self._network(configuration), recipe, has_views], measure)
 
@@ -220,10 +217,9 @@ class Stopwatch:
         self._models.clear()
         torch.cuda.empty_cache()
 
-    def _time(self, action: Callable[[], object], budget: float, *, warm: bool = False) -> float:
+    def _time(self, action: Callable[[], object], budget: float) -> float:
         """The mean of as many calls as fit in `budget` seconds, after one that warms up."""
-        if not warm:
-            action()
+        action()
         self.hardware.wait()
         started = time.perf_counter()
         calls = 0
