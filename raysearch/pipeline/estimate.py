@@ -51,7 +51,7 @@ class Cost:
         return self.search_seconds + self.final_seconds
 
 
-def estimate_cost(spec: Spec, folder: Folder, *, in_process: bool = False, reuse: bool = False) -> Cost:
+def estimate_cost(spec: Spec, folder: Folder, *, reuse: bool = False) -> Cost:
     """Check the spec as a run would, time each kind of work that has no record yet, and scale that up."""
     context, manifest = gather(spec, folder, download_corruptions=False)
     weight_bytes = rehearse(context)  # First, so that what fails is explained.
@@ -59,7 +59,7 @@ def estimate_cost(spec: Spec, folder: Folder, *, in_process: bool = False, reuse
     manifest.profiles = earlier.profiles if earlier else {}
     add_profiles(context, manifest)
     over_budget(spec, manifest)
-    stopwatch = Stopwatch(context, in_process=in_process, reuse=reuse)
+    stopwatch = Stopwatch(context, reuse=reuse)
     return Estimator(RunState(spec, manifest, folder), stopwatch).cost(weight_bytes)
 
 

@@ -39,16 +39,6 @@ def with_room(write: Callable[[], object], path: Path, size: int) -> None:
                 raise
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """As `written_whole`, and the cache makes room for it."""
-
-    def write() -> None:
-        with written_whole(path) as file:
-            file.write(content)
-
-    with_room(write, path, len(content))
-
-
 def write_together(files: Mapping[Path, bytes]) -> None:
     """Write all of these or, after any error or Ctrl-C, leave what was there."""
     token = secrets.token_hex(8)

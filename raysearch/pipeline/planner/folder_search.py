@@ -3,7 +3,6 @@
 import copy
 import json
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,7 +23,7 @@ DATA_FILES = (".parquet", ".npz", ".csv", ".tsv", ".jsonl")
 
 def holds_images(source: object) -> bool:
     """Whether a command's SPEC is labelled images, and neither a search-space file nor a run."""
-    if isinstance(source, Mapping) or not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str | os.PathLike):
         return False
     path = Path(source)
     if not os.path.isdir(path):
