@@ -59,7 +59,7 @@ def for_a_batch(step: Augmentation, batch: int = BATCH) -> float:
 
 
 def measure() -> dict[str, float]:
-    from tests.cuda.simulation import simulated_gpu
+    from tests.hardware.simulation import simulated_gpu
 
     with contextlib.nullcontext() if torch.cuda.is_available() else simulated_gpu():
         steps = {kind: step for kind, step in example_steps().items() if kind != "transform"}

@@ -5,6 +5,7 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from raysearch.cluster.session import ALWAYS, PRIVATE, environment
@@ -44,7 +45,7 @@ def pytest_collection_modifyitems(items):
     """
 
     def starts_ray(item):
-        return bool({"connected", "workshop", "in_process"} & set(item.fixturenames))
+        return bool({"connected", "module_lab", "in_process"} & set(item.fixturenames))
 
     items.sort(key=lambda item: (not starts_ray(item), item.path.parent.name not in ("pipeline", "report")))
     for item in items:
@@ -55,6 +56,21 @@ def pytest_collection_modifyitems(items):
 def no_pause_for_rivals(monkeypatch):
     """A driver in this process has no rival that starts with it. Those in other processes still wait."""
     monkeypatch.setattr("raysearch.store.lease.SETTLE_SECONDS", 0)
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def in_project(tmp_path, monkeypatch):
+    """The current folder is a new one, with the module that the searches of `tests.project` need."""
+    from tests.project import NETS
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("plain_nets.py").write_text(NETS)
 
 
 @pytest.fixture(scope="session")

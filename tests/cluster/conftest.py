@@ -11,8 +11,8 @@ from raysearch.cluster.session import environment
 from tests.support import COMMAND, PATIENCE, TINY, wait_for
 
 SPACE = TINY | {
-    "families": {"dim": {"augment": [{"gate:dim": {"level": [1, 2, 3, 4, 5, 6]}}]}},
-    "references": {"pixels": "gate:reference"},
+    "families": {"dim": {"augment": [{"held_steps:dim": {"level": [1, 2, 3, 4, 5, 6]}}]}},
+    "references": {"pixels": "held_steps:reference"},
     "final": {
         "corruptions": {"source": "generated", "names": ["shot_noise", "fog"], "images": 17},
         "attacks": [{"name": "pgd", "eps": "8/255", "steps": 2, "images": 20, "shard": 10}],
@@ -22,14 +22,14 @@ SPACE = TINY | {
 
 
 class Lab:
-    """Starts drivers on SPACE and steers their workers through `gate.py`. A trial is 3 epochs of 8 steps."""
+    """Starts drivers on SPACE and steers their workers through `held_steps.py`. A trial is 3 epochs of 8 steps."""
 
     def __init__(self, folder):
         self.control, self.project = folder / "control", folder / "project"
         self.spec, self.log, self.drivers = self.project / "space.yaml", folder / "driver.log", []
         self.project.mkdir()
         self.spec.write_text(json.dumps(SPACE))
-        shutil.copy(Path(__file__).with_name("gate.py"), self.project)
+        shutil.copy(Path(__file__).with_name("held_steps.py"), self.project)
         self.reset()
 
     def reset(self):
@@ -72,24 +72,24 @@ class Lab:
         return [(int(pid), node) for pid, node in map(str.split, lines)]
 
     def held(self, *names, count=1):
-        """Wait until this many workers stand at these gates, and return the process and node of each."""
-        gates = {name: int((self.control / f"hold-{name}").read_text()) for name in names}
+        """Wait until this many workers are held under these names, and return the process and node of each."""
+        holds = {name: int((self.control / f"hold-{name}").read_text()) for name in names}
 
         def standing():
-            return [step for name, after in gates.items() for step in self.steps(name)[after:]]
+            return [step for name, after in holds.items() for step in self.steps(name)[after:]]
 
         self.wait(lambda: len(standing()) >= count)
         return standing()
 
 
 @pytest.fixture(scope="module")
-def workshop(tmp_path_factory):
+def module_lab(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("lab"))
-    with environment({"GATE_FOLDER": str(lab.control)}):
+    with environment({"CONTROL_FOLDER": str(lab.control)}):
         yield lab
 
 
 @pytest.fixture
-def lab(workshop):
-    yield workshop
-    workshop.reset()
+def lab(module_lab):
+    yield module_lab
+    module_lab.reset()

@@ -22,23 +22,25 @@ SPACE = TINY | {
 
 
 @pytest.fixture(scope="module")
-def cluster(workshop):
-    shutil.copy(ROOT / "tests" / "training" / "ranked.py", workshop.project)
+def cluster(module_lab):
+    shutil.copy(ROOT / "tests" / "training" / "ranked.py", module_lab.project)
     with loopback_cluster(num_cpus=1) as cluster:
         cluster.add_node(num_cpus=1)
         yield cluster
 
 
 @pytest.fixture(scope="module")
-def search(workshop, cluster, tmp_path_factory):
+def search(module_lab, cluster, tmp_path_factory):
     def search(changes, where="ray", code=0):
         out = tmp_path_factory.mktemp("run")
-        workshop.spec.write_text(json.dumps(SPACE | changes))
-        workshop.start(
+        module_lab.spec.write_text(json.dumps(SPACE | changes))
+        module_lab.start(
             "--out", out, *(["--address", cluster.address] if where == "ray" else ["--in-process"])
         )
         output = (
-            workshop.finish(code) if code != 1 else workshop.drivers[-1].wait() and workshop.log.read_text()
+            module_lab.finish(code)
+            if code != 1
+            else module_lab.drivers[-1].wait() and module_lab.log.read_text()
         )
         return out, output
 
@@ -46,12 +48,12 @@ def search(workshop, cluster, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def calm(workshop, search):
+def calm(module_lab, search):
     out, _ = search({})
-    ranks = [workshop.steps(f"rank{rank}") for rank in (0, 1)]
+    ranks = [module_lab.steps(f"rank{rank}") for rank in (0, 1)]
     assert [len(steps) for steps in ranks] == [TRIAL, TRIAL]
     assert len({raylet for steps in ranks for _, raylet in steps}) == 2, "a rank on each node"
-    workshop.reset()
+    module_lab.reset()
     return out
 
 

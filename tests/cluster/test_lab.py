@@ -25,7 +25,7 @@ HOLD = EPOCH + 2
 SPACE = TINY | {
     "data": {"source": PHOTOS, "validation": 16, "test": 16},
     "train": TINY["train"] | {"batch_size": 16},
-    "families": {"dim": {"augment": [{"turnstile:dim": {"level": LEVELS}}]}},
+    "families": {"dim": {"augment": [{"held_on_hosts:dim": {"level": LEVELS}}]}},
     "references": {"given": {"name": "small", "weights": "given.safetensors", "mean": [0.4], "std": [0.3]}},
     "resources": {"cpu": 1, "checkpoint_seconds": 0},
 }
@@ -39,8 +39,8 @@ CLUSTER = {
 
 
 @pytest.fixture(scope="module")
-def hosts(workshop):
-    """`workshop` puts these among the tests that start Ray, which run one at a time."""
+def hosts(module_lab):
+    """`module_lab` puts these among the tests that start Ray, which run one at a time."""
     with network() as made:
         yield made
 
@@ -53,7 +53,7 @@ def local(hosts):
         (folder := hosts.home / PHOTOS / ("dark", "light")[number % 2]).mkdir(parents=True, exist_ok=True)
         pixels = random.integers(0, 150, (8, 8, 3), np.uint8) + np.uint8(100 * (number % 2))
         Image.fromarray(pixels).save(folder / f"{number}.png")
-    shutil.copy(Path(__file__).with_name("turnstile.py"), hosts.home)
+    shutil.copy(Path(__file__).with_name("held_on_hosts.py"), hosts.home)
     (hosts.home / "cluster.yaml").write_text(json.dumps(CLUSTER))
     (hosts.home / "space.yaml").write_text(json.dumps(SPACE))
     (hosts.home / "first.yaml").write_text(json.dumps(SPACE | {"references": {}}))
@@ -104,7 +104,7 @@ def until(condition, client=None):
 
 
 def held_on_both(lab, client=None, step=HOLD):
-    """Waits until a trial stands at the turnstile on each host. Returns their processes, by host."""
+    """Waits until a trial is held on each host. Returns their processes, by host."""
 
     def held():
         standing = dict(steps[-1] for steps in lab.steps().values() if len(steps) == step)

@@ -16,7 +16,7 @@ from tests.support import COMMAND, PATIENCE, is_gone, isolated, wait_for
 
 pytestmark = pytest.mark.cluster
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-ONE_LEVEL = 'families={dim: {augment: [{"gate:dim": {level: 1}}]}}'
+ONE_LEVEL = 'families={dim: {augment: [{"held_steps:dim": {level: 1}}]}}'
 TWO_RANKS = ["--in-process", "--set", "train.devices=2", "--set", ONE_LEVEL]
 
 

@@ -23,7 +23,7 @@ DECLARED_GPUS = Path(__file__).with_name("declared_gpus")
 
 
 @pytest.fixture(scope="module")
-def cluster(workshop, s3):
+def cluster(module_lab, s3):
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         port = placeholder.getsockname()[1]
     head = {"num_cpus": 0, "include_dashboard": True, "dashboard_port": port}
@@ -35,14 +35,14 @@ def cluster(workshop, s3):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(workshop, cluster, tmp_path_factory):
+def undisturbed(module_lab, cluster, tmp_path_factory):
     out = tmp_path_factory.mktemp("undisturbed")
-    workshop.start("--out", out, "--address", cluster.address)
-    workshop.finish()
-    assert [len(workshop.steps(level)) for level in LEVELS] == [TRIAL] * 6
-    assert len({node for level in LEVELS for _, node in workshop.steps(level)}) == 2
-    assert len({pid for level in LEVELS for pid, _ in workshop.steps(level)}) == 2, "workers are reused"
-    workshop.reset()
+    module_lab.start("--out", out, "--address", cluster.address)
+    module_lab.finish()
+    assert [len(module_lab.steps(level)) for level in LEVELS] == [TRIAL] * 6
+    assert len({node for level in LEVELS for _, node in module_lab.steps(level)}) == 2
+    assert len({pid for level in LEVELS for pid, _ in module_lab.steps(level)}) == 2, "workers are reused"
+    module_lab.reset()
     return out
 
 

@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits
 from raysearch.data import neighbours
 from raysearch.data.near_copies import near_copies, sketched_copies
 from raysearch.data.thumbnails import sketches_of, thumbnail
-from tests.defaults.project import picture
+from tests.project import picture
 
 PHOTOGRAPHS = Path(__file__).parents[3] / "shared" / "data"
 

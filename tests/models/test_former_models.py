@@ -6,8 +6,8 @@ import torch
 
 import raysearch
 from raysearch.spec import defaults
-from tests.defaults.project import search
 from tests.models import published
+from tests.project import search
 from tests.support import stamps
 
 IMAGES = torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))

@@ -9,7 +9,7 @@ from raysearch import InputError
 from raysearch.models.sources import SOURCES
 from raysearch.models.sources.base import ModelSource
 from raysearch.store.interface import Interface, ModelInput, ModelOutput
-from tests.defaults.project import accuracy, audit, put, search
+from tests.project import accuracy, audit, put, search
 
 MODEL = {"library": "shelf:left-edge", "pretrained": True}
 

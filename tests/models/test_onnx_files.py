@@ -14,7 +14,7 @@ from raysearch import InputError
 from raysearch.models import load_reference
 from raysearch.pipeline.arguments import audit_spec
 from raysearch.spec.recipe import Model
-from tests.defaults.project import accuracy, audit, put
+from tests.project import accuracy, audit, put
 from tests.support import FORMAT_1
 
 COLOURS = {"blue": (60, 60, 200), "green": (60, 200, 60), "red": (200, 60, 60)}

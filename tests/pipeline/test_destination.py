@@ -8,7 +8,7 @@ import pytest
 
 from raysearch import InputError
 from raysearch.pipeline.arguments import spec_and_folder
-from tests.defaults.project import NETS, put_levels, search, space
+from tests.project import NETS, put_levels, search, space
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from raysearch.models import build_model
 from raysearch.spec import load_spec
 from raysearch.spec.recipe import Model
 from raysearch.spec.shipped import shipped_spaces
-from tests.detection.made_up import scenes, write_voc
+from tests.tasks.detection.made_up import scenes, write_voc
 
 pytestmark = pytest.mark.slow
 

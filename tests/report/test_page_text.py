@@ -6,7 +6,7 @@ import torch
 
 import raysearch
 from raysearch.report import write_up
-from tests.defaults.project import put
+from tests.project import put
 from tests.report.browser import chromium
 
 CLASSES = (

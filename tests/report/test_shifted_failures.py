@@ -14,7 +14,7 @@ from raysearch.report.shifted_lag import worst_lag
 from raysearch.results.tables import table_schemas
 from raysearch.store.folder import Folder
 from raysearch.store.run import open_run
-from tests.defaults.project import put
+from tests.project import put
 
 LEVELS = {"dark": 60, "grey": 120, "light": 180}
 
