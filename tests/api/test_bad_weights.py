@@ -22,10 +22,10 @@ def test_a_bad_file_exits_2_and_says_what_to_do(searched, cli, tmp_path, monkeyp
         file.write_bytes(good.read_bytes()[:1500])
     elif fault == "keys":
         torch.save({key.replace("head.bias", "fc.bias"): value for key, value in state.items()}, file)
-    elif fault != "missing":
-        torch.save(
-            torch.nn.Linear(4, 3) if fault == "whole" else state | {"head.weight": torch.ones(7, 32)}, file
-        )
+    elif fault == "whole":
+        torch.save(torch.nn.Linear(4, 3), file)
+    elif fault == "shape":
+        torch.save(state | {"head.weight": torch.ones(7, 32)}, file)
     monkeypatch.chdir(searched.folder)
     arguments = {
         "run": [searched.spec, "--set", f"model.weights={file}"],

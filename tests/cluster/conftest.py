@@ -22,7 +22,7 @@ SPACE = TINY | {
 
 
 class Lab:
-    """Starts drivers on SPACE and steers their workers through `held_steps.py`. A trial is 3 epochs of 8 steps."""
+    """Starts drivers on SPACE and holds their workers with `held_steps.py`. A trial has 3 × 8 steps."""
 
     def __init__(self, folder):
         self.control, self.project = folder / "control", folder / "project"
@@ -72,7 +72,7 @@ class Lab:
         return [(int(pid), node) for pid, node in map(str.split, lines)]
 
     def held(self, *names, count=1):
-        """Wait until this many workers are held under these names, and return the process and node of each."""
+        """Wait until this many workers are held under these names, and return their processes and nodes."""
         holds = {name: int((self.control / f"hold-{name}").read_text()) for name in names}
 
         def standing():

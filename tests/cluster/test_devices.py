@@ -37,12 +37,10 @@ def search(module_lab, cluster, tmp_path_factory):
         module_lab.start(
             "--out", out, *(["--address", cluster.address] if where == "ray" else ["--in-process"])
         )
-        output = (
-            module_lab.finish(code)
-            if code != 1
-            else module_lab.drivers[-1].wait() and module_lab.log.read_text()
-        )
-        return out, output
+        if code != 1:
+            return out, module_lab.finish(code)
+        assert module_lab.drivers[-1].wait() != 0
+        return out, module_lab.log.read_text()
 
     return search
 

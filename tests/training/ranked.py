@@ -19,7 +19,7 @@ def same(images, generator):
 def noisy(images, generator):
     """Logs each rank's steps. A file `kill-RANK` or `fail-RANK` ends that rank at the step in it, once."""
     if distributed.is_initialized():
-        folder, rank = Path(os.environ["GATE_FOLDER"]), distributed.get_rank()
+        folder, rank = Path(os.environ["CONTROL_FOLDER"]), distributed.get_rank()
         with (log := folder / f"steps-rank{rank}").open("a") as file:
             print(os.getpid(), os.getppid(), file=file)
         for order in [*folder.glob(f"kill-{rank}"), *folder.glob(f"fail-{rank}")]:
