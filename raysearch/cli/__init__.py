@@ -4,7 +4,7 @@ import shlex
 import sys
 
 from raysearch.cli.commands import app
-from raysearch.cli.launch import Ended  # That module also adds its commands to `app`.
+from raysearch.cli.launch import Ended
 from raysearch.errors import FatalError, InputError
 from raysearch.passwords import without_passwords
 

@@ -1,30 +1,57 @@
-"""What `raysearch doctor` prints."""
+"""The command that examines machines."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
 
-from raysearch.cluster.doctor.diagnosis import Diagnosis
-from raysearch.cluster.doctor.examination import SPEED_MODEL, Examination
+import typer
+from typer import Option
+
+from raysearch.cli.options import Json
+
+if TYPE_CHECKING:
+    from raysearch.cluster.doctor.diagnosis import Diagnosis
+    from raysearch.cluster.doctor.examination import Examination
 
 
-def show_diagnoses(diagnoses: list[Diagnosis], as_json: bool) -> None:
+def doctor(
+    address: Annotated[
+        str | None, Option(help="A running Ray: host:port, or auto. By default, this machine alone.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Try each node's devices, and say what to change. Takes about a minute."""
+    from raysearch.cluster.doctor.diagnosis import diagnose
+
+    diagnoses = diagnose(address)
+    show_diagnoses(diagnoses, as_json)
+    if any(diagnosis.advice for diagnosis in diagnoses):
+        raise typer.Exit(1)
+
+
+def show_diagnoses(diagnoses: "list[Diagnosis]", as_json: bool) -> None:
     if as_json:
-        print(json.dumps([asdict(each) for each in diagnoses], indent=2))
+        print(json.dumps([asdict(diagnosis) for diagnosis in diagnoses], indent=2))
         return
-    for each in diagnoses:
-        print(each.node)
-        for label, text in _facts(each.examination) if each.examination else [("Not examined", "")]:
+    for diagnosis in diagnoses:
+        print(diagnosis.node)
+        for label, text in _facts(diagnosis.examination) if diagnosis.examination else [("Not examined", "")]:
             print(f"  {label:15}{text}")
         print()
-    changes = [f"- On {each.node}: {sentence}" for each in diagnoses for sentence in each.advice]
+    changes = [
+        f"- On {diagnosis.node}: {sentence}" for diagnosis in diagnoses for sentence in diagnosis.advice
+    ]
     print(*(["What to change:", *changes] if changes else ["Nothing to change."]), sep="\n")
 
 
-def _facts(examination: Examination) -> Iterator[tuple[str, str]]:
-    machine, gpus = examination.machine, examination.gpus
+def _facts(examination: "Examination") -> Iterator[tuple[str, str]]:
+    from raysearch.cluster.doctor.examination import SPEED_MODEL
+
+    machine = examination.machine
+    gpus = examination.gpus
     yield "System", f"{machine.system}, {machine.cpus} CPU"
-    yield "Versions", ", ".join(f"{name} {own}" for name, own in machine.versions.items())
+    yield "Versions", ", ".join(f"{name} {version}" for name, version in machine.versions.items())
     cards = (
         ", ".join(f"{gpus.count(name)} × {name}" for name in dict.fromkeys(gpus)) or "none that torch can use"
     )

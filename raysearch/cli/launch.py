@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 from typer import Argument, Option
 
-from raysearch.cli.commands import Json, Out, RunFolder, Set, SpecOrRun, app, example
+from raysearch.cli.options import Json, Out, RunFolder, Set, SpecOrRun
 from raysearch.errors import FatalError, InputError
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ class Ended(Exception):
     """An exit code and a message, which `main` prints once the live table is gone."""
 
 
-@app.command(epilog=example("submit space.yaml --hosts gpu1,gpu2"))
 def submit(
     spec: SpecOrRun,
     sbatch_options: Annotated[
@@ -155,7 +154,6 @@ def _finish(folder: "Folder", outcome: "Outcome") -> NoReturn:
     raise typer.Exit(0 if not published.unfinished and (len(results.selection) or run.spec.is_audit) else 1)
 
 
-@app.command(epilog=example("fetch runs/demo"))
 def fetch(run: RunFolder) -> None:
     """Bring a submitted search's results home, also while it runs."""
     from raysearch.cli.live import LiveWatcher
@@ -173,7 +171,6 @@ def fetch(run: RunFolder) -> None:
     print(f"The job is still running. {client.folder} has what it has done so far.")
 
 
-@app.command(epilog=example("stop runs/demo"))
 def stop(run: RunFolder) -> None:
     """End a submitted search, bring its results home, and release its machines."""
     from raysearch.cli.live import LiveWatcher
@@ -191,7 +188,6 @@ def stop(run: RunFolder) -> None:
     print(f"Nothing is running, and finished work is in {client.folder}.")
 
 
-@app.command(epilog=example("status runs/demo"))
 def status(run: RunFolder, as_json: Json = False) -> None:
     """Show progress, failures and the leaders so far, also while it runs."""
     from raysearch.cli.live import LiveWatcher

@@ -1,0 +1,107 @@
+"""The commands that plan and run a search."""
+
+import contextlib
+import sys
+import time
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+from typer import Option
+
+from raysearch.cli.options import Address, InProcess, Json, Minutes, Out, Require, Set, SpecOrRun
+from raysearch.cli.stdout import reserved_for_json
+from raysearch.cluster.placement import Placement
+
+if TYPE_CHECKING:
+    from raysearch.pipeline.planner.timed_search import TimeLimit
+    from raysearch.spec import Spec
+    from raysearch.store.folder import Folder
+
+
+def demo(out: Out = None, in_process: InProcess = False) -> None:
+    """Run the whole pipeline, offline, on handwritten digits."""
+    from raysearch.spec.shipped import shipped_spaces
+
+    run(str(shipped_spaces()["demo"]), out, in_process=in_process)
+
+
+def plan(
+    spec: SpecOrRun,
+    out: Out = None,
+    overrides: Set = None,
+    estimate: Annotated[
+        bool, Option("--estimate", help="Time a few real steps; project hours and disk.")
+    ] = False,
+    as_json: Json = False,
+    minutes: Minutes = None,
+) -> None:
+    """Check a spec and its data, and list its trials and which are done. Starts no Ray."""
+    checked, folder, limit = _timed_search(spec, out, overrides, minutes, Placement(), as_json)
+    from raysearch.cli.views import show_plan
+    from raysearch.pipeline.plan import make_plan
+
+    with contextlib.redirect_stdout(sys.stderr):  # What the user's code prints must not spoil the JSON.
+        planned, cost = make_plan(checked, folder, thorough=estimate), None
+        if estimate:
+            from raysearch.hardware import keep_freed_memory
+            from raysearch.pipeline.estimate import estimate_cost
+
+            keep_freed_memory()
+            cost = estimate_cost(checked, folder, reuse=limit is not None)
+    show_plan(checked, folder, planned, cost, as_json)
+
+
+def run(
+    spec: SpecOrRun,
+    out: Out = None,
+    overrides: Set = None,
+    address: Address = None,
+    in_process: InProcess = False,
+    require: Require = None,
+    as_json: Json = False,
+    minutes: Minutes = None,
+) -> None:
+    """Search, select, evaluate and report. The same command again does only what is missing."""
+    placement = Placement(address, in_process)
+    checked, folder, limit = _timed_search(spec, out, overrides, minutes, placement, as_json)
+    run_and_exit(checked, folder, placement, require, as_json, limit)
+
+
+def _timed_search(
+    source: str, out: Out, overrides: Set, minutes: Minutes, placement: Placement, as_json: bool
+) -> "tuple[Spec, Folder, TimeLimit | None]":
+    started = time.monotonic()
+    from raysearch.cli.live import LiveWatcher
+    from raysearch.pipeline.planner.folder_search import holds_images
+    from raysearch.pipeline.planner.timed_search import timed_search
+
+    if holds_images(source):
+        from raysearch.hardware import keep_freed_memory
+
+        keep_freed_memory()  # As in the workers, whose steps the planner times.
+    with reserved_for_json(as_json), LiveWatcher() as watcher:
+        return timed_search(source, out, overrides or (), minutes, placement, watcher, started)
+
+
+def run_and_exit(
+    spec: "Spec",
+    folder: "Folder",
+    placement: Placement,
+    require: Require,
+    as_json: bool,
+    limit: "TimeLimit | None" = None,
+) -> NoReturn:
+    from raysearch.cli.ending import finish
+    from raysearch.cli.live import LiveWatcher
+    from raysearch.results.requirements import Requirement
+
+    rules = [Requirement.read(text, spec) for text in require or ()]
+    with (
+        reserved_for_json(as_json),
+        LiveWatcher(plain=placement.in_process) as watcher,
+    ):
+        from raysearch.hardware import keep_freed_memory
+        from raysearch.pipeline import stages
+
+        keep_freed_memory()
+        published = stages.run(spec, folder, placement, watcher, limit)
+    finish(published, is_complete=not published.unfinished, rules=rules, as_json=as_json)
