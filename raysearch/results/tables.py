@@ -65,7 +65,20 @@ def _model_columns(state: RunState, configuration: Configuration) -> dict[str, A
 
 
 def _profile_columns(profile: Profile | None) -> dict[str, Any]:
-    return profile.model_dump(include=set(MODEL_COLUMNS)) if profile else {}
+    if profile is None:
+        return {}
+    columns = profile.model_dump(include=set(MODEL_COLUMNS))
+    if profile.latency_ms is not None:
+        columns["latency_runtime"] = profile.runtime
+    return columns
+
+
+def _reference_columns(state: RunState, model: ListedModel) -> dict[str, Any]:
+    columns = _profile_columns(state.manifest.profiles.get(model.evaluated.key))
+    source = state.spec.finished_models.get(model.evaluated.reference or "")
+    if source and source.is_onnx and "latency_runtime" in columns:  # Format 3 did not record this.
+        columns["latency_runtime"] = "onnxruntime"
+    return columns | {"model": model.label}
 
 
 def _add_epochs(tables: TableBuilder, state: RunState) -> None:
@@ -108,8 +121,7 @@ def _add_evaluations(tables: TableBuilder, state: RunState) -> None:
         if configuration := model.evaluated.configuration:
             add_summary(tables, model, **_model_columns(state, configuration))
         else:
-            profile = state.manifest.profiles.get(model.evaluated.key)
-            add_summary(tables, model, **_profile_columns(profile) | {"model": model.label})
+            add_summary(tables, model, **_reference_columns(state, model))
     answer_tables.add_rows(tables, results, state)
 
 

@@ -70,13 +70,22 @@ class CorruptionFacts(BaseModel):
     """For official files: a digest of each corruption's pixels at each severity. Format 1 has none."""
 
 
+Runtime = Literal["onnxruntime", "torch"]
+
+
 class Profile(BaseModel):
     """A model's size and speed."""
 
     input_size: int
     parameters: int
     latency_ms: float | None
-    """The median time for one image, in float32. None if the model takes no batch of one."""
+    """The median time for one image. None if the model takes no batch of one."""
+    runtime: Runtime = "torch"
+    """What it was timed in. Format 3 timed every model but an ONNX file in torch, and did not say so."""
+    size_mb: float | None = None
+    """Of the ONNX file that was timed."""
+    export_error: str | None = None
+    """Why there is no ONNX file to time."""
     processor: str
     threads: int = 1
     has_fixed_backbone: bool = False

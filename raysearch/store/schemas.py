@@ -45,7 +45,14 @@ EVALUATED = {
     "reference": BOOL,
 }
 """A model of the final stage. A reference has its name as `family`, and no `config_id` or `seed`."""
-MODEL_COLUMNS = {"model": TEXT, "input_size": INT, "parameters": INT, "latency_ms": FLOAT}
+MODEL_COLUMNS = {
+    "model": TEXT,
+    "input_size": INT,
+    "parameters": INT,
+    "latency_ms": FLOAT,
+    "latency_runtime": TEXT,
+    "size_mb": FLOAT,
+}
 MODEL_KEY = ("family", "trial_id")
 
 
