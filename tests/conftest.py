@@ -74,11 +74,17 @@ def in_project(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def shared():
-    folder = Path(__file__).resolve().parents[2] / "shared"
-    if not folder.is_dir():
-        pytest.skip("needs the reference data in ../shared")
-    return folder
+def reference_data():
+    """Gives the path of a part of the reference data, or skips the test. CONTRIBUTING.md lists the parts."""
+    beside_the_checkout = Path(__file__).resolve().parents[2] / "shared"
+    folder = Path(os.environ.get("RAYSEARCH_REFERENCE_DATA", beside_the_checkout)).absolute()
+
+    def find(part):
+        if not (folder / part).exists():
+            pytest.skip(f"needs {part} in the folder that RAYSEARCH_REFERENCE_DATA names (tried {folder})")
+        return folder / part
+
+    return find
 
 
 @pytest.fixture(scope="module")

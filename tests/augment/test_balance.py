@@ -23,8 +23,8 @@ def by_the_definition(channel, tau):
 
 
 @pytest.mark.parametrize("size", [32, 128])
-def test_matches_the_authors_program(shared, size):
-    reference = np.load(shared / "reference" / "bass.npz")
+def test_matches_the_authors_program(reference_data, size):
+    reference = np.load(reference_data("reference/bass.npz"))
     images, expected = (
         torch.from_numpy(reference[f"{name}_{size}"]).reshape(-1, size, size, 3).permute(0, 3, 1, 2)
         for name in ("images", "balanced")

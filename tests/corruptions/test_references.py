@@ -24,8 +24,8 @@ def as_levels(pixels):
 
 
 @pytest.fixture(scope="module")
-def cifar(shared):
-    with pq.ParquetFile(shared / "data/cifar10/test-00000-of-00001.parquet") as file:
+def cifar(reference_data):
+    with pq.ParquetFile(reference_data("data/cifar10/test-00000-of-00001.parquet")) as file:
         rows = next(file.iter_batches(1000, columns=["img"]))["img"].to_pylist()
     return as_levels(np.stack([Image.open(io.BytesIO(row["bytes"])) for row in rows]))
 
@@ -43,16 +43,16 @@ def enlarged(cifar):
 
 
 @pytest.fixture(scope="module")
-def statistics(shared):
-    with (shared / "reference/corruptions-statistics.csv").open() as file:
+def statistics(reference_data):
+    with reference_data("reference/corruptions-statistics.csv").open() as file:
         return {
             (row["corruption"], int(row["size"]), int(row["severity"])): row for row in csv.DictReader(file)
         }
 
 
 @pytest.mark.parametrize("name", WITHOUT_RANDOMNESS)
-def test_pixels_are_within_one_level(shared, name):
-    reference = np.load(shared / "reference/corruptions-exact.npz")
+def test_pixels_are_within_one_level(reference_data, name):
+    reference = np.load(reference_data("reference/corruptions-exact.npz"))
     for severity, expected in zip(SEVERITIES, reference[name], strict=True):
         ours = corrupt(as_levels(reference["images"]) / 255, name, severity) * 255
         assert (ours - as_levels(expected)).round().abs().max() <= 1, severity

@@ -1,7 +1,6 @@
 """What counts as a near copy, and what must not."""
 
 import io
-from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -13,8 +12,6 @@ from raysearch.data import neighbours
 from raysearch.data.near_copies import near_copies, sketched_copies
 from raysearch.data.thumbnails import sketches_of, thumbnail
 from tests.project import picture
-
-PHOTOGRAPHS = Path(__file__).parents[3] / "shared" / "data"
 
 
 @pytest.fixture
@@ -97,10 +94,8 @@ def test_a_sketch_tells_the_copies_of_its_picture(random):
 
 
 @pytest.mark.parametrize("name", ["flowers", "trashnet"])
-def test_few_real_photographs_are_joined_and_all_their_copies_are(name):
-    files = sorted((PHOTOGRAPHS / name).rglob("*.parquet"))
-    if not files:
-        pytest.skip(f"../shared/data/{name} is absent")
+def test_few_real_photographs_are_joined_and_all_their_copies_are(reference_data, name):
+    files = sorted(reference_data(f"data/{name}").rglob("*.parquet"))
     rows = [row for file in files for row in pq.read_table(file).to_pylist()]
     images = [Image.open(io.BytesIO(row["image"]["bytes"])) for row in rows]
     labels = [row["label"] for row in rows]

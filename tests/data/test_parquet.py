@@ -58,13 +58,12 @@ def test_bad_files(kit, tmp_path):
         kit.load(path)
 
 
-def test_cifar10(kit, shared):
-    data = kit.load(shared / "data/cifar10", train_limit=100, validation=50, test_limit=20)
+def test_cifar10(kit, reference_data):
+    folder = reference_data("data/cifar10")
+    data = kit.load(folder, train_limit=100, validation=50, test_limit=20)
     assert (data.name, data.shape, data.classes[:2]) == ("cifar10", (3, 32, 32), ("airplane", "automobile"))
     assert list(np.bincount(data.test.labels)) == [2] * 10
-    rows = (
-        pq.read_table(shared / "data/cifar10/test-00000-of-00001.parquet").take(data.test.origin).to_pylist()
-    )
+    rows = pq.read_table(folder / "test-00000-of-00001.parquet").take(data.test.origin).to_pylist()
     assert list(data.test.labels) == [row["label"] for row in rows]
     assert np.array_equal(
         kit.pixels(data.test), [Image.open(io.BytesIO(row["img"]["bytes"])) for row in rows]

@@ -343,14 +343,14 @@ def test_a_shifted_set_is_matched_by_class_name(tmp_path):
         read(source, shifted={"night": str(night)})
 
 
-def test_bccd_is_read_whole(shared):
-    data = read(shared / "data" / "bccd", image_size=256, group_by=False)
+def test_bccd_is_read_whole(reference_data):
+    data = read(reference_data("data/bccd"), image_size=256, group_by=False)
     assert (data.shape, data.classes) == ((3, 192, 256), ("Platelets", "RBC", "WBC"))
     assert [len(data.split(name)) for name in SPLITS] == [205, 87, 72]
     assert sum(len(data.split(name).boxes) for name in SPLITS) == 4888 - 2
 
 
-def test_the_field_that_bccd_shows_twice_only_trains(shared):
-    data = read(shared / "data" / "bccd")
+def test_the_field_that_bccd_shows_twice_only_trains(reference_data):
+    data = read(reference_data("data/bccd"))
     assert [len(data.split(name)) for name in SPLITS] == [205, 86, 72]
     assert "BloodImage_00037.jpg" in data.warnings[0]
