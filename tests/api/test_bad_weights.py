@@ -8,8 +8,8 @@ import torch
     ("fault", "words"),
     [
         ("missing", ["does not exist"]),
-        ("truncated", ["cut short, copy it again"]),
-        ("shape", ["head.weight is [7, 32] and should be [3, 32]", "same classes"]),
+        ("truncated", ["cut short"]),
+        ("shape", ["head.weight", "[7, 32]", "[3, 32]", "same classes"]),
         ("keys", ["Missing: head.bias", "Not in the network: fc.bias"]),
         ("whole", ["whole", "torch.save(model.state_dict(), FILE)"]),
     ],

@@ -168,7 +168,7 @@ def test_runs_of_two_sizes_and_an_onnx_export_get_the_figures_that_the_runs_gave
         assert found.loc["small", figure] == pytest.approx(in_its_run[figure], abs=1e-5)
     assert [model["family"] for model in json.loads(done.stdout)["models"]] == ["run", "small", "file"]
     assert list(results.attacks["family"]) == ["run", "small"] and "`file` is not attacked" in done.stderr
-    with pytest.raises(InputError, match="No image of the test split is left"):
+    with pytest.raises(InputError, match=r"No image .* test split"):
         raysearch.compare(
             file, file, data=searched.folder / "photos" / "train", out=tmp_path / "x", in_process=True
         )

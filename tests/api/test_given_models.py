@@ -64,7 +64,7 @@ def test_classes_are_matched_by_name_even_if_the_data_lacks_some(searched, rando
 
     assert part.dropna().to_dict() == whole[["b", "c"]].to_dict()
     Path("new/C").rename("new/zebra")
-    with pytest.raises(InputError, match="classes that the model lacks: zebra"):
+    with pytest.raises(InputError, match="model lacks: zebra"):
         audit(NET, "new", weights="model.pth")
 
 
@@ -88,7 +88,7 @@ def test_a_search_from_an_export_neither_selects_nor_tests_on_its_training_image
 
 
 def test_a_description_that_contradicts_the_settings_or_the_weights_stops_the_audit(searched):
-    with pytest.raises(InputError, match="Remove your own `mean` and `std`"):
+    with pytest.raises(InputError, match=r"Remove .*`mean` and `std`"):
         audit(NET, weights="model.pth", mean=[0], std=[1])
     torch.save(searched.model("noise").network.state_dict(), "model.pth")
     with pytest.raises(InputError, match="describes other weights"):

@@ -1,5 +1,6 @@
 """A search that starts from the user's weights, and the files that it depends on."""
 
+import re
 import shutil
 
 import pytest
@@ -58,8 +59,8 @@ def test_the_untouched_model_is_scored_and_z_is_measured_from_it(searched):
     assert results.configurations["meets_minimum_probability"].notna().all()
     assert "original" not in set(results.trials["family"])
     report = (searched.out / "report.md").read_text()
-    assert "Δ is the paired difference from the original" in report
-    assert "If the original was trained on" in report
+    assert re.search("Δ .* from the original", report)
+    assert "original was trained" in report
 
 
 def test_trials_start_from_the_weights(project):

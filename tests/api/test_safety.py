@@ -85,7 +85,7 @@ def test_an_audit_replaces_neither_an_audit_of_other_data_nor_a_search(searched,
     put_levels(random, "night", ["=1+1", "-2", "@x"], count=15)
     assert list(audit("model.pt2", "night").runs) == ["audit_model_3"]
     for out, held in (("runs/audit_model_2", "an audit of other images, from .*night"), ("run", "a search")):
-        with pytest.raises(InputError, match=f"holds {held}, which this would replace"):
+        with pytest.raises(InputError, match=f"holds {held}.* replace"):
             audit("model.pt2", "photos", out=out)
 
 

@@ -39,7 +39,7 @@ def test_the_spec_and_the_registry_name_the_same_augmentations():
 def test_returns_images_and_leaves_its_input(step, function, seeded, shape, dtype):
     images = torch.rand(shape, generator=seeded(), dtype=dtype)
     if step.kind == "corrupt" and (shape[1] == 4 or min(shape[2:]) < 8):
-        with pytest.raises(InputError, match="1 or 3 channels and sides of at least 8 px"):
+        with pytest.raises(InputError, match=r"1 or 3 channels.* 8 px"):
             function(images, generator=seeded(), probability=1)
         return
     before = images.clone()

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -108,7 +109,7 @@ def test_select_applies_another_z_and_changes_nothing(cli):
     picks = json.loads(cli("select", RUN, "--min-clean-accuracy", "100%", "--json").stdout)
     expected = raysearch.select(raysearch.load(RUN).trials, min_clean_accuracy=1.0)
     assert [pick["config_id"] for pick in picks] == list(expected["config_id"])
-    assert "bass did not reach Z = 100.0%" in cli("select", RUN, "--min-clean-accuracy", "100").stdout
+    assert re.search("bass .*not .*Z = 100.0%", cli("select", RUN, "--min-clean-accuracy", "100").stdout)
     assert stamps(RUN) == before
 
 

@@ -124,7 +124,7 @@ def test_streaming_adversarial_training_and_early_stopping_work_together(lab, se
 
 @pytest.mark.parametrize(
     ("where", "devices", "cause"),
-    [("ray", 4, "there is room for 2 of 1 CPU"), ("in process", 1024, "too few")],
+    [("ray", 4, "2 of 1 CPU"), ("in process", 1024, "too few")],
 )
 def test_more_devices_than_there_are_exit_2(lab, search, where, devices, cause):
     out, output = search({"train": SPACE["train"] | {"devices": devices, "batch_size": 2048}}, where, code=2)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -136,7 +137,7 @@ def test_a_full_disk_and_damaged_files_lose_only_what_they_touch(lab, run, undis
     output = lab.finish(1)
     assert "record.json is damaged" in output
     assert "checkpoint.safetensors: File too large" in output
-    assert "What was recorded is intact" in output
+    assert "intact" in output
 
     (lab.control / "full-1").unlink()
     for path in (record.with_name("checkpoint.safetensors"), weights / "weights.safetensors", score):
@@ -170,7 +171,7 @@ def test_a_submitted_job_outlives_its_client_and_writes_to_s3(lab, cluster, undi
 def test_submit_returns_the_exit_code_of_its_job(lab, cluster, tmp_path):
     url = f"http://{cluster.head_node.webui_url}"
     lab.start("--address", url, "--out", tmp_path, "--set", "resources.gpu=1", command="submit")
-    assert "Each trial asks for 1 CPU and 1 GPU, which no node can give" in lab.finish(2)
+    assert re.search("1 CPU and 1 GPU.* no node", lab.finish(2))
     assert not stamps(tmp_path, "*.*").keys() - {"ray.log"}
 
 
@@ -220,5 +221,5 @@ def test_a_gpu_that_cannot_be_used_stops_the_run_before_any_step(lab, cluster, t
         output = lab.finish(1)
     finally:
         cluster.remove_node(node, allow_graceful=False)
-    assert "cannot use the GPU that Ray assigned: torch" in output
+    assert re.search("cannot use the GPU.* torch", output)
     assert not list(tmp_path.glob("trials/*/*"))

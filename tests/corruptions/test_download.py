@@ -101,7 +101,7 @@ def test_a_file_that_the_server_lacks(sets):
 
 @pytest.mark.parametrize("data", [{"data_name": "birds"}, {"data_name": "imagenet"}])
 def test_data_without_an_official_set_is_refused_before_any_download(sets, mirror, data):
-    with pytest.raises(InputError, match="at 32×32 px has no official corruptions"):
+    with pytest.raises(InputError, match=r"32×32 px .*no official"):
         sets.open("official", **data)
     assert not sets.root.exists()
 

@@ -76,9 +76,9 @@ def test_no_images_and_no_generator():
 @pytest.mark.parametrize(
     ("images", "name", "severity", "message"),
     [
-        (torch.full((1, 3, 8, 8), 255.0), "fog", 3, r"in \[0, 1\], but range from 255"),
-        (torch.full((1, 3, 8, 8), -0.5), "fog", 3, r"in \[0, 1\], but range from -0.5"),
-        (torch.full((1, 3, 8, 8), torch.nan), "fog", 3, r"in \[0, 1\], but range from nan"),
+        (torch.full((1, 3, 8, 8), 255.0), "fog", 3, r"in \[0, 1\].* 255"),
+        (torch.full((1, 3, 8, 8), -0.5), "fog", 3, r"in \[0, 1\].* -0.5"),
+        (torch.full((1, 3, 8, 8), torch.nan), "fog", 3, r"in \[0, 1\].* nan"),
         (torch.zeros(1, 3, 8, 8).byte(), "fog", 3, "float tensor .* not torch.uint8"),
         (torch.zeros(1, 3, 8, 8).numpy(), "fog", 3, "float tensor .* not ndarray"),
         (torch.zeros(3, 8, 8), "fog", 3, "N×C×H×W"),

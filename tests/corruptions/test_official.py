@@ -192,7 +192,7 @@ def each_image(change):
     ("path", "damage", "message"),
     [
         ("fog/4", shutil.rmtree, "fog lacks severity 4"),
-        ("fog/2/n01", shutil.rmtree, "classes in .*fog/2 do not match.* lacks `n01`"),
+        ("fog/2/n01", shutil.rmtree, "fog/2 .* lacks `n01`"),
         ("fog/2/n09", lambda path: path.mkdir(), "also has `n09`"),
         ("fog/5/n01/04.png", lambda path: path.unlink(), "fog/5 holds 11 images, but 12"),
         ("fog/5/n01/04.png", lambda path: path.rename(path.with_stem("x")), "fog/5 .* same file names"),

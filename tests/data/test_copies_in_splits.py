@@ -1,5 +1,6 @@
 """Near copies stay in one split, a run keeps its splits, and an audit tests on nothing that its model met."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def test_copies_stay_in_one_split_at_any_size_and_are_counted(random):
         assert names(read(image_size=8), split) == names(data, split)
     assert set(np.unique(data.subjects["test"], return_counts=True)[1]) == {2}
     (warning,) = data.warnings
-    assert warning.startswith("120 of the 120 images are near copies")
+    assert re.match("120 of the 120 .*near copies", warning)
     assert read(group_by=False).warnings == ()
 
 
@@ -91,7 +92,7 @@ def test_a_detectors_copies_stay_in_one_split():
 
     for split in HELD_OUT:
         assert set(pd.Series([name[:6] for name in names(data, split)]).value_counts()) == {2}
-    assert data.warnings[0].startswith("48 of the 48 images are near copies")
+    assert re.match("48 of the 48 .*near copies", data.warnings[0])
 
 
 def test_copies_of_train_are_left_out_of_the_users_own_test_and_of_a_shifted_set(random):

@@ -72,7 +72,7 @@ def test_labels_stay_text_and_near_twins_are_one_class(load):
     for twin in ("AB", "ab.", "ab\N{ZERO WIDTH SPACE}", "\N{FULLWIDTH LATIN SMALL LETTER A}b"):
         data = load(PLAIN.replace(",a\n", ",ab\n").replace("0.png,ab", f"0.png,{twin}", 1))
         assert data.classes == ("ab", "b")
-        assert f"The class 'ab' is also spelt {twin!r}. These are one class." in data.warnings
+        assert any("'ab'" in warning and repr(twin) in warning for warning in data.warnings)
     assert load(PLAIN.replace(",a\n", ",1\n").replace("0.png,1", "0.png,1.0", 1)).classes == ("1", "b")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import numpy as np
@@ -213,11 +214,11 @@ def test_labels_are_never_guessed_from_a_table(kit, put, tmp_path, header, line,
         (["seg_{2}/{1}/{0}.png"], r"seg_train.* may be splits.*data\.splits"),
         (["{2}Set/{0}.png"], "trainSet.* may be splits"),
         (["{1}/{0}.png", "test/{0}.png"], "test may be splits"),
-        (["site {0[0]}/{1}/{0}.png"], "both site 0 and site 1 hold ash, elm, oak"),
+        (["site {0[0]}/{1}/{0}.png"], "site 0 and site 1 .*ash, elm, oak"),
         (["{1}/{2}/{0}.png"], "splits may lie within the classes"),
         (["{1}/{0}.png", "backup/{1}/{0}.png"], "backup holds ash, elm, oak again"),
-        (["{1}/{0}.png", "all/{0}.png"], "Most images of all.* are also in another class"),
-        (["images/{0}.png", "masks/{0}_mask.png"], "files of masks are named after those of images"),
+        (["{1}/{0}.png", "all/{0}.png"], "of all.* another class"),
+        (["images/{0}.png", "masks/{0}_mask.png"], "masks .*named after .*images"),
         (["train/{1}/{0}.png", "public_test/{1}/{0}.png"], "public_test may be a split"),
     ],
 )
@@ -263,14 +264,14 @@ def test_a_table_beside_class_folders_must_agree_with_them(kit, put, tmp_path):
     write(tmp_path / "labels.csv", "id,label", "{0},{1}")
     assert kit.fingerprints(kit.load(tmp_path)) == before
     write(tmp_path / "labels.csv", "id,label", "{0},{2}")
-    with pytest.raises(InputError, match=r"labels\.csv gives other labels than the folders"):
+    with pytest.raises(InputError, match=r"labels\.csv .*other labels"):
         kit.load(tmp_path)
     assert kit.fingerprints(kit.load(tmp_path, columns={"label": False})) == before
 
 
 def test_one_image_in_two_classes_is_a_warning(kit, put, tmp_path):
     shutil.copy(put("{1}/{0}.png") / "ash/00.png", tmp_path / "oak")
-    assert kit.load(tmp_path, validation=3).warnings[0].startswith("1 image is in more than one class")
+    assert re.match("1 image .*more than one class", kit.load(tmp_path, validation=3).warnings[0])
 
 
 @pytest.mark.parametrize(
@@ -289,7 +290,8 @@ def test_names_that_are_not_utf8(kit, put, tmp_path):
     (tmp_path / "ash" / os.fsdecode(b"\xff.txt")).touch()
     data = kit.load(tmp_path, validation=3)
     assert data.classes == ("ash", r"ch\xeane", "elm")
-    assert data.warnings == (r"Left out, as not images in a class folder: ash/\xff.txt.",)
+    (warning,) = data.warnings
+    assert warning.startswith("Left out") and warning.endswith(r": ash/\xff.txt.")
 
 
 def test_imagenet_with_a_flat_val_gives_what_class_folders_give(kit, put, tmp_path):

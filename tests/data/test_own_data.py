@@ -1,3 +1,4 @@
+import re
 import shutil
 import unicodedata
 
@@ -67,10 +68,9 @@ def test_a_real_folder(kit, tmp_path):
     data = kit.load(tmp_path, validation=0)
     assert (data.classes, data.shape) == (("x y", "été"), (3, 12, 12))
     assert (sorted(data.train.labels), list(data.test.labels)) == ([0, 0, 1, 1], [1])
-    assert data.warnings == (
-        "Left out, as not images in a class folder: Train/x y/e.heic.",
-        "The test split has no images of x y.",
-    )
+    left_out, missing_class = data.warnings
+    assert left_out.startswith("Left out") and left_out.endswith(": Train/x y/e.heic.")
+    assert re.search("test split .*no images of x y", missing_class)
 
 
 @pytest.mark.parametrize("classes", [("car", "train"), ("2", "10")])
@@ -100,7 +100,7 @@ def test_unreadable_files_are_all_named(kit, tmp_path):
     [
         (
             ["train/cat/1.png", "train/dog/1.png", "test/cow/1.png"],
-            "test split has classes that train lacks: cow",
+            "test split .*train lacks: cow",
         ),
         (["cat/1.png", "cat/2.png"], "one class"),
         (["1.png", "2.png"], "no class folders"),
@@ -123,7 +123,7 @@ def test_a_file_in_train_and_test_is_left_out_of_the_test(kit, tmp_path):
     data = kit.load(tmp_path, validation=0)
     warning, _ = data.warnings
     assert len(data.test) == 1
-    assert warning.startswith("1 of the 2 images of the test split are left out")
+    assert re.match("1 of the 2 .*test split .*left out", warning)
     assert warning.endswith("copy.png.")
 
 

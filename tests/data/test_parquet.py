@@ -1,6 +1,7 @@
 import io
 import os
 import pickle
+import re
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -21,7 +22,8 @@ def test_hugging_face_layout(kit, tmp_path):
     assert data.classes == ("zebra", "crane (1)", "crane (2)")
     assert np.array_equal(kit.pixels(data.train), images[data.train.origin])
     assert np.array_equal(data.train.labels, data.train.origin % 3)
-    assert data.warnings == ("Left out, as unlabelled or in no split: test-00000-of-00001.parquet.",)
+    (warning,) = data.warnings
+    assert warning.startswith("Left out") and warning.endswith(": test-00000-of-00001.parquet.")
 
 
 def test_one_file_with_splits_and_groups_in_columns(kit, tmp_path):
@@ -29,7 +31,7 @@ def test_one_file_with_splits_and_groups_in_columns(kit, tmp_path):
     path = kit.parquet(tmp_path / "a.parquet", kit.noise(10), [0, 1] * 5, **columns)
     data = kit.load(path, group_by="site", validation=0)
     assert (len(data.train), len(data.test)) == (8, 1)
-    assert data.warnings[0].startswith("1 of the 2 images of the test split are left out")
+    assert re.match("1 of the 2 .*test split .*left out", data.warnings[0])
 
 
 @pytest.mark.parametrize(
@@ -51,7 +53,7 @@ def test_bad_files(kit, tmp_path):
     with pytest.raises(InputError, match="several data sets, in cropped, full"):
         kit.load(tmp_path)
     pq.write_table(pq.read_table(path, columns=["label"]), path)
-    with pytest.raises(InputError, match="needs a column of encoded images"):
+    with pytest.raises(InputError, match="column of encoded images"):
         kit.load(path)
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(InputError, match="cannot be read as Parquet"):

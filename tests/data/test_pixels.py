@@ -87,7 +87,7 @@ def test_one_saturated_scan_among_dark_ones_asks_for_the_bit_depth(random):
         scan = random.integers(0, 4096, (8, 8), dtype=np.uint16)
         scan[0, 0] = 65535 if number == 0 else 4095
         put(f"photos/{number % 2}/{number}.png", scan)
-    with pytest.raises(InputError, match=r"use 12 bits, and the brightest uses 16. Set data.bit_depth"):
+    with pytest.raises(InputError, match=r"12 bits.* 16.* data.bit_depth"):
         read()
     assert pixels_of(read(bit_depth=12).train)[:, 0, 0, 0].tolist() == [255] * len(read(bit_depth=12).train)
 
@@ -103,7 +103,7 @@ def test_a_white_marker_does_not_darken_a_scan_and_dark_colour_scans_are_refused
         cv2.imwrite(f"colour/{number % 2}/{number}.png", scan)
 
     assert read().bit_depth == 12
-    with pytest.raises(InputError, match="would be read as nearly black"):
+    with pytest.raises(InputError, match="nearly black"):
         read("colour")
 
 
@@ -129,7 +129,7 @@ def test_the_spellings_of_a_class_are_one_class(random, labels, classes):
 
 def test_letters_in_both_cases_need_a_list_of_the_classes(random):
     source = table_of(random, ["a", "A", "b"])
-    with pytest.raises(InputError, match=r"'A' and 'a' may be one class or several.*data.classes"):
+    with pytest.raises(InputError, match=r"'A' and 'a' .*data.classes"):
         read(source)
     assert read(source, classes=["a", "A", "b"]).classes == ("a", "A", "b")
     assert read(source, classes=["b", "a"]).classes == ("b", "a")

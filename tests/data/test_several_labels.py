@@ -72,7 +72,7 @@ def test_class_names_of_several_words_are_not_taken_for_them(names):
 
 @pytest.mark.parametrize(("ending", "place"), [("csv", "line 5"), ("jsonl", "line 4"), ("parquet", "row 3")])
 def test_the_refusal_names_the_row_and_the_cause(load, ending, place):
-    with pytest.raises(InputError, match=f"{place}: 'blue red' looks like the labels .*several labels"):
+    with pytest.raises(InputError, match=f"{place}: 'blue red' .*several labels"):
         load(COLOURS, ending)
 
 

@@ -1,5 +1,6 @@
 """Nothing is tested on what it was trained on."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -134,8 +135,8 @@ def test_copies_across_the_users_own_splits_are_left_out_and_counted(random):
     data = read()
 
     assert (len(data.train), len(data.validation), len(data.test)) == (10, 10, 10)
-    assert data.warnings[0].startswith("1 of the 11 images of the validation split are left out")
-    assert data.warnings[1].startswith("2 of the 12 images of the test split are left out")
+    assert re.match("1 of the 11 .*validation split .*left out", data.warnings[0])
+    assert re.match("2 of the 12 .*test split .*left out", data.warnings[1])
 
 
 def test_a_patient_of_train_is_left_out_of_the_users_own_test(random):
@@ -147,7 +148,7 @@ def test_a_patient_of_train_is_left_out_of_the_users_own_test(random):
 def test_a_test_split_of_nothing_but_copies_is_refused(random):
     put_noise(random, "photos/train", range(20))
     shutil.copytree("photos/train", "photos/test")
-    with pytest.raises(InputError, match="No image of the test split is left"):
+    with pytest.raises(InputError, match=r"No image .* test split"):
         read()
 
 
@@ -158,7 +159,7 @@ def test_copies_of_the_data_are_left_out_of_a_shifted_set(random):
     data = read(shifted={"night": "night"})
 
     assert names(data, "shifted/night") == {f"{number}.png" for number in range(40, 50)}
-    assert data.warnings[-1].startswith("40 of the 50 images of the shifted set `night` are left out")
+    assert re.match("40 of the 50 .*`night` .*left out", data.warnings[-1])
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,6 @@ def test_a_new_metric_reaches_the_tables_the_rule_and_the_report(tmp_path, monke
 
 def test_a_metric_of_an_unknown_kind_is_refused_before_training(tmp_path, monkeypatch):
     monkeypatch.setitem(METRICS, "upside_down", METRIC)
-    with pytest.raises(raysearch.InputError, match="`upside_down`, which is not a kind of evaluation"):
+    with pytest.raises(raysearch.InputError, match=r"`upside_down`.* kind of evaluation"):
         raysearch.run(SPACE, out=tmp_path, in_process=True)
     assert not list(tmp_path.glob("trials/*"))

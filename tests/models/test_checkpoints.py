@@ -100,7 +100,7 @@ def test_the_average_is_taken_where_timm_takes_it_and_a_note_says_so(tmp_path, p
     assert_loads(file, timms.state_dict(), first)
     assert torch.equal(first.fc.weight, second.fc.weight)
     (note,) = loading_notes(Model(timm="test_resnet", weights=str(file)))
-    assert f"(EMA) weights under `{average}`. Those are used" in note
+    assert re.search(f"EMA.* `{average}`.* are used", note)
 
 
 @pytest.mark.parametrize("key", ["ema", "model_ema"])

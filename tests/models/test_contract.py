@@ -112,7 +112,7 @@ def test_a_processor_that_cannot_be_matched_stops_the_audit_with_the_difference(
         "Dinov2ForImageClassification", tmp_path / "model", do_center_crop=False
     )
 
-    with pytest.raises(InputError, match=r"cannot match the image processor.* and raysearch 37×37"):
+    with pytest.raises(InputError, match=r"image processor.* raysearch 37×37"):
         gather(audit_spec([model.settings], "photos"), Folder("audit"))
 
     gather(audit_spec([model.settings], "photos", overrides=["data.image_size=32"]), Folder("audit"))

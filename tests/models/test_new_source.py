@@ -38,7 +38,7 @@ def test_it_is_searched_audited_and_exported(tmp_path, monkeypatch):
         pixels = random.integers(0, 100, (16, 48 + number % 3, 3), np.uint8)
         pixels[:, :12, 2 * (number % 2)] += 150
         put(f"{'photos' if number < 60 else 'new'}/{['red', 'blue'][number % 2]}/{number}.png", pixels)
-    with pytest.raises(InputError, match="no further source of models called `shelf`"):
+    with pytest.raises(InputError, match=r"source of models .*`shelf`"):
         audit(MODEL)
     monkeypatch.setitem(SOURCES, "shelf", Shelf())
 

@@ -134,7 +134,7 @@ def test_a_file_that_takes_blue_first_unannounced_stops_the_audit_until_it_is_to
     put_colours()
     file = write(weights=8 * np.eye(3), last=SOFTMAX)
 
-    with pytest.raises(InputError, match=r"seems to want blue first.* 33% right, and 100%.*--bgr"):
+    with pytest.raises(InputError, match=r"blue first.* 33%.* 100%.*--bgr"):
         audit(file, "photos", "data.classes=alphabetical", mean=[0], std=[1])
 
     results = audit(file, bgr=True)

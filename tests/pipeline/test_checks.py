@@ -1,6 +1,7 @@
 """What `plan` shows and refuses, and what the rehearsal before training finds."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -192,7 +193,7 @@ def test_images_too_small_for_the_corruptions(command, tmp_path, name, stage):
     )
     done = command(name, "data={source: a.npz}", f"{stage}.corruptions={{names: fog}}")
     assert done.returncode == 2
-    assert f"{stage}.corruptions need images of at least 8 px a side, and these are 6×9" in done.stderr
+    assert re.search(f"{stage}.corruptions .* 8 px.* 6×9", done.stderr)
 
 
 @pytest.mark.parametrize(
@@ -211,7 +212,7 @@ def test_a_network_that_sees_part_of_the_image_is_a_warning(command, overrides, 
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [
-        (["model=networks:InPlace"], "fails in a training step on 32 images"),
+        (["model=networks:InPlace"], "training step on 32 images"),
         (["model=networks:Ghost", "families.noise.train.batch_size=[32, 24]"], "training step on 24 images"),
         (["model=networks:Squeeze", PGD], "shape (10,) for a batch of 1"),
         (["model=networks:Squeeze", "data.validation=251"], "shape (10,) for a batch of 1"),

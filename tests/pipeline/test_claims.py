@@ -1,7 +1,6 @@
 """The pick is right, and a gain is claimed only if more seeds bear it out."""
 
 import json
-import re
 from pathlib import Path
 
 import pandas as pd
@@ -14,10 +13,6 @@ from tests.project import put_levels, search, space
 from tests.support import complete, new_state, stamps
 
 pytestmark = pytest.mark.usefixtures("in_project")
-
-
-def headline():
-    return re.search("^## (.*)", Path("run/report.md").read_text(), re.MULTILINE)[1]
 
 
 def test_the_default_metric_never_picks_what_is_worse_on_both_counts():
@@ -87,7 +82,10 @@ def test_a_gain_is_promising_with_one_seed_and_claimed_once_the_repeats_bear_it_
     assert "--set search.confirm=pick" in Path("run/report.md").read_text()
 
     repeated = search("digits", *LOOSE, **DIGITS)
-    assert headline().startswith("Use the small network, trained from scratch with Gaussian noise (σ 0.6): +")
+    verdict = repeated.verdict
+    assert (verdict["decision"], verdict["reason"], verdict["family"]) == ("use", "gain", "noise")
+    assert verdict["measures"][verdict["decided_by"]]["low"] > 0
+    assert "σ 0.6" in verdict["headline"] and verdict["headline"] in Path("run/report.md").read_text()
     assert [seeds[:3] for seeds in repeated.summary.groupby("family")["seed"].agg(list)] == [[5, 0, 1]] * 2
     assert repeated.trials["repeat"].tolist() == (repeated.trials["seed"] != 5).tolist()
     pd.testing.assert_frame_equal(repeated.selection, chosen)

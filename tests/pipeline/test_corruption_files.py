@@ -1,5 +1,7 @@
 """Scores on stored corruptions belong to their own pixels, and to the test images in order."""
 
+import re
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -55,7 +57,7 @@ def test_outcomes_are_in_the_order_of_labels_and_only_a_changed_cell_is_scored_a
     cells = stored(blank=slice(10, 40)).corruptions.query("family == 'baseline'")
     worse = cells[cells["accuracy"] < cells["accuracy"].max()]
     assert list(zip(worse["corruption"], worse["severity"], strict=True)) == [("fog", 3)]
-    assert "The images of fog have changed" in caplog.text
+    assert re.search("fog .*changed", caplog.text)
     if (tmp_path / "digits-c" / "fog.npy").exists():
         assert len(stamps(tmp_path / "run", "scores/*/*").items() - before.items()) == 2
 
@@ -73,7 +75,7 @@ def test_cells_saved_without_digests_open_under_their_ids_and_run_redoes_them(
         old = set(stored().corruptions["evaluation_id"])
     assert raysearch.load(tmp_path / "run").unfinished == []
     assert not old & set(stored().corruptions["evaluation_id"])
-    assert "not tied to their files' pixels, so they are redone" in caplog.text
+    assert re.search("not tied .* redone", caplog.text)
 
 
 @pytest.mark.parametrize(

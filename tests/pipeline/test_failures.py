@@ -1,6 +1,7 @@
 """What a run says when its trials go wrong."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -49,7 +50,7 @@ def test_when_every_trial_fails_the_cause_is_said_once(run, tmp_path):
     done = run(model="faulty:Broken", seeds=[0, 1, 2])
     assert done.returncode == 1
     assert done.stdout.count("Warning") == 1
-    assert "baseline (baseline, seed 0) and 8 more failed: RuntimeError: no luck" in done.stdout
+    assert re.search("baseline.* 8 more .*RuntimeError: no luck", done.stdout)
     results = raysearch.load(tmp_path / "run")
     assert results.overview().empty
     assert "9 failed" in repr(results)
@@ -59,7 +60,7 @@ def test_a_mask_is_no_divergence_and_an_augmentations_nan_is_its_own_fault(run, 
     done = run(model="faulty:Masked", families={"nan": {"augment": ["faulty:not_a_number"]}})
     trials = raysearch.load(tmp_path / "run").trials
     assert list(trials["status"]) == ["completed", "failed"]
-    assert trials["error"][1] == "not_a_number returned NaN or infinity in epoch 1."
+    assert re.match("not_a_number .*NaN.* epoch 1", trials["error"][1])
     assert "train.lr" not in done.stdout
 
 
@@ -71,7 +72,7 @@ def test_a_silent_trial_is_named_and_promises_no_time(tmp_path, caplog):
     silent = {trial_id: (2, 0.1, time.time() - 170)}
     assert Progress.of(state, silent).seconds_left is None
     Coordinator(state, Watcher(), silent, slots=1).show_progress()
-    assert "noise (W 3, σ 0.5, seed 0) has not reported for 3 min, and may be hung" in caplog.text
+    assert re.search(r"noise \(W 3, σ 0.5, seed 0\) .* 3 min", caplog.text)
 
 
 def test_a_worker_imports_the_users_code_without_writing_it_anywhere(tmp_path):

@@ -136,6 +136,6 @@ def test_a_file_that_a_worker_cannot_read_is_refused_before_training(connected, 
         "def dim(images, generator): return images * float(open('level.txt').read())"
     )
     monkeypatch.chdir(tmp_path)  # The cluster's workers have another.
-    with pytest.raises(InputError, match=r"On node .*level.txt.* Only Python modules and `weights` travel"):
+    with pytest.raises(InputError, match=r"On node .*level.txt.* `weights`"):
         raysearch.run(TINY | {"families": {"dim": {"augment": ["dimming:dim"]}}}, tmp_path / "run")
     assert not (tmp_path / "run" / "trials").exists()

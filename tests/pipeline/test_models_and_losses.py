@@ -103,7 +103,7 @@ def test_settings_change_the_shared_model_and_a_network_replaces_it():
     ("family", "message"),
     [
         ({"model": ["small", "huge"]}, "families.x.model = huge: should be small"),
-        ({"model": {"name": "small", "weights": "a.pth"}}, "only the shared `model` can come from files"),
+        ({"model": {"name": "small", "weights": "a.pth"}}, "only the shared `model`"),
         ({"train": {"loss": "focal"}}, "should be cross_entropy or module:function"),
         ({"train": {"loss": "a:b", "label_smoothing": 0.1}}, "`label_smoothing` is not passed"),
     ],

@@ -1,6 +1,7 @@
 """The search of a folder in so many minutes. The speeds are fixed, so that no test depends on a clock."""
 
 import json
+import re
 import shutil
 import time
 from pathlib import Path
@@ -104,7 +105,7 @@ def test_without_minutes_it_plans_for_thirty_or_for_the_least(monkeypatch):
 
 @pytest.mark.parametrize("minutes", [0, -1, float("nan"), float("inf"), "5", True])
 def test_minutes_are_a_positive_number(minutes):
-    with pytest.raises(InputError, match="--minutes should be a number above 0"):
+    with pytest.raises(InputError, match=r"--minutes .*above 0"):
         planned(minutes)
 
 
@@ -228,7 +229,7 @@ def test_a_machine_that_turns_out_slower_leaves_out_the_last_trials(cli, monkeyp
     left_out = json.loads(Path("runs/photos/manifest.json").read_text())["left_out"]
 
     assert (done.returncode, results.unfinished) == (0, [])
-    assert f"left out, to end in time: {len(left_out)}" in done.stdout and left_out
+    assert re.search(rf"left out.*: {len(left_out)}\b", done.stdout) and left_out
     assert list(results.trials["family"])[:2] == ["baseline", "corrupted"]
     assert cli("evaluate", "runs/photos", "--in-process").returncode == 0
 

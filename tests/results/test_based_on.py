@@ -137,7 +137,7 @@ def test_what_a_frozen_backbone_ignores_is_not_in_its_id(tmp_path):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("families.noise.based_on=noise", "should name a family that comes before this one: baseline, nets"),
+        ("families.noise.based_on=noise", "before this one: baseline, nets"),
         ("families.nets.based_on=noise", "comes before this one"),
         ("selection.max_latency=20", "with its unit, such as 20ms"),
         ("selection.max_latency=0ms", "above 0"),

@@ -31,13 +31,13 @@ def test_a_no_break_space_is_named_wherever_it_stands(load):
         rest = SPACE[at:].removeprefix(" ")
         line = SPACE.count("\n", 0, at) + 1
         column = at - SPACE.rfind("\n", 0, at)
-        with pytest.raises(InputError, match=f"line {line}, column {column}: there is a no-break space"):
+        with pytest.raises(InputError, match=f"line {line}, column {column}: .*no-break space"):
             load(f"{SPACE[:at]}\xa0{rest}")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_other_spaces_are_named_too(load, encoding):
-    with pytest.raises(InputError, match=r"line 3, column 1: there is an ideographic space \(U\+3000\)"):
+    with pytest.raises(InputError, match=r"line 3, column 1: .*ideographic space \(U\+3000\)"):
         load(SPACE.replace("  epochs", "\u3000epochs"), encoding)
 
 

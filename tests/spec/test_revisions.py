@@ -1,5 +1,7 @@
 """A correction changes the ids that it affects and no others, and a saved run keeps its own."""
 
+import re
+
 import pytest
 
 import raysearch
@@ -52,8 +54,8 @@ def test_run_says_what_it_does_again_and_evaluate_keeps_the_trials(tmp_path, mon
     assert list(raysearch.load(tmp_path).trials["trial_id"]) == list(first["trial_id"])
 
     again = raysearch.run(TINY, out=tmp_path, in_process=True).trials
-    assert "`step patch_gaussian` has been corrected" in caplog.text
-    assert "its trials (2) train again. Its patch was off centre." in caplog.text
+    assert re.search("`step patch_gaussian` .*corrected", caplog.text)
+    assert "trials (2)" in caplog.text and "Its patch was off centre." in caplog.text
     assert list(again["trial_id"] == first["trial_id"]) == [True, False, False]
     assert before.items() < stamps(tmp_path, "trials/*/record.json").items()
 

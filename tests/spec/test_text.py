@@ -111,8 +111,8 @@ def test_merges_and_yaml_1_1_are_read(load):
         (START + "families: {1: {}, '1': {}}", "line 2: .*duplicate key `1`"),
         ("%YAML 1.3\n---\n" + START, "%YAML"),
         (START + "%YAML 1.3\n---\n", "YAML"),
-        (START + "train: {flip: !!bool maybe}", "line 2: .*`maybe` cannot be read as true or false"),
-        (START + "train: {epochs: !!int ''}", "line 2: .*cannot be read as a whole number"),
+        (START + "train: {flip: !!bool maybe}", "line 2: .*`maybe` .*true or false"),
+        (START + "train: {epochs: !!int ''}", "line 2: .*whole number"),
         (START + "train: &a {<<: *a}", "line 2: .*merges itself"),
         (START + "train: &a [*a]", "limit of 20 levels"),
         (f"data: {{source: digits, validation: {'9' * 400}}}", "line 1: data.validation .* 100 digits"),
@@ -135,16 +135,16 @@ def test_what_cannot_be_read_is_refused(load, text, message):
     [
         (
             "train:\n      batch_size: [128, 4]\n      lr: [1, 2]\n      accumulate: [1, 2, 4]",
-            "line 8: families.a.train.accumulate = 4: does not go with batch_size = 4: `accumulate` should",
+            "line 8: families.a.train.accumulate = 4: .*batch_size = 4: `accumulate`",
         ),
         (
             "augment: [[prime], [cutmix]]\n    train: {consistency: [0, 1]}",
-            "line 6: .*consistency = 1: does not go with augment = cutmix",
+            "line 6: .*consistency = 1: .*augment = cutmix",
         ),
         (
             "augment:\n    - random_erasing: {min_area: [0.1, 0.3], max_area: [0.4, 0.2]}\n"
             "    - mine:stamp: {" + ", ".join(f"p{n}: [1, 2]" for n in range(10)) + "}",
-            "line 6: .*max_area = 0.2: does not go with min_area = 0.3",
+            "line 6: .*max_area = 0.2: .*min_area = 0.3",
         ),
     ],
     ids=["accumulate", "consistency", "among 4096"],

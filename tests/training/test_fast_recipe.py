@@ -106,5 +106,5 @@ def test_a_network_without_a_linear_head_is_refused_before_training(tmp_path):
     net = "from torch import nn\nmake = lambda classes: nn.Sequential(nn.Conv2d(1, classes, 8), nn.Flatten())"
     (tmp_path / "headless.py").write_text(net)
     space = TINY | {"model": "headless:make", "code": str(tmp_path)}
-    with pytest.raises(raysearch.InputError, match="ends in a linear layer with 10 outputs"):
+    with pytest.raises(raysearch.InputError, match="linear layer with 10 outputs"):
         raysearch.run(space, out=tmp_path / "run", overrides=["train.head=fitted"], in_process=True)

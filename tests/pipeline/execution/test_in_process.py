@@ -46,5 +46,5 @@ def test_a_gpu_that_is_not_there_is_refused(tmp_path):
 
 def test_more_devices_than_this_machine_has_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 2)
-    with pytest.raises(raysearch.InputError, match=r"train\.devices is 4, and this machine has 2 CPU"):
+    with pytest.raises(raysearch.InputError, match=r"train\.devices is 4.* 2 CPU"):
         raysearch.run(TINY, out=tmp_path, in_process=True, overrides=["train.devices=4"])

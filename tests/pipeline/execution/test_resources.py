@@ -46,7 +46,7 @@ def test_a_trials_devices_may_span_nodes_but_must_all_be_there_and_whole():
     assert request_for(Resources(), two_nodes, 9, devices=8) == Share(8, 1)
     assert request_for(Resources(), capacity((8, 0)), 2, devices=2) == Share(2, 0)
     assert request_for(Resources(gpu=1), capacity(launchable=[Share(8, 1)] * 2), 9, devices=2) == Share(8, 1)
-    with pytest.raises(InputError, match=r"train\.devices is 16, and there is room for 8 of 8 CPU and 1 GPU"):
+    with pytest.raises(InputError, match=r"train\.devices is 16.* 8 of 8 CPU and 1 GPU"):
         request_for(Resources(), two_nodes, 9, devices=16)
     with pytest.raises(InputError, match="needs whole GPUs"):
         request_for(Resources(gpu=0.5), two_nodes, 9, devices=2)

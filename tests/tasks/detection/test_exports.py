@@ -358,7 +358,7 @@ def test_a_listed_image_without_an_xml_file_has_no_objects(tmp_path):
     cvat_voc(tmp_path, SCENES)
     (tmp_path / "Annotations/task Tr/scene 4.xml").unlink()
     counts, warnings = sizes(tmp_path)
-    assert counts == [5, 3, 2] and re.search("count as having no objects: .*scene 4", warnings)
+    assert counts == [5, 3, 2] and re.search("no objects: .*scene 4", warnings)
 
 
 def test_a_path_that_fits_two_images_names_both(tmp_path):

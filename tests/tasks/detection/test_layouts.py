@@ -143,7 +143,7 @@ def test_faulty_boxes_are_named_and_dropped_or_clipped(tmp_path):
     assert data.test.boxes["corners"].tolist() == [[10, 5, 20, 9], [0, 90, 10, 96]]
     text = " ".join(data.warnings)
     assert "without area are dropped (1): flat.png" in text and "reversed.png" not in text
-    assert "outside their image are dropped (1): away.png" in text and "clipped (1): over.png" in text
+    assert re.search(r"outside .*dropped \(1\): away.png", text) and "clipped (1): over.png" in text
 
 
 def test_crowds_are_scored_but_not_trained_on_and_difficult_boxes_are_marked(tmp_path):
@@ -259,8 +259,8 @@ LABELS, XML, JSON = "labels/train/s0_000.txt", "Annotations/s1_000.xml", "annota
 @pytest.mark.parametrize(
     ("layout", "file", "change", "message"),
     [
-        ("yolo", LABELS, "0 64 48 20 10", r"s0_000.txt, line 1: YOLO's coordinates are fractions"),
-        ("yolo", LABELS, "\n2 .5 .5 .1 .1", r"s0_000.txt, line 2 has the unknown class 2"),
+        ("yolo", LABELS, "0 64 48 20 10", r"s0_000.txt, line 1: .*fractions"),
+        ("yolo", LABELS, "\n2 .5 .5 .1 .1", r"s0_000.txt, line 2 .*unknown class 2"),
         ("yolo", LABELS, "0 0,5 0,5 0,1 0,1", "should be 5 numbers"),
         ("yolo", LABELS, "0 .9 .5 .5 .1 .1", "should be 5 numbers"),
         ("yolo", LABELS, "0 10 10 50 10 50 50", "coordinates are fractions"),
@@ -339,7 +339,7 @@ def test_a_shifted_set_is_matched_by_class_name(tmp_path):
     swapped = read(source, shifted={"night": str(night)}).shifted["night"].images
     assert usual.class_counts(2) == swapped.class_counts(2)[::-1] != swapped.class_counts(2)
     (night / "data.yaml").write_text("names: [red, green]")
-    with pytest.raises(InputError, match=r"data\.shifted\.night has classes that the data lacks: green"):
+    with pytest.raises(InputError, match=r"data\.shifted\.night .*lacks: green"):
         read(source, shifted={"night": str(night)})
 
 

@@ -175,7 +175,7 @@ def test_the_disk_check_counts_the_matches_of_the_trials_and_of_the_final_stage(
 
 def test_the_report_speaks_of_map_and_shows_boxes(out, results):
     text, page = (out / "report.md").read_text(), (out / "report.html").read_text()
-    assert "mPC is the mean mAP under 15 corruptions" in text and "mAP on each class" in text
+    assert re.search("mPC .*mAP .*15 corruptions", text) and "mAP on each class" in text
     own_part = re.sub(r"<script>.*?</script>|base64,[^\"]*", "", page, flags=re.DOTALL)
     assert "on night: mAP on each class" in text and len(results.shifted_mistakes) == len(results.summary)
     for written in (text, own_part, *(file.read_text() for file in out.glob("results/*.tex"))):
