@@ -92,7 +92,7 @@ def _launch(
 ) -> "Outcome | None":
     """The outcome, if this command has seen the job to its end."""
     from raysearch.cluster.launch.client import Client
-    from raysearch.cluster.launch.departure import Departure
+    from raysearch.cluster.launch.plan import LaunchPlan
     from raysearch.cluster.launch.record import last_launch
     from raysearch.store.lease import live_lease
 
@@ -105,22 +105,21 @@ def _launch(
                     client.close()
             elif client.site.state().running:
                 if not is_same:
-                    raise InputError(
-                        f"A job with other settings or modules is running for {folder}.\n{client.ways_back}"
-                    )
+                    cause = f"A job with other settings or modules is running for {folder}."
+                    raise InputError(f"{cause}\n{client.command_hints}")
                 watcher.note("This search is running already.")
                 return None if detach else client.follow()
             elif not (outcome := client.collect()).message and is_same:
                 watcher.note("The job that was submitted earlier has finished.")
                 return outcome
-    departure = Departure(spec, folder, request, earlier, watcher)
+    plan = LaunchPlan(spec, folder, request, earlier, watcher)
     if dry_run:
-        departure.describe()
+        plan.describe()
         watcher.note("Nothing was started.")
         return None
-    departure.leave()
-    client = departure.client
-    watcher.note(f"The job goes on if this terminal closes.\n{client.ways_back}")
+    plan.start()
+    client = plan.client
+    watcher.note(f"The job goes on if this terminal closes.\n{client.command_hints}")
     with _reaching(client):
         return None if detach else client.follow()
 
@@ -131,10 +130,12 @@ def _reaching(client: "Client") -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        raise Ended(130, f"\nThe job goes on without this terminal.\n{client.ways_back}") from None
+        raise Ended(130, f"\nThe job goes on without this terminal.\n{client.command_hints}") from None
     except FatalError as error:
         after = "The job goes on, and what it has done stays on the head."
-        raise Ended(1, f"Error: {error}.\n{after}\n{client.ways_back} {client.way_out}") from None
+        raise Ended(
+            1, f"Error: {error}.\n{after}\n{client.command_hints} {client.lost_machines_hint}"
+        ) from None
 
 
 def _finish(folder: "Folder", outcome: "Outcome") -> NoReturn:

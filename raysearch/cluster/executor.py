@@ -16,14 +16,14 @@ from raysearch.cluster.doctor.machine import Machine, little_shared_memory, othe
 from raysearch.cluster.head_files import HeadFiles, RelayedFolder
 from raysearch.cluster.placement import Launched
 from raysearch.cluster.probe import (
-    PATIENCE_SECONDS,
-    Supplies,
+    NODE_WAIT_SECONDS,
+    NodeInputs,
     autoscaler_failures,
     await_nodes,
+    copy_to_nodes,
     launchable_nodes,
     live_nodes,
     probe_machines,
-    supply_nodes,
 )
 from raysearch.cluster.scratch import cache_link
 from raysearch.cluster.tuning import TuneExperiment
@@ -67,8 +67,10 @@ class RayExecutor:
         `devices` is the most that a trial takes.
         """
         self._watcher, self._callbacks, spec = watcher, callbacks, context.spec
-        self._supplies = (
-            None if private else Supplies(HeadFiles.serve(context.folder), _with_official(launched, context))
+        self._node_inputs = (
+            None
+            if private
+            else NodeInputs(HeadFiles.serve(context.folder), _with_official(launched, context))
         )
         if launched and launched.nodes:
             await_nodes(launched.nodes, watcher.note)
@@ -76,20 +78,20 @@ class RayExecutor:
         self.capacity = Capacity(
             nodes, [] if is_fixed else launchable_nodes() or awaited(spec.resources, nodes)
         )
-        self._patience = PATIENCE_SECONDS if launched else math.inf
+        self._patience = NODE_WAIT_SECONDS if launched else math.inf
         """How long to wait without a node. A launch pays for its head meanwhile."""
         self._last_room = self._last_look = time.monotonic()
         self._devices = devices
         self.request = request_for(spec.resources, self.capacity, spec.trial_count, devices)
         # Each worker opens the run folder for itself, if it can.
         self._context = ray.put(
-            replace(context, folder=RelayedFolder(self._supplies.head)) if self._supplies else context
+            replace(context, folder=RelayedFolder(self._node_inputs.head)) if self._node_inputs else context
         )
         workers = [node for node, share in self.capacity.nodes.items() if share.fits(self.request)]
         self._check_machines({"this machine": this_machine()} if private else probe_machines(workers))
-        if self._supplies:
+        if self._node_inputs:
             if context.streamed or (launched and launched.model_folders):
-                supply_nodes(self._supplies, workers, context.streamed, watcher.note)
+                copy_to_nodes(self._node_inputs, workers, context.streamed, watcher.note)
             if own_code.may_read_files(spec):
                 self._probe_own_code(workers, own_code.starting_weights(context))
         self._next_note = 0.0
@@ -97,8 +99,8 @@ class RayExecutor:
             self._pack(spec)
 
     def close(self) -> None:
-        if self._supplies:  # The cluster may outlive this run.
-            ray.kill(self._supplies.head.server)
+        if self._node_inputs:  # The cluster may outlive this run.
+            ray.kill(self._node_inputs.head.server)
 
     def _check_machines(self, machines: dict[str, Machine]) -> None:
         """The quick part of `doctor`. Each worker also tries its GPU before its first task."""
@@ -157,7 +159,7 @@ class RayExecutor:
 
     @property
     def _setup(self) -> WorkerSetup:
-        return WorkerSetup(self._context, self.request, self._supplies)
+        return WorkerSetup(self._context, self.request, self._node_inputs)
 
     @property
     def slots(self) -> int:

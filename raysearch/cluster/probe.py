@@ -22,7 +22,7 @@ from raysearch.spec.document import parse
 
 PROBE_SECONDS = 120
 NOTE_SECONDS = 30
-PATIENCE_SECONDS = 1800
+NODE_WAIT_SECONDS = 1800
 """How long a launched run waits for a machine."""
 HEAD = "node:__internal_head__"
 
@@ -85,7 +85,7 @@ def await_nodes(count: int, note: Callable[[str], None]) -> None:
             notes += 1
             names = ", ".join(node["NodeManagerHostname"] for node in joined)
             state = f"{len(joined)} of {count} machines have joined: {names}. {autoscaler_failures()}".strip()
-            if waited > PATIENCE_SECONDS:
+            if waited > NODE_WAIT_SECONDS:
                 raise FatalError(f"After {waited / 60:.0f} minutes, only {state.rstrip('.')}")
             note(f"Waiting. {state}")
         time.sleep(0.2)
@@ -112,7 +112,7 @@ def failure_sentence(status: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Supplies:
+class NodeInputs:
     """What a node needs from the head before it can work."""
 
     head: HeadFiles
@@ -132,22 +132,26 @@ class Supplies:
         )
 
 
-def supply_nodes(
-    supplies: Supplies, node_ids: Iterable[str], streamed: Mapping[str, Streamed], note: Callable[[str], None]
+def copy_to_nodes(
+    node_inputs: NodeInputs,
+    node_ids: Iterable[str],
+    streamed: Mapping[str, Streamed],
+    note: Callable[[str], None],
 ) -> None:
     """Raises `InputError` if a node still cannot read the streamed files."""
-    shipped, task = ray.put(streamed), ray.remote(num_cpus=0, max_retries=0)(Supplies.fetch)
+    shipped, task = ray.put(streamed), ray.remote(num_cpus=0, max_retries=0)(NodeInputs.fetch)
     places = {node: NodeAffinitySchedulingStrategy(node, soft=False) for node in node_ids}
     waiting = {
-        task.options(scheduling_strategy=own).remote(supplies, shipped): node for node, own in places.items()
+        task.options(scheduling_strategy=own).remote(node_inputs, shipped): node
+        for node, own in places.items()
     }
     shown: dict[str, tuple[int, int]] = {}
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + NODE_WAIT_SECONDS
     while waiting:
         ready, _ = ray.wait(list(waiting), num_returns=len(waiting), timeout=transfers.NOTE_SECONDS)
-        for host, (done, total) in sorted(supplies.head.call("copied").items() - shown.items()):
+        for host, (done, total) in sorted(node_inputs.head.call("copied").items() - shown.items()):
             note(f"Copied {transfers.size(done)} of {transfers.size(total)} from the head to {host}.")
-            shown[host], deadline = (done, total), time.monotonic() + PATIENCE_SECONDS
+            shown[host], deadline = (done, total), time.monotonic() + NODE_WAIT_SECONDS
         for answer in ready:
             node = waiting.pop(answer)
             if problem := _problem(answer):

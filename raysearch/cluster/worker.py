@@ -14,7 +14,7 @@ import torch
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from raysearch import hardware
-from raysearch.cluster.probe import Supplies
+from raysearch.cluster.probe import NodeInputs
 from raysearch.cluster.session import REAL_HOME
 from raysearch.errors import FatalError, RankLost, StorageError
 from raysearch.evaluation.base import Evaluation, Job
@@ -37,7 +37,7 @@ class WorkerSetup:
     context: "ray.ObjectRef[Any]"
     request: Share
     """What each worker gets."""
-    supplies: Supplies | None = None
+    node_inputs: NodeInputs | None = None
     """None on a private Ray, where every worker sees the driver's files."""
 
 
@@ -47,10 +47,10 @@ def _worker(setup: WorkerSetup) -> Worker:
     if REAL_HOME in os.environ:
         os.environ["HOME"] = os.environ[REAL_HOME]
     context = ray.get(setup.context)
-    if setup.supplies:
-        if problem := setup.supplies.fetch(context.streamed):  # This node may have joined late.
+    if setup.node_inputs:
+        if problem := setup.node_inputs.fetch(context.streamed):  # This node may have joined late.
             raise StorageError(f"Node {ray.util.get_node_ip_address()} {problem.removesuffix('.')}")
-        context = replace(context, folder=setup.supplies.head.folder())
+        context = replace(context, folder=setup.node_inputs.head.folder())
         read_through(context.folder)
     if context.sources:
         code.install(context.sources, context.spec.code)

@@ -217,7 +217,7 @@ class Driver(contextlib.ExitStack):
             (score,), saved = evaluator.run(Job(labels, (DATA,))), state.score(DATA, labels)
             if saved is None or saved.details != score.details:  # The same images may lie elsewhere now.
                 state.records.save_score(DATA.key, score)
-        for task_id in state.records.begun():
+        for task_id in state.records.running_task_ids():
             state.records.discard_epochs_so_far(task_id)
         recorded = self._context.data.recorded
         if recorded and (recorded.unchecked or not state.spec.is_audit):

@@ -85,7 +85,9 @@ def _add_epochs(tables: TableBuilder, state: RunState) -> None:
     """Of the trials that have ended, and of the trials and shared starts that are training."""
     records = filter(None, (state.record(entry.trial) for entry in state.entries()))
     histories = {record.trial_id: record.epochs for record in records}
-    histories |= {task_id: state.records.epochs_so_far(task_id) for task_id in state.records.begun()}
+    histories |= {
+        task_id: state.records.epochs_so_far(task_id) for task_id in state.records.running_task_ids()
+    }
     for trial_id, epochs in histories.items():
         for epoch in epochs:
             tables.add("epochs", epoch.model_dump(exclude={"accuracy"}), trial_id=trial_id)

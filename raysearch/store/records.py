@@ -280,7 +280,7 @@ class Records:
         record = self._read(progress_file(task_id), EpochsSoFar)
         return record.epochs if record else []
 
-    def begun(self) -> list[str]:
+    def running_task_ids(self) -> list[str]:
         """The ids of those."""
         return sorted(PurePath(name).stem for name in self.folder.sizes("progress") if name.endswith(".json"))
 

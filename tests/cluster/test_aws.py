@@ -11,7 +11,7 @@ import pytest
 from raysearch import InputError
 from raysearch.cluster.launch.record import Launch
 from raysearch.cluster.launch.remote import release
-from raysearch.cluster.launch.remote.job import Orders
+from raysearch.cluster.launch.remote.job import JobSettings
 from raysearch.cluster.launch.sites import cluster_file
 from raysearch.cluster.launch.sites.cluster import Cluster
 from raysearch.results.progress import Watcher
@@ -121,7 +121,7 @@ def test_the_head_releases_every_machine_and_keeps_the_only_copy(s3, tmp_path, m
     assert site._find_head() == own[0].public_ip_address
 
     release.end_machines(config, "worker", keep_disks=False)
-    release.release_head(Orders(launch.launch_id, "cluster", run, None))
+    release.release_head(JobSettings(launch.launch_id, "cluster", run, None))
     states = [ec2.Instance(each.id).state["Name"] for each in (*own, other)]
     assert states == [head, "terminated", "terminated", "running"]
     assert not site.state().running

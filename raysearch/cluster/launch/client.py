@@ -4,8 +4,8 @@ import shlex
 
 from filelock import FileLock
 
-from raysearch.cluster.launch.homecoming import FETCH_OPTIONS, restore_paths
-from raysearch.cluster.launch.record import POINTER, Launch, last_launch
+from raysearch.cluster.launch.fetch import FETCH_OPTIONS, restore_paths
+from raysearch.cluster.launch.record import LAUNCH_FILE, Launch, last_launch
 from raysearch.cluster.launch.remote.driver import replay
 from raysearch.cluster.launch.remote.job import Outcome
 from raysearch.cluster.launch.remote.supervisor import STOPPED
@@ -41,7 +41,7 @@ class Client:
         return self.folder.location if self.launch.is_shared else f"{self.launch.job}/run"
 
     @property
-    def ways_back(self) -> str:
+    def command_hints(self) -> str:
         run = shlex.quote(str(self.folder))
         return (
             f"  raysearch status {run}   shows how far it is\n"
@@ -51,8 +51,8 @@ class Client:
         )
 
     @property
-    def way_out(self) -> str:
-        return f"If its machines are gone for good, delete {self.folder}/{POINTER}."
+    def lost_machines_hint(self) -> str:
+        return f"If its machines are gone for good, delete {self.folder}/{LAUNCH_FILE}."
 
     def follow(self) -> Outcome:
         """Show the job's progress until it ends, and then collect it."""
@@ -66,7 +66,7 @@ class Client:
             return self.collect()
         if not self.launch.is_shared:
             with hold_lease(self.folder):
-                self._copy_home()
+                self._copy_results()
                 restore_paths(self.folder, self.launch)
         return None
 
@@ -93,7 +93,7 @@ class Client:
                 outwait_lease(self.folder)
             with hold_lease(self.folder):
                 if is_there and not self.launch.is_shared:
-                    self._copy_home()
+                    self._copy_results()
                 restore_paths(self.folder, self.launch)
             if not is_there and self.launch.is_shared and self._is_published():
                 otherwise = Outcome(0)
@@ -113,7 +113,7 @@ class Client:
             self.launch.stage = "home"
             self.launch.save(self.folder)
 
-    def _copy_home(self) -> None:
+    def _copy_results(self) -> None:
         head = self.site.head
         self.watcher.note(f"Fetching the results{f' from {head}' if head.name else ''}.")
         on_percent = percent_notes(self.watcher.note, "Fetching the results")

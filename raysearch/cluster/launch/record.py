@@ -20,7 +20,7 @@ from raysearch.spec.identity import digest
 from raysearch.store.atomic import written_whole
 from raysearch.store.folder import Folder
 
-POINTER = "launch.json"
+LAUNCH_FILE = "launch.json"
 STATE_FOLDER = ".raysearch"
 
 
@@ -60,10 +60,10 @@ class Launch(BaseModel):
 
     def save(self, run: Folder) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with written_whole(self.folder / POINTER) as file:
+        with written_whole(self.folder / LAUNCH_FILE) as file:
             file.write(self.model_dump_json(indent=2).encode())
         if _launch_id(run) != self.launch_id:
-            run.write(POINTER, json.dumps({"launch_id": self.launch_id}).encode())
+            run.write(LAUNCH_FILE, json.dumps({"launch_id": self.launch_id}).encode())
 
 
 def modules_digest(spec: Spec) -> str:
@@ -75,7 +75,7 @@ def last_launch(run: Folder) -> Launch | None:
     if not (launch_id := _launch_id(run)):
         return None
     try:
-        launch = Launch.model_validate_json((_folder(launch_id) / POINTER).read_bytes())
+        launch = Launch.model_validate_json((_folder(launch_id) / LAUNCH_FILE).read_bytes())
     except (OSError, ValueError):
         return None
     if launch.out != (location := without_passwords(run.location)):
@@ -90,7 +90,7 @@ def last_launch(run: Folder) -> Launch | None:
 
 def _launch_id(run: Folder) -> str | None:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        found = re.fullmatch("[0-9a-f]{10}", json.loads(run.read(POINTER) or "{}")["launch_id"])
+        found = re.fullmatch("[0-9a-f]{10}", json.loads(run.read(LAUNCH_FILE) or "{}")["launch_id"])
         return found[0] if found else None
     return None
 

@@ -16,30 +16,30 @@ LEAVE_SECONDS = 90
 
 
 def start(job: Job) -> object:
-    """Returns the ticket, or None if the job has ended already."""
+    """Returns the connection, or None if the job has ended already."""
     supervisor = start_detached(remote_command("supervise", job.folder), job.log)
     while supervisor.poll() is None and not job.outcome.exists():
-        if job.ticket.exists():
-            return json.loads(job.ticket.read_bytes())
+        if job.connection.exists():
+            return json.loads(job.connection.read_bytes())
         time.sleep(0.1)
     return None
 
 
-def join(ticket: node.Ticket) -> None:
+def join(connection: node.Connection) -> None:
     try:
-        node.knock(ticket.address)
+        node.check_listening(connection.address)
     except OSError as error:
         sys.exit(
-            f"{socket.gethostname()} cannot reach the head at {ticket.address} ({error}). "
+            f"{socket.gethostname()} cannot reach the head at {connection.address} ({error}). "
             "The hosts must reach each other on every port: check their firewalls."
         )
-    if not await_unlocked(node.node_lock(ticket.launch_id), 5):
+    if not await_unlocked(node.node_lock(connection.launch_id), 5):
         sys.exit(f"{socket.gethostname()} takes part already. Name each machine once.")
-    log = make_scratch(ticket.launch_id) / "log"
-    node.address_file(ticket.launch_id).unlink(missing_ok=True)
-    worker = start_detached(remote_command("work"), log, json.dumps(asdict(ticket)).encode())
+    log = make_scratch(connection.launch_id) / "log"
+    node.address_file(connection.launch_id).unlink(missing_ok=True)
+    worker = start_detached(remote_command("work"), log, json.dumps(asdict(connection)).encode())
     with log.open(errors="replace") as output:  # The worker deletes it as it ends.
-        if not node.await_address(ticket.launch_id, worker):
+        if not node.await_address(connection.launch_id, worker):
             worker.terminate()
             sys.exit(f"Ray did not start: {output.read()[-1500:]}")
 
@@ -63,9 +63,9 @@ def main(verb: str, argument: str = "") -> None:
         case "stop":
             job.stop_request.touch()
         case "join":
-            join(node.Ticket(**json.load(sys.stdin)))
+            join(node.Connection(**json.load(sys.stdin)))
         case "work":
-            sys.exit(node.work(node.Ticket(**json.load(sys.stdin))))
+            sys.exit(node.work(node.Connection(**json.load(sys.stdin))))
         case "leave":
             await_unlocked(node.node_lock(argument), LEAVE_SECONDS)
 

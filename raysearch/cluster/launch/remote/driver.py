@@ -10,7 +10,7 @@ from dataclasses import asdict
 import pandas as pd
 
 from raysearch.cluster.launch.remote.job import MLFLOW_DATABASE, Job, Outcome, Update, write_json
-from raysearch.cluster.launch.remote.node import Ticket
+from raysearch.cluster.launch.remote.node import Connection
 from raysearch.cluster.placement import Launched, Placement
 from raysearch.errors import FatalError, InputError
 from raysearch.pipeline.arguments import spec_and_folder
@@ -25,17 +25,17 @@ class JobWatcher(Watcher):
         self._job = job
 
     def show_note(self, text: str) -> None:
-        self._job.tell({"note": text})
+        self._job.add_event({"note": text})
 
     def show_warning(self, text: str) -> None:
-        self._job.tell({"warning": text})
+        self._job.add_event({"warning": text})
 
     def search(self, progress: Progress) -> None:
         leaders = json.loads(progress.leaders.to_json(orient="split", index=False))
         lists = {"running": list(map(asdict, progress.running)), "leaders": leaders}
         write_json(self._job.progress, update := {"search": vars(progress) | lists})
         if not (progress.running or progress.left):  # The final stage may replace it before it is read.
-            self._job.tell(update)
+            self._job.add_event(update)
 
     def final(self, done: int, total: int) -> None:
         write_json(self._job.progress, {"final": [done, total]})
@@ -73,18 +73,20 @@ def drive(job: Job) -> None:
 def _run(job: Job) -> None:
     from raysearch.pipeline import stages
 
-    orders, watcher = job.orders, JobWatcher(job)
-    spec, folder = spec_and_folder(job.given / "spec.yaml", orders.run, ())
-    while not job.ticket.exists():  # The supervisor ends this process if Ray does not start.
+    settings, watcher = job.settings, JobWatcher(job)
+    spec, folder = spec_and_folder(job.given / "spec.yaml", settings.run, ())
+    while not job.connection.exists():  # The supervisor ends this process if Ray does not start.
         time.sleep(0.1)
-    ticket = Ticket(**json.loads(job.ticket.read_bytes()))
-    os.environ.update(ticket.environment)
+    connection = Connection(**json.loads(job.connection.read_bytes()))
+    os.environ.update(connection.environment)
     if os.environ.get("SLURM_RESTART_COUNT"):
         watcher.note("Slurm has started the job again, and it goes on from the records.")
     outwait_lease(folder)
-    launched = Launched(orders.launch_id, orders.nodes, (*orders.data_folders,), (*orders.model_folders,))
+    launched = Launched(
+        settings.launch_id, settings.nodes, (*settings.data_folders,), (*settings.model_folders,)
+    )
     with _own_mlflow_database(job, folder):
-        stages.run(spec, folder, Placement(ticket.address, launched=launched), watcher)
+        stages.run(spec, folder, Placement(connection.address, launched=launched), watcher)
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ LOG_LINES = 15
 
 
 @dataclass(frozen=True)
-class Orders:
+class JobSettings:
     """What the client asks of the supervisor."""
 
     launch_id: str
@@ -52,19 +52,19 @@ class Job:
         self.state = state = folder / "state"
         """Emptied for each launch."""
         self.lock, self.log, self.events = state / "lock", state / "log", state / "events.jsonl"
-        self.ticket, self.progress = state / "ticket.json", state / "progress.json"
+        self.connection, self.progress = state / "connection.json", state / "progress.json"
         self.stop_request, self.outcome = state / "stop", state / "outcome.json"
         self.began = state / "began"
 
     @property
-    def orders(self) -> Orders:
-        return Orders(**json.loads((self.given / "orders.json").read_bytes()))
+    def settings(self) -> JobSettings:
+        return JobSettings(**json.loads((self.given / "orders.json").read_bytes()))
 
     @property
     def is_running(self) -> bool:
         return is_locked(self.lock)
 
-    def tell(self, update: Update) -> None:
+    def add_event(self, update: Update) -> None:
         with self.events.open("a") as file:
             print(json.dumps(update), file=file)
 

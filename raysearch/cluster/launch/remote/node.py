@@ -27,7 +27,7 @@ HEAD = ("--head", "--port=0", "--include-dashboard=false", "--no-monitor")
 
 
 @dataclass(frozen=True)
-class Ticket:
+class Connection:
     """What a worker or the driver needs to join a job's Ray. It travels on standard input."""
 
     launch_id: str
@@ -50,7 +50,7 @@ def address_file(launch_id: str) -> Path:
 
 
 @contextlib.contextmanager
-def occupying(launch_id: str) -> Iterator[None]:
+def cleaning_up_node(launch_id: str) -> Iterator[None]:
     """At the end, this machine has none of the job's processes or temporary files."""
     scratch = make_scratch(launch_id)
     with locked(node_lock(launch_id)):
@@ -62,13 +62,13 @@ def occupying(launch_id: str) -> Iterator[None]:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def start_ray(ticket: Ticket) -> "subprocess.Popen[bytes]":
-    """A head, if the ticket has no address yet."""
-    scratch = scratch_folder(ticket.launch_id)
-    options = [*FREE_PORTS, f"--address={ticket.address}"] if ticket.address else _head_options()
+def start_ray(connection: Connection) -> "subprocess.Popen[bytes]":
+    """A head, if the connection has no address yet."""
+    scratch = scratch_folder(connection.launch_id)
+    options = [*FREE_PORTS, f"--address={connection.address}"] if connection.address else _head_options()
     if cpus := os.environ.get("SLURM_CPUS_ON_NODE"):
         options.append(f"--num-cpus={cpus}")
-    variables = {**os.environ, **ALWAYS, **NO_REPORT, **quiet_home(scratch), **ticket.environment}
+    variables = {**os.environ, **ALWAYS, **NO_REPORT, **quiet_home(scratch), **connection.environment}
     variables["PYTHONUSERBASE"] = site.getuserbase()  # `pip install --user` lies in the real home.
     variables.pop("RAY_ADDRESS", None)
     command = [*RAY, "start", "--block", "--log-color=false", f"--temp-dir={scratch / 'ray'}", *options]
@@ -92,20 +92,20 @@ def await_address(launch_id: str, process: "subprocess.Popen[bytes]") -> str | N
     return None
 
 
-def knock(address: str) -> None:
+def check_listening(address: str) -> None:
     """Raises OSError unless something listens there."""
     host, _, port = address.rpartition(":")
     socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
 
 
-def work(ticket: Ticket) -> int:
+def work(connection: Connection) -> int:
     """Be a worker until the head is gone. Where it only falls silent, Ray gives up after a minute."""
     ended = termination()
-    with occupying(ticket.launch_id):
-        ray = start_ray(ticket)
+    with cleaning_up_node(connection.launch_id):
+        ray = start_ray(connection)
         while ray.poll() is None and not ended.wait(1):
             try:
-                knock(ticket.address)
+                check_listening(connection.address)
             except ConnectionRefusedError:
                 break
             except OSError:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from raysearch.cluster.launch.host import launcher_host
-from raysearch.cluster.launch.remote.job import Orders
+from raysearch.cluster.launch.remote.job import JobSettings
 from raysearch.cluster.launch.remote.processes import RAY
 from raysearch.errors import FatalError
 
@@ -27,11 +27,11 @@ def release_workers() -> None:
     end_machines(config, "worker", keep_disks=False)
 
 
-def release_head(orders: Orders) -> None:
+def release_head(settings: JobSettings) -> None:
     config = _own_config()
     if config["provider"]["type"] != "local":
         time.sleep(COLLECTION_SECONDS)
-        end_machines(config, "head", keep_disks="://" not in orders.run)
+        end_machines(config, "head", keep_disks="://" not in settings.run)
 
 
 def end_machines(config: Config, kind: str, *, keep_disks: bool) -> None:
@@ -39,8 +39,8 @@ def end_machines(config: Config, kind: str, *, keep_disks: bool) -> None:
     from ray.autoscaler._private.providers import _get_node_provider
     from ray.autoscaler.tags import TAG_RAY_NODE_KIND
 
-    settings = config["provider"] | {"cache_stopped_nodes": keep_disks}
-    provider = _get_node_provider(settings, config["cluster_name"], use_cache=False)
+    provider_settings = config["provider"] | {"cache_stopped_nodes": keep_disks}
+    provider = _get_node_provider(provider_settings, config["cluster_name"], use_cache=False)
     provider.terminate_nodes(provider.non_terminated_nodes({TAG_RAY_NODE_KIND: kind}))
 
 

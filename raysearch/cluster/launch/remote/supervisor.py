@@ -9,7 +9,7 @@ import time
 from dataclasses import asdict, replace
 
 from raysearch.cluster.launch.remote.job import Job, Outcome, write_json
-from raysearch.cluster.launch.remote.node import Ticket, await_address, occupying, start_ray
+from raysearch.cluster.launch.remote.node import Connection, await_address, cleaning_up_node, start_ray
 from raysearch.cluster.launch.remote.processes import locked, remote_command, start_child, termination
 from raysearch.cluster.scratch import cache_link
 
@@ -20,37 +20,37 @@ STOPPED = Outcome(130, "The job was stopped.")
 
 def supervise(job: Job) -> None:
     """Under Slurm this starts again when the job is requeued."""
-    orders = job.orders
+    settings = job.settings
     with contextlib.ExitStack() as afterwards:
-        if orders.way == "cluster":
+        if settings.way == "cluster":
             from raysearch.cluster.launch.remote.release import release_head, release_workers
 
-            afterwards.callback(release_head, orders)
+            afterwards.callback(release_head, settings)
         # Slurm's queue says whether its jobs run, and some of its file systems have no locks.
-        with contextlib.nullcontext() if orders.way == "slurm" else locked(job.lock):
+        with contextlib.nullcontext() if settings.way == "slurm" else locked(job.lock):
             try:
-                with occupying(orders.launch_id):
+                with cleaning_up_node(settings.launch_id):
                     Supervisor(job).run()
             finally:
-                job.ticket.unlink(missing_ok=True)
-                if orders.way == "cluster":
+                job.connection.unlink(missing_ok=True)
+                if settings.way == "cluster":
                     release_workers()
 
 
 class Supervisor:
     def __init__(self, job: Job) -> None:
-        self._job, self._orders, self._terminated = job, job.orders, termination()
+        self._job, self._settings, self._terminated = job, job.settings, termination()
         self._ray: subprocess.Popen[bytes] | None = None
         self._srun: subprocess.Popen[bytes] | None = None
 
     def run(self) -> None:
         job = self._job
-        for file in (job.outcome, job.ticket, job.progress):
+        for file in (job.outcome, job.connection, job.progress):
             file.unlink(missing_ok=True)
         if not job.began.exists():
             job.began.write_text(str(time.time()))
         # The driver loads torch while Ray starts.
-        variables = os.environ | {"RAYSEARCH_CACHE": str(cache_link(self._orders.launch_id))}
+        variables = os.environ | {"RAYSEARCH_CACHE": str(cache_link(self._settings.launch_id))}
         driver = start_child(remote_command("drive", job.folder), env=variables, stdin=subprocess.DEVNULL)
         outcome = self._start_ray()
         while not outcome and driver.poll() is None:
@@ -65,22 +65,22 @@ class Supervisor:
 
     def _start_ray(self) -> Outcome | None:
         """Returns the outcome if that fails."""
-        orders = self._orders
-        if orders.way == "cluster":
-            ticket = Ticket(orders.launch_id, "auto", None)
+        settings = self._settings
+        if settings.way == "cluster":
+            connection = Connection(settings.launch_id, "auto", None)
         else:
-            ticket = Ticket(orders.launch_id, "", secrets.token_hex(32))
-            self._ray = start_ray(ticket)
-            if not (address := await_address(orders.launch_id, self._ray)):
+            connection = Connection(settings.launch_id, "", secrets.token_hex(32))
+            self._ray = start_ray(connection)
+            if not (address := await_address(settings.launch_id, self._ray)):
                 return self._failure("Ray did not start on the head")
-            ticket = replace(ticket, address=address)
-        write_json(self._job.ticket, asdict(ticket))
-        if orders.way == "slurm" and (workers := (orders.nodes or 1) - 1):
-            self._srun = _start_slurm_workers(ticket, workers)
+            connection = replace(connection, address=address)
+        write_json(self._job.connection, asdict(connection))
+        if settings.way == "slurm" and (workers := (settings.nodes or 1) - 1):
+            self._srun = _start_slurm_workers(connection, workers)
         return None
 
     def _reason_to_stop(self) -> Outcome | None:
-        job, hours = self._job, self._orders.max_hours
+        job, hours = self._job, self._settings.max_hours
         if self._terminated.is_set() or job.stop_request.exists():
             return STOPPED
         if hours and time.time() > float(job.began.read_text()) + 3600 * hours:
@@ -95,7 +95,7 @@ class Supervisor:
         return Outcome(1, f"{what}. The end of {self._job.log} on the head:\n{self._job.log_tail()}")
 
 
-def _start_slurm_workers(ticket: Ticket, count: int) -> "subprocess.Popen[bytes]":
+def _start_slurm_workers(connection: Connection, count: int) -> "subprocess.Popen[bytes]":
     """One that is lost does not end the others."""
     shape = [f"--nodes={count}", f"--ntasks={count}", f"--exclude={os.environ['SLURMD_NODENAME']}"]
     shape += [f"--cpus-per-task={cpus}"] if (cpus := os.environ.get("SLURM_CPUS_PER_TASK")) else []
@@ -103,5 +103,5 @@ def _start_slurm_workers(ticket: Ticket, count: int) -> "subprocess.Popen[bytes]
     srun = start_child(["srun", *shape, *lenient, *remote_command("work")], stdin=subprocess.PIPE)
     assert srun.stdin
     with srun.stdin:
-        srun.stdin.write(json.dumps(asdict(ticket)).encode())
+        srun.stdin.write(json.dumps(asdict(connection)).encode())
     return srun

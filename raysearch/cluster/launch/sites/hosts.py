@@ -33,11 +33,11 @@ class Hosts(Site):
         return spec
 
     def start(self) -> None:
-        if not (ticket := self.head.ask("start", self.launch.job)):
+        if not (connection := self.head.ask("start", self.launch.job)):
             return
         try:
             with ThreadPoolExecutor(32) as pool:
-                list(pool.map(lambda host: host.ask("join", given=ticket), self._hosts[1:]))
+                list(pool.map(lambda host: host.ask("join", given=connection), self._hosts[1:]))
         except FatalError:
             if not self.state().outcome:  # Otherwise the head has ended first, and says why.
                 raise

@@ -11,10 +11,10 @@ from typing import Any
 
 from raysearch.cluster.launch.checks import inspect, is_mlflow_server
 from raysearch.cluster.launch.client import Client
-from raysearch.cluster.launch.homecoming import RUN_OPTIONS, spec_checksum
+from raysearch.cluster.launch.fetch import RUN_OPTIONS, spec_checksum
 from raysearch.cluster.launch.inputs import Bundle, SpecFiles
-from raysearch.cluster.launch.record import POINTER, Launch, modules_digest
-from raysearch.cluster.launch.remote.job import MLFLOW_DATABASE, Job, Orders, Way
+from raysearch.cluster.launch.record import LAUNCH_FILE, Launch, modules_digest
+from raysearch.cluster.launch.remote.job import MLFLOW_DATABASE, Job, JobSettings, Way
 from raysearch.cluster.launch.sites.base import Request
 from raysearch.cluster.transfers import percent_notes, size
 from raysearch.errors import FatalError, InputError
@@ -30,7 +30,7 @@ COMPLETE = ".complete"
 ROOT = ("data", "root")
 
 
-class Departure:
+class LaunchPlan:
     """Making one checks everything, and starts and writes nothing."""
 
     def __init__(
@@ -62,7 +62,7 @@ class Departure:
         for bundle in self._bundles:
             self._watcher.note(f"Would copy {_contents(bundle)}, unless the head has that already.")
 
-    def leave(self) -> None:
+    def start(self) -> None:
         """Start the job. If that fails, whatever it started is released."""
         launch, folder = self._launch, self._folder
         with contextlib.ExitStack() as on_failure:
@@ -72,7 +72,7 @@ class Departure:
                 on_failure.callback(self._undo)
                 self._site.bring_up(self._spec)
                 launch.job = self._site.job_folder
-                launch.is_shared = not folder.local or self._site.shares([str(folder.local / POINTER)])
+                launch.is_shared = not folder.local or self._site.shares([str(folder.local / LAUNCH_FILE)])
                 self._send_job(self._send_inputs())
                 launch.stage = "started"
                 launch.save(folder)
@@ -133,7 +133,7 @@ class Departure:
 
     def _send_job(self, copies: dict[Bundle, str]) -> None:
         launch, head, job = self._launch, self._site.head, Job(self._launch.job)
-        orders = Orders(
+        settings = JobSettings(
             launch.launch_id,
             launch.way,
             self.client.run_on_head,
@@ -145,7 +145,7 @@ class Departure:
             ],
         )
         files = {f"code/{name}": text for name, text in self._sources.items()}
-        files |= {"orders.json": json.dumps(asdict(orders)), "spec.yaml": to_yaml(self._spec_there(copies))}
+        files |= {"orders.json": json.dumps(asdict(settings)), "spec.yaml": to_yaml(self._spec_there(copies))}
         head.run(["mkdir", "-p", "-m", "700", launch.job])
         with tempfile.TemporaryDirectory() as temporary:
             draft = Job(temporary)
@@ -156,7 +156,7 @@ class Departure:
             head.push(temporary, str(job.folder), *options, on_percent=lambda _: None)
         if not launch.is_shared:
             on_percent = percent_notes(self._watcher.note, "Copying the results so far")
-            head.push(self._folder.location, orders.run, *RUN_OPTIONS, on_percent=on_percent)
+            head.push(self._folder.location, settings.run, *RUN_OPTIONS, on_percent=on_percent)
 
     def _spec_there(self, copies: dict[Bundle, str]) -> Any:
         job = Job(self._launch.job)
