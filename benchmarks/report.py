@@ -194,7 +194,8 @@ def thousand_trials(images: int, thousands: int = 1) -> tuple[Spec, Manifest, di
     families = {
         name: {"augment": [{name: axes}]} for name, axes in (("patch_gaussian", noise), ("bass", bass))
     }
-    return simulate(load_spec({"data": {"source": "cifar10"}, "families": families}, defaults=1), images)
+    settings = ["selection.metric=relative", "search.confirm=false"]
+    return simulate(load_spec({"data": {"source": "cifar10"}, "families": families}, settings), images)
 
 
 def peak_gigabytes() -> float:

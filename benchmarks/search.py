@@ -16,13 +16,16 @@ import pandas as pd
 
 import raysearch
 from benchmarks import tutorial
-from benchmarks.train_grid import SPACE
+from benchmarks.train_grid import BY_POSITION, SPACE
 from raysearch.cluster.session import ray_session
 from raysearch.data import prepare
+from raysearch.pipeline.preflight.manifest import describe
 from raysearch.spec import load_spec
+from raysearch.store.folder import Folder
+from raysearch.store.run import write_run
 
 SOURCE = f"data.source={os.environ.get('BENCHMARK_DATA', 'cifar10')}"
-GUIDED = "search={method: optuna, trials: 16}"
+GUIDED = "search={method: optuna, trials: 16, confirm: false}"
 LATE = ("--set", "search.method=optuna", "--set", "train.augment_from=75%")
 """Guided search at its default budget of 12 configurations."""
 TESTED = ["data.test_limit=null", "final.corruptions={source: generated, images: 2000}"]
@@ -30,10 +33,19 @@ SCRIPT_STRIDE = 5
 """Every trial costs the script the same, so it runs one in this many, and its time is scaled up."""
 
 
+def begin_runs(*folders: Path) -> None:
+    """Save a run without trials in each, which the commands go on with. Its images are split by position."""
+    spec = load_spec(SPACE, [SOURCE, BY_POSITION])
+    manifest = describe(spec, prepare(spec.data))
+    for folder in folders:
+        write_run(Folder(folder), spec, manifest)
+
+
 def command(*arguments: str | Path) -> tuple[str, float]:
     """The output and the seconds, from the start of the process to its end."""
     started = time.perf_counter()
-    output = subprocess.check_output([sys.executable, "-m", "raysearch", *arguments, SPACE, "--set", SOURCE])
+    settings = ("--set", SOURCE, "--set", BY_POSITION)
+    output = subprocess.check_output([sys.executable, "-m", "raysearch", *arguments, SPACE, *settings])
     return output.decode(), time.perf_counter() - started
 
 
@@ -44,7 +56,7 @@ def pure_seconds(run: Path) -> float:
 
 
 def script(folder: Path) -> tuple[pd.DataFrame, float]:
-    spec = load_spec(SPACE, [SOURCE])
+    spec = load_spec(SPACE, [SOURCE, BY_POSITION])
     data = prepare(spec.data)
     with (folder / "script.log").open("w") as log, ray_session(None, log):
         started = time.perf_counter()
@@ -59,7 +71,8 @@ def tested_pick(run: Path) -> pd.Series:
 
 
 def compare(folder: Path) -> dict[str, float]:
-    estimate = json.loads(command("plan", "--estimate", "--json")[0])["estimate"]
+    begin_runs(folder / "grid", folder / "guided", folder / "late")
+    estimate = json.loads(command("plan", "--out", folder / "grid", "--estimate", "--json")[0])["estimate"]
     _, grid = command("run", "--out", folder / "grid")
     _, guided = command("run", "--out", folder / "guided", "--set", GUIDED)
     _, late = command("run", "--out", folder / "late", *LATE)

@@ -17,6 +17,8 @@ from raysearch.store.records import Score
 from raysearch.training.trainer import Trainer
 
 SPACE = Path(__file__).parent / "grids" / "space.yaml"
+BY_POSITION = "data.rules=1"
+"""Splits a copy of a built-in data set as the original is split. Only a saved run may have this setting."""
 COLUMNS = ["family", "patch_gaussian_width", "patch_gaussian_sigma", "clean_accuracy", "gaussian_accuracy"]
 
 
@@ -42,4 +44,5 @@ def train_grid(spec: Spec) -> pd.DataFrame:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    train_grid(load_spec(SPACE, sys.argv[1:]))[COLUMNS].round(5).to_csv(sys.stdout, index=False)
+    grid = train_grid(load_spec(SPACE, [BY_POSITION, *sys.argv[1:]]))
+    grid[COLUMNS].round(5).to_csv(sys.stdout, index=False)

@@ -19,14 +19,16 @@ def choose_bit_depth(bits: NDArray[Any], settings: Data, trained_at: int | None 
 
     `trained_at` is the depth of the images that the model learns, or has learnt, from, if those are others.
     """
-    if settings.rules > 1 and settings.bit_depth != 16 and 2 * np.sum(bits == DARK_COLOUR) > len(bits):
+    if not settings.conventions.finds_bit_depth:
+        return None
+    if settings.bit_depth != 16 and 2 * np.sum(bits == DARK_COLOUR) > len(bits):
         raise InputError(
             "The colour images have 16 bits a channel and use 12 or fewer, so they would be read as nearly "
             "black. Save them with 8 bits, or stretched to 16. If they are meant to be so dark, set "
             "data.bit_depth: 16."
         )
     bits = bits[bits > 0]
-    if not len(bits) or settings.rules == 1:
+    if not len(bits):
         return None
     if settings.bit_depth:
         return settings.bit_depth

@@ -31,7 +31,7 @@ def choose_classes(sizes: Mapping[str, int], settings: Data) -> Classes:
 
     spellings = defaultdict(list)
     for name in sizes:
-        spellings[plain(name) if settings.rules > 1 else name].append(name)
+        spellings[plain(name) if settings.conventions.merges_spellings else name].append(name)
     of_label, notes = {}, []
     for key, twins in spellings.items():
         if len(twins) > 1 and len(key) == 1 and key.isalpha():

@@ -71,7 +71,7 @@ class Dataset:
     """With `image_sizes`: how the images were brought to `shape`. None where each keeps its proportions."""
     image_sizes: ImageSizes | None = None
     has_former_models: bool = False
-    """Of the search that trains on it: see `spec.defaults`."""
+    """Of the search that trains on it: see `upgrade.Conventions`."""
 
     @property
     def large(self) -> bool:

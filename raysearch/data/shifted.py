@@ -76,7 +76,7 @@ def halve(
     subjects = Subjects.of(index, rows, survey.identities(rows), settings)
     groups = None if index.groups is None else index.groups[rows]
     is_unchecked = False
-    if settings.rules > 1:
+    if settings.conventions.keeps_subjects_together:
         listed = subjects.listed_in(np.concatenate([data_identities, given.trained_on]))
         shared = subjects.also_in(Subjects.joined(data.subjects[data.learnt_from], subjects[listed]))
         sets, copied = _near_copies(index, survey, rows, data, given)

@@ -44,12 +44,12 @@ def with_named_clips(index: ImageIndex, rows: Rows, sets: Rows) -> Rows:
 
 def has_fixed_splits(settings: Data) -> bool:
     """A published data set keeps the splits that published figures were measured on."""
-    return settings.source in (*BUILT_IN_DATA, "coco") or settings.rules == 1
+    return settings.source in (*BUILT_IN_DATA, "coco") or not settings.conventions.keeps_subjects_together
 
 
 def finds_copies(settings: Data, *, shifted: bool = False) -> bool:
     """Whether near copies are looked for in the source, or in the shifted sets."""
-    if settings.group_by is False or settings.rules == 1:
+    if settings.group_by is False or not settings.conventions.keeps_subjects_together:
         return False
     return shifted or not has_fixed_splits(settings)
 
@@ -67,7 +67,7 @@ class Subjects:
     @classmethod
     def of(cls, index: ImageIndex, rows: Rows, identities: Keys, settings: Data) -> "Subjects":
         files = index.images if isinstance(index.images, Files) else None
-        reads_names = files and settings.group_by is not False and settings.rules > 1
+        reads_names = settings.group_by is not False and settings.conventions.keeps_subjects_together
         names = (
             [os.fsdecode(name) for name in files.names[rows]] if files and reads_names else [""] * len(rows)
         )

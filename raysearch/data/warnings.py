@@ -23,8 +23,10 @@ def data_warnings(index: ImageIndex, splits: dict[str, Reader], settings: Data) 
 
 
 def kept_leaks(index: ImageIndex, splits: dict[str, Reader], settings: Data) -> Iterator[str]:
-    """A run that was saved under the first `data.rules` keeps its splits, and so any copies across them."""
-    for (name, split), (other_name, other) in combinations(splits.items(), 2) if settings.rules == 1 else ():
+    """A saved run keeps its splits, and so any copies across them."""
+    if settings.conventions.keeps_subjects_together:
+        return
+    for (name, split), (other_name, other) in combinations(splits.items(), 2):
         if shared := len(np.intersect1d(split.digests, other.digests)):
             yield (
                 f"{_count(shared, 'image')} in both {name} and {other_name}, which flatters the {other_name} "

@@ -100,7 +100,9 @@ class EvaluationPlan:
     @property
     def training_images(self) -> Evaluation:
         original = self._manifest.files.get(ORIGINAL) if self._spec.has_original else None
-        selects_on_test = self._spec.selection.split == "test" and self._manifest.format >= 4
+        selects_on_test = (
+            self._spec.selection.split == "test" and self._manifest.contents.lists_choosing_images
+        )
         return TrainingImagesEvaluation(
             data=self._manifest.data.fingerprints["train"],
             original=original,

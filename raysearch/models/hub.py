@@ -20,6 +20,7 @@ from raysearch.models.external import blaming
 from raysearch.models.image_processor import measure_input
 from raysearch.spec.recipe import Model
 from raysearch.store.interface import ModelInput
+from raysearch.upgrade import upgrade_architecture
 
 SAVED_AS = "architecture"
 """The key beside a trial's weights that holds its `Architecture`, so that they load with no Hub or folder."""
@@ -62,9 +63,7 @@ class Architecture:
 
     @classmethod
     def from_tensor(cls, tensor: Tensor) -> Self:
-        values = json.loads(tensor.numpy().tobytes())
-        if isinstance(values["size"], int):  # As format 3 wrote it, whose networks all took red first.
-            values["size"] = (values["size"], values["size"])
+        values = upgrade_architecture(json.loads(tensor.numpy().tobytes()))
         return cls(values.pop("config"), TypeAdapter(ModelInput).validate_python(values))
 
 

@@ -27,7 +27,7 @@ from raysearch.spec.shipped import my_images
 from raysearch.store.description import read_description, with_descriptions
 from raysearch.store.folder import Folder
 from raysearch.store.inputs import with_kept_modules
-from raysearch.store.run import open_run, read_manifest
+from raysearch.store.run import open_run, saved_edition
 
 TORCHVISION, TRANSFORMERS = "torchvision:", "transformers:"
 WEIGHTS_ENDINGS = (".pth", ".pt", ".safetensors", ".ckpt")
@@ -56,17 +56,10 @@ def spec_and_folder(
         return with_descriptions(with_kept_modules(Folder(source), saved)), folder
     spec = load_spec(source, overrides)
     folder = search_folder(spec, out)
-    edition = _saved_edition(folder)
-    if edition not in (None, spec.defaults):  # A run keeps the defaults it began with.
-        spec = load_spec(source, overrides, defaults=edition)
+    edition = saved_edition(folder, spec)
+    if edition and edition.defaults != spec.defaults:  # A run keeps the defaults that it began with.
+        spec = load_spec(source, overrides, defaults=edition.defaults)
     return with_descriptions(spec), folder
-
-
-def _saved_edition(folder: Folder) -> int | None:
-    with contextlib.suppress(InputError):  # The run itself says what is wrong with the folder.
-        manifest = read_manifest(folder)
-        return manifest.defaults if manifest else None
-    return None
 
 
 def audit_spec(

@@ -1,5 +1,6 @@
 """The run folder that belongs to a search's images, so that it replaces no search of other images."""
 
+import contextlib
 import functools
 import glob
 import itertools
@@ -20,7 +21,7 @@ from raysearch.store.description import with_descriptions
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import Records, Score
-from raysearch.store.run import earlier_manifest, open_run
+from raysearch.store.run import check_edition, earlier_manifest, open_run
 from raysearch.store.splits import unpack
 
 if TYPE_CHECKING:
@@ -67,6 +68,15 @@ def search_folder(spec: Spec, out: Location | None) -> Folder:
         )
     locations = (f"{usual.location}_{number}" for number in itertools.count(2))
     return next(Folder(location) for location in locations if _is_free(location))
+
+
+def check_edition_of_run(spec: Spec, folder: Folder) -> None:
+    """As `check_edition`, before it is known whether an audit goes on in one of the numbered folders."""
+    if spec.is_audit and folder.location == run_folder(spec, None).location:
+        for numbered in _numbered_folders(folder):
+            with contextlib.suppress(InputError):
+                return check_edition(spec, numbered)
+    return check_edition(spec, folder)
 
 
 def _numbered_folders(usual: Folder) -> list[Folder]:
@@ -141,14 +151,14 @@ class _SavedSearch:
         return False
 
     def _read(self, spec: Spec) -> "Dataset | None":
-        """The spec's images, split by this search's rules. None if they are not on this machine."""
+        """The spec's images, split as this search splits them. None if they are not on this machine."""
         from raysearch.data.index import DataAbsent
         from raysearch.pipeline.preflight.manifest import read_data
 
         source = spec.data.source
         if os.path.isabs(source) and not os.path.exists(source):
             return None
-        settings = spec.data.model_copy(update={"rules": self.spec.data.rules})
+        settings = spec.data.with_conventions_of(self.spec.data)
         try:
             described = with_descriptions(spec.model_copy(update={"data": settings}))
             return read_data(described, self.folder, download=False)

@@ -6,6 +6,7 @@ from typing import Any
 from raysearch.data.index import DataAbsent
 from raysearch.data.preview import SPLITS
 from raysearch.pipeline import preflight
+from raysearch.pipeline.destination import check_edition_of_run
 from raysearch.pipeline.preflight.interfaces import NOT_READ, interface_lines, read_interfaces
 from raysearch.pipeline.preflight.manifest import describe
 from raysearch.pipeline.preflight.profiles import add_profiles
@@ -53,6 +54,7 @@ def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
 
     They are opened too if there are records to compare with, since ids need the data's fingerprint.
     """
+    check_edition_of_run(spec, folder)
     check_named_things(spec)
     earlier = earlier_manifest(folder) if spec.spaces else None
     whole = earlier is not None or thorough

@@ -387,7 +387,7 @@ class RunState(RunScores):
 
     def _base_of_overall_pick(self, picks: pd.DataFrame) -> tuple[str, str] | None:
         """Its family and `config_id`. It shows how much of the gain is the network's."""
-        if self.manifest.format < 4:  # Those runs were finished without it.
+        if not self.manifest.contents.has_tested_base:
             return None
         for family in picks.loc[picks["overall"].astype(bool), "family"]:
             if identity := self._bases.get(family):

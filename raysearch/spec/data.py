@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from raysearch.spec.values import Amount, Count, Settings, as_list
+from raysearch.upgrade import DataConventions, data_conventions_of
 
 BUILT_IN_DATA = (
     "digits",
@@ -126,9 +127,16 @@ class Data(Settings):
     splits: Splits = Splits()
     """The splits' folders, or their values in the split column, where those have other names."""
     rules: Literal[1, 2] = 2
-    """A run saved in format 1 or 2 has 1, which reads and splits its data as those versions did."""
+    """A run writes this, to keep its way of reading and splitting data. Leave it out of your own file."""
+
+    @property
+    def conventions(self) -> DataConventions:
+        return data_conventions_of(self.rules)
+
+    def with_conventions_of(self, other: "Data") -> Self:
+        return self.model_copy(update={"rules": other.rules})
 
     @property
     def finds_groups(self) -> bool:
         """Whether the groups are to be told from the names of columns and files."""
-        return self.group_by is None and self.rules > 1
+        return self.group_by is None and self.conventions.keeps_subjects_together

@@ -11,7 +11,6 @@ from pydantic import ValidationError
 
 from raysearch.errors import InputError
 from raysearch.passwords import without_passwords
-from raysearch.spec.defaults import current_edition
 from raysearch.spec.document import Document
 from raysearch.spec.problems import KeyPath, SpecError, explain
 from raysearch.spec.recipe import LOCAL_DIR, names_files
@@ -20,6 +19,7 @@ from raysearch.spec.tasks import DEFAULT_TASK, task_spec
 from raysearch.spec.threshold import ORIGINAL, Threshold
 from raysearch.spec.values import Settings
 from raysearch.spec.yaml_text import for_saving, is_saved, to_yaml
+from raysearch.upgrade import Defaults, conventions_of, current_edition
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 MAX_NAME_BYTES = 255
@@ -34,7 +34,7 @@ def load_spec(source: SpecSource, overrides: Iterable[str] = (), *, defaults: in
         source: A YAML file, or the same as a dict. Paths in a file are relative to it, and all others to the
             current folder.
         overrides: Assignments as `--set` takes them, such as `train.epochs=5`.
-        defaults: The edition of the defaults, for a spec that names none. By default today's.
+        defaults: For a spec that goes on with a saved run, the `defaults` in that run's manifest.
 
     Returns:
         The spec, with every default filled in.
@@ -67,7 +67,7 @@ def _load(source: SpecSource, overrides: Iterable[str], defaults: int | None) ->
     else:
         document, folder = Document.read(Path(source)), Path(source).absolute().parent
         document.values.setdefault("name", Path(source).stem)
-    document.values.setdefault("defaults", defaults or current_edition())
+    document.values.setdefault("defaults", defaults or current_edition().defaults)
     for assignment in overrides:
         document.override(assignment)
     _validate(document)
@@ -102,13 +102,9 @@ def _without_passwords(node: Any) -> Any:
 
 def _validate(document: Document) -> Spec:
     try:
-        edition = document.values["defaults"]
-        if type(edition) is not int or not 1 <= edition <= current_edition():
-            raise SpecError(("defaults",), f"should be a whole number from 1 to {current_edition()}", edition)
+        defaults = _defaults_of_edition(document.values["defaults"])
         try:
-            spec = _with_dependent_defaults(
-                Spec.model_validate(document.values, context={"edition": edition})
-            )
+            spec = _with_dependent_defaults(Spec.model_validate(document.values, context=defaults))
         except ValidationError as error:
             raise explain(error, document.values) from None
         spec.check()
@@ -120,6 +116,13 @@ def _validate(document: Document) -> Spec:
     except SpecError as problem:
         raise InputError(f"{document.origin(problem.path)}: {problem}") from None
     return spec
+
+
+def _defaults_of_edition(edition: Any) -> Defaults:
+    latest = current_edition().defaults
+    if type(edition) is not int or not 1 <= edition <= latest:
+        raise SpecError(("defaults",), f"should be a whole number from 1 to {latest}", edition)
+    return conventions_of(edition).defaults
 
 
 def file_settings(values: dict[str, Any]) -> Iterator[KeyPath]:
@@ -180,8 +183,6 @@ def _anchor(node: Any, path: KeyPath, folder: Path) -> None:
 
 def _with_dependent_defaults(spec: Spec) -> Spec:
     """Fill in the defaults that depend on the optimiser, or on whether the model is trained."""
-    if spec.defaults == 1:  # The first edition had none.
-        return spec
     rate = spec.default_rate(spec.model, spec.train)
     changes: dict[str, Any] = {"train": spec.train.with_default(lr=rate)}
     if spec.has_original:

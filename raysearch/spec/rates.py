@@ -11,17 +11,12 @@ ADAMW_FINE_TUNING_RATES = {
     r"^(resnet-?(18|50)|mobilenet_?v3|convnext[_-]tiny)(?![a-z\d])": 2e-4,
 }
 """By a pattern that a classifier's name holds. docs/search-space.md says how they were found."""
-FIRST_EDITION_WITH_RATES = 2
-FIRST_EDITION_WITH_NETWORK_RATES = 3
 
 
-def default_rate(model: Model, train: Train, *, edition: int, is_classifier: bool) -> float:
-    """That of the network if raysearch knows it, or else that of the way in which it is adapted."""
-    if edition < FIRST_EDITION_WITH_RATES:
-        return Train().lr
+def default_rate(model: Model, train: Train, *, by_network: bool) -> float:
+    """That of the way in which the model is adapted, unless `by_network` finds one for its network."""
     adaptation = adaptation_for(train.freeze, is_trained=model.is_trained)
-    knows_networks = is_classifier and edition >= FIRST_EDITION_WITH_NETWORK_RATES
-    if knows_networks and model.is_trained and train.optimizer == "adamw":
+    if by_network and model.is_trained and train.optimizer == "adamw":
         for pattern, rate in ADAMW_FINE_TUNING_RATES.items():
             if re.search(pattern, _network_name(model)):
                 return rate

@@ -16,6 +16,7 @@ from raysearch.spec.configuration import Cell, Configuration, numbered, show
 from raysearch.spec.problems import KeyPath, SpecError, dotted, explain
 from raysearch.spec.recipe import MODEL_SOURCES, Model, Train, names_files
 from raysearch.spec.values import Number, Settings, is_share, number_if_possible
+from raysearch.upgrade import Defaults
 
 LIST_SETTINGS = ("augment", OneOf.kind, "milestones")
 """Settings whose value is itself a list, so that only a list of lists is an axis."""
@@ -80,7 +81,7 @@ class Space:
         template: dict[str, Any],
         model: Model,
         train: dict[str, Any],
-        edition: int,
+        defaults: Defaults,
         default_rate: Callable[[Model, Train], float],
         base: "Space | None" = None,
     ) -> None:
@@ -89,7 +90,9 @@ class Space:
         With the `base` that it is `based_on`, it overrides those of the base's pick. The base's first point
         stands for that, except in the space that `following` gives.
         """
-        self.family, self._edition, self.base = family, edition, base
+        self.family = family
+        self.base = base
+        self._defaults = defaults
         self._root: KeyPath = ("families", family)
         self._default_rate = default_rate
         self.rank: int = template.get(RANK, 1)
@@ -182,7 +185,7 @@ class Space:
     def at(self, point: Sequence[Any]) -> Configuration:
         document = self._document(point)
         try:
-            configuration = Configuration.model_validate(document, context={"edition": self._edition})
+            configuration = Configuration.model_validate(document, context=self._defaults)
         except ValidationError as error:
             raise explain(error, document, self._root) from None
         if "lr" in document["train"] or not configuration.adaptation.has_epochs:

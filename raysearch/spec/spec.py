@@ -10,7 +10,6 @@ from raysearch.spec.augment import OneOf
 from raysearch.spec.configuration import Configuration, describe
 from raysearch.spec.corruptions import own_functions
 from raysearch.spec.data import Data
-from raysearch.spec.defaults import current_edition
 from raysearch.spec.final import Final
 from raysearch.spec.problems import KeyPath, SpecError
 from raysearch.spec.rates import default_rate
@@ -20,11 +19,11 @@ from raysearch.spec.space import BASED_ON, Space
 from raysearch.spec.tasks import DEFAULT_TASK, TASKS, TaskSpec, known_task, task_spec
 from raysearch.spec.threshold import BASELINE, ORIGINAL
 from raysearch.spec.values import Count, Settings, Whole, as_list
+from raysearch.upgrade import Conventions, Edition, conventions_of, current_edition
 
 MAX_TRIALS = 100_000
 LISTED_CHOICES = 3
 """A label lists this many choices of a `one_of`."""
-FIRST_EDITION_WITH_SHORT_MIXES = 3
 
 
 def _printable(name: str) -> str:
@@ -43,8 +42,8 @@ class Spec(Settings):
     """A search-space file."""
 
     version: Literal[1] = 1
-    defaults: Count = Field(default_factory=current_edition)
-    """The edition of the defaults: today's, or that of the saved run that this goes on with."""
+    defaults: Count = Field(default_factory=lambda: current_edition().defaults)
+    """A run writes this, to keep the defaults that it began with. Leave it out of your own file."""
     name: Name = "search"
     """By default the file's name."""
     task: Annotated[str, BeforeValidator(known_task)] = DEFAULT_TASK
@@ -92,6 +91,14 @@ class Spec(Settings):
     @property
     def task_spec(self) -> TaskSpec:
         return task_spec(self.task)
+
+    @property
+    def edition(self) -> Edition:
+        return Edition(self.defaults, self.data.rules)
+
+    @property
+    def conventions(self) -> Conventions:
+        return conventions_of(self.defaults)
 
     @property
     def is_audit(self) -> bool:
@@ -165,14 +172,15 @@ class Spec(Settings):
                 raise SpecError(("families", name, BASED_ON), advice, base)
             base_space = None if base is None else spaces[str(base)]
             spaces[name] = Space(
-                name, family, self.model, shared, self.defaults, self.default_rate, base_space
+                name, family, self.model, shared, self.conventions.defaults, self.default_rate, base_space
             )
         return spaces
 
     @property
     def default_rate(self) -> Callable[[Model, Train], float]:
         """The learning rate of a model and a recipe that sets none."""
-        return partial(default_rate, edition=self.defaults, is_classifier=self.task == DEFAULT_TASK)
+        by_network = self.task == DEFAULT_TASK and self.conventions.has_network_rates
+        return partial(default_rate, by_network=by_network)
 
     @cached_property
     def examples(self) -> list[Configuration]:
@@ -206,11 +214,11 @@ class Spec(Settings):
 
     @cached_property
     def _has_one_mix(self) -> bool:
-        """Whether labels need not tell `one_of` steps apart. A run of an earlier edition keeps its labels."""
+        """Whether labels need not tell `one_of` steps apart."""
         mixes = {
             repr(step) for example in self.examples for step in example.augment if isinstance(step, OneOf)
         }
-        return len(mixes) == 1 and self.defaults >= FIRST_EDITION_WITH_SHORT_MIXES
+        return len(mixes) == 1 and self.conventions.shortens_mix_labels
 
     @property
     def most_devices(self) -> int:

@@ -7,12 +7,12 @@ from typing import Any
 
 from raysearch.spec.augment import Augmentation, Custom, OneOf, leaves
 from raysearch.spec.configuration import Configuration
-from raysearch.spec.defaults import former_defaults
 from raysearch.spec.identity import digest
 from raysearch.spec.recipe import Model, Train
 from raysearch.spec.revisions import Revisions, revision_of
 from raysearch.spec.threshold import Threshold
 from raysearch.spec.values import Settings
+from raysearch.upgrade import first_defaults
 
 
 @dataclass(frozen=True)
@@ -109,9 +109,18 @@ def for_id(value: Any) -> Any:
         return {value.kind: for_id(value.choices)}
     if isinstance(value, Custom):
         return {value.function: value.parameters}
-    first, unusual = former_defaults(type(value).__name__, 1), dict(value.model_extra or {})
-    for name, field in type(value).model_fields.items():
-        own, default = for_id(getattr(value, name)), first.get(name, field.default)
-        if own != ({} if isinstance(default, Settings) else for_id(default)):
-            unusual[name] = own
-    return {value.kind: unusual} if isinstance(value, Augmentation) else unusual
+    if isinstance(value, Augmentation):
+        return {value.kind: _unusual_settings(value)}
+    return _unusual_settings(value)
+
+
+def _unusual_settings(group: Settings) -> dict[str, Any]:
+    changed_defaults = first_defaults(type(group).__name__)
+    unusual = dict(group.model_extra or {})
+    for name, field in type(group).model_fields.items():
+        default = changed_defaults.get(name, field.default)
+        usual_value = {} if isinstance(default, Settings) else for_id(default)
+        value = for_id(getattr(group, name))
+        if value != usual_value:
+            unusual[name] = value
+    return unusual

@@ -19,13 +19,11 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from raysearch.spec.defaults import current_edition, former_defaults
-
 
 class Settings(BaseModel):
     """Frozen settings that refuse unknown keys.
 
-    Validated with the context `{"edition": N}`, they take the defaults of that edition: see `defaults`.
+    The context of a validation may give other defaults than the declared ones, as `Conventions.defaults`.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -44,16 +42,16 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_former_defaults(cls, value: Any, info: ValidationInfo) -> Any:
-        edition = info.context["edition"] if info.context else current_edition()
-        if edition == current_edition() or not isinstance(value, dict):
+    def _with_defaults_of_context(cls, value: Any, info: ValidationInfo) -> Any:
+        if not info.context or not isinstance(value, dict):
             return value
+        # A group that is left out must be validated too, to get its own.
         groups = {
             name: field.default.model_dump(exclude_unset=True)
             for name, field in cls.model_fields.items()
             if isinstance(field.default, Settings)
         }
-        return groups | former_defaults(cls.__name__, edition) | value
+        return {**groups, **info.context.get(cls.__name__, {}), **value}
 
     def with_default(self, **defaults: Any) -> Self:
         """With these values for the settings that were not given. They still count as not given."""

@@ -15,6 +15,7 @@ from raysearch.errors import InputError
 from raysearch.spec.odd_spaces import refuse_odd_spaces
 from raysearch.spec.problems import KeyPath
 from raysearch.spec.values import FUNCTION, Quoted, number_if_possible
+from raysearch.upgrade import has_numbers_in_quotes
 
 MAX_DEPTH = 20
 MAX_VALUES = 50_000
@@ -181,11 +182,8 @@ def is_saved(values: Any) -> bool:
 
 
 def quotes_decide(content: bytes, values: Any) -> bool:
-    """Not in JSON, which can write `8/255` only in quotes, nor in a spec saved before `data.columns` existed.
-
-    Those versions read every parameter as a number if they could, and saved it in quotes.
-    """
-    if is_saved(values) and "columns" not in values["data"]:
+    """Whether quotes make a parameter text. Not in JSON, which can write `8/255` only in quotes."""
+    if is_saved(values) and has_numbers_in_quotes(values):
         return False
     try:
         json.loads(content)

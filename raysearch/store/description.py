@@ -120,10 +120,10 @@ def _read_private_file(path: str) -> SeenImages | None:
 
 
 def read_descriptions(spec: Spec) -> dict[str, Description]:
-    """Of those `finished_models` that have one. A run under the first defaults began without them."""
-    found = {
-        name: read_description(model) for name, model in spec.finished_models.items() if spec.defaults > 1
-    }
+    """Of those `finished_models` that have one."""
+    if not spec.conventions.reads_descriptions:
+        return {}
+    found = {name: read_description(model) for name, model in spec.finished_models.items()}
     return {name: description for name, description in found.items() if description}
 
 

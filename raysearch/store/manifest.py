@@ -6,15 +6,13 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from raysearch.passwords import without_passwords
 from raysearch.spec import ORIGINAL, Configuration
-from raysearch.spec.defaults import has_former_models
 from raysearch.spec.final import Analyses
 from raysearch.spec.identity import digest
 from raysearch.spec.recipe import Model
 from raysearch.spec.tasks import DEFAULT_TASK
 from raysearch.spec.trial import for_id
 from raysearch.store.interface import CropOffset, Fit
-
-FORMAT = 4
+from raysearch.upgrade import FORMAT, Contents, Conventions, contents_of, conventions_of, current_edition
 
 
 class ShiftedFacts(BaseModel):
@@ -46,14 +44,14 @@ class DataFacts(BaseModel):
     fingerprints: dict[str, str]
     """A digest of each split's images, labels and order."""
     test_images: str = ""
-    """A digest of the test images alone, at whatever size they are read. Formats 1 to 3 have none."""
+    """A digest of the test images alone, at whatever size they are read. Empty if unknown."""
     shifted: dict[str, ShiftedFacts] = Field(default_factory=dict)
     warnings: list[Annotated[str, AfterValidator(without_passwords)]] = Field(default_factory=list)
     task: str = DEFAULT_TASK
     category_ids: list[int] = Field(default_factory=list)
     """A COCO file's own number for each class."""
     has_former_models: bool = Field(default=False, exclude=True)
-    """As in a `Dataset`. It follows from the manifest's `defaults`."""
+    """As in a `Dataset`. It follows from the manifest's `conventions`."""
 
 
 class CorruptionFacts(BaseModel):
@@ -67,7 +65,7 @@ class CorruptionFacts(BaseModel):
     is_paired: bool = True
     """Whether its images are the test images, in their order."""
     digests: dict[str, list[str]] = Field(default_factory=dict)
-    """For official files: a digest of each corruption's pixels at each severity. Format 1 has none."""
+    """For official files: a digest of each corruption's pixels at each severity. Empty if unknown."""
 
 
 Runtime = Literal["onnxruntime", "torch"]
@@ -110,19 +108,19 @@ class Manifest(BaseModel):
     updated: str
     """When a run last started in this folder: ISO 8601, UTC."""
     versions: dict[str, str]
-    defaults: int = 1
-    """The edition of the defaults that the run keeps. Formats 1 and 2 had the first."""
+    defaults: int = Field(default_factory=lambda: current_edition().defaults)
+    """The edition of the defaults that the run keeps."""
     hardware: str = ""
     data: DataFacts
     corruptions: CorruptionFacts | None = None
     revisions: dict[str, int] = Field(default_factory=dict)
-    """The revisions that the run's ids were made with. Format 1 has none: every method was at its first."""
+    """The revisions that the run's ids were made with. A method that is not listed was at its first."""
     code: dict[str, str] = Field(default_factory=dict)
     """The digest of each `module:function` in the spec."""
     references: dict[str, str] = Field(default_factory=dict)
     """The digest of each reference model's weights, and of the original's."""
     interfaces: dict[str, str] = Field(default_factory=dict)
-    """For each model, a line on what it takes and gives. Formats 1 to 3 have none."""
+    """For each model, a line on what it takes and gives."""
     files: dict[str, str] = Field(default_factory=dict)
     """The digest of the file of the original, and of each reference that has one."""
     starting_weights: dict[str, str] = Field(default_factory=dict)
@@ -130,7 +128,7 @@ class Manifest(BaseModel):
     folders: dict[str, str] = Field(default_factory=dict)
     """A digest of the files in each `transformers` folder, by its path."""
     profiles: dict[str, Profile] = Field(default_factory=dict)
-    """By `profile_key`, or by the digest of a reference. Formats 1 and 2 have none."""
+    """By `profile_key`, or by the digest of a reference."""
     launch: list[str] = Field(default_factory=lambda: ["run"])
     """The command that last started the run, and its flags for where the work is done."""
     requested: list[str] = Field(default_factory=list)
@@ -153,8 +151,16 @@ class Manifest(BaseModel):
 
     @model_validator(mode="after")
     def _mark_former_models(self) -> Self:
-        self.data.has_former_models = has_former_models(self.defaults)
+        self.data.has_former_models = self.conventions.has_former_models
         return self
+
+    @property
+    def contents(self) -> Contents:
+        return contents_of(self.format)
+
+    @property
+    def conventions(self) -> Conventions:
+        return conventions_of(self.defaults)
 
     def without_paths(self, model: Model) -> Model:
         """A model that the run trains, as ids see it. Only the original can have `weights`."""

@@ -15,8 +15,9 @@ from raysearch.store.atomic import PARTIAL
 from raysearch.store.folder import Folder
 from raysearch.store.inputs import INPUTS, missing_files, with_kept_files
 from raysearch.store.lease import LEASE, read_lease
-from raysearch.store.manifest import FORMAT, Manifest
+from raysearch.store.manifest import Manifest
 from raysearch.store.records import Records, checksum, seal
+from raysearch.upgrade import Edition, check_goes_on, current_edition, earliest_edition, upgrade_manifest
 
 MANIFEST, SPEC, PLAN, LOG = "manifest.json", "spec.yaml", "plan.yaml", "ray.log"
 SPLITS = {"train", "validation", "test"}
@@ -41,16 +42,13 @@ def read_manifest(folder: Folder) -> Manifest | None:
         return None
     try:
         values = json.loads(content)
-        found, sealed = values["format"], values.pop("sha256", None)
-        manifest = Manifest.model_validate(values) if found <= FORMAT else None
-    except (ValueError, KeyError, TypeError):
+        sealed = values.pop("sha256", None)
+        manifest = Manifest.model_validate(upgrade_manifest(values, f"{folder}/{MANIFEST}"))
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError):
         raise DamagedManifest(folder) from None
-    if manifest is None:
-        raise InputError(
-            f"{folder}/{MANIFEST} has format {found}, and this raysearch reads up to {FORMAT}. "
-            "Upgrade raysearch."
-        )
-    is_intact = sealed == seal(values) or (found == 1 and sealed is None)
+    is_intact = sealed == seal(values) or (sealed is None and not manifest.contents.has_sealed_manifest)
     if not is_intact or not manifest.data.sizes.keys() == manifest.data.fingerprints.keys() == SPLITS:
         raise DamagedManifest(folder)
     return manifest
@@ -95,6 +93,34 @@ def write_run(folder: Folder, spec: Spec, manifest: Manifest) -> None:
 def spec_was_changed(folder: Folder, manifest: Manifest) -> bool:
     """Whether `spec.yaml` was edited or damaged after a run wrote it."""
     return manifest.spec_checksum not in (None, checksum(folder.read(SPEC) or b""))
+
+
+def saved_edition(folder: Folder, spec: Spec) -> Edition | None:
+    """That of the run which `spec` would go on with here, or today's if it would start one.
+
+    None if the folder is too damaged to tell.
+    """
+    try:
+        manifest = read_manifest(folder)
+    except InputError:  # The run itself says what is wrong with the folder.
+        return None
+    if manifest is None:
+        return None if Records(folder).exist() else current_edition()
+    try:
+        saved, _ = open_run(folder)
+    except InputError:
+        return earliest_edition(manifest.defaults)
+    if saved.is_audit != spec.is_audit:
+        return current_edition()
+    if spec_was_changed(folder, manifest):
+        return earliest_edition(manifest.defaults)
+    return Edition(manifest.defaults, saved.data.rules)
+
+
+def check_edition(spec: Spec, folder: Folder) -> None:
+    """Refuse a spec that would start a run in this folder as an earlier version did."""
+    if spec.edition != current_edition() and (saved := saved_edition(folder, spec)):
+        check_goes_on(spec.edition, saved, str(folder))
 
 
 def earlier_manifest(folder: Folder) -> Manifest | None:

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import raysearch
-from raysearch.spec import defaults
+from raysearch import upgrade
 from tests.models import published
 from tests.project import search
 from tests.support import stamps
@@ -23,7 +23,7 @@ def widened(tmp_path, monkeypatch):
     def widen(model, side=32):
         settings = {"model": model, "train": {"epochs": 1, "batch_size": 8, "lr": 1e-6}}
         with monkeypatch.context() as earlier:
-            earlier.setattr(defaults, "FORMER", defaults.FORMER[:1])
+            earlier.setattr(upgrade, "FORMER_DEFAULTS", upgrade.FORMER_DEFAULTS[:1])
             search("photos", f"data.image_size={side}", **settings)
         trained = stamps("run", "trials/*/*")
         results = raysearch.run("run", overrides=[WIDER], in_process=True)

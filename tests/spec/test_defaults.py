@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from raysearch.spec import Spec, defaults, load_spec
+from raysearch import upgrade
+from raysearch.spec import Spec, load_spec
 from raysearch.spec.augment import Bass
 from raysearch.spec.recipe import Train
 from raysearch.spec.trial import for_id
@@ -24,7 +25,7 @@ def first_defaults():
     found = {}
     for group in (each for each in groups() if each.__module__.startswith("raysearch.")):
         own = {name: field.default for name, field in group.model_fields.items() if not field.is_required()}
-        own |= defaults.former_defaults(group.__name__, 1)
+        own |= upgrade.first_defaults(group.__name__)
         for name, value in own.items():
             if not isinstance(value, Settings) and not group.model_fields[name].default_factory:
                 found[f"{group.__name__}.{name}"] = for_id(value)
@@ -41,7 +42,7 @@ def test_no_default_changes_without_an_entry_in_former():
 def change_defaults(monkeypatch):
     def change():
         former = {"Train": {"momentum": 0.9}, "Bass": {"gamma": 0.5}}
-        monkeypatch.setattr(defaults, "FORMER", [*defaults.FORMER, former])
+        monkeypatch.setattr(upgrade, "FORMER_DEFAULTS", [*upgrade.FORMER_DEFAULTS, former])
         for group, name in ((Train, "momentum"), (Bass, "gamma")):
             monkeypatch.setattr(group.model_fields[name], "default", 0.75)
         rebuild()

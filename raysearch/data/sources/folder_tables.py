@@ -132,7 +132,7 @@ def _check_against_folders(table: Table, folder_labels: dict[str, str], options:
     )
     # Folders that differ only by a number, such as part0 and part1, are unlikely to be classes.
     are_parts = len({re.sub(r"\d", "", folder) for folder in folders.values()}) == 1
-    if are_parts or (options.settings.rules > 1 and not options.is_shifted):
+    if are_parts or (options.settings.conventions.refuses_unclear_labels and not options.is_shifted):
         raise InputError(ambiguity)
     return ambiguity
 

@@ -56,7 +56,7 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
             return read_by_tables(tables, layout, options)
     _refuse_ambiguous_layouts(source, layout, contents, options)
     index = _index(layout, contents)
-    if not (options.splits or options.is_shifted or options.settings.rules == 1):
+    if options.settings.conventions.reads_implied_splits and not (options.splits or options.is_shifted):
         paths = [
             f"{part}{os.sep}{file}"
             for _, part in layout.parts

@@ -103,7 +103,7 @@ def split_by_folders(files: LabelledFiles, source: str, options: ReadOptions) ->
     elif (
         options.is_shifted
         or options.columns.split is False
-        or options.settings.rules == 1
+        or not options.settings.conventions.reads_implied_splits
         or not (meanings := _named_splits(set(homes), set(files.labels)))
     ):
         return

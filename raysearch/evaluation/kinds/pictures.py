@@ -114,9 +114,8 @@ class DamageEvaluation(Evaluation):
 
     @classmethod
     def for_final_stage(cls, spec: Spec, manifest: Manifest) -> list[Self]:
-        """A run under the first defaults began without it."""
         settings, facts = spec.final.corruptions, manifest.corruptions
-        if settings is None or facts is None or spec.defaults == 1:
+        if settings is None or facts is None or not spec.conventions.pictures_damage:
             return []
         return [
             cls(

@@ -16,7 +16,7 @@ from raysearch.spec.shipped import BACKBONES, my_images
 from raysearch.spec.space import BASED_ON, RANK
 from raysearch.store.description import with_descriptions
 from raysearch.store.folder import Folder
-from raysearch.store.run import PLAN, SPEC, open_run
+from raysearch.store.run import PLAN, SPEC, check_edition, open_run
 
 DATA_FILES = (".parquet", ".npz", ".csv", ".tsv", ".jsonl")
 
@@ -104,7 +104,9 @@ class FolderSearch:
         return plan
 
     def spec(self, plan: Plan) -> Spec:
-        return with_descriptions(load_spec(self._ready_for_overrides(plan), self.overrides))
+        spec = load_spec(self._ready_for_overrides(plan), self.overrides)
+        check_edition(spec, self.folder)
+        return with_descriptions(spec)
 
     def with_overrides(self, plan: Plan) -> Plan:
         """As it is saved: with `--set` applied, and its paths absolute."""

@@ -7,6 +7,7 @@ from raysearch.data.preview import Preview
 from raysearch.errors import InputError
 from raysearch.evaluation.plan import EvaluationPlan
 from raysearch.measure.context import RunContext
+from raysearch.pipeline.destination import check_edition_of_run
 from raysearch.pipeline.preflight import given_models
 from raysearch.pipeline.preflight.earlier_run import (
     check_starting_weights,
@@ -34,25 +35,27 @@ from raysearch.results.expected import expected_jobs
 from raysearch.results.progress import Watcher, score_bytes
 from raysearch.results.run_state import RunState
 from raysearch.spec import ORIGINAL, Spec, code
-from raysearch.spec.defaults import current_edition
 from raysearch.spec.final import Analyses
 from raysearch.spec.revisions import current_revisions, revisions_for_scoring
 from raysearch.store.description import read_descriptions
 from raysearch.store.folder import Folder
 from raysearch.store.inputs import with_kept_modules
 from raysearch.store.manifest import Manifest
-from raysearch.store.run import earlier_manifest
+from raysearch.store.run import check_edition, earlier_manifest
 from raysearch.tasks.runtime import task_runtime
+from raysearch.upgrade import current_edition
 
 
 def before_run(spec: Spec, folder: Folder, watcher: Watcher) -> tuple[RunContext, Manifest]:
     """Read and check all that a run needs. An audit may be sent to another folder, which the context has."""
     earlier = earlier_manifest(folder)
+    check_edition_of_run(spec, folder)
     watcher.note(f"Reading {spec.data.source}.")
     context, manifest = gather(spec, folder)
     if (free := free_folder(spec, manifest, folder)) is not folder:
         watcher.note(f"{folder} holds another run, so this one goes to {free}.")
         folder, context, earlier = free, replace(context, folder=free), earlier_manifest(free)
+    check_edition(spec, folder)
     given_models.check_new_models(context, manifest, earlier)
     if earlier:
         check_starting_weights(spec, folder, earlier, manifest)
@@ -155,7 +158,7 @@ def _introduce(spec: Spec, manifest: Manifest, earlier: Manifest | None, watcher
     watcher.note(
         f"Data: {data.name}, {len(data.classes)} classes at {data.shape[1]}×{data.shape[2]}; {sizes}."
     )
-    if spec.defaults < current_edition():
+    if spec.edition != current_edition():
         watcher.note(
             "This run keeps the defaults and the splits that it began with. A new folder gets today's."
         )

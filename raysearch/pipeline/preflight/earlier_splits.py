@@ -12,7 +12,6 @@ from raysearch.store.run import open_run, read_manifest
 from raysearch.store.splits import RecordedSplits, read_splits
 
 Read = Callable[[Spec, RecordedSplits | None], Dataset]
-FIRST_RECORDING_FORMAT = 4
 
 
 def with_earlier_splits(read: Read, spec: Spec, folder: Folder) -> Dataset:
@@ -26,7 +25,7 @@ def with_earlier_splits(read: Read, spec: Spec, folder: Folder) -> Dataset:
     if recorded := read_splits(folder):
         return read(spec, recorded)
     # A new audit records nothing, since its images follow from its models.
-    if manifest is None or (spec.is_audit and manifest.format >= FIRST_RECORDING_FORMAT):
+    if manifest is None or (spec.is_audit and manifest.contents.has_recorded_splits):
         return read(spec, None)
 
     shifted = [f"shifted/{name}" for name in manifest.data.shifted]

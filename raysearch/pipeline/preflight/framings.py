@@ -47,8 +47,7 @@ def _search_framing(spec: Spec, descriptions: Descriptions, sizes: ImageSizes, d
         return _at_set_size(spec, [original], sizes) if spec.data.image_size else original
     model = spec.model
     usual = sizes.usual
-    # Runs of the first two editions began with the usual crop, which their trials' ids hold.
-    if spec.defaults <= 2 or spec.task_spec.models_preprocess:
+    if not spec.conventions.crops_as_model or spec.task_spec.models_preprocess:
         return usual
     if not model.pretrained or (model.is_on_hub and not download):
         return usual

@@ -52,8 +52,10 @@ def check_weights_files(spec: Spec) -> None:
 
 def check_normalisation(spec: Spec) -> None:
     """Refuse a given model whose `mean` and `std` cannot be known."""
+    if not spec.conventions.checks_given_models:
+        return
     for name, model in spec.finished_models.items():
-        if _lacks_normalisation(spec, model) and spec.defaults > 1:
+        if _lacks_normalisation(spec, model):
             raise InputError(
                 f"How `{name}` wants its pixels normalised is unknown. Give the `mean` and `std` that it was "
                 "trained with, or --mean and --std: 0 and 1 if it takes pixels from 0 to 1."
@@ -188,7 +190,7 @@ def model_warnings(context: RunContext) -> Iterator[str]:
     if spec.task_spec.models_preprocess:
         return
     for name, model in spec.finished_models.items():
-        if _lacks_normalisation(spec, model):  # Only a run under the first defaults gets this far.
+        if _lacks_normalisation(spec, model):  # Only a run that does not check them gets this far.
             given = "pixels from 0 to 1, unchanged" if model.function else "images normalised by this data's"
             yield f"`{name}` has no `mean` and `std`, so it gets {given}. Set them if that is wrong."
         size = context.interfaces[name].input.size
@@ -211,13 +213,11 @@ def starting_weight_digests(context: RunContext, manifest: Manifest) -> dict[str
 
 def check_new_models(context: RunContext, manifest: Manifest, earlier: Manifest | None) -> None:
     """Try how each given model is fed, unless an earlier run here has done so on the same data."""
-    if context.spec.defaults == 1:
+    if not context.spec.conventions.checks_given_models:
         return
     known: Collection[str] = ()
-    if earlier and (earlier.defaults, earlier.data.fingerprints) == (
-        manifest.defaults,
-        manifest.data.fingerprints,
-    ):
+    is_fed_alike = earlier is not None and earlier.conventions == manifest.conventions
+    if earlier and is_fed_alike and earlier.data.fingerprints == manifest.data.fingerprints:
         known = earlier.references.values()
     for name, key in manifest.references.items():
         if key not in known:

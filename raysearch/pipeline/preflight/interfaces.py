@@ -18,7 +18,6 @@ from raysearch.models.sources import interface_of, source_of
 from raysearch.pipeline.preflight.framings import is_size_set, own_framing
 from raysearch.spec import ORIGINAL, Spec
 from raysearch.spec.configuration import describe_model
-from raysearch.spec.defaults import has_former_models
 from raysearch.spec.recipe import Model
 from raysearch.store.description import Description
 from raysearch.store.interface import Interface, ModelInput, ModelOutput
@@ -40,7 +39,8 @@ def read_interfaces(
         elif spec.task_spec.models_preprocess or (model.is_on_hub and not download):
             interface = Interface().with_settings(model)
         elif name == ORIGINAL and spec.has_original:  # It is trained further, on the data's own images.
-            interface = interface_of(model, former_weights(model) if has_former_models(spec.defaults) else ())
+            saved = former_weights(model) if spec.conventions.has_former_models else {}
+            interface = interface_of(model, saved)
             interface = replace(interface, input=interface.input.colours())
         else:
             interface = interface_of(model, content=read_reference(model) if model.file else None)

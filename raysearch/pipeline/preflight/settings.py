@@ -15,7 +15,6 @@ from raysearch.pipeline.preflight.given_models import check_normalisation, check
 from raysearch.spec import Configuration, Spec, code
 from raysearch.spec.augment import Patch, leaves
 from raysearch.spec.corruptions import BUILT_IN_CORRUPTIONS, parts_of
-from raysearch.spec.defaults import has_former_models
 from raysearch.spec.values import pixels
 from raysearch.tasks.runtime import task_runtime
 from raysearch.training.trainer import make_model
@@ -50,7 +49,7 @@ def checked(spec: Spec, data: Dataset, *, download: bool = True) -> Dataset:
 
     Each model is tried too, without its weights. One on the Hub is left out unless `download` allows it.
     """
-    data = replace(data, has_former_models=has_former_models(spec.defaults))
+    data = replace(data, has_former_models=spec.conventions.has_former_models)
     _check_corruptions(spec, data.shape)
     _check_devices(spec, data)
     warnings = list(_wide_patches(spec, data.shape))

@@ -15,6 +15,7 @@ from raysearch.data.sources.finder import Finder
 from raysearch.data.sources.split_lists import ImageList
 from raysearch.data.sources.split_names import SplitNames
 from raysearch.errors import InputError
+from raysearch.upgrade import DataConventions
 
 BOX = np.dtype([("corners", "<f8", 4), ("area", "<f8"), ("label", "<i8"), ("crowd", "?"), ("difficult", "?")])
 """`corners` are left, top, right and bottom. `area` sorts objects by size, and is NaN for the box's own."""
@@ -67,7 +68,7 @@ class Source:
     finder: Finder
     """Of the images there, or in `data.images`."""
     names: SplitNames
-    rules: int
+    conventions: DataConventions
     files_used: set[str] = field(default_factory=set)
     """The readers add the label files and lists that they use, and the images that those name."""
 

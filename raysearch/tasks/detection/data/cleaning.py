@@ -34,7 +34,8 @@ class Cleaner:
 
     def __init__(self, classes: Sequence[str], images: Sequence[Annotation], settings: Data) -> None:
         """`images` are all those of the source."""
-        self._scales, self._images = settings.rules > 1, images
+        self._scales = settings.conventions.scales_boxes
+        self._images = images
         self._labels = {name: label for label, name in enumerate(classes)}
         self._changed: dict[str, list[str]] = defaultdict(list)
 

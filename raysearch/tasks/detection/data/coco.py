@@ -30,6 +30,7 @@ from raysearch.tasks.detection.data.annotations import (
     class_name,
     numbers,
 )
+from raysearch.upgrade import DataConventions
 
 JSON_BYTES = 2 * 2**30
 OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
@@ -67,12 +68,12 @@ class _Document(TypedDict, total=False):
     annotations: list[msgspec.Raw]
 
 
-def read_preset(root: str | None, rules: int) -> Annotations:
+def read_preset(root: str | None, conventions: DataConventions) -> Annotations:
     """COCO 2017, with `val2017` to test on: the boxes of `test2017` are not public."""
     files = {"annotations/instances_train2017.json": "train", "annotations/instances_val2017.json": "test"}
     for folder in [Path(root).absolute(), Path(root, "coco").absolute()] if root else []:
         if all((folder / name).is_file() for name in files):
-            source = Source(folder, [], Finder(folder), SplitNames({}), rules)
+            source = Source(folder, [], Finder(folder), SplitNames({}), conventions)
             return read(source, {str(folder / name): split for name, split in files.items()})
     raise DataAbsent(
         "COCO is not downloaded for you. Set data.root to the folder that holds train2017/, val2017/ and "
@@ -100,7 +101,7 @@ def read(source: Source, splits: Mapping[str, str | None]) -> Annotations:
         with _blaming(file):
             document = msgspec.json.decode(_content(file), type=_Document)
             objects = document.get("annotations", []) if split == "test" else document["annotations"]
-            names, own_parents = _categories(document, file, source.rules)
+            names, own_parents = _categories(document, file, source.conventions)
             by_id = _images(document, file, split, source)
             _add_boxes(by_id, objects, names, file)
         images += by_id.values()
@@ -151,7 +152,9 @@ def _blaming(file: str) -> Iterator[None]:
         raise InputError(f"{file} cannot be read as JSON: {error}{shown}.{advice}") from None
 
 
-def _categories(document: _Document, file: str, rules: int) -> tuple[dict[Any, str], set[str]]:
+def _categories(
+    document: _Document, file: str, conventions: DataConventions
+) -> tuple[dict[Any, str], set[str]]:
     """The names by id, and those that are classes only if they have boxes: parents, and the background.
 
     Roboflow starts with a parent of all the others, which may have a class's name. A name that repeats
@@ -167,7 +170,7 @@ def _categories(document: _Document, file: str, rules: int) -> tuple[dict[Any, s
         number
         for number, name in names.items()
         if (children[name] and parent_of[number] != name) or name.strip("_").lower() == "background"
-        if rules > 1
+        if conventions.drops_parent_categories
     }
     times = Counter(name for number, name in names.items() if number not in parents)
     names = {

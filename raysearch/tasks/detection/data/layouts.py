@@ -13,6 +13,7 @@ from raysearch.errors import InputError
 from raysearch.spec.data import Data
 from raysearch.tasks.detection.data import coco, description, voc, yolo
 from raysearch.tasks.detection.data.annotations import Annotation, Annotations, Source, class_name
+from raysearch.upgrade import DataConventions
 
 LAYOUTS = "COCO's .json, Pascal VOC's .xml files, or YOLO's .txt files with a data.yaml or a classes.txt"
 
@@ -54,9 +55,9 @@ def files_read(source: str, settings: Data) -> set[str]:
 def _checked(source: str, images: str | None, names: SplitNames, settings: Data) -> Annotations:
     try:
         if source == "coco" == settings.source:
-            found = coco.read_preset(settings.root, settings.rules)
+            found = coco.read_preset(settings.root, settings.conventions)
         else:
-            found = _read(Path(os.path.abspath(source)), images, names, settings.rules)
+            found = _read(Path(os.path.abspath(source)), images, names, settings.conventions)
     except OSError as error:
         raise InputError(f"{source} cannot be read: {error}") from error
     if "" in found.classes:
@@ -68,13 +69,13 @@ def _checked(source: str, images: str | None, names: SplitNames, settings: Data)
     return found
 
 
-def _read(path: Path, images: str | None, names: SplitNames, rules: int) -> Annotations:
+def _read(path: Path, images: str | None, names: SplitNames, conventions: DataConventions) -> Annotations:
     files = list(walk(path)) if path.is_dir() else []
     root = path if path.is_dir() else path.parent
     if not path.is_dir() and root.name.lower() == "annotations":
         root = root.parent
     finder = Finder(Path(os.path.abspath(images))) if images else Finder(root, files or None)
-    source = Source(root, files, finder, names, rules)
+    source = Source(root, files, finder, names, conventions)
     if path.is_file():
         if path.suffix.lower() == ".json":
             return coco.read(source, {str(path): None})
