@@ -108,8 +108,8 @@ def autoattack_at(
                 elif state is first:
                     _run_fab(states, seed)
                 accuracies[at][name] = state.accuracy
-        for state, own in zip(states, accuracies, strict=True):
-            checks.check_square_sr(own, logger=_logger(state.warnings))
+        for state, accuracy in zip(states, accuracies, strict=True):
+            checks.check_square_sr(accuracy, logger=_logger(state.warnings))
             state.warnings += _non_standard_notes(state)
         by_eps = {
             state.ball.eps: state.result(images.device, not _non_standard_notes(first)) for state in states

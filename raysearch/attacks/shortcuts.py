@@ -34,7 +34,7 @@ def in_faster_layout(model: nn.Module, images: Tensor) -> Network:
             logits: Tensor = model(batch)
         return logits
 
-    if images.device.type != "cpu" or not any(isinstance(each, nn.Conv2d) for each in model.modules()):
+    if images.device.type != "cpu" or not any(isinstance(layer, nn.Conv2d) for layer in model.modules()):
         return model
     try:
         with torch.enable_grad():

@@ -56,13 +56,17 @@ class Augmenter:
         """The weight of the Jensen-Shannon loss. Above 0 there are three views."""
         self.mixes_labels = any(map(_mixes_labels, leaves(steps)))
         """Whether `labelled` returns class probabilities."""
-        self.takes_many = bool(steps) and not any(isinstance(s, Custom | Transform | OneOf) for s in steps)
+        needs_single_batches = any(isinstance(step, Custom | Transform | OneOf) for step in steps)
+        self.takes_many = bool(steps) and not needs_single_batches
         """Whether several batches may be augmented in one call. Not with `one_of`, which chooses once per
         call, nor with outside code, which may rely on the batch size."""
-        self._leading = shared[0] if shared and isinstance(shared[0], Bass) and not large else None
+        self._leading: Bass | None = None
+        if shared and isinstance(shared[0], Bass) and not large:
+            self._leading = shared[0]
+            shared = shared[1:]
         self.leading_tau = self._leading.tau if self._leading else None
         """τ of a first step that is BaSS: the caller may balance its data once, with `balance_uint8`."""
-        self._shared = [self._bind(step) for step in (shared[1:] if self._leading else shared)]
+        self._shared = [self._bind(step) for step in shared]
         self._separate = [self._bind(step) for step in separate]
         self._unchecked_transforms = [step for step in leaves(steps) if isinstance(step, Transform)]
 
@@ -90,7 +94,8 @@ class Augmenter:
         if self.mixes_labels:
             labels = functional.one_hot(labels, self._classes).float()
         if self._leading:
-            balanced = balance_uint8(images, self._leading.tau) if balanced is None else balanced
+            if balanced is None:
+                balanced = balance_uint8(images, self._leading.tau)
             images = torch.where(chance(self._leading.gamma, images, generator), balanced, images)
         if self._large:
             (images,) = flip_and_crop([images], generator, flip=self._flip, crop=False)
@@ -150,9 +155,11 @@ def flip_and_crop(
     first = views[0]
     count, channels, height, width = first.shape
     down, across = (_crop_padding(height), _crop_padding(width)) if crop else (0, 0)
-    each = (count, 1, 1, 1)
-    rows = torch.arange(height, device=first.device)[:, None] + integers(2 * down + 1, each, first, generator)
-    columns = torch.arange(width, device=first.device) + integers(2 * across + 1, each, first, generator)
+    per_image = (count, 1, 1, 1)
+    top = integers(2 * down + 1, per_image, first, generator)
+    left = integers(2 * across + 1, per_image, first, generator)
+    rows = torch.arange(height, device=first.device)[:, None] + top
+    columns = torch.arange(width, device=first.device) + left
     if flip:
         columns = torch.where(chance(0.5, first, generator), columns.flip(3), columns)
     source = (rows * (width + 2 * across) + columns).flatten(2).expand(-1, channels, -1)

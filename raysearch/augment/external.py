@@ -36,7 +36,7 @@ def checked_function(step: Custom) -> Callable[..., Any]:
     function = resolve(step.function)
     parameters = inspect.signature(function).parameters
     takes_any = inspect.isfunction(function) and any(
-        own.kind == own.VAR_KEYWORD for own in parameters.values()
+        parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values()
     )
     supplied = ["generator"] if "generator" in parameters or takes_any else []
     if takes_labels(step):
@@ -126,8 +126,8 @@ def _transform_class(name: str) -> type:
         raise InputError(f"`{name}` should be library.Name, with one of {', '.join(LIBRARIES)}")
     module = _import_library(library)
     base = getattr(module, LIBRARIES[library][1])
-    known = {key: each for key, each in vars(module).items() if isinstance(each, type)}
-    known = {key: each for key, each in known.items() if issubclass(each, base)}
+    known = {key: member for key, member in vars(module).items() if isinstance(member, type)}
+    known = {key: member for key, member in known.items() if issubclass(member, base)}
     if title not in known:
         close = difflib.get_close_matches(title, known, n=1)
         hint = f"; did you mean `{library}.{close[0]}`?" if close else ""

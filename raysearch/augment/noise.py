@@ -23,11 +23,11 @@ def _patch_extent(
     """Return the rows (bool N×1×H×1) and the columns (bool N×1×1×W) that each image's patch covers."""
     if width < 1:
         raise InputError(f"width is {width}; it should be at least 1 pixel")
-    each = (len(images), 1, 1, 1)
-    side = integers(width, each, images, generator) + 1 if sample_width else width
+    per_image = (len(images), 1, 1, 1)
+    side = integers(width, per_image, images, generator) + 1 if sample_width else width
 
     def covered(length: int) -> Tensor:
-        offset = torch.arange(length, device=images.device) - integers(length, each, images, generator)
+        offset = torch.arange(length, device=images.device) - integers(length, per_image, images, generator)
         return (offset >= -(side // 2)) & (offset < (side + 1) // 2)
 
     return covered(images.shape[2]).mT, covered(images.shape[3])
@@ -229,10 +229,10 @@ def afa(
     if not strength >= 0:
         raise InputError(f"strength is {strength}; it should be at least 0")
     count, channels, height, width = images.shape
-    side, each = max(height, width), (count, channels, 1, 1)
-    per_pixel = (integers(side, each, images, generator) + 1) * (2 * math.pi / side)
-    angle = integers(ANGLES, each, images, generator) * (-math.pi / (ANGLES - 1))
-    exponential = -(1 - uniform(each, images, generator)).log()
+    side, per_channel = max(height, width), (count, channels, 1, 1)
+    per_pixel = (integers(side, per_channel, images, generator) + 1) * (2 * math.pi / side)
+    angle = integers(ANGLES, per_channel, images, generator) * (-math.pi / (ANGLES - 1))
+    exponential = -(1 - uniform(per_channel, images, generator)).log()
     size = torch.where(chance(probability, images, generator), strength * MEAN_SIZE * exponential, 0.0)
     rows = torch.linspace(-height / 2, height / 2, height, device=images.device)[:, None]
     columns = torch.linspace(-width / 2, width / 2, width, device=images.device)

@@ -217,11 +217,11 @@ def augmix(
     bounds = _bounds(tuple(AUGMIX_RANGES.values()), images.device)
     choices = operations(list(AUGMIX_RANGES), mode="bilinear", fill=0.0)
     copies = images.repeat_interleave(chains, 0)
-    each = (len(copies),)
+    per_copy = (len(copies),)
     length = random_depths(depth, copies, generator)
     for position in range(depth or 3):
-        chosen = integers(len(choices), each, images, generator).masked_fill(position >= length, -1)
-        strength = (0.1 + (severity - 0.1) * uniform(each, images, generator)) / 10
+        chosen = integers(len(choices), per_copy, images, generator).masked_fill(position >= length, -1)
+        strength = (0.1 + (severity - 0.1) * uniform(per_copy, images, generator)) / 10
         copies = apply_each(copies, choices, chosen, _amounts(bounds[chosen], strength, generator))
     shares = dirichlet(alpha, (len(images), chains), images, generator)
     mixed = (copies.unflatten(0, (len(images), chains)) * shares[..., None, None, None]).sum(1)

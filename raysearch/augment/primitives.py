@@ -57,11 +57,11 @@ def _wave_sizes(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
 def displacements(images: Tensor, strength: Tensor, generator: Generator | None) -> Tensor:
     """Draw how far each pixel moves across and down: float32 N×2×H×W, in pixels, and 0 on the border."""
     count, _, height, width = images.shape
-    side, each = min(height, width), (count, 1, 1, 1)
+    side, per_image = min(height, width), (count, 1, 1, 1)
     limits = LARGE if is_large(*images.shape[2:]) else SMALL
-    highest = integers(limits.frequency - 2, each, images, generator) + 3
+    highest = integers(limits.frequency - 2, per_image, images, generator) + 3
     # The squared sine of a uniform angle follows Beta(½, ½).
-    reach, temperature = (uniform((2, *each), images, generator) * (math.pi / 2)).sin().square()
+    reach, temperature = (uniform((2, *per_image), images, generator) * (math.pi / 2)).sin().square()
     # Finer waves do not fit between the pixels.
     finest = max(2, min(side - 1, limits.frequency))
     cutoff = (2 + reach * (highest - 1)).floor().clamp(max=finest)
@@ -93,14 +93,16 @@ def recolour(images: Tensor, strength: Tensor, generator: Generator | None) -> T
     """Add to each value a random sum of sines of that value, looked up at the nearest of 256 levels."""
     count, channels = images.shape[:2]
     limits = LARGE if is_large(*images.shape[2:]) else SMALL
-    each = (count, 1, 1)
-    highest = integers(limits.frequency, each, images, generator) + 1
+    per_image = (count, 1, 1)
+    highest = integers(limits.frequency, per_image, images, generator) + 1
     frequencies = torch.arange(1, limits.frequency + 1, device=images.device)
     used = frequencies <= highest
     if limits.band:
-        lowest = (uniform(each, images, generator) * highest).floor() + 1
+        lowest = (uniform(per_image, images, generator) * highest).floor() + 1
         used = used & (frequencies >= lowest) & (frequencies < lowest + limits.band)
-    deviation = strength.float().view(each) * (uniform(each, images, generator) * limits.variance).sqrt()
+    deviation = (
+        strength.float().view(per_image) * (uniform(per_image, images, generator) * limits.variance).sqrt()
+    )
     coefficients = normal((count, channels, limits.frequency), images, generator) * (deviation * used)
     table = (coefficients @ _sines(limits.frequency, 256, images.device)).to(images.dtype)
     levels = (images * 255).add_(0.5).clamp_(0, 255).long().flatten(2)
@@ -158,14 +160,16 @@ def prime(
 def _mix_chains(
     images: Tensor, strength: float, chains: int, depth: int | None, generator: Generator | None
 ) -> Tensor:
-    choices: list[Operation] = [partial(each, generator=generator) for each in (warp, recolour, refilter)]
+    choices: list[Operation] = [
+        partial(primitive, generator=generator) for primitive in (warp, recolour, refilter)
+    ]
     images = images.contiguous()
     copies = torch.cat([images] * chains)
-    each = (len(copies),)
+    per_copy = (len(copies),)
     length = random_depths(depth, copies, generator)
     for position in range(depth or 3):
-        chosen = integers(len(choices), each, images, generator).masked_fill(position >= length, -1)
-        copies = apply_each(copies, choices, chosen, images.new_full(each, strength), overwrite=True)
+        chosen = integers(len(choices), per_copy, images, generator).masked_fill(position >= length, -1)
+        copies = apply_each(copies, choices, chosen, images.new_full(per_copy, strength), overwrite=True)
     blend = uniform((len(images), 1, 1, 1), images, generator).to(images.dtype)
     shares = dirichlet(1.0, (len(images), chains), images, generator)
     mixed = images * (1 - blend)

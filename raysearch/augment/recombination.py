@@ -23,9 +23,9 @@ def recombine(phase: Tensor, amplitude: Tensor) -> Tensor:
     The Fourier transform runs over the channels too, as in APR's program.
     """
     axes, dtype = (1, 2, 3), torch.promote_types(phase.dtype, torch.float32)
-    kept, given = (torch.fft.rfftn(each.to(dtype).contiguous(), dim=axes) for each in (phase, amplitude))
+    kept, given = (torch.fft.rfftn(source.to(dtype).contiguous(), dim=axes) for source in (phase, amplitude))
     # Faster than `abs`.
-    old, new = ((each.real.square() + each.imag.square()).sqrt_() for each in (kept, given))
+    old, new = ((spectrum.real.square() + spectrum.imag.square()).sqrt_() for spectrum in (kept, given))
     spectrum = torch.where(old > 0, kept * (new / old), new)
     recombined: Tensor = torch.fft.irfftn(spectrum, s=phase.shape[1:], dim=axes)
     return recombined.to(phase.dtype)
@@ -93,11 +93,11 @@ def padded_apr(
 
     `sizes` gives each image's height and width without its padding. Partners may differ in size.
     """
-    own = [images[at, None, :, :height, :width] for at, (height, width) in enumerate(sizes)]
+    unpadded = [images[at, None, :, :height, :width] for at, (height, width) in enumerate(sizes)]
     paired = images.clone()
     for at, other in enumerate(partners(images, generator).tolist()):
         height, width = sizes[at]
-        paired[at, :, :height, :width] = recombine(own[at], mirrored(own[other], height, width))[0]
+        paired[at, :, :height, :width] = recombine(unpadded[at], mirrored(unpadded[other], height, width))[0]
     return _blend(images, paired, torch.where(chance(probability, images, generator), float(strength), 0.0))
 
 

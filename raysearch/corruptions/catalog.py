@@ -90,8 +90,8 @@ def find_corruptions(folder: Path) -> dict[str, Path]:
 
 def set_folder(root: Path, official: OfficialSet) -> Path:
     """Return the set's folder: `root` if that holds corruptions itself, else a subfolder with its name."""
-    own = root / official.name
-    return root if find_corruptions(root) and not find_corruptions(own) else own
+    subfolder = root / official.name
+    return root if find_corruptions(root) and not find_corruptions(subfolder) else subfolder
 
 
 ZENODO_TIMEOUT_SECONDS = 30

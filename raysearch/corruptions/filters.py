@@ -119,15 +119,16 @@ def correlate(padded: Tensor, kernels: Tensor) -> Tensor:
     fft_cost = FFT_TAPS * math.prod(size) * (channels + (kernels.ndim == 4) / 2) / channels
     # CUDA may convolve in TF32, so it always takes the FFT.
     if kernels.shape[-2:].numel() * height * width <= fft_cost and not padded.is_cuda:
-        each = kernels.expand(count, channels, -1, -1).flatten(0, 1)[:, None]
-        planes = F.conv2d(padded.reshape(1, -1, *sides), each, groups=len(each))
+        per_plane = kernels.expand(count, channels, -1, -1).flatten(0, 1)[:, None]
+        planes = F.conv2d(padded.reshape(1, -1, *sides), per_plane, groups=len(per_plane))
         return planes.view(count, channels, height, width)
 
     result = padded.new_empty(count, channels, height, width)
     spectra = torch.fft.rfft2(kernels, size).conj_physical_().expand(count, 1, -1, -1)
     chunk = count if padded.is_cuda else max(FFT_VALUES // (channels * math.prod(size)), 1)
-    for images, own, out in zip(*(each.split(chunk) for each in (padded, spectra, result)), strict=True):
-        out.copy_(torch.fft.irfft2(torch.fft.rfft2(images, size).mul_(own), size)[..., :height, :width])
+    chunks = zip(padded.split(chunk), spectra.split(chunk), result.split(chunk), strict=True)
+    for images, spectrum, out in chunks:
+        out.copy_(torch.fft.irfft2(torch.fft.rfft2(images, size).mul_(spectrum), size)[..., :height, :width])
     return result
 
 

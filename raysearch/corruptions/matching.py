@@ -38,8 +38,8 @@ def match_files(
     in_order = [np.argsort(list(map(_natural, names))).tolist() for names in by_class]
     positions, taken = [0] * len(labels), Counter[int]()
     for image in np.argsort(origin) if is_whole else range(len(labels)):
-        label, own = labels[image], in_order[labels[image]]
-        positions[image] = own[taken[label]] if taken[label] < len(own) else taken[label]
+        label, of_class = labels[image], in_order[labels[image]]
+        positions[image] = of_class[taken[label]] if taken[label] < len(of_class) else taken[label]
         taken[label] += 1
     return positions, False
 

@@ -14,8 +14,8 @@ from raysearch.training.trainer import PartialEpoch, Trainer
 
 def to_bytes(tensors: Mapping[str, Tensor]) -> bytes:
     plain = {
-        name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, t in tensors.items()
+        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
     }
     return safetensors.torch.save(plain)
 
@@ -47,24 +47,29 @@ def restore(trainer: Trainer, content: bytes) -> bool:
     rest = json.loads(tensors.pop("rest").numpy().tobytes())
     weights = {name: tensors.pop(f"model/{name}") for name in trainer.model.state_dict()}
     trainer.model.load_state_dict(weights)
-    random = {
-        key.partition("/")[2]: tensors.pop(key).clone() for key in list(tensors) if key.startswith("random/")
-    }
+    random_keys = [key for key in tensors if key.startswith("random/")]
+    random_states = {key.removeprefix("random/"): tensors.pop(key).clone() for key in random_keys}
     steps, loss, seconds = rest.get("partial", (0, 0.0, 0.0))
-    trainer.partial = PartialEpoch(steps, loss, seconds, random)
-    parameters = [weight for group in trainer.optimizer.param_groups for weight in group["params"]]
-    optimizer = trainer.optimizer.state_dict()
-    for key, tensor in tensors.items():
-        _, index, name = key.split("/")
-        parameter = parameters[int(index)]
-        # A fused optimiser walks memory in order, so its state must be laid out as its parameter is.
-        laid_out = torch.empty_like(parameter).copy_(tensor) if name != "step" else tensor.clone()
-        optimizer["state"].setdefault(int(index), {})[name] = laid_out
-    trainer.optimizer.load_state_dict(optimizer)
+    trainer.partial = PartialEpoch(steps, loss, seconds, random_states)
+    _restore_optimizer(trainer.optimizer, tensors)
     if rest["scaler"]:
         trainer.scaler.load_state_dict(rest["scaler"])
     trainer.history = [Epoch.model_validate(epoch) for epoch in rest["history"]]
     return True
+
+
+def _restore_optimizer(optimizer: torch.optim.Optimizer, tensors: Mapping[str, Tensor]) -> None:
+    """Each key is `optimizer/INDEX/NAME`, with the index of a parameter."""
+    parameters = [weight for group in optimizer.param_groups for weight in group["params"]]
+    state_dict = optimizer.state_dict()
+    for key, tensor in tensors.items():
+        _, index, name = key.split("/")
+        state = state_dict["state"].setdefault(int(index), {})
+        if name == "step":
+            state[name] = tensor.clone()
+        else:  # A fused optimiser walks memory in order, so its state must be laid out as its parameter is.
+            state[name] = torch.empty_like(parameters[int(index)]).copy_(tensor)
+    optimizer.load_state_dict(state_dict)
 
 
 def as_tensor(content: bytes) -> Tensor:

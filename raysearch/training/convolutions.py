@@ -38,7 +38,7 @@ def _backward(keys: Any, gradient: Tensor, maps: Tensor, weight: Tensor, *settin
     if not (needs_weights and weight.dtype == torch.bfloat16 and _overhangs(weight, dilation, covered)):
         return kernel(keys, gradient, maps, weight, *settings)
     gradients = kernel(keys, gradient.float(), maps.float(), weight.float(), *settings)
-    return tuple(None if each is None else each.bfloat16() for each in gradients)
+    return tuple(None if exact is None else exact.bfloat16() for exact in gradients)
 
 
 def _overhangs(weight: Tensor, dilation: Sequence[int], maps: Tensor) -> bool:

@@ -22,14 +22,16 @@ def make_optimizer(
     weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if train.optimizer == "muon":
         is_scaled = dtype == torch.float16
-        return Muon(weights, train, torch.float32 if is_scaled else dtype, is_scaled=is_scaled)
+        if is_scaled:
+            dtype = torch.float32
+        return Muon(weights, train, dtype, is_scaled=is_scaled)
     if train.optimizer == "adamw":
         betas = (train.momentum, 0.999)
         return torch.optim.AdamW(weights, train.lr, betas, weight_decay=train.weight_decay, fused=True)
     sgd = torch.optim.SGD(weights, train.lr, train.momentum, weight_decay=train.weight_decay, fused=True)
-    # Fused SGD leaves its momentum uninitialised if float16 overflows in the first step.
-    for weight in weights if train.momentum else ():
-        sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+    if train.momentum:  # Fused SGD leaves it uninitialised if float16 overflows in the first step.
+        for weight in weights:
+            sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
     return sgd
 
 
@@ -56,7 +58,8 @@ def orthogonalize(matrix: Tensor) -> Tensor:
     matrix = matrix / (matrix.norm() + 1e-7)
     for _ in range(ITERATIONS):
         gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
+        polynomial = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        matrix = torch.addmm(matrix, polynomial, matrix, beta=a)
     return matrix
 
 
@@ -90,11 +93,13 @@ class Muon(torch.optim.AdamW):
                 continue
             if scale is not None and overflowed is not None:
                 weight.grad.div_(scale).masked_fill_(overflowed > 0, 0)
-            if not (state := self.state[weight]):  # AdamW expects a `step` in any state that it loads.
+            state = self.state[weight]
+            if not state:  # AdamW expects a `step` in any state that it loads.
                 state.update(step=torch.zeros(()), momentum_buffer=torch.zeros_like(weight))
             velocity = state["momentum_buffer"].mul_(momentum).add_(weight.grad)
             nesterov = weight.grad.add(velocity, alpha=momentum).to(self._dtype)
             weight.mul_(len(weight) ** 0.5 / weight.norm().clamp_min(1e-12))
-            weight.sub_(orthogonalize(nesterov.flatten(1)).reshape(weight.shape), alpha=filters["lr"])
+            update = orthogonalize(nesterov.flatten(1)).reshape(weight.shape)
+            weight.sub_(update, alpha=filters["lr"])
             weight.grad = None  # So that AdamW passes over it.
         super().step()

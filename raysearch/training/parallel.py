@@ -62,7 +62,7 @@ def leading(trainer: Trainer, trial: Trial, stop: int, launcher: Launcher) -> It
         try:
             with (
                 joined(store, 0, size, trainer.hardware.device, host) as trainer.ranks,
-                _watching(trainer, ends),
+                _aborted_if_a_rank_ends(trainer, ends),
             ):
                 yield
         except Exception as error:
@@ -101,7 +101,8 @@ def follow(
 
 def _cause(store: Store, ends: Sequence[Future[Any]]) -> Exception:
     for end in ends:
-        if end.done() and not end.exception() and isinstance(fatal := end.result(), FatalError):
+        has_result = end.done() and not end.exception()
+        if has_result and isinstance(fatal := end.result(), FatalError):
             return fatal
     if store.check(["error"]):
         return RankError(store.get("error").decode())
@@ -109,9 +110,11 @@ def _cause(store: Store, ends: Sequence[Future[Any]]) -> Exception:
 
 
 @contextlib.contextmanager
-def _watching(trainer: Trainer, ends: Sequence[Future[Any]]) -> Iterator[None]:
+def _aborted_if_a_rank_ends(trainer: Trainer, ends: Sequence[Future[Any]]) -> Iterator[None]:
     """NCCL would wait ten minutes for a rank that is gone. gloo notices by itself."""
-    groups = [trainer.ranks.group] if trainer.hardware.device.type == "cuda" and trainer.ranks.group else []
+    groups = []  # A list, so that only one of the callbacks' threads can take the group.
+    if trainer.hardware.device.type == "cuda" and trainer.ranks.group:
+        groups.append(trainer.ranks.group)
 
     def abort(_: Future[Any]) -> None:
         with contextlib.suppress(IndexError):

@@ -35,12 +35,12 @@ class Ranks:
         distributed.all_reduce(value, group=self.group)
         return value / self.group.size()
 
-    def gather(self, own: T) -> list[T]:
+    def gather(self, value: T) -> list[T]:
         """Each rank's value, in order."""
         if self.group is None:
-            return [own]
-        values = [own] * self.group.size()
-        distributed.all_gather_object(values, own, self.group)
+            return [value]
+        values = [value] * self.group.size()
+        distributed.all_gather_object(values, value, self.group)
         return values
 
 
@@ -58,7 +58,8 @@ def joined(store: Any, rank: int, size: int, device: torch.device, host: str) ->
         distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=PATIENCE)
         yield Ranks(rank, distributed.group.WORLD)
     finally:
-        if group := distributed.group.WORLD:
+        group = distributed.group.WORLD
+        if group:
             if device.type == "cuda":  # Otherwise NCCL waits for ranks that have begun another step.
                 group.abort()
             distributed.destroy_process_group()
@@ -72,9 +73,13 @@ def is_link_error(error: Exception) -> bool:
 
 
 def _interfaces(host: str) -> list[str]:
-    found = psutil.net_if_addrs().items()
+    """The network interfaces that have this address."""
     families = (socket.AF_INET, socket.AF_INET6)
-    return [name for name, own in found if any(a.family in families and a.address == host for a in own)]
+    names = []
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(address.family in families and address.address == host for address in addresses):
+            names.append(name)
+    return names
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
@@ -28,7 +28,9 @@ from raysearch.training.optimizers import learning_rate, make_optimizer
 from raysearch.training.procedures import procedure_of
 from raysearch.training.ranks import ALONE
 
-BATCHES_AT_ONCE, PIXELS_AT_ONCE = 16, 2**22
+BATCHES_AT_ONCE = 16
+PIXELS_AT_ONCE = 2**22
+"""A GPU augments up to this many batches in one call, and no more pixels than this."""
 
 
 def make_model(configuration: Configuration, data: Dataset, *, download: bool = True) -> TaskModel:
@@ -70,41 +72,48 @@ class Trainer:
         download: bool = True,
     ) -> None:
         """Without `download` the model has no trained weights, which is enough for timing it."""
-        model = configuration.model
         self.configuration = configuration
+        self.train = configuration.train
+        self.seed = seed
+        self.data = data
+        self.hardware = hardware
+        self.task = task_runtime(data.task)
         self.procedure = procedure_of(configuration)
-        self.train, self.seed, self.data, self.hardware = configuration.train, seed, data, hardware
-        self.task, self.ranks = task_runtime(data.task), ALONE
+        self.ranks = ALONE
         """With `train.devices`, each rank trains on its part of every batch."""
+
+        self.batch_size = min(self.train.batch_size, len(data.train)) // self.train.devices
+        """This rank's part of a batch."""
+        self.steps_per_epoch = steps_per_epoch(self.train, len(data.train))
         self.history: list[Epoch] = []
         self.partial = PartialEpoch()
+
         torch.manual_seed(stream_seed("weights", seed))
         built = make_model(configuration, data, download=download)
-        self.model = self.task.place(built, model, data.shape, hardware.device)
+        self.model = self.task.place(built, configuration.model, data.shape, hardware.device)
         self.procedure.freeze(self.model)
-        self._targets: FeatureTargets | None = None
+        self._is_initialized = False
+        self._feature_targets: FeatureTargets | None = None
         if self.train.feature_loss:  # Now, since a checkpoint would replace the weights that give them.
-            self._targets = self.task.feature_targets(self.model, data, hardware)
+            self._feature_targets = self.task.feature_targets(self.model, data, hardware)
+        # A network may hold infinities of its own, as in an attention mask.
+        weights = self.model.state_dict()
+        self._finite_at_start = [name for name, tensor in weights.items() if tensor.isfinite().all()]
+
         self.dtype = self.procedure.dtype(self.train, hardware)
         if hardware.device.type == "cpu" and self.dtype == torch.bfloat16:
             guard_small_maps()
         self.optimizer = make_optimizer(self.model, self.train, self.dtype)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=self.dtype == torch.float16)
+
         self.augmenter = make_augmenter(configuration, data)
         self._plain_augmenter = make_augmenter(configuration.plain(), data)
-        self.generator = torch.Generator(hardware.device)
-        self.batch_size = min(self.train.batch_size, len(data.train)) // self.train.devices
-        """This rank's part of a batch."""
-        self.steps_per_epoch = steps_per_epoch(self.train, len(data.train))
-        self._augment_step = augment_step(self.train, len(data.train))
+        self._first_augmented_step = augment_step(self.train, len(data.train))
         self._balanced: Tensor | None = None
+        self.generator = torch.Generator(hardware.device)
         self._objective: nn.Module = self.task.objective(
             self.model, self.train, data, self.augmenter.jsd_weight, self.generator
         )
-        self._is_built_in = bool(model.name)
-        self._initialized = False
-        # A network may hold infinities of its own, as in an attention mask.
-        self._finite = [name for name, tensor in self.model.state_dict().items() if tensor.isfinite().all()]
 
     @property
     def steps_done(self) -> int:
@@ -113,56 +122,58 @@ class Trainer:
     def run_epoch(self) -> Epoch:
         """The next epoch, or the rest of it. The caller adds the result to `history`."""
         self.run_steps(self.steps_per_epoch - self.partial.steps)
-        done, self.partial = self.partial, PartialEpoch()
-        loss = done.loss / self.steps_per_epoch
+        finished = self.partial
+        self.partial = PartialEpoch()
+        loss = finished.loss / self.steps_per_epoch
         return Epoch(
             epoch=len(self.history) + 1,
             loss=loss if math.isfinite(loss) else None,
             lr=learning_rate(self.train, self.steps_done, self.steps_per_epoch),
-            seconds=done.seconds,
+            seconds=finished.seconds,
         )
 
     def run_steps(self, count: int) -> None:
         """Go on within the current epoch. Stopping here and going on later changes nothing."""
-        started, before = time.perf_counter(), self.partial
-        total = torch.full((), before.loss, device=self.hardware.device)
-        for step, (views, labels) in enumerate(itertools.islice(self.batches(), count), self.steps_done):
-            total += self.step(views, labels, learning_rate(self.train, step, self.steps_per_epoch))
-        loss = self.ranks.mean(total).item()  # The only wait for the device.
-        own = {name: generator.get_state() for name, generator in self._generators().items()}
-        random = {name: state for states in self.ranks.gather(own) for name, state in states.items()}
+        started = time.perf_counter()
+        before = self.partial
+        total_loss = torch.full((), before.loss, device=self.hardware.device)
+        batches = itertools.islice(self.batches(), count)
+        for step, (views, labels) in enumerate(batches, start=self.steps_done):
+            lr = learning_rate(self.train, step, self.steps_per_epoch)
+            total_loss += self.step(views, labels, lr)
+        loss = self.ranks.mean(total_loss).item()  # The only wait for the device.
+        random_states = self._random_states()
         seconds = before.seconds + time.perf_counter() - started
-        self.partial = PartialEpoch(before.steps + count, loss, seconds, random)
+        self.partial = PartialEpoch(before.steps + count, loss, seconds, random_states)
 
     def batches(self) -> Iterator[tuple[list[Tensor], Labels]]:
         """The rest of the epoch's augmented batches, on the device. Mixed labels are N×K."""
-        if not self.steps_done and not self._initialized:  # Not before, since a checkpoint spares this.
+        if not self.steps_done and not self._is_initialized:  # Not before, since a checkpoint spares this.
             self.task.initialize(self.model, self.configuration, self.data, self.hardware)
-            self._initialized = True
-        epoch, rank = len(self.history), self.ranks.rank
-        augment, layers = (
-            stream_seed(f"{purpose} {rank}" if rank else purpose, self.seed, epoch)
-            for purpose in ("augment", "layers")
-        )
+            self._is_initialized = True
         self.procedure.training_mode(self.model)
-        self.generator.manual_seed(augment)
-        self.augmenter.reseed(augment)
-        torch.manual_seed(layers)
-        for name, generator in self._generators().items():
-            if name in self.partial.random:
-                generator.set_state(self.partial.random[name])
-        order = self._order(epoch)[self.partial.steps :]
-        plain_steps = max(self._augment_step - self.steps_done, 0)
-        for images, labels, positions in self._served(order[:plain_steps], 1):
+        self._seed_generators()
+        order = self._order(epoch=len(self.history))[self.partial.steps :]
+        plain_steps = max(self._first_augmented_step - self.steps_done, 0)
+        yield from self._plain_batches(order[:plain_steps])
+        yield from self._augmented_batches(order[plain_steps:])
+
+    def _plain_batches(self, order: Tensor) -> Iterator[tuple[list[Tensor], Labels]]:
+        """Those before `train.augment_from`, which are only flipped and cropped."""
+        for images, labels, positions in self._images(order, at_once=1):
             views, labels = self._plain_augmenter.labelled(images, labels, self.generator)
-            yield views, labels if self._targets is None else self._targets[positions]
-        for images, labels, positions in self._served(order[plain_steps:], self.batches_at_once):
+            if self._feature_targets is not None:
+                labels = self._feature_targets[positions]
+            yield views, labels
+
+    def _augmented_batches(self, order: Tensor) -> Iterator[tuple[list[Tensor], Labels]]:
+        for images, labels, positions in self._images(order, at_once=self.batches_at_once):
             balanced = self.balanced_copy()
-            views, labels = self.augmenter.labelled(
-                images, labels, self.generator, None if balanced is None else balanced[positions]
-            )
-            if self._targets is not None:
-                labels = self._targets[positions]
+            if balanced is not None:
+                balanced = balanced[positions]
+            views, labels = self.augmenter.labelled(images, labels, self.generator, balanced)
+            if self._feature_targets is not None:
+                labels = self._feature_targets[positions]
             for start in range(0, len(labels), self.batch_size):
                 batch = slice(start, start + self.batch_size)
                 yield [view[batch] for view in views], labels[batch]
@@ -182,43 +193,71 @@ class Trainer:
         order = torch.randperm(len(self.data.train), generator=generator)[: math.prod(shape)]
         return order.view(shape)[:, self.ranks.rank]
 
-    def _served(self, order: Tensor, together: int) -> Iterator[tuple[Tensor, Labels, Tensor]]:
+    def _images(self, order: Tensor, at_once: int) -> Iterator[tuple[Tensor, Labels, Tensor]]:
         return self.data.train.training_batches(
             order.flatten(),
-            self.batch_size * together,
+            self.batch_size * at_once,
             self.hardware.device,
             crop=self.train.crop,
             seed=stream_seed("augment", self.seed, len(self.history)),
             workers=self.hardware.loaders,
         )
 
+    def _seed_generators(self) -> None:
+        """For the current epoch. If part of it is done, they go on from where they were."""
+        epoch = len(self.history)
+        rank_suffix = f" {self.ranks.rank}" if self.ranks.rank else ""
+        augment_seed = stream_seed(f"augment{rank_suffix}", self.seed, epoch)
+        self.generator.manual_seed(augment_seed)
+        self.augmenter.reseed(augment_seed)
+        torch.manual_seed(stream_seed(f"layers{rank_suffix}", self.seed, epoch))
+        for name, generator in self._generators().items():
+            if name in self.partial.random:
+                generator.set_state(self.partial.random[name])
+
+    def _random_states(self) -> dict[str, Tensor]:
+        """Those of every rank's generators."""
+        states_here = {name: generator.get_state() for name, generator in self._generators().items()}
+        states: dict[str, Tensor] = {}
+        for rank_states in self.ranks.gather(states_here):
+            states |= rank_states
+        return states
+
     def _generators(self) -> dict[str, torch.Generator]:
         """Named by device, since a state from one kind of device means nothing to another, and by rank."""
-        device, rank = self.hardware.device, self.ranks.rank
-        found = {f"augment-{device.type}": self.generator, "layers-cpu": torch.default_generator}
-        if device.type == "cuda" and torch.cuda.default_generators:
-            found["layers-cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]
-        return {f"{name}-{rank}" if rank else name: generator for name, generator in found.items()}
+        device_type = self.hardware.device.type
+        generators = {f"augment-{device_type}": self.generator, "layers-cpu": torch.default_generator}
+        if device_type == "cuda" and torch.cuda.default_generators:
+            generators["layers-cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]
+        rank_suffix = f"-{self.ranks.rank}" if self.ranks.rank else ""
+        return {name + rank_suffix: generator for name, generator in generators.items()}
 
     def balanced_copy(self) -> Tensor | None:
         """When BaSS comes first its result is fixed, so resident images are balanced only once."""
-        tau, split = self.augmenter.leading_tau, self.data.train
+        tau = self.augmenter.leading_tau
+        split = self.data.train
         if self._balanced is None and tau is not None and isinstance(split, ResidentSplit):
             self._balanced = balance_uint8(split.on(self.hardware.device)[0], tau)
         return self._balanced
 
     def step(self, views: list[Tensor], labels: Labels, lr: float) -> Tensor:
         """One optimiser step. Returns the mean loss, still on the device."""
-        device, done = views[0].device, 0
+        device = views[0].device
+        is_mixed = self.dtype != torch.float32
+        passes = min(self.train.accumulate, max(len(labels) // 2, 1))  # Batch norm needs two images.
+        split_views = [view.tensor_split(passes) for view in views]
         total = torch.zeros((), device=device)
-        count = min(self.train.accumulate, max(len(labels) // 2, 1))
-        for number, inputs in enumerate(zip(*(view.tensor_split(count) for view in views), strict=True), 1):
-            targets, done = labels[done : done + len(inputs[0])], done + len(inputs[0])
-            with self._pass(is_last=number == count) as objective:
-                with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
-                    loss = objective(inputs, targets) * (len(targets) / len(labels))
+        start = 0
+        for number, inputs in enumerate(zip(*split_views, strict=True), start=1):
+            stop = start + len(inputs[0])
+            targets = labels[start:stop]
+            share_of_batch = len(targets) / len(labels)
+            with self._objective_for_pass(is_last=number == passes) as objective:
+                with torch.autocast(device.type, self.dtype, enabled=is_mixed):
+                    loss = objective(inputs, targets) * share_of_batch
                 self.scaler.scale(loss).backward()
             total += loss.detach()
+            start = stop
         for group in self.optimizer.param_groups:
             group["lr"] = lr * group.get("lr_share", 1)
         self.scaler.step(self.optimizer)
@@ -227,26 +266,30 @@ class Trainer:
         return total
 
     @contextmanager
-    def _pass(self, *, is_last: bool) -> Iterator[nn.Module]:
+    def _objective_for_pass(self, *, is_last: bool) -> Iterator[nn.Module]:
         """The objective for one pass. Ranks average their gradients after a step's last."""
         if self.ranks.group is None:
             yield self._objective
+        elif is_last:
+            yield self._parallel
         else:
-            with nullcontext() if is_last else self._parallel.no_sync():
+            with self._parallel.no_sync():
                 yield self._parallel
 
     @cached_property
     def _parallel(self) -> DistributedDataParallel:
         """Made at the first step, since it gives every rank the weights that rank 0 then has."""
+        is_built_in = bool(self.configuration.model.name)
         return DistributedDataParallel(
-            self._objective, process_group=self.ranks.group, find_unused_parameters=not self._is_built_in
+            self._objective, process_group=self.ranks.group, find_unused_parameters=not is_built_in
         )
 
     def has_diverged(self) -> bool:
         if self.history and self.history[-1].loss is None:
             return True
         weights = self.model.state_dict()
-        return not torch.stack([weights[name].isfinite().all() for name in self._finite]).all()
+        is_finite = [weights[name].isfinite().all() for name in self._finite_at_start]
+        return not torch.stack(is_finite).all()
 
 
 def trainer_for(spec: Spec, trial: Trial, data: Dataset, hardware: Hardware) -> Trainer:

@@ -33,7 +33,8 @@ from raysearch.training.parallel import Launcher, leading
 from raysearch.training.trainer import Trainer, trainer_for
 
 VALIDATION_BATCH = 250
-WATCHED_IMAGES, WATCHED_SHARE = 500, 0.05
+WATCHED_IMAGES = 500
+WATCHED_SHARE = 0.05
 """After each epoch this many validation images are scored or, if that is more, this share of the training
 set's size. A forward pass costs a third of a step, so that is a few percent of an epoch."""
 OnEpoch = Callable[[list[Epoch]], None]
@@ -69,7 +70,8 @@ class TrialRunner:
         return self._completed(trial, trainer)
 
     def _completed(self, trial: Trial, trainer: Trainer) -> TrialRecord:
-        tensors, backbone = trainer.model.state_dict(), None
+        tensors = trainer.model.state_dict()
+        backbone = None
         if trial.configuration.adaptation.keeps_backbone:
             head, rest = trainer.task.head_and_backbone(trainer.model, self.data)
             backbone = save_backbone(self.folder, to_bytes(rest))
@@ -84,11 +86,14 @@ class TrialRunner:
         checkpoint = start_file(start.start_id, CHECKPOINT)
         trainer = self._resume(start.plain, checkpoint, after)
         with self._with_other_ranks(start.plain, trainer, start.step):
-            if not self._run_epochs(trainer, start.step // trainer.steps_per_epoch, checkpoint, (), on_epoch):
+            whole_epochs = start.step // trainer.steps_per_epoch
+            is_finite = self._run_epochs(trainer, whole_epochs, checkpoint, (), on_epoch)
+            if not is_finite:
                 return None
             if trainer.steps_done < start.step:
                 trainer.run_steps(start.step - trainer.steps_done)
-        self.folder.write(checkpoint, content := snapshot(trainer))
+        content = snapshot(trainer)
+        self.folder.write(checkpoint, content)
         seconds = sum(epoch.seconds for epoch in trainer.history) + trainer.partial.seconds
         return StartRecord(
             start_id=start.start_id,
@@ -106,17 +111,20 @@ class TrialRunner:
 
     def _resume(self, trial: Trial, checkpoint: str, after: Start | None) -> Trainer:
         trainer = trainer_for(self.spec, trial, self.data, self.hardware)
-        resumed = self._restore(trainer, checkpoint)
-        if not resumed and after and self._restore(trainer, start_file(after.start_id, CHECKPOINT)):
+        if self._restore(trainer, checkpoint):
+            return trainer
+        if after and self._restore(trainer, start_file(after.start_id, CHECKPOINT)):
             # Those seconds are in the start's own record.
             trainer.history = [epoch.model_copy(update={"seconds": 0.0}) for epoch in trainer.history]
             trainer.partial.seconds = 0.0
         return trainer
 
     def _restore(self, trainer: Trainer, checkpoint: str) -> bool:
-        if (saved := self.folder.read(checkpoint)) is None:
+        saved = self.folder.read(checkpoint)
+        if saved is None:
             return False
-        if not (is_intact := restore(trainer, saved)):
+        is_intact = restore(trainer, saved)
+        if not is_intact:
             self.on_damage(checkpoint)
         return is_intact
 
@@ -128,7 +136,7 @@ class TrialRunner:
         while len(trainer.history) < last:
             epoch = trainer.procedure.run_epoch(trainer)
             if trainer.configuration.adaptation.has_epochs:
-                epoch = _validated(epoch, trainer, rungs)
+                epoch = _with_validation(epoch, trainer, rungs)
             trainer.history.append(epoch)
             if trainer.has_diverged():
                 return False
@@ -167,20 +175,26 @@ def watched_images(training_images: int, validation_images: int) -> int:
     return min(max(WATCHED_IMAGES, int(WATCHED_SHARE * training_images)), validation_images)
 
 
-def _validated(epoch: Epoch, trainer: Trainer, rungs: Collection[int]) -> Epoch:
-    data, is_rung = trainer.data, epoch.epoch in rungs
-    watched = watched_images(len(data.train), len(data.validation))
+def _with_validation(epoch: Epoch, trainer: Trainer, rungs: Collection[int]) -> Epoch:
+    """The epoch with its accuracy on validation images."""
+    watched = watched_images(len(trainer.data.train), len(trainer.data.validation))
     if not watched:
         return epoch
-    # A rung decides something, so it is in float32 like every other score.
-    outcome = _outcome(trainer, None, torch.float32) if is_rung else _outcome(trainer, watched, trainer.dtype)
-    figures = {"validation_accuracy": float(outcome[:watched].mean()), "validation_images": watched}
-    return epoch.model_copy(update=figures | ({"accuracy": float(outcome.mean())} if is_rung else {}))
+    figures: dict[str, float] = {"validation_images": watched}
+    if epoch.epoch in rungs:  # A rung decides something, so it is in float32 like every other score.
+        outcome = _outcome(trainer, None, torch.float32)
+        figures["accuracy"] = float(outcome.mean())
+    else:
+        outcome = _outcome(trainer, watched, trainer.dtype)
+    figures["validation_accuracy"] = float(outcome[:watched].mean())
+    return epoch.model_copy(update=figures)
 
 
 @torch.no_grad()
 def _outcome(trainer: Trainer, stop: int | None, dtype: torch.dtype) -> PerImage:
-    model, hardware, accumulator = trainer.model.eval(), trainer.hardware, trainer.task.accumulator()
+    model = trainer.model.eval()
+    hardware = trainer.hardware
+    accumulator = trainer.task.accumulator()
     known_to_fit = max(trainer.batch_size // trainer.train.accumulate, 1)
     size = min(VALIDATION_BATCH, known_to_fit)
     batches = trainer.data.validation.batches(size, hardware.device, stop=stop, workers=hardware.loaders)
