@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from raysearch.errors import GpuError, RankError
 
@@ -67,6 +68,13 @@ def torch_settings(hardware: Hardware) -> Iterator[None]:
     finally:
         torch.set_num_threads(callers[0])
         torch.backends.cudnn.benchmark = callers[1]
+
+
+def send(tensor: Tensor, device: torch.device | str) -> Tensor:
+    """Copy without making the host wait for the GPU."""
+    if tensor.is_cpu and torch.device(device).type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def keep_freed_memory() -> None:

@@ -8,10 +8,13 @@ from functools import cache
 import torch
 from torch import Generator, Tensor
 
+from raysearch.hardware import send
+
 
 @cache
-def _normal_quantiles() -> Tensor:
-    return torch.erfinv((torch.arange(-(2**15), 2**15, dtype=torch.float64) + 0.5) / 2**15).float() * 2**0.5
+def _normal_quantiles(device: torch.device) -> Tensor:
+    shares = (torch.arange(-(2**15), 2**15, dtype=torch.float64) + 0.5) / 2**15
+    return send(torch.erfinv(shares).float() * 2**0.5, device)
 
 
 def normal(shape: Sequence[int], like: Tensor, generator: Generator | None) -> Tensor:
@@ -25,12 +28,8 @@ def normal(shape: Sequence[int], like: Tensor, generator: Generator | None) -> T
         return torch.randn(shape, generator=generator, device=source).to(like.device)
     count = math.prod(shape)
     bits = torch.empty(count // 4 + 1, dtype=torch.int64).random_(-(2**63), None, generator=generator)
-    return (
-        _normal_quantiles()
-        .index_select(0, bits.view(torch.uint16)[:count].int())
-        .view(*shape)
-        .to(like.device)
-    )
+    cells = send(bits, like.device).view(torch.uint16)[:count].int()
+    return _normal_quantiles(like.device).index_select(0, cells).view(*shape)
 
 
 @dataclass(frozen=True)
@@ -64,4 +63,4 @@ class Draws:
         count = math.prod(shape)
         words = torch.empty(math.ceil(count / 4), dtype=torch.int64, device=self.draw_device)
         words.random_(-(2**63), None, generator=self.generator)
-        return words.to(self.device).view(torch.int16)[:count].view(shape)
+        return send(words, self.device).view(torch.int16)[:count].view(shape)

@@ -5,9 +5,13 @@ import os
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import PIL
+import torch
 from numpy.typing import NDArray
 
 from raysearch.store.atomic import written_whole
@@ -26,16 +30,29 @@ def key_of(*parts: NDArray[Any] | str | float | tuple[Any, ...]) -> str:
     return digest.hexdigest()
 
 
+@cache
+def code_version() -> str:
+    """A digest of the code that decodes and damages images, so that no other code's results are used."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    checksums = tuple(zlib.crc32(source.read_bytes()) for source in sources)
+    return key_of(checksums, PIL.__version__, np.__version__, str(torch.__version__))
+
+
 def recall(key: str, shelf: str = "derived") -> NDArray[Any] | None:
     """The array that was kept under `key`. None if there is none, or its file is damaged."""
+    path = cache_folder() / shelf / f"{key}.npy"
     try:
-        with (cache_folder() / shelf / f"{key}.npy").open("rb") as file:
+        with path.open("rb") as file:
             array: NDArray[Any] = np.load(file)
             file.seek(-CHECKSUM_BYTES, os.SEEK_END)
             saved_checksum = file.read()
     except Exception:  # numpy parses the header as Python, so damage there raises all kinds.
         return None
-    return array if saved_checksum == _checksum(key, array) else None
+    if saved_checksum != _checksum(key, array):
+        return None
+    with suppress(OSError):
+        os.utime(path)  # What was used last goes last.
+    return array
 
 
 def keep(key: str, array: NDArray[Any], shelf: str = "derived") -> None:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import astuple, dataclass
+from functools import cached_property
 from pathlib import Path
 from random import Random
 from typing import TypeVar
@@ -14,10 +15,11 @@ from numpy.typing import NDArray
 
 from raysearch.data import cache
 from raysearch.data.decode import Framing
-from raysearch.data.images import Content, Images, Rows, digest_of
+from raysearch.data.images import Content, Encoded, Images, Rows, digest_of
+from raysearch.data.pixel_file import PixelFile
+from raysearch.data.pixel_file import Pixels as Pixels
 from raysearch.errors import InputError, first_line
 
-Pixels = NDArray[np.uint8]
 T = TypeVar("T")
 BATCHES_AHEAD = 2
 LARGE_FILE = 2**18
@@ -32,22 +34,29 @@ class Reader:
     digests: NDArray[np.uint64]
     framing: Framing
 
+    @cached_property
+    def key(self) -> str:
+        """Changes with any image's content, with their order, and with the framing."""
+        return cache.key_of(self.digests, astuple(self.framing))
+
     def reachable(self) -> bool:
         """Judged by a few dozen images from all over the split."""
         return all(self.images.reachable(int(row)) for row in self.rows[:: len(self.rows) // 32 + 1])
 
-    def _empty(self, count: int) -> Pixels:
-        return np.empty((count, *self.framing.shape), np.uint8)
-
-    def decode(self, batches: Iterable[Rows], workers: int, seed: int | None = None) -> Iterator[Pixels]:
+    def decode(
+        self, batches: Iterable[Rows], workers: int, seed: int | None = None, *, cached: bool = False
+    ) -> Iterator[Pixels]:
         """N×C×H×W for each batch of positions; with a `seed`, as random resized crops.
 
+        If `cached`, each image is rendered once on this machine, for all workers, where the cache has room.
         Pillow releases the interpreter lock while it decodes and resizes, and the threads write
         straight into the batch, so nothing is pickled, collated or copied between processes.
         """
+        file = self._pixel_file(seed) if cached else None
         if workers == 0:
             for positions in batches:
-                self._fill(pixels := self._empty(len(positions)), positions, seed)
+                pixels = self._empty(len(positions))
+                self._fill(pixels, positions, seed, file)
                 yield pixels
             return
 
@@ -63,8 +72,9 @@ class Reader:
         try:
             for positions in batches:
                 pixels = self._empty(len(positions))
-                shares = zip(np.array_split(pixels, workers), np.array_split(positions, workers), strict=True)
-                pending.append((pixels, [pool.submit(self._fill, *share, seed) for share in shares]))
+                count = min(workers, len(positions))
+                shares = zip(np.array_split(pixels, count), np.array_split(positions, count), strict=True)
+                pending.append((pixels, [pool.submit(self._fill, *share, seed, file) for share in shares]))
                 if len(pending) > BATCHES_AHEAD:
                     yield oldest()
             while pending:
@@ -80,21 +90,37 @@ class Reader:
         return content
 
     def resized(self, position: int, render: Callable[[Content], Pixels]) -> Pixels:
-        """An image is scored many times, so a large photograph's result is kept in the cache."""
+        """A large photograph's result is also cached by itself, for any split that it is in."""
         content = self.content(position)
-        if not isinstance(content, bytes) or len(content) < max(
-            LARGE_FILE, 2 * math.prod(self.framing.shape)
-        ):
+        least_bytes = max(LARGE_FILE, 2 * math.prod(self.framing.shape))
+        if not isinstance(content, bytes) or len(content) < least_bytes:
             return render(content)
         key = cache.key_of("resized", render.__qualname__, int(self.digests[position]), astuple(self.framing))
         return cache.remembered(key, lambda: render(content))
 
-    def _fill(self, pixels: Pixels, positions: Rows, seed: int | None) -> None:
-        for slot, position in enumerate(positions.tolist()):
-            if seed is None:
-                pixels[slot] = self.resized(position, self.framing.render)
-            else:
-                pixels[slot] = self.framing.render(self.content(position), Random(f"{seed} {position}"))
+    def _empty(self, count: int) -> Pixels:
+        return np.empty((count, *self.framing.shape), np.uint8)
+
+    def _pixel_file(self, seed: int | None) -> PixelFile | None:
+        """Trials with the same seed get the same random crops in each epoch, so those are shared too."""
+        if not isinstance(self.images, Encoded):
+            return None
+        shelf = "decoded" if seed is None else "random-crops"
+        key = cache.key_of(cache.code_version(), self.key, str(seed))
+        return PixelFile.find(shelf, key, len(self.rows), math.prod(self.framing.shape))
+
+    def _fill(self, pixels: Pixels, positions: Rows, seed: int | None, file: PixelFile | None) -> None:
+        wanted = positions.tolist()
+        missing = file.read(wanted, pixels) if file else range(len(wanted))
+        for row in missing:
+            pixels[row] = self._render(wanted[row], seed)
+        if file and missing:
+            file.write({wanted[row]: pixels[row] for row in missing})
+
+    def _render(self, position: int, seed: int | None) -> Pixels:
+        if seed is None:
+            return self.resized(position, self.framing.render)
+        return self.framing.render(self.content(position), Random(f"{seed} {position}"))
 
 
 def readable_batches(

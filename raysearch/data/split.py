@@ -1,5 +1,6 @@
 """Train, validation or test images, served as batches on a device."""
 
+import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -12,8 +13,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from raysearch.data import gpu_cache
+from raysearch.data.batch_keys import derived, with_key
 from raysearch.data.cache import key_of
+from raysearch.data.images import Rows
 from raysearch.data.reader import Pixels, Reader
+from raysearch.hardware import send
 
 Device = torch.device | str
 Labels = Any
@@ -65,7 +70,10 @@ class Split(ABC):
     def batches(
         self, batch_size: int, device: Device, start: int = 0, stop: int | None = None, workers: int = 0
     ) -> Iterator[tuple[Tensor, Labels]]:
-        """Images and labels from `start` to `stop`, in order, preprocessed for evaluation."""
+        """Images and labels from `start` to `stop`, in order, preprocessed for evaluation.
+
+        Give each batch's images a key with `with_key`, so that trials share what is computed from them.
+        """
 
     @abstractmethod
     def training_batches(
@@ -95,9 +103,11 @@ class ResidentSplit(Split):
     def batches(
         self, batch_size: int, device: Device, start: int = 0, stop: int | None = None, workers: int = 0
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        images, labels = (tensor[start:stop] for tensor in self.on(device))
-        for first in range(0, len(labels), batch_size):
-            yield images[first : first + batch_size], labels[first : first + batch_size]
+        images, labels = self.on(device)
+        start, stop, _ = slice(start, stop).indices(len(self))
+        for first in range(start, stop, batch_size):
+            batch = slice(first, min(first + batch_size, stop))
+            yield with_key(images[batch], self.fingerprint, first), labels[batch]
 
     def training_batches(
         self, order: Tensor, batch_size: int, device: Device, *, crop: bool, seed: int, workers: int
@@ -109,12 +119,22 @@ class ResidentSplit(Split):
             yield images.index_select(0, positions), labels.index_select(0, positions), positions
 
 
+@dataclass(frozen=True)
+class _HeldImages:
+    """A streamed split on a GPU, which each image joins when it is first read."""
+
+    pixels: Tensor
+    is_filled: NDArray[np.bool_]
+
+
 @dataclass(frozen=True, eq=False)
 class StreamedSplit(Split):
-    """Decoded batch by batch. Memory holds the index and a few batches."""
+    """Read batch by batch. The host's memory holds the index and a few batches."""
 
     reader: Reader
     large: bool
+    cached: bool = True
+    """Whether decoded images are kept in the cache folder and on a GPU, where they fit."""
 
     def reachable(self) -> bool:
         return self.reader.reachable()
@@ -124,18 +144,59 @@ class StreamedSplit(Split):
     ) -> Iterator[tuple[Tensor, Tensor]]:
         order = torch.arange(len(self))[start:stop]
         served = self.training_batches(order, batch_size, device, crop=False, seed=0, workers=workers)
-        return ((images, labels) for images, labels, _ in served)
+        start, stop, _ = slice(start, stop).indices(len(self))
+        for first, (images, labels, _) in zip(range(start, stop, batch_size), served, strict=True):
+            yield with_key(images, self.reader.key, first), labels
 
     def training_batches(
         self, order: Tensor, batch_size: int, device: Device, *, crop: bool, seed: int, workers: int
     ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         chosen = order.numpy()
         parts = [slice(first, first + batch_size) for first in range(0, len(order), batch_size)]
-        labels, positions = send(torch.from_numpy(self.labels[chosen]), device), send(order, device)
-        crop_seed = seed if crop and self.large else None
-        decoded = self.reader.decode((chosen[part] for part in parts), workers, crop_seed)
-        for part, pixels in zip(parts, decoded, strict=True):
-            yield send(torch.from_numpy(pixels), device), labels[part], positions[part]
+        batches = [chosen[part] for part in parts]
+        labels = send(torch.from_numpy(self.labels[chosen]), device)
+        positions = send(order, device)
+
+        if crop and self.large:
+            served = self._decoded(batches, device, workers, seed)
+        elif held := self._held_on(torch.device(device)):
+            served = self._through_gpu(held, batches, device, workers)
+        else:
+            served = self._decoded(batches, device, workers)
+        for part, images in zip(parts, served, strict=True):
+            yield images, labels[part], positions[part]
+
+    def _decoded(
+        self, batches: list[Rows], device: Device, workers: int, seed: int | None = None
+    ) -> Iterator[Tensor]:
+        for pixels in self.reader.decode(batches, workers, seed, cached=self.cached):
+            yield send(torch.from_numpy(pixels), device)
+
+    def _held_on(self, device: torch.device) -> _HeldImages | None:
+        """This split's place on a GPU. None on a CPU, or if it does not fit."""
+        if not self.cached:
+            return None
+        held: _HeldImages | None = gpu_cache.recall(self.reader.key, device)
+        shape = (len(self), *self.reader.framing.shape)
+        if held is None and gpu_cache.has_room(math.prod(shape), device):
+            with torch.inference_mode(False):  # It is filled in later calls too.
+                pixels = torch.empty(shape, dtype=torch.uint8, device=device)
+            held = _HeldImages(pixels, np.zeros(len(self), bool))
+            gpu_cache.keep(self.reader.key, device, held, pixels.nbytes)
+        return held
+
+    def _through_gpu(
+        self, held: _HeldImages, batches: list[Rows], device: Device, workers: int
+    ) -> Iterator[Tensor]:
+        """Batches that the GPU lacks are decoded ahead of the consumer, and then stay there."""
+        lacking = {number: batch for number, batch in enumerate(batches) if not held.is_filled[batch].all()}
+        decoded = self._decoded(list(lacking.values()), device, workers)
+        for number, batch in enumerate(batches):
+            positions = send(torch.from_numpy(batch), device)
+            if number in lacking:
+                held.pixels.index_copy_(0, positions, next(decoded))
+                held.is_filled[batch] = True
+            yield held.pixels.index_select(0, positions)
 
 
 @lru_cache(maxsize=6)
@@ -150,13 +211,6 @@ def _shared(array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array)
 
 
-def send(tensor: Tensor, device: Device) -> Tensor:
-    """Copy without making the host wait for the GPU."""
-    if torch.device(device).type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
-
-
 def to_float(images: Tensor) -> Tensor:
     """From uint8 to float in [0, 1], channels-last."""
-    return images.contiguous(memory_format=torch.channels_last) / 255
+    return derived(images.contiguous(memory_format=torch.channels_last) / 255, images, "float")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from raysearch.evaluation.base import Result
 from raysearch.evaluation.kinds.pictures import DamageEvaluation
 from raysearch.evaluation.models import EvaluatedModel
-from raysearch.measure.scoring import corrupted
+from raysearch.measure.damaged_batches import corrupted
 from raysearch.tasks.pictures import Damaged
 
 if TYPE_CHECKING:

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from raysearch.attacks.modes import exact_convolutions
-from raysearch.data import Dataset
+from raysearch.data import Dataset, gpu_cache
+from raysearch.data.batch_keys import derived
 from raysearch.data.split import Batches
 from raysearch.evaluation.base import MODELS_PER_JOB, Evaluation, Job, Result
 from raysearch.evaluation.models import EvaluatedModel
@@ -67,7 +68,8 @@ class InPasses(nn.Module):
         parts = images.tensor_split(-(-len(images) // self.size))
         if len(parts) > 1 and images.requires_grad and torch.is_grad_enabled():
             return torch.cat([checkpoint(self.model, part, use_reentrant=False) for part in parts])
-        return torch.cat([self.model(part) for part in parts])
+        keyed = [derived(part, images, "pass", number, len(parts)) for number, part in enumerate(parts)]
+        return torch.cat([self.model(part) for part in keyed])
 
 
 class Evaluator:
@@ -83,6 +85,7 @@ class Evaluator:
         self._limits: dict[str, Limits] = defaultdict(Limits)
         """For each kind of evaluation, what has been found to fit."""
         self._pass_size: int | None = None
+        gpu_cache.release()  # Of any earlier run in this process.
 
     def model(self, evaluated: EvaluatedModel) -> nn.Module:
         """For scoring, with no gradient."""
@@ -109,6 +112,7 @@ class Evaluator:
             try:
                 results |= self._measure_some(job.evaluation, waiting, limits)
             except torch.OutOfMemoryError:
+                gpu_cache.release()
                 self._limits[kind] = limits.lowered(self.loaded.cache_info().currsize)
         seconds = (time.perf_counter() - started) / len(results)
         return [score for each in job.models for score in job.evaluation.scores(results[each], seconds)]

@@ -19,7 +19,8 @@ from raysearch.evaluation.kinds.pictures import SamplesEvaluation
 from raysearch.evaluation.models import EvaluatedModel
 from raysearch.evaluation.outcomes import PerImage
 from raysearch.measure.damage import damaged_images
-from raysearch.measure.scoring import corrupted, on_shared_images, sample_strip, shared_outcomes, under_noise
+from raysearch.measure.damaged_batches import corrupted
+from raysearch.measure.scoring import on_shared_images, sample_strip, shared_outcomes, under_noise
 from raysearch.measure.shifted import on_shifted_sets
 from raysearch.models.classifier import Classifier
 from raysearch.store.records import pack
@@ -69,7 +70,7 @@ def _selection_corruption(
     )
     outcomes: list[dict[str, PerImage]] = [{} for _ in modules]
     for severity, window in evaluation.cells:
-        batches = corrupted(clean_batches(window), evaluation.name, severity, evaluator.task)
+        batches = corrupted(clean_batches(window), evaluation.name, severity, evaluator.task, cached=True)
         cell = shared_outcomes(modules, batches, {str(severity): False}, evaluator.task)
         for own, outcome in zip(outcomes, cell, strict=True):
             own |= outcome

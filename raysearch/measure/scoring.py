@@ -1,21 +1,20 @@
 """What a model sees and how it does on each image: clean, under noise, balanced or corrupted."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
 
 from raysearch.augment import balance_uint8
-from raysearch.corruptions.generate import apply_named
 from raysearch.data import Dataset
-from raysearch.data.split import Batches, Labels, to_float
+from raysearch.data.batch_keys import derived
+from raysearch.data.split import Batches, to_float
 from raysearch.evaluation.answers import CELL_KEPT, Answers
 from raysearch.evaluation.base import Result, result_of
 from raysearch.evaluation.outcomes import PerImage
+from raysearch.measure.damaged_batches import noise_pattern, noisy
 from raysearch.spec import Configuration
-from raysearch.spec.identity import stream_seed
 from raysearch.spec.recipe import Balance
 from raysearch.tasks.pictures import as_png
 from raysearch.tasks.runtime import ScoreAccumulator, TaskRuntime, task_runtime
@@ -40,7 +39,7 @@ def under_noise(
     kept: int = 0,
     clean_batches: Batches | None = None,
 ) -> Result:
-    """Each image has one noise pattern, scaled to each σ. It is drawn on the CPU, so every device sees it.
+    """Each image has one noise pattern, which is scaled to each σ.
 
     The answers to the first `kept` clean images are recorded one by one. `clean_batches` stand for the
     clean images, where a model gets those at another size.
@@ -49,13 +48,13 @@ def under_noise(
     for images, labels in clean_batches or ():
         accumulators[""].add(model, to_float(images), labels)
     for index, (images, labels) in enumerate(batches):
-        generator = torch.Generator().manual_seed(stream_seed("noise", index))
         clean = to_float(images)
-        noise = torch.empty_like(clean).copy_(torch.randn(images.shape, generator=generator))
         if clean_batches is None:
             accumulators[""].add(model, clean, labels)
-        for sigma in sigmas:
-            accumulators[str(sigma)].add(model, clean.add(noise, alpha=sigma).clamp_(0, 1), labels)
+        if sigmas:
+            pattern = noise_pattern(clean, index)
+            for sigma in sigmas:
+                accumulators[str(sigma)].add(model, noisy(clean, pattern, index, sigma), labels)
     return result_of(
         {condition: accumulator.outcome() for condition, accumulator in accumulators.items()},
         top_class_share={
@@ -97,22 +96,14 @@ def accumulated(
     accumulators = [{condition: task.accumulator() for condition in balanced} for _ in models]
     for images, labels in batches:
         for condition, balance in balanced.items():
-            shown = to_float(balance_uint8(images, Balance().tau) if balance else images)
+            shown = to_float(_balanced(images) if balance else images)
             for model, own in zip(models, accumulators, strict=True):
                 own[condition].add(model, shown, labels)
     return accumulators
 
 
-def corrupted(
-    batches: Batches, name: str, severity: int, task: TaskRuntime
-) -> Iterator[tuple[Tensor, Labels]]:
-    """The uint8 batches under any corruption that a spec can name. Every call draws the same."""
-    for index, (images, labels) in enumerate(batches):
-        generator = torch.Generator().manual_seed(stream_seed("corruption", name, severity, index))
-        bound = partial(
-            apply_named, name=name, severity=severity, generator=generator, warp=task.allows_warps
-        )
-        yield task.on_each_image(bound, images / 255, labels).mul(255).round_().byte(), labels
+def _balanced(images: Tensor) -> Tensor:
+    return derived(balance_uint8(images, Balance().tau), images, "balanced")
 
 
 def sample_strip(configuration: Configuration, data: Dataset) -> str:

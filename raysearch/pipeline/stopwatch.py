@@ -15,8 +15,8 @@ from raysearch.attacks.modes import exact_convolutions
 from raysearch.data.split import Labels, to_float
 from raysearch.hardware import Hardware, torch_settings, usable_gpu_count
 from raysearch.measure.context import RunContext
+from raysearch.measure.damaged_batches import corrupted
 from raysearch.measure.latency import processor_name
-from raysearch.measure.scoring import corrupted
 from raysearch.pipeline.execution.in_process import hardware_here
 from raysearch.pipeline.execution.resources import Capacity, Share, request_for
 from raysearch.spec import Configuration

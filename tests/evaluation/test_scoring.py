@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from raysearch.measure.scoring import corrupted, on_shared_images, under_noise
+from raysearch.measure.damaged_batches import corrupted
+from raysearch.measure.scoring import on_shared_images, under_noise
 from raysearch.store.records import Score
 from raysearch.tasks.runtime import task_runtime
 

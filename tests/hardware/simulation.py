@@ -170,6 +170,7 @@ def simulated_gpu(bfloat16=True):
         "get_arch_list": ["sm_75"],
         "is_bf16_supported": bfloat16,
         "is_current_stream_capturing": False,
+        "mem_get_info": (2**34, 2**34),
         "get_rng_state": torch.zeros(16, dtype=torch.uint8),
         **dict.fromkeys(["synchronize", "set_device", "set_rng_state", "empty_cache", "_lazy_init"]),
     }

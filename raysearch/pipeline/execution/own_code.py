@@ -4,7 +4,7 @@ import torch
 
 from raysearch.data import Dataset
 from raysearch.measure.context import RunContext
-from raysearch.measure.scoring import corrupted
+from raysearch.measure.damaged_batches import corrupted
 from raysearch.models.reference import tensors_digest
 from raysearch.spec import Configuration, Spec
 from raysearch.spec.recipe import Model

@@ -14,7 +14,7 @@ from raysearch.data.split import to_float
 from raysearch.errors import InputError
 from raysearch.hardware import Hardware, describe_error
 from raysearch.measure.context import RunContext
-from raysearch.measure.scoring import corrupted
+from raysearch.measure.damaged_batches import corrupted
 from raysearch.spec import Configuration, Spec, code
 from raysearch.spec.augment import Corrupt, Custom, Transform, leaves
 from raysearch.spec.consistency import split_at_loss

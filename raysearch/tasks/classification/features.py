@@ -1,13 +1,11 @@
 """What a frozen backbone makes of each batch of images. It is computed once, and kept in the cache."""
 
-import hashlib
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from raysearch.data.batch_cache import BatchCache
+from raysearch.data.batch_keys import batch_key
 from raysearch.data.cache import key_of
-from raysearch.data.feature_cache import FeatureCache
 from raysearch.models import Classifier
 from raysearch.models.classifier import Shape
 from raysearch.models.reference import tensors_digest
@@ -22,9 +20,10 @@ class SharedBackbone(nn.Module):
 
     def __init__(self, model: Classifier, shape: Shape, classes: int) -> None:
         super().__init__()
-        self.model, self.training = model.eval(), False
+        self.model = model.eval()
+        self.training = False
         self.head = head_of(model, shape, classes)
-        self._cache = FeatureCache()
+        self._cache = BatchCache("features")
         of_head = head_names(model, self.head)
         weights = {name: tensor for name, tensor in model.state_dict().items() if name not in of_head}
         features, _ = self.head.run(model, sample_images(shape, self.head.device))
@@ -37,12 +36,12 @@ class SharedBackbone(nn.Module):
         return logits
 
     def features(self, images: Tensor) -> Tensor:
-        """N×D: what the last layer receives for these float images."""
-        images = images.contiguous(memory_format=torch.channels_last)
-        pixels = np.ascontiguousarray(images.permute(0, 2, 3, 1).cpu().numpy())
-        key = key_of(self._key, hashlib.sha256(pixels.data).hexdigest())
-        if (known := self._cache.recall(key)) is not None:
-            return torch.from_numpy(known).to(images.device)
-        features, _ = self.head.run(self.model, images)
-        self._cache.keep(key, features.cpu().numpy())
-        return features
+        """N×D: what the last layer receives for these float images. It is cached if they have a key."""
+
+        def compute() -> Tensor:
+            features, _ = self.head.run(self.model, images.contiguous(memory_format=torch.channels_last))
+            return features
+
+        images_key = batch_key(images)
+        key = key_of(self._key, images_key) if images_key else None
+        return self._cache.remembered(key, images.device, compute)

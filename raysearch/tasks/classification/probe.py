@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from raysearch.augment import Augmenter
 from raysearch.data import Dataset
+from raysearch.data.batch_keys import derived
 from raysearch.data.split import Batches, Split, to_float
 from raysearch.errors import InputError
 from raysearch.hardware import Hardware
 from raysearch.models import Classifier
+from raysearch.spec import Configuration
+from raysearch.spec.augment import Corrupt, Custom, Transform, leaves
+from raysearch.spec.corruptions import own_functions
 from raysearch.spec.identity import stream_seed
 from raysearch.spec.recipe import Train
 from raysearch.tasks.classification.features import SharedBackbone
@@ -42,17 +45,17 @@ def fit_to_images(
     train: Train,
     data: Dataset,
     hardware: Hardware,
-    augmenter: Augmenter | None = None,
+    augmented: Configuration | None = None,
     seed: int = 0,
 ) -> float:
-    """Fit the head to the training images as they are tested, and to `train.views` augmented copies of each.
+    """Fit the head to the training images as they are tested, and return the loss.
 
-    Returns the loss.
+    With `augmented`, it is also fitted to `train.views` copies of each under that configuration's steps.
     """
     backbone = SharedBackbone(model, data.shape, len(data.classes))
     parts = [_clean(backbone, data, data.train, hardware)]
-    if augmenter:
-        parts += [_augmented(backbone, data, hardware, augmenter, seed, view) for view in range(train.views)]
+    if augmented:
+        parts += [_augmented(backbone, data, hardware, augmented, seed, view) for view in range(train.views)]
     training = _gathered(itertools.chain(*parts), len(parts) * len(data.train), backbone.head)
     validation = features_of(backbone, data, data.validation, hardware) if len(data.validation) else None
     return fit_probe(backbone.head, training, validation, train)
@@ -74,16 +77,38 @@ def _clean(backbone: SharedBackbone, data: Dataset, split: Split, hardware: Hard
 
 
 def _augmented(
-    backbone: SharedBackbone, data: Dataset, hardware: Hardware, augmenter: Augmenter, seed: int, view: int
+    backbone: SharedBackbone,
+    data: Dataset,
+    hardware: Hardware,
+    configuration: Configuration,
+    seed: int,
+    view: int,
 ) -> Iterator[Examples]:
     """One augmented copy of each training image."""
+    augmenter = task_runtime(data.task).augmenter(configuration, data)
+    steps = _built_in_steps(configuration, data)
     stream = stream_seed("view", seed, view)
     generator = torch.Generator(backbone.head.device).manual_seed(stream)
     augmenter.reseed(stream)
     torch.manual_seed(stream)
     for images, labels in _batches(data, data.train, hardware):
         views, labels = augmenter.labelled(images, labels, generator)
-        yield backbone.features(views[0]), labels
+        shown = views[0]
+        if steps is not None:
+            # A batch's draws follow from those of the batches before it, and so from the whole split.
+            shown = derived(shown, images, steps, data.train.fingerprint, stream, hardware.name)
+        yield backbone.features(shown), labels
+
+
+def _built_in_steps(configuration: Configuration, data: Dataset) -> str | None:
+    """All the settings of its augmenter. None if a step is outside code, which may have changed."""
+    for step in leaves(configuration.augment):
+        if isinstance(step, Custom | Transform):
+            return None
+        if isinstance(step, Corrupt) and own_functions(step.names):
+            return None
+    train = configuration.train
+    return repr((configuration.augment, train.flip, train.crop, train.consistency, data.mean))
 
 
 def _gathered(batches: Iterable[Examples], rows: int, head: Head) -> Examples:

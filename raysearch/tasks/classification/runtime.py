@@ -120,8 +120,8 @@ class Classification(TaskRuntime):
     def fit_head(
         self, model: Classifier, configuration: Configuration, seed: int, data: Dataset, hardware: Hardware
     ) -> float:
-        augmenter = self.augmenter(configuration, data) if configuration.augment else None
-        return fit_to_images(model, configuration.train, data, hardware, augmenter, seed)
+        augmented = configuration if configuration.augment else None
+        return fit_to_images(model, configuration.train, data, hardware, augmented, seed)
 
     def fit_seconds(self, model: Classifier, data: Dataset, rows: int) -> float:
         return fit_seconds(Head(last_layers(model, len(data.classes))[-1:]), rows)

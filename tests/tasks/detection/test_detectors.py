@@ -10,8 +10,8 @@ from torchvision.ops import sigmoid_focal_loss
 
 from raysearch import InputError
 from raysearch.hardware import Hardware
+from raysearch.measure.damaged_batches import corrupted
 from raysearch.measure.evaluator import InPasses
-from raysearch.measure.scoring import corrupted
 from raysearch.spec import Configuration
 from raysearch.spec.data import Data
 from raysearch.spec.recipe import Model, RetinaNet

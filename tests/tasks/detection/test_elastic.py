@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from raysearch.corruptions import digital
 from raysearch.corruptions.draws import Draws
-from raysearch.measure.scoring import corrupted
+from raysearch.measure.damaged_batches import corrupted
 from raysearch.pipeline.preflight.earlier_run import corrections
 from raysearch.results.run_state import RunState
 from raysearch.spec.revisions import current_revisions

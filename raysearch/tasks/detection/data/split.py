@@ -13,10 +13,12 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms.v2 import functional
 
+from raysearch.data.batch_keys import with_key
 from raysearch.data.decode import as_seen, open_image
 from raysearch.data.images import Content
 from raysearch.data.reader import BATCHES_AHEAD, Pixels, Reader
-from raysearch.data.split import Device, Split, send
+from raysearch.data.split import Device, Split
+from raysearch.hardware import send
 
 Size = tuple[int, int]
 """Height and width."""
@@ -102,7 +104,8 @@ class BoxSplit(Split):
     ) -> Iterator[tuple[Tensor, list[Target]]]:
         order = torch.arange(len(self))[start:stop]
         served = self.training_batches(order, batch_size, device, crop=False, seed=0, workers=workers)
-        return ((images, targets) for images, targets, _ in served)
+        for images, targets, positions in served:
+            yield with_key(images, self.fingerprint, int(positions[0])), targets
 
     def training_batches(
         self, order: Tensor, batch_size: int, device: Device, *, crop: bool, seed: int, workers: int
