@@ -124,7 +124,7 @@ def prepare(
     def serve(reader: Reader, labels: NDArray[np.int64], origin: Rows) -> Split:
         fingerprint = cache.key_of(_content_key(reader), labels, len(index.classes))
         if stream:
-            return StreamedSplit(labels, origin, fingerprint, reader, large)
+            return StreamedSplit(labels, origin, fingerprint, reader, large, cached=settings.stream == "auto")
         return ResidentSplit(labels, origin, fingerprint, _all_pixels(reader))
 
     splits = {

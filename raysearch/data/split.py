@@ -133,7 +133,7 @@ class StreamedSplit(Split):
 
     reader: Reader
     large: bool
-    cached: bool = True
+    cached: bool
     """Whether decoded images are kept in the cache folder and on a GPU, where they fit."""
 
     def reachable(self) -> bool:
@@ -213,4 +213,6 @@ def _shared(array: NDArray[Any]) -> Tensor:
 
 def to_float(images: Tensor) -> Tensor:
     """From uint8 to float in [0, 1], channels-last."""
-    return derived(images.contiguous(memory_format=torch.channels_last) / 255, images, "float")
+    # In place, since `/ 255` would fill a second float tensor.
+    pixels = images.contiguous(memory_format=torch.channels_last).to(torch.float32, copy=True).div_(255)
+    return derived(pixels, images, "float")

@@ -43,8 +43,25 @@ class Normalize(nn.Module):
         self.register_buffer("std", deviations.reshape(-1, 1, 1).clone())
 
     def forward(self, images: Tensor) -> Tensor:
-        standardised = (images - self.mean) / self.std
+        if not torch.jit.is_scripting() and _is_interleaved_on_cpu(images):
+            # The same values, several times sooner: torch's inner loop then runs over a row, not a pixel.
+            width = images.shape[3]
+            standardised = (images - _as_row(self.mean, width)).div_(_as_row(self.std, width))
+        else:
+            standardised = (images - self.mean) / self.std
         return standardised.flip(-3) if self.bgr else standardised
+
+
+def _is_interleaved_on_cpu(images: Tensor) -> bool:
+    """Whether these are channels-last colour images on a CPU. Never while a graph is being recorded."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(images) is not Tensor:
+        return False
+    return images.is_cpu and images.ndim == 4 and images.shape[1] == 3 and images.stride(1) == 1
+
+
+def _as_row(per_channel: Tensor, width: int) -> Tensor:
+    """From C×1×1 to 1×C×1×W, channels-last."""
+    return per_channel.expand(1, -1, 1, width).contiguous(memory_format=torch.channels_last)
 
 
 class InputResize(nn.Module):

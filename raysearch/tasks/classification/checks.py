@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
-from scipy.stats import binomtest
+from scipy.special import bdtrc
 from torch import nn
 
 from raysearch.data import Dataset, Split
@@ -84,6 +83,8 @@ def _other_order(name: str, classes: tuple[str, ...], labels: Classes, answers: 
 
 def _best_order(labels: Classes, answers: Classes, count: int) -> Classes:
     """The class of each output. Where the images cannot tell, it stays as it is."""
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and every worker loads this file.
+
     agreement = np.eye(count) / 2
     np.add.at(agreement, (answers, labels), 1)
     order: Classes = linear_sum_assignment(agreement, maximize=True)[1]
@@ -178,7 +179,8 @@ def _is_clearly_better(other: Classes, answers: Classes, labels: Classes, classe
     mended, broken = int(np.sum(right & ~was_right)), int(np.sum(was_right & ~right))
     if right.mean() < (1 + 1 / classes) / 2 or mended - broken < max(np.sum(~was_right) / 4, 1):
         return False
-    return bool(binomtest(mended, mended + broken, alternative="greater").pvalue < SIGNIFICANCE)
+    by_chance = bdtrc(mended - 1, mended + broken, 0.5)  # Of mending at least as many: a sign test.
+    return bool(by_chance < SIGNIFICANCE)
 
 
 @torch.no_grad()
