@@ -11,7 +11,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from raysearch.data.cache import code_version, key_of
 
-_KEYS: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_KEYS: Any = WeakIdKeyDictionary()
 """From a tensor to its key, and to torch's count of its changes at that time."""
 
 

@@ -43,7 +43,7 @@ class Normalize(nn.Module):
         self.register_buffer("std", deviations.reshape(-1, 1, 1).clone())
 
     def forward(self, images: Tensor) -> Tensor:
-        if not torch.jit.is_scripting() and _is_interleaved_on_cpu(images):
+        if not torch.jit.is_scripting() and _is_interleaved_on_cpu(images):  # type: ignore[attr-defined]
             # The same values, several times sooner: torch's inner loop then runs over a row, not a pixel.
             width = images.shape[3]
             standardised = (images - _as_row(self.mean, width)).div_(_as_row(self.std, width))
@@ -54,7 +54,9 @@ class Normalize(nn.Module):
 
 def _is_interleaved_on_cpu(images: Tensor) -> bool:
     """Whether these are channels-last colour images on a CPU. Never while a graph is being recorded."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(images) is not Tensor:
+    if torch.compiler.is_compiling() or type(images) is not Tensor:
+        return False
+    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         return False
     return images.is_cpu and images.ndim == 4 and images.shape[1] == 3 and images.stride(1) == 1
 
