@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from raysearch.errors import InputError
@@ -30,12 +30,16 @@ def no_exit() -> Iterator[None]:
     except SystemExit as stop:
         frames = [frame for frame, _ in traceback.walk_tb(stop.__traceback__)]
         libraries = {"raysearch", *sys.stdlib_module_names}
-        own = [f for f in frames if str(f.f_globals.get("__name__")).partition(".")[0] not in libraries]
-        code = (own or frames)[-1].f_code
+        users_frames = [frame for frame in frames if _package_of(frame) not in libraries]
+        code = (users_frames or frames)[-1].f_code
         raise InputError(
             f"{code.co_name} in {code.co_filename} ends the program with sys.exit({stop.code!r}). "
             'Move what a script does, such as parsing its arguments, under `if __name__ == "__main__":`.'
         ) from None
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def resolve(reference: str) -> Callable[..., Any]:
@@ -107,7 +111,8 @@ def _forget(sources: Sources) -> None:
 
 class _MemoryImporter(importlib.abc.MetaPathFinder, importlib.abc.InspectLoader):
     def __init__(self, sources: Sources, folder: str) -> None:
-        self._sources, self._folder = sources, folder
+        self._sources = sources
+        self._folder = folder
 
     def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
         stem = fullname.replace(".", "/")

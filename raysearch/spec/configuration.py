@@ -40,7 +40,8 @@ class Configuration(Settings):
     @model_validator(mode="after")
     def _steps_fit_the_loss(self) -> Self:
         with_loss = [step for step in leaves(self.augment) if isinstance(step, AugMix) and step.jsd_weight]
-        if len(with_loss) > 1 or (with_loss and with_loss[0] not in self.augment):
+        is_inside_one_of = any(step not in self.augment for step in with_loss)
+        if len(with_loss) > 1 or is_inside_one_of:
             raise ValueError("augmix with its loss can appear once, outside one_of; else set `jsd_weight: 0`")
         if with_loss and not self.adaptation.has_epochs:
             raise ValueError(f"augmix's views {NOT_FROZEN}, or `jsd_weight: 0`")
@@ -106,8 +107,8 @@ class Configuration(Settings):
             for name, value in step.values.items():
                 cells[f"{prefix}_{name}"] = show(value) if isinstance(value, tuple) else value
         recipe = self.train.model_dump()
-        if applying := self.adaptation.settings:
-            recipe = {name: value if name in applying else None for name, value in recipe.items()}
+        if in_effect := self.adaptation.settings:
+            recipe = {name: value if name in in_effect else None for name, value in recipe.items()}
         return cells | train_cells(recipe)
 
     @property
@@ -134,9 +135,7 @@ class Configuration(Settings):
 
     def label(self, shared: Train, shared_model: Model | None = None) -> str:
         """Such as `W 16, σ 0.3`, followed by whatever differs from the shared model and recipe."""
-        alone = len(self.augment) == 1 and not isinstance(self.augment[0], OneOf)
-        parts = [_parameters(self.augment[0]) if alone else ""]
-        parts[0] = parts[0] or describe(self.augment)
+        parts = [self._augment_label()]
         if shared_model and self.model != shared_model:
             parts.append(_model_beside(self.model, shared_model))
         if self.adaptation.has_epochs != shared.adaptation(self.model).has_epochs:
@@ -144,15 +143,28 @@ class Configuration(Settings):
             shared = shared.model_copy(update={"freeze": self.train.freeze})
         if "lr" not in self.train.model_fields_set:  # Its own default says nothing.
             shared = shared.model_copy(update={"lr": self.train.lr})
-        shared = shared.in_effect(self.model)
-        if self.train != shared:
-            common, own = (
-                shared.model_dump(exclude_defaults=True),
-                self.train.model_dump(exclude_defaults=True),
-            )
-            changed = [name for name in Train.model_fields if own.get(name) != common.get(name)]
-            parts += [f"{name} {show(own.get(name, getattr(self.train, name)))}".strip() for name in changed]
+        parts += _differences(self.train, shared.in_effect(self.model))
         return ", ".join(filter(None, parts)) or "baseline"
+
+    def _augment_label(self) -> str:
+        """A single step goes by its parameters alone, since its family's name says which step it is."""
+        if len(self.augment) == 1 and not isinstance(self.augment[0], OneOf):
+            return _parameters(self.augment[0]) or describe(self.augment)
+        return describe(self.augment)
+
+
+def _differences(train: Train, shared: Train) -> list[str]:
+    """Such as `epochs 60`, for each setting of a recipe that is not the shared one."""
+    if train == shared:
+        return []
+    values = train.model_dump(exclude_defaults=True)
+    shared_values = shared.model_dump(exclude_defaults=True)
+    differences = []
+    for name in Train.model_fields:
+        if values.get(name) != shared_values.get(name):
+            value = values.get(name, getattr(train, name))
+            differences.append(f"{name} {show(value)}".strip())
+    return differences
 
 
 def _model_beside(model: Model, shared: Model) -> str:
@@ -185,12 +197,17 @@ def show(value: Any) -> str:
         return " ".join(f"{name} {show(item)}" for name, item in value.items() if item is not None)
     if isinstance(value, tuple | list):
         return " ".join(map(show, value))
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
     if not isinstance(value, float):
-        return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+        return str(value)
     if value == math.e:
         return "e"
-    levels = round(value * 255, 9)
-    return f"{levels:g}/255" if (levels * 4).is_integer() and round(value, 6) != value else f"{value:g}"
+    grey_levels = round(value * 255, 9)
+    is_short_decimal = round(value, 6) == value
+    if (grey_levels * 4).is_integer() and not is_short_decimal:
+        return f"{grey_levels:g}/255"
+    return f"{value:g}"
 
 
 def describe_model(model: Model, *, size: bool = False) -> str:
@@ -209,24 +226,30 @@ def describe_model(model: Model, *, size: bool = False) -> str:
 
 def describe(steps: tuple[Augmentation, ...], joint: str = " + ") -> str:
     """The steps in words: `cutout(W 8) + mixup(strength 1)`."""
+    return joint.join(map(_describe_step, steps))
 
-    def one(step: Augmentation) -> str:
-        inside = describe(step.choices, " or ") if isinstance(step, OneOf) else _parameters(step)
-        return f"{step.title}({inside})" if inside else step.title
 
-    return joint.join(map(one, steps))
+def _describe_step(step: Augmentation) -> str:
+    inside = describe(step.choices, " or ") if isinstance(step, OneOf) else _parameters(step)
+    return f"{step.title}({inside})" if inside else step.title
 
 
 def _parameters(step: Augmentation) -> str:
-    unusual = step.parameters if isinstance(step, Custom) else step.model_dump(exclude_defaults=True)
+    """Those that are usually searched, and any other that is not at its default."""
+    if isinstance(step, Custom):
+        return ", ".join(_parameter(name, value) for name, value in step.parameters.items())
+    unusual = step.model_dump(exclude_defaults=True)
     if isinstance(step, Corrupt):
-        others = [f"{name} {show(value)}" for name, value in unusual.items() if name != "names"]
+        others = [_parameter(name, value) for name, value in unusual.items() if name != "names"]
         return ", ".join([" ".join(as_sets(step.names)), *others])
-    return ", ".join(
-        value
-        if isinstance(step, Transform) and name == "name"
-        else f"{SYMBOLS.get(name, name)} {show(value)}"
-        for name, value in step.values.items()
-        if (value is not None or isinstance(step, Custom))
-        and (name in SYMBOLS or name in unusual or name == "strength")
-    )
+    words = []
+    for name, value in step.values.items():
+        if isinstance(step, Transform) and name == "name":
+            words.append(value)
+        elif value is not None and (name in SYMBOLS or name == "strength" or name in unusual):
+            words.append(_parameter(name, value))
+    return ", ".join(words)
+
+
+def _parameter(name: str, value: Any) -> str:
+    return f"{SYMBOLS.get(name, name)} {show(value)}"

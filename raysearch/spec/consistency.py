@@ -15,9 +15,11 @@ def split_at_loss(steps: Steps, consistency: float) -> tuple[Steps, Steps, float
             "`train.consistency` and augmix's `jsd_weight` both ask for the Jensen-Shannon loss; set one to 0"
         )
     if any(weights):
-        fork = weights.index(max(weights))
-        return steps[:fork], steps[fork:], max(weights)
-    return ((), steps, consistency) if steps and consistency else (steps, (), 0.0)
+        augmix = weights.index(max(weights))
+        return steps[:augmix], steps[augmix:], max(weights)
+    if steps and consistency:
+        return (), steps, consistency
+    return steps, (), 0.0
 
 
 def check_labels_stay(separate: Steps, mixes_labels: Callable[[Augmentation], bool]) -> None:

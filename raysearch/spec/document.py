@@ -60,7 +60,8 @@ class Document:
             raise InputError(f"--set {assignment}: {FORM}")
         if NOT_UTF8.search(assignment):
             raise InputError(f"--set {assignment!a} is not UTF-8 text.")
-        rest, path = assignment.lstrip(), list[str | int]()
+        rest = assignment.lstrip()
+        path: list[str | int] = []
         node: Any = self.values
         while True:
             step, separator, rest = _next_step(node, rest, assignment, tuple(path))
@@ -70,7 +71,10 @@ class Document:
             if separator == "=":
                 break
             child = node.get(step) if isinstance(node, dict) else node[step]
-            node[step] = node = child if isinstance(child, dict | list) else {}
+            if not isinstance(child, dict | list):
+                child = {}
+                node[step] = child
+            node = child
         self.overridden.append(tuple(path))
         value = YamlReader(f"--set {assignment}").read(rest, tuple(path))
         node[step] = self._plain(value, tuple(path), itertools.count())
@@ -80,12 +84,14 @@ class Document:
 
     def origin(self, path: KeyPath) -> str:
         """Where a key was given: `--set`, or the file and line."""
-        if self.is_overridden(path) or (
-            path not in self.lines and any(o[: len(path)] == path for o in self.overridden)
-        ):
+        holds_override = any(overridden[: len(path)] == path for overridden in self.overridden)
+        if self.is_overridden(path) or (holds_override and path not in self.lines):
             return "--set"
-        known = (path[:length] for length in range(len(path), 0, -1) if path[:length] in self.lines)
-        return next((f"{self.source}, line {self.lines[key]}" for key in known), self.source)
+        while path:
+            if path in self.lines:
+                return f"{self.source}, line {self.lines[path]}"
+            path = path[:-1]
+        return self.source
 
     def _plain(self, node: Any, path: KeyPath, count: Iterator[int]) -> Any:
         """Copy into built-in types."""
@@ -105,8 +111,10 @@ class Document:
             return node
         if isinstance(node, int) and abs(node) >= 10**MAX_DIGITS:
             raise InputError(f"{self.origin(path)}: {dotted(path)} is over the limit of {MAX_DIGITS} digits.")
-        if isinstance(node, int | float):
-            return int(node) if isinstance(node, int) else float(node)
+        if isinstance(node, int):
+            return int(node)
+        if isinstance(node, float):
+            return float(node)
         if isinstance(node, str | os.PathLike | datetime.date):
             return str(node)
         raise InputError(
@@ -126,13 +134,16 @@ def _next_step(node: Any, text: str, assignment: str, path: KeyPath) -> tuple[st
     found = re.match(r"([^.=]+)([.=])", text)
     if not found:
         raise InputError(f"--set {assignment}: {FORM}")
-    key = found[1].rstrip() if found[2] == "=" else found[1]
+    key, separator = found.groups()
+    rest = text[found.end() :]
+    if separator == "=":
+        key = key.rstrip()
     if not isinstance(node, list):
-        return key, found[2], text[found.end() :]
+        return key, separator, rest
     if not key.isdecimal() or len(key) > MAX_DIGITS or int(key) >= len(node):
         advice = f"is a list of {len(node)}; give a position from 0, not `{key}`"
         raise InputError(f"--set {assignment}: `{dotted(path)}` {advice}.")
-    return int(key), found[2], text[found.end() :]
+    return int(key), separator, rest
 
 
 def _check_family(families: dict[str, Any], name: str, rest: str, assignment: str) -> None:

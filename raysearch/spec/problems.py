@@ -9,6 +9,12 @@ from raysearch.passwords import without_passwords
 
 KeyPath = tuple[str | int, ...]
 NO_VALUE: Any = object()
+ADVICE_BY_ERROR_TYPE = {
+    "model_type": "should be a mapping of settings",
+    "dict_type": "should be a mapping",
+    "tuple_type": "should be a list",
+    "too_short": "should not be empty",
+}
 
 
 def dotted(path: KeyPath) -> str:
@@ -19,28 +25,36 @@ class SpecError(InputError):
     """A wrong setting, with its key, so that the message can give its line."""
 
     def __init__(self, path: KeyPath, advice: str, value: Any = NO_VALUE) -> None:
-        self.path, self.advice = path, advice
-        shown = "" if value is NO_VALUE else without_passwords(f" = {'null' if value is None else value}")
-        shown = shown if len(shown) < 80 else shown[:77] + "…"
-        super().__init__(f"{dotted(path)}{shown}: {advice}" if path else advice)
+        self.path = path
+        self.advice = advice
+        super().__init__(f"{dotted(path)}{_shown(value)}: {advice}" if path else advice)
+
+
+def _shown(value: Any) -> str:
+    """What follows a key in a message, such as ` = 5`."""
+    if value is NO_VALUE:
+        return ""
+    text = without_passwords(f" = {'null' if value is None else value}")
+    if len(text) >= 80:
+        return text[:77] + "…"
+    return text
 
 
 def explain(error: ValidationError, document: Any, prefix: KeyPath = ()) -> SpecError:
     """Turn pydantic's first complaint about `document` into one line."""
     first = error.errors()[0]
-    unknown = first["type"] == "unknown_key"
-    path, value = _as_written((*first["loc"], first["ctx"]["key"]) if unknown else first["loc"], document)
+    is_unknown_key = first["type"] == "unknown_key"
+    location = first["loc"]
+    if is_unknown_key:
+        location = (*location, first["ctx"]["key"])
+    path, value = _as_written(location, document)
     if first["type"] == "missing":
-        name = first["loc"][-1]
-        return SpecError((*prefix, *path, name), "is required")
-    advice = {
-        "model_type": "should be a mapping of settings",
-        "dict_type": "should be a mapping",
-        "tuple_type": "should be a list",
-        "too_short": "should not be empty",
-    }.get(first["type"], first["msg"].removeprefix("Value error, ").removeprefix("Input "))
-    in_axis = isinstance(value, list) and not unknown
-    return SpecError((*prefix, *path), advice, first["input"] if in_axis else value)
+        return SpecError((*prefix, *path, location[-1]), "is required")
+    message = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    advice = ADVICE_BY_ERROR_TYPE.get(first["type"], message)
+    if isinstance(value, list) and not is_unknown_key:  # Of an axis, only the wrong value is shown.
+        value = first["input"]
+    return SpecError((*prefix, *path), advice, value)
 
 
 def _as_written(location: KeyPath, node: Any) -> tuple[KeyPath, Any]:

@@ -37,8 +37,10 @@ BUILT_IN_MODELS = (
 WIDE_RESNET = re.compile(r"wrn-(\d{1,3})-([1-9]\d?)")
 
 
-HUB, LOCAL_DIR = "hf-hub:", "local-dir:"
-"""timm's prefixes for a model on the Hugging Face Hub, and for one in a folder."""
+HUB = "hf-hub:"
+"""timm's prefix for a model on the Hugging Face Hub."""
+LOCAL_DIR = "local-dir:"
+"""timm's prefix for a model in a folder."""
 
 MODEL_FILES = (".pt2", ".onnx")
 """The endings of files that hold a whole model."""
@@ -48,6 +50,13 @@ MODEL_SOURCES = ("name", "timm", "torchvision", "transformers", "library", "func
 """The keys of a model that say which network it is. Exactly one is given."""
 HEAD_IMAGES = 20_000
 """`head: fitted` uses at most this many. Any first part of the training split has every class's share."""
+
+
+def _is_built_in(name: str) -> bool:
+    if wide_resnet := WIDE_RESNET.fullmatch(name):
+        depth = int(wide_resnet[1])
+        return depth >= 10 and depth % 6 == 4
+    return name in BUILT_IN_MODELS
 
 
 def _per_channel(values: tuple[float, ...]) -> tuple[float, ...]:
@@ -126,7 +135,11 @@ class Model(Settings):
             return value
         if value.startswith((HUB, LOCAL_DIR)):
             return {"timm": value, "pretrained": True}
-        return {"file" if value.endswith(MODEL_FILES) else "function" if ":" in value else "name": value}
+        if value.endswith(MODEL_FILES):
+            return {"file": value}
+        if ":" in value:
+            return {"function": value}
+        return {"name": value}
 
     @model_validator(mode="after")
     def _one_known_source(self) -> Self:
@@ -146,13 +159,11 @@ class Model(Settings):
             raise ValueError("`mean` and `std` should be given together")
         if self.std and not all(self.std):
             raise ValueError("`std` should be above 0")
-        if self.name and self.name not in BUILT_IN_MODELS:
-            wide = WIDE_RESNET.fullmatch(self.name)
-            if not wide or int(wide[1]) % 6 != 4 or int(wide[1]) < 10:
-                raise ValueError(
-                    f"should be {', '.join(BUILT_IN_MODELS)}, wrn-D-K with D = 10, 16, 22, …, "
-                    "{timm: NAME}, {torchvision: NAME} or module:function"
-                )
+        if self.name and not _is_built_in(self.name):
+            raise ValueError(
+                f"should be {', '.join(BUILT_IN_MODELS)}, wrn-D-K with D = 10, 16, 22, …, "
+                "{timm: NAME}, {torchvision: NAME} or module:function"
+            )
         return self
 
     def __str__(self) -> str:
@@ -177,7 +188,8 @@ class Model(Settings):
         return str(self.file).lower().endswith(".onnx")
 
     def with_path(self, path: str) -> Self:
-        return self.model_copy(update={"file" if self.file else "weights": path})
+        key = "file" if self.file else "weights"
+        return self.model_copy(update={key: path})
 
     @property
     def reads_own_files(self) -> bool:
@@ -197,13 +209,21 @@ class Model(Settings):
     @property
     def label(self) -> str:
         """For tables, without folders."""
-        name = "/".join(PurePath(self.folder).parts[-2:]) if self.folder else str(self).rpartition("/")[2]
-        return f"{name}, {PurePath(self.weights).name}" if self.weights else name
+        name = str(self).rpartition("/")[2]
+        if self.folder:
+            name = "/".join(PurePath(self.folder).parts[-2:])
+        if self.weights:
+            return f"{name}, {PurePath(self.weights).name}"
+        return name
 
     def without_paths(self, weights_digest: str | None, folder_digest: str | None = None) -> Self:
         """As ids see it, wherever its files lie."""
-        timm = LOCAL_DIR + PurePath(self.timm).name if self.timm and self.reads_own_files else self.timm
-        transformers = (folder_digest or PurePath(self.folder).name) if self.folder else self.transformers
+        timm = self.timm
+        if timm and self.reads_own_files:
+            timm = LOCAL_DIR + PurePath(timm).name
+        transformers = self.transformers
+        if self.folder:
+            transformers = folder_digest or PurePath(self.folder).name
         sources = {"timm": timm, "transformers": transformers, "weights": weights_digest}
         return self.model_copy(update=sources | {"trained": False})  # It acts only through `train.lr`.
 

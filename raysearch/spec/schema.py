@@ -9,9 +9,10 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from raysearch.spec.adaptation import freeze_values
 from raysearch.spec.augment import AUGMENTATIONS, OneOf
+from raysearch.spec.axes import Range
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.recipe import BUILT_IN_MODELS
-from raysearch.spec.space import BASED_ON, RANK, Range
+from raysearch.spec.space import BASED_ON, RANK
 from raysearch.spec.spec import Spec
 from raysearch.spec.tasks import TASKS
 from raysearch.spec.threshold import DEFAULT_Z

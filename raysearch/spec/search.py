@@ -10,8 +10,10 @@ from raysearch.spec.recipe import LinfBudget
 from raysearch.spec.threshold import DEFAULT_Z, ThresholdSetting
 from raysearch.spec.values import Count, Latency, NonNegative, Positive, Settings, as_list, read_number
 
-PICK_SEEDS, MOST_PICK_SEEDS = 3, 5
-"""How many seeds `confirm: pick` gives the overall pick and the baseline, and how many at most."""
+PICK_SEEDS = 3
+"""How many seeds `confirm: pick` gives the overall pick and the baseline."""
+MOST_PICK_SEEDS = 5
+"""How many they get if those leave the gain open."""
 
 
 class Confirm(Settings):
@@ -48,7 +50,11 @@ class Search(Settings):
     @field_validator("confirm", "early_stopping", mode="before")
     @classmethod
     def _switch(cls, value: Any) -> Any:
-        return {} if value is True else None if value is False else value
+        if value is True:
+            return {}
+        if value is False:
+            return None
+        return value
 
     @field_validator("confirm", mode="wrap")
     @classmethod

@@ -21,7 +21,6 @@ from raysearch.spec.threshold import BASELINE, ORIGINAL
 from raysearch.spec.values import Count, Settings, Whole, as_list
 from raysearch.upgrade import Conventions, Edition, conventions_of, current_edition
 
-MAX_TRIALS = 100_000
 LISTED_CHOICES = 3
 """A label lists this many choices of a `one_of`."""
 
@@ -39,7 +38,7 @@ Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 
 
 class Spec(Settings):
-    """A search-space file."""
+    """A search-space file. `load_spec` makes one, and adds the checks of `spec.checks`."""
 
     version: Literal[1] = 1
     defaults: Count = Field(default_factory=lambda: current_edition().defaults)
@@ -68,9 +67,12 @@ class Spec(Settings):
     @model_validator(mode="before")
     @classmethod
     def _with_defaults_of_task(cls, values: Any) -> Any:
-        task = values.get("task") if isinstance(values, dict) else None
-        for group, defaults in (task_spec(str(task)).defaults if task in list(TASKS) else {}).items():
-            if isinstance(given := values.get(group, {}), dict):
+        # A list, since a wrong value may not be hashable.
+        if not isinstance(values, dict) or values.get("task") not in list(TASKS):
+            return values
+        for group, defaults in task_spec(values["task"]).defaults.items():
+            given = values.get(group, {})
+            if isinstance(given, dict):
                 values = values | {group: defaults | given}
         return values
 
@@ -108,7 +110,9 @@ class Spec(Settings):
     @property
     def used_splits(self) -> tuple[str, ...]:
         """Without trials, nothing is trained or selected."""
-        return ("train", "validation", "test") if self.spaces else ("test",)
+        if not self.spaces:
+            return ("test",)
+        return ("train", "validation", "test")
 
     @property
     def has_original(self) -> bool:
@@ -118,7 +122,9 @@ class Spec(Settings):
     def seed_count(self) -> int:
         """How many seeds the overall pick and the baseline end with."""
         confirm = self.search.confirm
-        wanted = confirm.seeds if isinstance(confirm, Confirm) else PICK_SEEDS if confirm else 0
+        if confirm is None:
+            return len(self.seeds)
+        wanted = confirm.seeds if isinstance(confirm, Confirm) else PICK_SEEDS
         return max(wanted, len(self.seeds))
 
     @property
@@ -129,27 +135,32 @@ class Spec(Settings):
     @property
     def most_further_seeds(self) -> list[int]:
         """With those that follow under `confirm: pick` if the first leave the gain open."""
-        goes_on = self.search.confirm == "pick" and self.further_seeds
-        return self._seeds_up_to(MOST_PICK_SEEDS) if goes_on else self.further_seeds
+        if self.search.confirm == "pick" and self.further_seeds:
+            return self._seeds_up_to(MOST_PICK_SEEDS)
+        return self.further_seeds
 
     def _seeds_up_to(self, count: int) -> list[int]:
-        return [seed for seed in range(count) if seed not in self.seeds][: count - len(self.seeds)]
+        unused = [seed for seed in range(count) if seed not in self.seeds]
+        return unused[: count - len(self.seeds)]
 
     @property
     def finished_models(self) -> dict[str, Model]:
         """What is scored without training, by name: the original if there is one, then the references."""
-        return ({ORIGINAL: self.model} if self.has_original else {}) | self.references
+        if self.has_original:
+            return {ORIGINAL: self.model, **self.references}
+        return dict(self.references)
 
     def with_paths(self, paths: Mapping[str, str]) -> Self:
         """The same spec, with the files of these `finished_models` at other paths."""
-        return self.with_models(
-            {name: self.finished_models[name].with_path(own) for name, own in paths.items()}
-        )
+        moved = {name: self.finished_models[name].with_path(path) for name, path in paths.items()}
+        return self.with_models(moved)
 
     def with_models(self, models: Mapping[str, Model]) -> Self:
         """The same spec, with these in place of the `finished_models` of their names."""
         references = dict(models)
-        model = references.pop(ORIGINAL, self.model) if self.has_original else self.model
+        model = self.model
+        if self.has_original and ORIGINAL in references:
+            model = references.pop(ORIGINAL)
         spec = self.model_copy(update={"model": model, "references": self.references | references})
         if model != self.model:  # The configurations hold the model, and a copy keeps what was cached.
             for cached in ("spaces", "examples"):
@@ -163,16 +174,12 @@ class Spec(Settings):
         """Each family's space, the baseline's first."""
         if self.is_audit:
             return {}
-        shared, families = self.train.model_dump(exclude_unset=True), {BASELINE: {}, **self.families}
+        shared_train = self.train.model_dump(exclude_unset=True)
         spaces: dict[str, Space] = {}
-        for name, family in families.items():
-            base = family.get(BASED_ON)
-            if base is not None and str(base) not in spaces:
-                advice = f"should name a family that comes before this one: {', '.join(spaces)}"
-                raise SpecError(("families", name, BASED_ON), advice, base)
-            base_space = None if base is None else spaces[str(base)]
+        for name, family in {BASELINE: {}, **self.families}.items():
+            base = _base_of(name, family, spaces)
             spaces[name] = Space(
-                name, family, self.model, shared, self.conventions.defaults, self.default_rate, base_space
+                name, family, self.model, shared_train, self.conventions.defaults, self.default_rate, base
             )
         return spaces
 
@@ -200,13 +207,16 @@ class Spec(Settings):
     def models_by_key(self) -> Iterator[tuple[KeyPath, Model]]:
         """Each model that is trained or scored, with the key at which the file gives it."""
         for family, space in self.spaces.items():
-            path: KeyPath = ("model",) if family == BASELINE else ("families", family, "model")
-            yield from ((path, example.model) for example in space.examples())
-        yield from ((("references", name), model) for name, model in self.references.items())
+            key: KeyPath = ("model",) if family == BASELINE else ("families", family, "model")
+            for example in space.examples():
+                yield key, example.model
+        for name, model in self.references.items():
+            yield ("references", name), model
 
     def label(self, configuration: Configuration, shared: tuple[Train, Model] | None = None) -> str:
         """A configuration's name for people: its augmentation, and whatever else is not shared."""
-        label = configuration.label(*shared or (self.train, self.model))
+        shared_train, shared_model = shared or (self.train, self.model)
+        label = configuration.label(shared_train, shared_model)
         for step in configuration.augment:
             if isinstance(step, OneOf) and len(step.choices) > LISTED_CHOICES and self._has_one_mix:
                 label = label.replace(describe((step,)), f"mix of {len(step.choices)}")
@@ -227,15 +237,19 @@ class Spec(Settings):
     @property
     def functions(self) -> list[str]:
         """Every `module:function` that the search uses."""
-        named = [model.function for model in self.references.values() if model.function]
-        named += own_functions(self.corruption_names)
-        return sorted({*named, *(name for example in self.examples for name in example.functions)})
+        functions = {model.function for model in self.references.values() if model.function}
+        functions.update(own_functions(self.corruption_names))
+        for example in self.examples:
+            functions.update(example.functions)
+        return sorted(functions)
 
     @property
     def extra_libraries(self) -> list[str]:
         """Those that only some searches import, and that this one's training and scoring need."""
-        uses_transformers = any(model.transformers for _, model in self.models_by_key())
-        return [*self.task_spec.libraries, *(["transformers"] if uses_transformers else [])]
+        libraries = list(self.task_spec.libraries)
+        if any(model.transformers for _, model in self.models_by_key()):
+            libraries.append("transformers")
+        return libraries
 
     @property
     def corruption_names(self) -> list[str]:
@@ -246,7 +260,9 @@ class Spec(Settings):
     def budget(self, family: str) -> int:
         """How many configurations a family trains."""
         size = self.spaces[family].size
-        return int(min(size, self.search.trials) if self.search.method == "optuna" else size)
+        if self.search.method == "optuna":
+            size = min(size, self.search.trials)
+        return int(size)
 
     @property
     def trial_count(self) -> int:
@@ -259,92 +275,24 @@ class Spec(Settings):
         is_open = space.size > self.search.trials or any(axis.range for axis in space.axes)
         return self.search.method == "optuna" and is_open
 
-    def check(self) -> None:
-        """Check what concerns several keys at once, and every family."""
-        divisor = self.final.corruptions and self.final.corruptions.normalize_by
-        if divisor and divisor not in (*self.finished_models, *([] if self.is_audit else [BASELINE])):
-            known = ", ".join(self.finished_models) or "there are none"
-            advice = f"should name one of the `references` ({known})"
-            raise SpecError(("final", "corruptions", "normalize_by"), advice, divisor)
-        if not self.is_audit:
-            self._check_families()
-            self._check_search()
-            self._check_original()
-            self._check_anchor()
-        elif self.model != DEFAULT_MODEL:
-            advice = "is not trained without `families`; to score it, list it under `references`"
-            raise SpecError(("model",), advice)
-        for stage, own in (("selection", self.selection.corruptions), ("final", self.final.corruptions)):
-            if own and own.spread and not self.task_spec.counts_errors:
-                advice = f"does not suit {self.task_spec.score}, which a few images in a cell would bias"
-                raise SpecError((stage, "corruptions", "spread"), advice)
-        self.task_spec.check(self)
 
-    def _check_search(self) -> None:
-        if len(set(self.seeds)) < len(self.seeds):
-            raise SpecError(("seeds",), "should not repeat a seed", list(self.seeds))
-        if self.model.file:
-            raise SpecError(("model",), "an exported model cannot be trained; list it under `references`")
-        if self.selection.split == "validation" and not self.data.validation:
-            raise SpecError(
-                ("data", "validation"), "leaves nothing to select on; set `selection.split: test`", 0
-            )
-        if self.selection.metric == "shifted" and not self.data.shifted:
-            advice = "needs `data.shifted`, such as {night: night_photos/}"
-            raise SpecError(("selection", "metric"), advice, "shifted")
-        if self.search.early_stopping and not self.data.validation:
-            raise SpecError(
-                ("search", "early_stopping"), "needs validation images, and `data.validation` is 0"
-            )
-        if self.search.early_stopping and len(self.seeds) > 1:
-            advice = "would stop some seeds of nearly every configuration; use one seed, and `search.confirm`"
-            raise SpecError(("search", "early_stopping"), advice)
-        unused = self.train.milestones and "schedule" not in self.train.model_fields_set
-        if unused and all(example.train.schedule != "step" for example in self.examples):
-            raise SpecError(("train", "milestones"), "need `schedule: step`")
-        if clash := self.references.keys() & self.spaces.keys():
-            raise SpecError(("references", min(clash)), "is also the name of a family")
-
-    def _check_original(self) -> None:
-        z = self.selection.min_clean_accuracy
-        if z.anchor == ORIGINAL and not self.has_original:
-            raise SpecError(("selection", "min_clean_accuracy"), "needs `model.weights`", z)
-        for key, names in (("families", self.families), ("references", self.references)):
-            if self.has_original and ORIGINAL in names:
-                raise SpecError((key, ORIGINAL), "is the name of the model in `model.weights`; use another")
-
-    def _check_anchor(self) -> None:
-        z, path = self.selection.min_clean_accuracy, ("selection", "min_clean_accuracy")
-        if not z.relative or z.anchor == ORIGINAL:
-            return
-        if z.anchor not in self.spaces:
-            advice = f"should be an accuracy such as 96.5%, or relative to a family: {', '.join(self.spaces)}"
-            raise SpecError(path, advice, str(z))
-        if self.spaces[z.anchor].base:
-            advice = f"cannot be relative to {z.anchor}, which is `based_on` a pick that needs Z first"
-            raise SpecError(path, advice, str(z))
-
-    def _check_families(self) -> None:
-        if self.families.get(BASELINE):
-            raise SpecError(("families", BASELINE), "is always the shared `train` recipe; use another name")
-        if not self.families.keys() - {BASELINE} and "model" not in self.model_fields_set:
-            advice = "is empty; give a family to search, a `model` to train, or `references` to audit"
-            raise SpecError(("families",), advice)
-        for space in self.spaces.values():
-            for axis in space.axes:
-                if axis.range and self.search.method == "grid":
-                    raise SpecError(axis.path, "a range needs `search.method: optuna`; a grid takes a list")
-        if (trials := self.trial_count) > MAX_TRIALS:
-            advice = f"make {trials:,} trials, over the limit of {MAX_TRIALS:,}; try `search.method: optuna`"
-            raise SpecError(("families",), advice)
-        for space in self.spaces.values():
-            space.check()
+def _base_of(name: str, family: Mapping[str, Any], earlier: Mapping[str, Space]) -> Space | None:
+    """The space that a family is `based_on`, among those of the families before it."""
+    base = family.get(BASED_ON)
+    if base is None:
+        return None
+    if str(base) not in earlier:
+        advice = f"should name a family that comes before this one: {', '.join(earlier)}"
+        raise SpecError(("families", name, BASED_ON), advice, base)
+    return earlier[str(base)]
 
 
 def _reference(model: Any) -> Any:
-    is_text = isinstance(model, str)
-    if is_text and (model.startswith((HUB, LOCAL_DIR)) or not (model.endswith(MODEL_FILES) or ":" in model)):
-        model = {"timm": model}
+    """A bare name is timm's, and a library's model without `weights` has its published ones."""
+    if isinstance(model, str):
+        is_file_or_function = model.endswith(MODEL_FILES) or ":" in model
+        if model.startswith((HUB, LOCAL_DIR)) or not is_file_or_function:
+            model = {"timm": model}
     if isinstance(model, dict) and (model.get("timm") or model.get("torchvision")):
         return {"pretrained": not model.get("weights"), **model}
     return model

@@ -81,8 +81,8 @@ def config_id(
     `model` is the configuration's own `without_paths`, so that moving a file moves no id. `data` is the train
     split's fingerprint, and `code` has the digest of each of the user's functions.
     """
-    configuration = configuration if configuration.augment else configuration.plain()
-
+    if not configuration.augment:
+        configuration = configuration.plain()
     return digest(
         {
             "revision": revision_of(training_methods(configuration), revisions),

@@ -31,8 +31,10 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
         valid = list(cls.model_fields)
-        for key in value if isinstance(value, dict) else ():
+        for key in value:
             if key not in valid:
                 close = difflib.get_close_matches(str(key).lower(), valid, n=1)
                 hint = f"did you mean `{close[0]}`? " if close else ""
@@ -73,7 +75,9 @@ def read_number(value: Any) -> Any:
         if text.endswith("%"):
             return round(float(text[:-1]) / 100, 15)
         numerator, slash, denominator = text.partition("/")
-        return float(numerator) / float(denominator) if slash else float(text)
+        if slash:
+            return float(numerator) / float(denominator)
+        return float(text)
     except (ValueError, ZeroDivisionError):
         raise ValueError("should be a number, such as 16, 0.5, 5e-4, 8/255, e or 96.5%") from None
 
@@ -89,8 +93,10 @@ class Quoted(str):
 
 def number_if_possible(value: Any) -> Any:
     """For values of no declared type: `8/255` becomes a number, and `reflect` and `Quoted` stay text."""
+    if isinstance(value, Quoted):
+        return value
     try:
-        return value if isinstance(value, Quoted) else read_number(value)
+        return read_number(value)
     except ValueError:
         return value
 
@@ -100,7 +106,8 @@ def _read_amount(value: Any) -> int | float:
     if isinstance(number, int | float) and number < 2**63:
         if 0 < number < 1:
             return float(number)
-        if number >= 0 and number == int(number) and (number == 0 or "%" not in str(value)):
+        is_count = number >= 1 and number == int(number) and "%" not in str(value)
+        if is_count or number == 0:
             return int(number)
     raise ValueError("should be a count such as 5000, or a share below 100% such as 10%")
 

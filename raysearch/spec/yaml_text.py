@@ -55,11 +55,14 @@ class YamlReader:
         self.source = source
         self.lines: dict[KeyPath, int] = {}
         """The line of each key and list item that was read."""
-        self._yaml, self._count = YAML(typ="safe", pure=True), itertools.count()
+        self._yaml = YAML(typ="safe", pure=True)
+        self._count = itertools.count()
 
     def read_file(self, content: bytes) -> Any:
         values = self.read(content)
-        return values if quotes_decide(content, values) else unquoted(values)
+        if not quotes_decide(content, values):
+            return unquoted(values)
+        return values
 
     def read(self, content: bytes | str, path: KeyPath = ()) -> Any:
         """Built-in types, with aliases and merges expanded. `path` is where in a spec the value belongs."""
@@ -125,7 +128,8 @@ class YamlReader:
         return pairs
 
     def _scalar(self, node: ScalarNode, path: KeyPath) -> Any:
-        tag, text = str(node.tag).removeprefix(TAG), self._text(node)
+        tag = str(node.tag).removeprefix(TAG)
+        text = self._text(node)
         if tag in TEXT_TAGS or (tag in ("int", "float") and is_name(path)):
             is_marked = node.style or node.ctag.handle  # Quotes, a block, or `!!str`.
             return Quoted(text) if is_marked and is_parameter(path) else text
@@ -155,10 +159,12 @@ _Representer.add_representer(Quoted, _Representer.represent_quoted)
 
 
 def to_yaml(values: Any) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml = YAML(typ="safe", pure=True)
     yaml.Representer = _Representer
-    yaml.default_flow_style, yaml.width = None, 110
+    yaml.default_flow_style = None
+    yaml.width = 110
     yaml.representer.sort_base_mapping_type_on_output = False
+    text = io.StringIO()
     yaml.dump(values, text)
     return text.getvalue()
 
@@ -170,8 +176,9 @@ def is_name(path: KeyPath) -> bool:
 
 def is_parameter(path: KeyPath) -> bool:
     """Whether this goes to a user's function or another library's transform, and so has no declared type."""
-    steps = map(str, path[2:-1]) if path[:1] == ("families",) else ()
-    return any(step == "transform" or FUNCTION.fullmatch(step) for step in steps)
+    if path[:1] != ("families",):
+        return False
+    return any(key == "transform" or FUNCTION.fullmatch(str(key)) for key in path[2:-1])
 
 
 def is_saved(values: Any) -> bool:
@@ -207,4 +214,6 @@ def _with_parameters(node: Any, path: KeyPath, change: Callable[[str], Any]) -> 
         return {key: _with_parameters(item, (*path, key), change) for key, item in node.items()}
     if isinstance(node, list):
         return [_with_parameters(item, (*path, index), change) for index, item in enumerate(node)]
-    return change(node) if isinstance(node, str) and is_parameter(path) else node
+    if isinstance(node, str) and is_parameter(path):
+        return change(node)
+    return node
