@@ -39,10 +39,13 @@ def show_diagnoses(diagnoses: "list[Diagnosis]", as_json: bool) -> None:
         for label, text in _facts(diagnosis.examination) if diagnosis.examination else [("Not examined", "")]:
             print(f"  {label:15}{text}")
         print()
-    changes = [
-        f"- On {diagnosis.node}: {sentence}" for diagnosis in diagnoses for sentence in diagnosis.advice
-    ]
-    print(*(["What to change:", *changes] if changes else ["Nothing to change."]), sep="\n")
+    changes: list[str] = []
+    for diagnosis in diagnoses:
+        changes += [f"- On {diagnosis.node}: {sentence}" for sentence in diagnosis.advice]
+    if changes:
+        print("What to change:", *changes, sep="\n")
+    else:
+        print("Nothing to change.")
 
 
 def _facts(examination: "Examination") -> Iterator[tuple[str, str]]:

@@ -1,19 +1,21 @@
 """How a command that did work ends: the outcome on screen, and the exit code."""
 
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
-from raysearch.api import load
-from raysearch.cli.views import show_gate, show_outcome
-from raysearch.pipeline.publish import Published
-from raysearch.results.requirements import Requirement
+if TYPE_CHECKING:
+    from raysearch.pipeline.publish import Published
+    from raysearch.results.requirements import Requirement
 
 
 def finish(
-    published: Published, *, is_complete: bool, rules: Sequence[Requirement] = (), as_json: bool = False
+    published: "Published", *, is_complete: bool, rules: "Sequence[Requirement]" = (), as_json: bool = False
 ) -> NoReturn:
+    from raysearch.api import load
+    from raysearch.cli.views import show_gate, show_outcome
+
     results = load(published.folder.location)
     (run,) = results.runs.values()
     if not as_json:
@@ -21,7 +23,7 @@ def finish(
     rules_are_met = show_gate(run, published, rules, as_json)
     if not is_complete:
         raise typer.Exit(1)
-    if len(results.selection) == 0 and not run.spec.is_audit:
+    if run.spec.spaces and results.selection.empty:  # A search without a pick.
         raise typer.Exit(1)
     if not rules_are_met:
         raise typer.Exit(3)

@@ -28,7 +28,8 @@ class LiveWatcher(Watcher):
         # Bound now, because standard output goes to Ray's log while Ray runs.
         self._console = Console(file=sys.stdout, markup=False, highlight=False, emoji=False)
         self._live = Live(console=self._console, transient=True, redirect_stdout=False, redirect_stderr=False)
-        self._last: tuple[object, float] = (None, 0.0)
+        self._last_milestone: object = None
+        self._last_printed = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -55,9 +56,11 @@ class LiveWatcher(Watcher):
             self._show(Text(line), line, "sums")
 
     def _show(self, view: RenderableType, line: str, milestone: object) -> None:
+        """Without a live table, `line` is printed whenever the `milestone` changes, and now and then."""
         if self._console.is_interactive and not self._plain:
             self._live.start()
             self._live.update(view)
-        elif milestone != self._last[0] or time.monotonic() - self._last[1] >= PLAIN_SECONDS:
-            self._last = (milestone, time.monotonic())
+        elif milestone != self._last_milestone or time.monotonic() - self._last_printed >= PLAIN_SECONDS:
+            self._last_milestone = milestone
+            self._last_printed = time.monotonic()
             self.note(line)

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from raysearch.cli.ending import finish
 from raysearch.cli.options import Address, InProcess, Json, Require, RunFolder
 from raysearch.cli.stdout import reserved_for_json
 from raysearch.cluster.placement import Placement
@@ -37,7 +38,6 @@ def evaluate(
     in_process: InProcess = False,
 ) -> None:
     """Run the final stage, for the picks or for other trials."""
-    from raysearch.cli.ending import finish
     from raysearch.cli.live import LiveWatcher
     from raysearch.results.lookup import completed_trials, find_trial
     from raysearch.results.run_state import RunState
@@ -66,7 +66,6 @@ def analyze(
     in_process: InProcess = False,
 ) -> None:
     """Run the frequency analyses on the picks, and add them to the report."""
-    from raysearch.cli.ending import finish
     from raysearch.cli.live import LiveWatcher
     from raysearch.results.lookup import choose_analyses
     from raysearch.results.run_state import RunState

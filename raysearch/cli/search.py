@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from typer import Option
 
+from raysearch.cli.ending import finish
 from raysearch.cli.options import Address, InProcess, Json, Minutes, Out, Require, Set, SpecOrRun
 from raysearch.cli.stdout import reserved_for_json
 from raysearch.cluster.placement import Placement
 
 if TYPE_CHECKING:
-    from raysearch.pipeline.planner.timed_search import TimeLimit
+    from raysearch.pipeline.planner.timed_search import Schedule
     from raysearch.spec import Spec
     from raysearch.store.folder import Folder
 
@@ -35,18 +36,19 @@ def plan(
     minutes: Minutes = None,
 ) -> None:
     """Check a spec and its data, and list its trials and which are done. Starts no Ray."""
-    checked, folder, limit = _timed_search(spec, out, overrides, minutes, Placement(), as_json)
-    from raysearch.cli.views import show_plan
+    checked, folder, schedule = _timed_search(spec, out, overrides, minutes, Placement(), as_json)
+    from raysearch.cli.plan_view import show_plan
     from raysearch.pipeline.plan import make_plan
 
     with contextlib.redirect_stdout(sys.stderr):  # What the user's code prints must not spoil the JSON.
-        planned, cost = make_plan(checked, folder, thorough=estimate), None
+        planned = make_plan(checked, folder, thorough=estimate)
+        cost = None
         if estimate:
             from raysearch.hardware import keep_freed_memory
             from raysearch.pipeline.estimate import estimate_cost
 
             keep_freed_memory()
-            cost = estimate_cost(checked, folder, reuse=limit is not None)
+            cost = estimate_cost(checked, folder, reuse=schedule is not None)
     show_plan(checked, folder, planned, cost, as_json)
 
 
@@ -62,13 +64,13 @@ def run(
 ) -> None:
     """Search, select, evaluate and report. The same command again does only what is missing."""
     placement = Placement(address, in_process)
-    checked, folder, limit = _timed_search(spec, out, overrides, minutes, placement, as_json)
-    run_and_exit(checked, folder, placement, require, as_json, limit)
+    checked, folder, schedule = _timed_search(spec, out, overrides, minutes, placement, as_json)
+    run_and_exit(checked, folder, placement, require, as_json, schedule)
 
 
 def _timed_search(
     source: str, out: Out, overrides: Set, minutes: Minutes, placement: Placement, as_json: bool
-) -> "tuple[Spec, Folder, TimeLimit | None]":
+) -> "tuple[Spec, Folder, Schedule | None]":
     started = time.monotonic()
     from raysearch.cli.live import LiveWatcher
     from raysearch.pipeline.planner.folder_search import holds_images
@@ -88,20 +90,16 @@ def run_and_exit(
     placement: Placement,
     require: Require,
     as_json: bool,
-    limit: "TimeLimit | None" = None,
+    schedule: "Schedule | None" = None,
 ) -> NoReturn:
-    from raysearch.cli.ending import finish
     from raysearch.cli.live import LiveWatcher
     from raysearch.results.requirements import Requirement
 
     rules = [Requirement.read(text, spec) for text in require or ()]
-    with (
-        reserved_for_json(as_json),
-        LiveWatcher(plain=placement.in_process) as watcher,
-    ):
+    with reserved_for_json(as_json), LiveWatcher(plain=placement.in_process) as watcher:
         from raysearch.hardware import keep_freed_memory
         from raysearch.pipeline import stages
 
         keep_freed_memory()
-        published = stages.run(spec, folder, placement, watcher, limit)
+        published = stages.run(spec, folder, placement, watcher, schedule)
     finish(published, is_complete=not published.unfinished, rules=rules, as_json=as_json)

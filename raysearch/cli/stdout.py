@@ -11,11 +11,12 @@ from typing import TextIO
 def reserved_stdout() -> Iterator[TextIO]:
     """Standard output for the caller alone. What the user's code prints, from C too, goes to stderr."""
     stdout = sys.stdout
+    encoding = stdout.encoding
     with contextlib.redirect_stdout(sys.stderr):
         if stdout is not sys.__stdout__:
             yield stdout
             return
-        with open(os.dup(1), "w", encoding=stdout.encoding, errors="replace") as reserved:
+        with open(os.dup(1), "w", encoding=encoding, errors="replace") as reserved:
             os.dup2(2, 1)
             try:
                 yield reserved

@@ -75,11 +75,9 @@ def progress_counts(progress: Progress) -> str:
     if others:
         line += f" ({others})"
     line += f", {len(progress.running)} running, {progress.left} left"
-    return line + (
-        "."
-        if progress.seconds_left is None
-        else f"; about {duration(progress.seconds_left, short=True)} to go."
-    )
+    if progress.seconds_left is not None:
+        line += f"; about {duration(progress.seconds_left, short=True)} to go"
+    return f"{line}."
 
 
 def progress_line(progress: Progress) -> str:

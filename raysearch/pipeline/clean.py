@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from raysearch.errors import InputError
 from raysearch.evaluation.kinds.pictures import SamplesEvaluation
 from raysearch.evaluation.models import score_key
+from raysearch.results.finalists import former_finalists
 from raysearch.results.progress import Progress
 from raysearch.results.run_state import RunState
 from raysearch.store.folder import Folder
@@ -25,13 +26,15 @@ class Cleaning:
 
 
 def clean(folder: Folder, announce: Callable[[Cleaning], None], *, dry_run: bool) -> None:
-    # Before the lease, which must not be left in a folder that is no run.
     """Tell `announce` what will go and then, unless this is a `dry_run`, remove it."""
+    # Before the lease, which must not be left in a folder that is no run.
     cleaning = _plan(RunState.open(folder))
     if dry_run:
-        return announce(cleaning)
+        announce(cleaning)
+        return
     with hold_lease(folder):
-        announce(cleaning := _plan(RunState.open(folder)))
+        cleaning = _plan(RunState.open(folder))
+        announce(cleaning)
         for path in map(PurePosixPath, cleaning.files):
             if path.name == WEIGHTS:  # First, so that a kill leaves nothing that looks like damage.
                 folder.write(trial_file(path.parent.name, CLEANED), b"")
@@ -43,17 +46,20 @@ def _plan(state: RunState) -> Cleaning:
         raise InputError(
             f"The picks of {state.folder} are not known yet. Finish it with `raysearch run` first."
         )
-    kept = {model.evaluated.trial_id for model in (*state.finalists(), *state.former_finalists())} - {None}
+    finalists = state.finalists() + former_finalists(state)
+    kept = {model.evaluated.trial_id for model in finalists if model.evaluated.trial_id}
     kept |= _ever_picked(state.records)
-    files = {
-        name: size
-        for name, size in state.folder.sizes("trials").items()
-        if (path := PurePosixPath(name)).name in (WEIGHTS, CHECKPOINT) and path.parent.name not in kept
-    }
-    needed = {
-        trial.backbone.file for trial in state.records.trials() if trial.trial_id in kept and trial.backbone
-    }
-    files |= {name: size for name, size in state.folder.sizes("backbones").items() if name not in needed}
+
+    files = {}
+    for name, size in state.folder.sizes("trials").items():
+        path = PurePosixPath(name)
+        if path.name in (WEIGHTS, CHECKPOINT) and path.parent.name not in kept:
+            files[name] = size
+    kept_records = [record for record in state.records.trials() if record.trial_id in kept]
+    kept_backbones = {record.backbone.file for record in kept_records if record.backbone}
+    for name, size in state.folder.sizes("backbones").items():
+        if name not in kept_backbones:
+            files[name] = size
     return Cleaning(files, len(kept))
 
 

@@ -9,17 +9,17 @@ from raysearch.analysis import forward_passes
 from raysearch.evaluation.base import Evaluation, Job, TimeEstimates
 from raysearch.evaluation.kinds.analysis import AnalysisEvaluation
 from raysearch.evaluation.kinds.attack import AttackEvaluation
+from raysearch.pipeline.plan import state_with_profiles
 from raysearch.pipeline.preflight import gather
-from raysearch.pipeline.preflight.profiles import add_profiles, over_budget
+from raysearch.pipeline.preflight.profiles import over_budget
 from raysearch.pipeline.preflight.rehearsal import disk_needed, needs_gradients, rehearse
 from raysearch.pipeline.stopwatch import Stopwatch
 from raysearch.results.expected import expected_rounds, jobs_after
-from raysearch.results.progress import score_bytes
+from raysearch.results.jobs import score_bytes
 from raysearch.results.run_state import RunState
 from raysearch.spec import Configuration, Spec
 from raysearch.spec.trial import Start, Trial
 from raysearch.store.folder import Folder
-from raysearch.store.run import earlier_manifest
 from raysearch.training.procedures import procedure_of
 from raysearch.training.trial import watched_images
 
@@ -55,12 +55,10 @@ def estimate_cost(spec: Spec, folder: Folder, *, reuse: bool = False) -> Cost:
     """Check the spec as a run would, time each kind of work that has no record yet, and scale that up."""
     context, manifest = gather(spec, folder, download_corruptions=False)
     weight_bytes = rehearse(context)  # First, so that what fails is explained.
-    earlier = earlier_manifest(folder)
-    manifest.profiles = earlier.profiles if earlier else {}
-    add_profiles(context, manifest)
+    state = state_with_profiles(context, manifest)
     over_budget(spec, manifest)
     stopwatch = Stopwatch(context, reuse=reuse)
-    return Estimator(RunState(spec, manifest, folder), stopwatch).cost(weight_bytes)
+    return Estimator(state, stopwatch).cost(weight_bytes)
 
 
 class Estimator:
@@ -81,7 +79,8 @@ class Estimator:
 
     def cost(self, weight_bytes: int = 0) -> Cost:
         """Of all that is left, if the slowest model wins wherever the search has a choice."""
-        state, stopwatch = self._state, self._stopwatch
+        state = self._state
+        stopwatch = self._stopwatch
         rounds = expected_rounds(state, stopwatch.forward)
         search = sum(self._round_seconds([trial for _, trial in entries]) for entries in rounds)
         if rounds:
@@ -114,13 +113,13 @@ class Estimator:
 
     def trial_seconds(self, trial: Trial) -> float:
         """To train and score it, on a worker that has the machine to itself."""
-        state, configuration = self._state, trial.configuration
+        state = self._state
+        configuration = trial.configuration
         seconds = 2 * self._stopwatch.load(configuration)
         if not state.has_weights(trial):
             shared_epochs = state.starts.epochs(state.starts.of(trial))
-            seconds += self._training_seconds(configuration) * (
-                1 - shared_epochs / configuration.train.epochs
-            )
+            share_left = 1 - shared_epochs / configuration.train.epochs
+            seconds += share_left * self._training_seconds(configuration)
         for evaluation in state.plan.for_selection:
             seconds += self._evaluation_seconds(evaluation, [configuration])
         return seconds
@@ -153,15 +152,19 @@ class Estimator:
 
     def _shared_out(self, seconds: float) -> float:
         """On the clock, if all workers share this much work evenly."""
-        return seconds and seconds * self._stopwatch.crowding() / self._stopwatch.workers
+        if not seconds:  # Measuring the crowding takes time.
+            return 0.0
+        return seconds * self._stopwatch.crowding() / self._stopwatch.workers
 
     def _start_seconds(self, start: Start) -> float:
-        starts, configuration = self._state.starts, start.plain.configuration
+        starts = self._state.starts
+        configuration = start.plain.configuration
         epochs = starts.epochs(start) - starts.epochs(starts.before(start))
         return self._training_seconds(configuration) * epochs / configuration.train.epochs
 
     def _training_seconds(self, configuration: Configuration) -> float:
-        sizes, stopwatch = self._state.manifest.data.sizes, self._stopwatch
+        sizes = self._state.manifest.data.sizes
+        stopwatch = self._stopwatch
         train = configuration.train
         is_first = self._is_first("training", configuration)
         seconds = procedure_of(configuration).seconds(
@@ -177,14 +180,15 @@ class Estimator:
 
     def _evaluation_seconds(self, evaluation: Evaluation, models: list[Configuration | None]) -> float:
         takes_gradients = isinstance(evaluation, AttackEvaluation | AnalysisEvaluation)
-        computed = [
-            model
-            for model in models
-            if takes_gradients
-            or not (model and model.adaptation.keeps_backbone)
-            or self._is_first(evaluation, model)
-        ]
+        computed = []
+        for model in models:
+            # Gradients need the whole network, so they cannot use a backbone's cached features.
+            if takes_gradients or model is None or self._needs_features(evaluation, model):
+                computed.append(model)
         return evaluation.cost(self._times(computed), len(computed))
+
+    def _needs_features(self, evaluation: Evaluation, model: Configuration) -> bool:
+        return not model.adaptation.keeps_backbone or self._is_first(evaluation, model)
 
     def _is_first(self, images: object, configuration: Configuration) -> bool:
         """Whether no earlier work has left the features of this backbone for these images."""
@@ -196,7 +200,8 @@ class Estimator:
 
     def _times(self, models: list[Configuration | None]) -> TimeEstimates:
         """The mean over these models."""
-        stopwatch, data = self._stopwatch, self._state.manifest.data
+        stopwatch = self._stopwatch
+        data = self._state.manifest.data
         if self._state.spec.examples and not self._state.spec.finished_models:
             models = [model for model in models if model]
         has_gradients = models and needs_gradients(self._state.spec)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from raysearch.data.index import DataAbsent
-from raysearch.data.preview import SPLITS
+from raysearch.data.preview import SPLITS, Preview
+from raysearch.measure.context import RunContext
 from raysearch.pipeline import preflight
 from raysearch.pipeline.destination import check_edition_of_run
 from raysearch.pipeline.preflight.interfaces import NOT_READ, interface_lines, read_interfaces
@@ -15,6 +16,7 @@ from raysearch.results.run_state import RunState
 from raysearch.spec import BASELINE, ORIGINAL, Spec
 from raysearch.store.description import read_descriptions
 from raysearch.store.folder import Folder
+from raysearch.store.manifest import Manifest
 from raysearch.store.run import earlier_manifest
 from raysearch.tasks.runtime import task_runtime
 
@@ -59,7 +61,7 @@ def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
     earlier = earlier_manifest(folder) if spec.spaces else None
     whole = earlier is not None or thorough
     try:
-        seen = preflight.before_plan(spec, folder, whole=whole, download=thorough)
+        preview = preflight.before_plan(spec, folder, whole=whole, download=thorough)
     except DataAbsent as absence:
         if whole:
             raise
@@ -68,44 +70,65 @@ def make_plan(spec: Spec, folder: Folder, *, thorough: bool = False) -> Plan:
         return replace(_fresh_plan(spec), warnings=(f"The data is not checked: {absence}",))
     if spec.spaces and spec.selection.max_latency:  # Only timing the models tells which are trained.
         context, manifest = preflight.gather(spec, folder, download_corruptions=False)
-        manifest.profiles = earlier.profiles if earlier else {}
-        add_profiles(context, manifest)
-        plan = _resumed_plan(RunState(spec, manifest, folder))
+        plan = _resumed_plan(state_with_profiles(context, manifest))
     elif earlier:
-        manifest = describe(spec, seen.stand_in)
+        manifest = describe(spec, preview.stand_in)
         manifest.profiles = earlier.profiles
+        manifest.decisions = earlier.decisions
         if spec.has_original and manifest.files[ORIGINAL] == earlier.files.get(ORIGINAL):  # Z may need it.
             manifest.references = {name: key for name, key in earlier.references.items() if name == ORIGINAL}
         plan = _resumed_plan(RunState(spec, manifest, folder))
     else:
         plan = _fresh_plan(spec)
-    unused = set(SPLITS) - set(spec.used_splits)
-    counts = {split: own for split, own in seen.counts.items() if split not in unused}
-    sizes = {split: seen.sizes[split] for split in counts}
-    summary = DataSummary(seen.stand_in.classes, seen.stand_in.shape, sizes, counts, seen.unopened)
+
     interfaces = read_interfaces(spec, read_descriptions(spec), download=thorough)
-    models = interface_lines(spec, seen.stand_in, interfaces, download=thorough)
+    models = interface_lines(spec, preview.stand_in, interfaces, download=thorough)
     if earlier:
         models |= {name: line for name, line in earlier.interfaces.items() if models.get(name) == NOT_READ}
-    return replace(plan, data=summary, warnings=seen.stand_in.warnings, models=models)
+    return replace(plan, data=_summary(spec, preview), warnings=preview.stand_in.warnings, models=models)
+
+
+def state_with_profiles(context: RunContext, manifest: Manifest) -> RunState:
+    """The state that a run would begin in. Models that the folder's last run timed are not timed again."""
+    if earlier := earlier_manifest(context.folder):
+        manifest.profiles = earlier.profiles
+        manifest.decisions = earlier.decisions
+    add_profiles(context, manifest)
+    return RunState(context.spec, manifest, context.folder)
+
+
+def _summary(spec: Spec, preview: Preview) -> DataSummary:
+    unused = set(SPLITS) - set(spec.used_splits)
+    shown = [split for split in preview.counts if split not in unused]
+    return DataSummary(
+        classes=preview.stand_in.classes,
+        shape=preview.stand_in.shape,
+        sizes={split: preview.sizes[split] for split in shown},
+        counts={split: preview.counts[split] for split in shown},
+        unopened=preview.unopened,
+    )
 
 
 def _resumed_plan(state: RunState) -> Plan:
-    spec, trials, listed = state.spec, [], set()
-    for family, trial in state.entries():
-        if trial.trial_id in listed:  # Two families share it.
+    trials = {}
+    for name, trial in state.entries():
+        if trial.trial_id in trials:  # Two families share it.
             continue
-        listed.add(trial.trial_id)
         record = state.record(trial)
-        row = {"family": family, "label": spec.label(trial.configuration), "seed": trial.seed}
-        row |= {"status": record.status if record else "pending", "done": state.is_done(trial)}
-        row |= {"trial_id": trial.trial_id, "config_id": trial.config_id}
-        trials.append(row | {"settings": trial.configuration.settings})
-    waiting = [family for family in spec.spaces if state.is_waiting(family) and not spec.is_guided(family)]
-    guided = {
-        family: count for family in filter(spec.is_guided, spec.spaces) if (count := state.unproposed(family))
-    }
-    return Plan(trials + _pending(spec, waiting), guided, sorted(state.records.damaged))
+        trials[trial.trial_id] = {
+            "family": name,
+            "label": state.spec.label(trial.configuration),
+            "seed": trial.seed,
+            "status": record.status if record else "pending",
+            "done": state.is_done(trial),
+            "trial_id": trial.trial_id,
+            "config_id": trial.config_id,
+            "settings": trial.configuration.settings,
+        }
+    families = state.families.values()
+    waiting = [family.name for family in families if family.is_waiting and not family.is_guided]
+    guided = {family.name: family.unproposed for family in families if family.is_guided and family.unproposed}
+    return Plan([*trials.values(), *_pending(state.spec, waiting)], guided, sorted(state.records.damaged))
 
 
 def _fresh_plan(spec: Spec) -> Plan:
@@ -115,21 +138,26 @@ def _fresh_plan(spec: Spec) -> Plan:
 
 def _pending(spec: Spec, families: list[str]) -> list[dict[str, Any]]:
     """The trials of these grids, without their ids. Each is listed once, in the first family that has it."""
-    trials, listed = [], set()
+    trials = []
+    listed = set()
     for family in families:
         space = spec.spaces[family]
         for configuration in map(space.at, space.points()):
-            label, settings = spec.label(configuration), configuration.settings
+            label = spec.label(configuration)
+            settings = configuration.settings
             seeds = spec.seeds
             if space.base:
-                own = spec.label(configuration, space.inherited)
-                label = f"the pick of {space.base.family}" + ("" if own == BASELINE else f" with {own}")
+                label = f"the pick of {space.base.family}"
+                changes = spec.label(configuration, space.inherited)
+                if changes != BASELINE:
+                    label += f" with {changes}"
                 settings = {name: value for name, value in settings.items() if name != "model"}
             elif repr(configuration) in listed:
                 continue
             else:
                 listed.add(repr(configuration))
-                seeds = seeds if configuration.depends_on_seed else seeds[:1]
+                if not configuration.depends_on_seed:
+                    seeds = seeds[:1]
             row = {"family": family, "label": label, "status": "pending", "done": False}
             row |= {"trial_id": None, "config_id": None, "settings": settings}
             trials += [row | {"seed": seed} for seed in seeds]

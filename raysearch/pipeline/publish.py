@@ -9,10 +9,11 @@ import pandas as pd
 
 from raysearch.passwords import without_passwords
 from raysearch.report import VERDICT_FILE, WriteUp, write_up
-from raysearch.results.progress import Unfinished, Watcher, unfinished
+from raysearch.results.progress import Watcher
 from raysearch.results.run_state import RunState
 from raysearch.results.saved import SavedRun, table_file, write_files, write_table
 from raysearch.results.tables import table_schemas, tables_and_bootstrap
+from raysearch.results.unfinished import Unfinished, unfinished
 from raysearch.store.folder import Folder
 from raysearch.store.lease import hold_lease, live_lease
 from raysearch.store.run import write_manifest
@@ -44,11 +45,13 @@ class Published:
 def publish(state: RunState, watcher: Watcher) -> Published:
     """For the holder of the lease. The manifest comes last, so a run is finished only with its report."""
     tables, report, left = _from_records(state, watcher)
-    folder, manifest = state.folder, state.manifest
+    folder = state.folder
+    manifest = state.manifest
     checksums = {table_file(name): write_table(folder, tables, name) for name in table_schemas()}
     manifest.checksums = checksums | write_files(folder, _encoded(report))
     state.records.sums.save()
-    manifest.unfinished, manifest.settled = left.sentences(), True
+    manifest.unfinished = left.sentences()
+    manifest.settled = True
     write_manifest(folder, manifest)
     folder.delete(PREVIEW)
     return Published(folder, "report.html", report, left)
@@ -65,20 +68,27 @@ def publish_again(folder: Folder, watcher: Watcher | None = None) -> Published:
         run = SavedRun(folder)
         if not run.has_lost_records or run.published("trials") is None:
             return publish(run.state, watcher or Watcher())
-        frames = {name: run.table(name).to_pandas() for name in table_schemas()}
-        report = _write_up(run.state, frames, left := unfinished(run.state), None)
-        written = write_files(folder, _encoded(report))
-        if run.manifest.checksums:
-            run.manifest.checksums |= written
-            write_manifest(folder, run.manifest)
-        return Published(folder, "report.html", report, left)
+        return _publish_from_tables(run)
+
+
+def _publish_from_tables(run: SavedRun) -> Published:
+    """Only the report, for a run whose tables know more than its records still do."""
+    frames = {name: run.table(name).to_pandas() for name in table_schemas()}
+    left = unfinished(run.state)
+    report = _write_up(run.state, frames, left, None)
+    checksums = write_files(run.folder, _encoded(report))
+    if run.manifest.checksums:
+        run.manifest.checksums |= checksums
+        write_manifest(run.folder, run.manifest)
+    return Published(run.folder, "report.html", report, left)
 
 
 def _from_records(state: RunState, watcher: Watcher) -> tuple[TableBuilder, WriteUp, Unfinished]:
     count = itertools.count(1)
     state.records.sums.on_new = lambda: watcher.summed(next(count))
     tables, bootstrapped = tables_and_bootstrap(state)
-    frames, left = {name: tables.frame(name) for name in table_schemas()}, unfinished(state)
+    frames = {name: tables.frame(name) for name in table_schemas()}
+    left = unfinished(state)
     return tables, _write_up(state, frames, left, bootstrapped), left
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from importlib.metadata import version
 
 from raysearch.errors import Interrupted
-from raysearch.evaluation.base import Job
+from raysearch.evaluation.base import Evaluation, Job
 from raysearch.evaluation.models import DATA
 from raysearch.hardware import Hardware, idle_gpu
 from raysearch.measure.context import RunContext
@@ -17,13 +17,15 @@ from raysearch.measure.evaluator import Evaluator
 from raysearch.pipeline import preflight
 from raysearch.pipeline.estimate import Estimator
 from raysearch.pipeline.execution.executor import Executor, ExecutorFactory
-from raysearch.pipeline.planner.timed_search import TimeLimit
+from raysearch.pipeline.planner.timed_search import Schedule
 from raysearch.pipeline.preflight.rehearsal import check_room
 from raysearch.pipeline.publish import Published, publish
 from raysearch.pipeline.search.coordinator import Coordinator, record_scores
 from raysearch.pipeline.search.deadline import Deadline
 from raysearch.pipeline.stopwatch import Stopwatch
-from raysearch.results.progress import LEFT_OUT, Progress, Watcher, original_jobs, pending_jobs, score_bytes
+from raysearch.results.finalists import cleaned_finalists
+from raysearch.results.jobs import original_jobs, pending_jobs, score_bytes
+from raysearch.results.progress import LEFT_OUT, Progress, Watcher
 from raysearch.results.run_state import RunState
 from raysearch.spec import Spec
 from raysearch.spec.final import Analyses
@@ -40,11 +42,11 @@ CLEANED = "`raysearch clean` removed the weights of trials that {why}, so these 
 
 
 def run(
-    spec: Spec, folder: Folder, placement: ExecutorFactory, watcher: Watcher, limit: TimeLimit | None = None
+    spec: Spec, folder: Folder, placement: ExecutorFactory, watcher: Watcher, schedule: Schedule | None = None
 ) -> Published:
     """A whole run. An audit is one whose search has no trials."""
     context, manifest = preflight.before_run(spec, folder, watcher)
-    with Driver(context, manifest, placement, watcher, limit) as driver:
+    with Driver(context, manifest, placement, watcher, schedule) as driver:
         driver.search()
         driver.final_stage()
         return driver.publish()
@@ -73,14 +75,16 @@ class Driver(contextlib.ExitStack):
         manifest: Manifest,
         placement: ExecutorFactory,
         watcher: Watcher,
-        limit: TimeLimit | None = None,
+        schedule: Schedule | None = None,
     ) -> None:
         super().__init__()
-        self._context, self._placement, self._watcher = context, placement, watcher
-        self._limit = limit
-        self._ends = limit.ends if limit else None
-        if limit and limit.planning:
-            manifest.planning = limit.planning
+        self._context = context
+        self._placement = placement
+        self._watcher = watcher
+        self._schedule = schedule
+        self._ends = schedule.ends if schedule else None
+        if schedule and schedule.planning:
+            manifest.planning = schedule.planning
         manifest.launch = ["run", *placement.flags]
         self._running: Running = {}
         self._executor: Executor | None = None
@@ -105,15 +109,13 @@ class Driver(contextlib.ExitStack):
         total = progress.left + sum(progress.ended.values())
         self._name_damage()
         self._watcher.note(f"Search: {total} trials, {total - to_do} already done.")
-        if unscored := sum(
-            not state.is_done(trial)
-            for _, trial in state.entries()
-            if trial.trial_id in state.records.cleaned
-        ):
+        cleaned = [trial for _, trial in state.entries() if trial.trial_id in state.records.cleaned]
+        if unscored := sum(not state.is_done(trial) for trial in cleaned):
             self._watcher.note(CLEANED.format(why="need new scores", count=unscored))
         self._train(to_do)
+
         # Only the weights that the final stage will load are worth reading whole.
-        needed = {each.trial_id for job in pending_jobs(state) for each in job.models if each.trial_id}
+        needed = {model.trial_id for job in pending_jobs(state) for model in job.models if model.trial_id}
         if damaged := state.records.verify_weights(needed):
             self._name_damage()
             self._train(damaged)
@@ -121,22 +123,32 @@ class Driver(contextlib.ExitStack):
             self._watcher.warn(LEFT_OUT.format(count=left_out))
 
     def _train(self, trials: int) -> None:
+        """`trials` is how many there are to do. Z may need the original's score even if there are none."""
         state = self.state
-        if trials:
-            if self._devices < state.spec.most_devices:
-                self._started.close()
-                self._executor, self._devices = None, state.spec.most_devices
-            preflight.before_training(self._context, state, trials)
-            self._show_estimate()
-        self._evaluate(original_jobs(state))
-        if trials:
-            executor = self._start_executor()
-            deadline = Deadline(self._ends, state, self._stopwatch) if self._ends else None
-            coordinator = Coordinator(state, self._watcher, self._running, executor.slots, deadline)
-            with contextlib.closing(coordinator.trackers):
-                executor.search(coordinator)
-            state.find_configurations()
-            self._watcher.search(Progress.of(state, {}))
+        if not trials:
+            self._score_original()
+            return
+        if self._devices < state.spec.most_devices:  # The executor must start again, with larger shares.
+            self._started.close()
+            self._executor = None
+            self._devices = state.spec.most_devices
+        preflight.before_training(self._context, state, trials)
+        self._show_estimate()
+        self._score_original()
+
+        executor = self._start_executor()
+        deadline = Deadline(self._ends, state, self._stopwatch) if self._ends else None
+        coordinator = Coordinator(state, self._watcher, self._running, executor.slots, deadline)
+        with contextlib.closing(coordinator.trackers):
+            executor.search(coordinator)
+        state.find_configurations()
+        state.update()
+        self._watcher.search(Progress.of(state, {}))
+
+    def _score_original(self) -> None:
+        if jobs := original_jobs(self.state):
+            self._evaluate(jobs)
+            self.state.update()
 
     def _show_estimate(self) -> None:
         """A search over pretrained models may take minutes or a day, which its spec does not show."""
@@ -150,13 +162,15 @@ class Driver(contextlib.ExitStack):
 
     @cached_property
     def _stopwatch(self) -> Stopwatch:
-        return Stopwatch(self._context, in_process=self._placement.in_process, reuse=self._limit is not None)
+        return Stopwatch(
+            self._context, in_process=self._placement.in_process, reuse=self._schedule is not None
+        )
 
     def final_stage(self) -> None:
         """Measure what the picks, the baseline and the references still lack."""
         state = self.state
         # A GPU may not repeat a trial exactly, so the pick can move on to another cleaned one.
-        while cleaned := state.cleaned_finalists() - state.retraining:
+        while cleaned := cleaned_finalists(state):
             self._watcher.note(CLEANED.format(why="are now wanted", count=len(cleaned)))
             state.retraining |= cleaned
             self._train(len(cleaned))
@@ -183,25 +197,25 @@ class Driver(contextlib.ExitStack):
         if self._executor is None:
             self._keep_files()
             self._save_spec()
+        self.state.update()
         self._name_damage()
         self.state.records.discard_damaged()
         return publish(self.state, self._watcher)
 
     def _start_executor(self) -> Executor:
         """Only once it has passed its checks does the new spec replace the folder's."""
-        if self._executor is None:
-            context = replace(self._context, spec=self._keep_files())
-            executor = self._started.enter_context(
-                self._placement.start(context, self._devices, self._watcher)
-            )
-            self._executor, manifest = executor, self.state.manifest
-            self._watcher.note(f"{executor.name}: {executor.hardware}.")
-            if context.spec.resources.gpu and not self._placement.address and (problem := idle_gpu()):
-                self._watcher.warn(f"This machine's GPU is not used: {problem}.")
-            manifest.hardware = executor.hardware
-            manifest.versions |= {name: version(name) for name in executor.libraries}
-            self._save_spec()
-        return self._executor
+        if self._executor is not None:
+            return self._executor
+        context = replace(self._context, spec=self._keep_files())
+        executor = self._started.enter_context(self._placement.start(context, self._devices, self._watcher))
+        self._executor = executor
+        self._watcher.note(f"{executor.name}: {executor.hardware}.")
+        if context.spec.resources.gpu and not self._placement.address and (problem := idle_gpu()):
+            self._watcher.warn(f"This machine's GPU is not used: {problem}.")
+        self.state.manifest.hardware = executor.hardware
+        self.state.manifest.versions |= {name: version(name) for name in executor.libraries}
+        self._save_spec()
+        return executor
 
     def _keep_files(self) -> Spec:
         """The spec for workers, which read the models' files from the run folder."""
@@ -209,23 +223,19 @@ class Driver(contextlib.ExitStack):
 
     def _save_spec(self) -> None:
         """With all that reading the run needs: the labels, the user's modules and the manifest."""
-        state, folder = self.state, self.state.folder
+        state = self.state
+        folder = state.folder
         state.manifest.settled = False
-        evaluator = Evaluator(self._context, Hardware.here())
-        of_training = [state.plan.training_images] if "train" in state.spec.used_splits else []
-        for labels in (*state.plan.labelled_splits.values(), *of_training):
-            (score,), saved = evaluator.run(Job(labels, (DATA,))), state.score(DATA, labels)
-            if saved is None or saved.details != score.details:  # The same images may lie elsewhere now.
-                state.records.save_score(DATA.key, score)
+        _save_labels(state, self._context)
         for task_id in state.records.running_task_ids():
             state.records.discard_epochs_so_far(task_id)
         recorded = self._context.data.recorded
-        if recorded and (recorded.unchecked or not state.spec.is_audit):
+        if recorded and (recorded.unchecked or state.spec.spaces):
             write_splits(folder, recorded)
         keep_modules(folder, self._context.sources)
         write_run(folder, state.spec, state.manifest)
-        if self._limit and self._limit.new_plan:
-            folder.write(PLAN, self._limit.new_plan.encode())
+        if self._schedule and self._schedule.new_plan:
+            folder.write(PLAN, self._schedule.new_plan.encode())
         for name in folder.sizes("trials") | folder.sizes("starts") | folder.sizes("backbones"):
             if name.endswith(PARTIAL):  # Left by a worker that was killed as it wrote.
                 folder.delete(name)
@@ -235,6 +245,18 @@ class Driver(contextlib.ExitStack):
             self._watcher.warn(
                 f"{self.state.folder}/{name} is damaged or missing. `raysearch run` redoes what needs it."
             )
+
+
+def _save_labels(state: RunState, context: RunContext) -> None:
+    evaluations: list[Evaluation] = list(state.plan.labelled_splits.values())
+    if "train" in state.spec.used_splits:
+        evaluations.append(state.plan.training_images)
+    evaluator = Evaluator(context, Hardware.here())
+    for evaluation in evaluations:
+        (score,) = evaluator.run(Job(evaluation, (DATA,)))
+        saved = state.score(DATA, evaluation)
+        if saved is None or saved.details != score.details:  # The same images may lie elsewhere now.
+            state.records.save_score(DATA.key, score)
 
 
 @contextlib.contextmanager

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 
 from raysearch.evaluation.base import Evaluation, Job
 from raysearch.evaluation.models import EvaluatedModel, ListedModel
-from raysearch.results.progress import final_jobs
-from raysearch.results.run_state import FamilyTrial, RunState
+from raysearch.results.families import FamilyTrial
+from raysearch.results.jobs import final_jobs
+from raysearch.results.rounds import confirmation, repeats
+from raysearch.results.run_state import RunState
 from raysearch.spec import BASELINE, Configuration
 from raysearch.spec.search import Confirm
 from raysearch.spec.space import Space
@@ -19,20 +21,25 @@ Slowness = Callable[[Configuration], float]
 
 def expected_rounds(state: RunState, slowness: Slowness) -> list[list[FamilyTrial]]:
     """The trials to do, in rounds that wait for each other: grids, `based_on` families, and more seeds."""
-    first_round = _known_trials(state)
+    to_do = _known_trials(state)
     for family in state.spec.spaces:
-        first_round += _unknown_trials(state, family, slowness)
+        to_do += _unknown_trials(state, family, slowness)
 
-    rounds: dict[int, list[FamilyTrial]] = defaultdict(list)
-    repeats = []
-    for entry in first_round:
+    by_depth: dict[int, list[FamilyTrial]] = defaultdict(list)
+    more_seeds = []
+    for entry in to_do:
         if entry.trial.seed in state.spec.seeds:
-            rounds[_depth(state.spec.spaces[entry.family])].append(entry)
+            by_depth[_depth(state.spec.spaces[entry.family])].append(entry)
         else:
-            repeats.append(entry)
-    if rounds and not state.confirmation():
-        repeats += _further_seeds(state, slowness)
-    return [trials for trials in (*map(rounds.get, sorted(rounds)), repeats) if trials]
+            more_seeds.append(entry)
+    rounds = [by_depth[depth] for depth in sorted(by_depth)]
+
+    has_chosen_further_seeds = bool(state.rounds[confirmation] or state.rounds[repeats])
+    if rounds and not has_chosen_further_seeds:
+        more_seeds += _further_seeds(state, slowness)
+    if more_seeds:
+        rounds.append(more_seeds)
+    return rounds
 
 
 def expected_jobs(state: RunState, slowness: Slowness | None = None) -> list[Job]:
@@ -94,31 +101,36 @@ def _known_trials(state: RunState) -> list[FamilyTrial]:
 
 def _unknown_trials(state: RunState, family: str, slowness: Slowness) -> list[FamilyTrial]:
     """Those that Optuna has still to choose, or that wait for the pick of their base."""
-    count = state.unproposed(family)
-    space = _likely_space(state, family, slowness) if count else None
+    count = state.families[family].unproposed
+    if count == 0:
+        return []
+    space = _likely_space(state, family, slowness)
     if space is None:
         return []
     if state.spec.is_guided(family):
-        configurations = _slowest(state, space, slowness) * count
-    else:
-        configurations = [space.at(point) for point in space.points()]
-    entries = _at_seeds(state, family, configurations, state.spec.seeds)
-    return [entry for entry in entries if state.spec.is_guided(family) or not state.is_done(entry.trial)]
+        stand_ins = _slowest(state, space, slowness) * count
+        return list(_at_seeds(state, family, stand_ins, state.spec.seeds))
+    grid = [space.at(point) for point in space.points()]
+    entries = _at_seeds(state, family, grid, state.spec.seeds)
+    return [entry for entry in entries if not state.is_done(entry.trial)]
 
 
 def _further_seeds(state: RunState, slowness: Slowness) -> list[FamilyTrial]:
     """Of each family's leaders or, under `confirm: pick`, of the baseline and the costliest pick."""
     spec = state.spec
+    if not spec.further_seeds:
+        return []
     picks: dict[str, list[FamilyTrial]] = {}
-    for family in spec.spaces if spec.further_seeds else ():
+    for family in spec.spaces:
         if space := _likely_space(state, family, slowness):
             slowest = _slowest(state, space, slowness)
             picks[family] = list(_at_seeds(state, family, slowest, spec.further_seeds))
     if isinstance(spec.search.confirm, Confirm):
-        top = spec.search.confirm.top
-        return [
-            entry for family, entries in picks.items() for entry in entries * min(top, spec.budget(family))
-        ]
+        confirming = []
+        for family, entries in picks.items():
+            leaders = min(spec.search.confirm.top, spec.budget(family))
+            confirming += entries * leaders
+        return confirming
 
     def effort(entries: list[FamilyTrial]) -> float:
         configuration = entries[0].trial.configuration
@@ -136,7 +148,8 @@ def _at_seeds(
     for configuration, seed in itertools.product(configurations, seeds):
         is_new_model = seed == state.spec.seeds[0] or state.manifest.depends_on_seed(configuration)
         if is_new_model and not state.is_too_slow(configuration):
-            yield FamilyTrial(family, Trial(configuration, state.identify(configuration), seed))
+            config_id = state.configurations.identify(configuration)
+            yield FamilyTrial(family, Trial(configuration, config_id, seed))
 
 
 def _slowest(state: RunState, space: Space, slowness: Slowness) -> list[Configuration]:
@@ -148,8 +161,8 @@ def _slowest(state: RunState, space: Space, slowness: Slowness) -> list[Configur
 def _likely_space(state: RunState, family: str, slowness: Slowness) -> Space | None:
     """A family's space or, while it waits for its base, its space if the slowest model wins there."""
     space = state.spec.spaces[family]
-    if not state.is_waiting(family):
-        return state.spaces.get(family)
+    if not state.families[family].is_waiting:
+        return state.families[family].space
     assert space.base
     base = _likely_space(state, space.base.family, slowness)
     if base is None:

@@ -28,9 +28,9 @@ def completed_trials(state: RunState) -> dict[str, Trial]:
 
 def find_trial(state: RunState, start: str) -> Trial:
     """A completed trial by its id, or by the first four or more digits of it."""
-    found = [
-        trial for key, trial in completed_trials(state).items() if len(start) >= 4 and key.startswith(start)
-    ]
+    found = []
+    if len(start) >= 4:
+        found = [trial for trial_id, trial in completed_trials(state).items() if trial_id.startswith(start)]
     if len(found) != 1:
         raise InputError(
             f"`{start}` names {len(found) or 'none'} of the completed trials in {state.folder}. "
@@ -68,7 +68,9 @@ def _original(state: RunState) -> Original:
 def choose_analyses(state: RunState, names: list[str] | None, images: int | None) -> Analyses:
     """The run's own settings, or else the defaults. `names`, by default all, join those that it has."""
     earlier = state.manifest.analyses or state.spec.final.analyses or Analyses(names=())
-    values = earlier.model_dump(mode="json") | ({} if images is None else {"images": images})
+    values = earlier.model_dump(mode="json")
+    if images is not None:
+        values["images"] = images
     values["names"] = list(dict.fromkeys([*earlier.names, *(names or ANALYSES)]))
     if not AnalysisEvaluation.suits(state.spec.task_spec):
         raise InputError(f"{refusal_of_analyses(tuple(names or ANALYSES), state.spec.task)}.")

@@ -1,31 +1,30 @@
-"""How far a run has come, what work has no record yet, and who is told."""
+"""How far a run has come, and who is told."""
 
 import contextlib
 import logging
 import math
 import sys
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
 
 import pandas as pd
 
-from raysearch.evaluation.base import MODELS_PER_JOB, Evaluation, Job, TimeEstimates
-from raysearch.evaluation.kinds.attack import with_budgets_together
-from raysearch.evaluation.models import DATA_ALONE, EvaluatedModel, ListedModel
 from raysearch.passwords import without_passwords
-from raysearch.results.run_state import FamilyTrial, RunState
-from raysearch.spec import BASELINE
+from raysearch.results.families import FamilyTrial
+from raysearch.results.run_state import RunState
+from raysearch.spec import BASELINE, Spec
 from raysearch.store.lease import Running
-from raysearch.store.run import SPEC, spec_was_changed
+from raysearch.store.records import TrialRecord
 
-SILENT_EPOCHS, SILENT_SECONDS, FIRST_EPOCH_SECONDS = 10, 120, 360
-"""A trial may be hung after this many epochs' time, and this long at least. The third stands for an epoch
-until one has been timed."""
-DAMAGE_SHOWN = 5
+SILENT_EPOCHS = 10
+"""A trial may be hung once it has not reported for as long as this many epochs take."""
+SILENT_SECONDS = 120
+"""And for this long at least."""
+FIRST_EPOCH_SECONDS = 360
+"""Stands for an epoch until one has been timed."""
 LEFT_OUT = "Trials that were left out, to end in time: {count:,}. A run without --minutes trains them."
 
 
@@ -65,48 +64,51 @@ class Progress:
 
     @classmethod
     def of(cls, state: RunState, running: Running) -> "Progress":
+        """`running` is as in the lease."""
+        ended, unended = _ended_and_unended(state, running)
+        unproposed = sum(family.unproposed for family in state.families.values()) * len(state.spec.seeds)
+        not_started = sum(trial.trial_id not in running for _, trial in unended)
+        paces = _seconds_per_epoch(state.spec, ended, running)
 
-        ended: Counter[str] = Counter()
-        unended: list[FamilyTrial] = []
-        paces = [report[1] for report in running.values() if report[1]]
-        for trial_id, entry in {entry.trial.trial_id: entry for entry in state.entries()}.items():
-            record = state.record(entry.trial)
-            if record and (
-                state.is_done(entry.trial) or (record.status == "failed" and trial_id not in running)
-            ):
-                ended[record.status] += 1
-                paces += [epoch.seconds for epoch in record.epochs[-1:] if epoch.seconds]
-            else:
-                unended.append(entry)
-        unproposed = sum(map(state.unproposed, state.points)) * len(state.spec.seeds)
-        left = unproposed + sum(entry.trial.trial_id not in running for entry in unended)
-
-        # One model's pace says nothing of another's, nor a probe's of anything.
-        spec, active = state.spec, []
-        is_mixed = len(spec.trained_models) > 1 or not all(
-            each.adaptation.has_epochs for each in spec.examples
-        )
+        active = []
         epochs_left = unproposed * state.spec.train.epochs * (1 - state.spec.train.augment_from)
         for task in _tasks(state, unended, running):
             if task.trial_id in running:
-                epoch, pace, *heard = running[task.trial_id]
-                pace = pace or (FIRST_EPOCH_SECONDS if is_mixed else max(paces, default=FIRST_EPOCH_SECONDS))
-                silence = _silence(heard[0], pace) if heard else None
-                task = replace(task, epoch=max(int(epoch), task.epoch), silent_seconds=silence)
-                for last in state.records.epochs_so_far(task.trial_id)[-1:]:
-                    figures = {"loss": last.loss, "validation_accuracy": last.validation_accuracy}
-                    task = replace(task, epoch=last.epoch, **figures)  # type: ignore[arg-type]
+                task = _as_last_reported(state, task, running, max(paces, default=FIRST_EPOCH_SECONDS))
                 active.append(task)
             epochs_left += task.epochs - task.epoch
-        is_known = (
-            paces
-            and active
-            and epochs_left
-            and not is_mixed
-            and not any(task.silent_seconds for task in active)
-        )
-        seconds = epochs_left * fmean(paces) / len(active) if is_known else None
-        return cls(dict(ended), active, left, seconds, state.picks())
+
+        seconds_left = None
+        may_be_hung = any(task.silent_seconds for task in active)
+        if paces and active and epochs_left and not may_be_hung:
+            seconds_left = epochs_left * fmean(paces) / len(active)
+        statuses = Counter[str](record.status for record in ended)
+        return cls(dict(statuses), active, unproposed + not_started, seconds_left, state.picks())
+
+
+def _ended_and_unended(state: RunState, running: Running) -> tuple[list[TrialRecord], list[FamilyTrial]]:
+    """Each trial once. One that failed has ended, unless it is being tried again."""
+    entries = {entry.trial.trial_id: entry for entry in state.entries()}
+    ended = []
+    unended = []
+    for trial_id, entry in entries.items():
+        record = state.record(entry.trial)
+        if record is None:
+            unended.append(entry)
+        elif state.is_done(entry.trial) or (record.status == "failed" and trial_id not in running):
+            ended.append(record)
+        else:
+            unended.append(entry)
+    return ended, unended
+
+
+def _seconds_per_epoch(spec: Spec, ended: list[TrialRecord], running: Running) -> list[float]:
+    """Every pace that was timed. Empty if they differ in kind: one model's says nothing of another's."""
+    if len(spec.trained_models) > 1 or not all(example.adaptation.has_epochs for example in spec.examples):
+        return []
+    paces = [report[1] for report in running.values()]
+    paces += [record.epochs[-1].seconds for record in ended if record.epochs]
+    return [pace for pace in paces if pace]
 
 
 def _tasks(state: RunState, unended: list[FamilyTrial], running: Running) -> Iterator[RunningTrial]:
@@ -114,28 +116,28 @@ def _tasks(state: RunState, unended: list[FamilyTrial], running: Running) -> Ite
     starts = state.starts
     for family, trial in unended:
         label = state.spec.label(trial.configuration) if trial.trial_id in running else ""
-        first, last = round(starts.epochs(starts.of(trial))), trial.configuration.train.epochs
+        first = round(starts.epochs(starts.of(trial)))
+        last = trial.configuration.train.epochs
         yield RunningTrial(trial.trial_id, family, label, trial.seed, first, last)
     for start in starts.pending(entry.trial for entry in unended):
-        first, last = round(starts.epochs(starts.before(start))), math.ceil(starts.epochs(start))
+        first = round(starts.epochs(starts.before(start)))
+        last = math.ceil(starts.epochs(start))
         yield RunningTrial(start.start_id, BASELINE, "shared start", start.plain.seed, first, last)
 
 
-def _silence(last_report: float, seconds_per_epoch: float) -> float | None:
-    seconds = time.time() - last_report
-    return seconds if seconds > max(SILENT_SECONDS, SILENT_EPOCHS * seconds_per_epoch) else None
-
-
-def failures(rows: Iterable[Mapping[str, Any]]) -> list[str]:
-    """A line for each way in which rows of `trials` failed or diverged."""
-    alike = defaultdict(list)
-    for row in rows:
-        if row["status"] in ("failed", "diverged"):
-            alike[row["status"], row["error"]].append(f"{row['family']} ({row['label']}, seed {row['seed']})")
-    return [
-        f"{first}{f' and {len(others):,} more' if others else ''} {status}: {error}"
-        for (status, error), (first, *others) in alike.items()
-    ]
+def _as_last_reported(
+    state: RunState, task: RunningTrial, running: Running, usual_pace: float
+) -> RunningTrial:
+    epoch, pace, *reported_at = running[task.trial_id]  # An older driver's lease has no time.
+    task = replace(task, epoch=max(int(epoch), task.epoch))
+    if reported_at:
+        silence = time.time() - reported_at[0]
+        if silence > max(SILENT_SECONDS, SILENT_EPOCHS * (pace or usual_pace)):
+            task = replace(task, silent_seconds=silence)
+    if epochs := state.records.epochs_so_far(task.trial_id):
+        last = epochs[-1]
+        task = replace(task, epoch=last.epoch, loss=last.loss, validation_accuracy=last.validation_accuracy)
+    return task
 
 
 class Watcher:
@@ -169,80 +171,3 @@ class Watcher:
 
     def summed(self, done: int) -> None:
         """Called as the report ends each new sum over a detector's matches. A cell has two."""
-
-
-def pending_jobs(state: RunState) -> list[Job]:
-    """The final stage's jobs for today's finalists."""
-    return final_jobs(
-        state, state.finalists(), lambda evaluated, part: state.score(evaluated, part) is not None
-    )
-
-
-def original_jobs(state: RunState) -> list[Job]:
-    """What comes before the search, since Z may be measured from the original."""
-    if state.original is None or state.score(state.original.evaluated, state.plan.clean_and_gaussian):
-        return []
-    return [Job(state.plan.clean_and_gaussian, (state.original.evaluated,))]
-
-
-def score_bytes(state: RunState, trials: int, jobs: list[Job]) -> int:
-    """The room that the outcomes of so many trials and of these jobs take, in records and tables."""
-    passes = TimeEstimates(state.manifest.data, 1, 0, lambda *_: 0, lambda *_: 0)
-    images = trials * sum(each.cost(passes, 1) for each in state.plan.for_selection)
-    images += sum(job.evaluation.cost(passes, len(job.models)) for job in jobs)
-    return round(images * state.spec.task_spec.outcome_bytes)
-
-
-def final_jobs(
-    state: RunState, models: list[ListedModel], is_scored: Callable[[EvaluatedModel, Evaluation], bool]
-) -> list[Job]:
-    """What these models lack."""
-    jobs = []
-    for evaluation in state.plan.for_final_stage:
-        wanted = dict.fromkeys(
-            each.evaluated for each in (DATA_ALONE, *models) if evaluation.applies_to(each)
-        )
-        together = MODELS_PER_JOB if evaluation.shares_images else 1
-        for part in evaluation.parts:
-            lacking = [evaluated for evaluated in wanted if not is_scored(evaluated, part)]
-            jobs += [Job(part, tuple(lacking[i : i + together])) for i in range(0, len(lacking), together)]
-    return with_budgets_together(jobs)
-
-
-@dataclass(frozen=True)
-class Unfinished:
-    """The work that another `run` would do."""
-
-    trials: int
-    failed: int
-    jobs: dict[str, int]
-    """The final stage's, by kind."""
-    damaged: list[str]
-    """Files of the run that are missing, cut short or changed."""
-
-    def sentences(self) -> list[str]:
-        damaged = ", ".join(self.damaged[:DAMAGE_SHOWN])
-        if len(self.damaged) > DAMAGE_SHOWN:
-            damaged += f" and {len(self.damaged) - DAMAGE_SHOWN:,} more"
-        counts = {
-            "Missing, damaged or changed": damaged,
-            "Trials still to train or score": self.trials,
-            "Failed trials": self.failed,
-            "Final-stage tasks still to do": ", ".join(f"{n} {kind}" for kind, n in self.jobs.items()),
-        }
-        return [f"{what}: {count}." for what, count in counts.items() if count]
-
-    def __bool__(self) -> bool:
-        return bool(self.trials or self.failed or self.jobs or self.damaged)
-
-
-def unfinished(state: RunState) -> Unfinished:
-    """Compare what the spec asks for with the records."""
-    progress = Progress.of(state, {})
-    jobs = Counter(job.evaluation.kind for job in (*original_jobs(state), *pending_jobs(state)))
-    jobs["labels"] = len(state.unlabelled_splits())
-    damaged = sorted(state.records.damaged)
-    if spec_was_changed(state.folder, state.manifest):
-        damaged.insert(0, SPEC)
-    trials = progress.left + len(state.cleaned_finalists() - state.retraining)
-    return Unfinished(trials, progress.ended.get("failed", 0), dict(+jobs), damaged)

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raysearch.results.progress import unfinished
 from raysearch.results.run_state import RunState
 from raysearch.results.tables import tables_and_bootstrap, trials_table
+from raysearch.results.unfinished import unfinished
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
 from raysearch.store.records import checksum
@@ -38,10 +38,14 @@ class SavedRun:
         published = self.published(name)
         if published is not None:
             return published
-        return trials_table(self.state) if name == "trials" else self._rebuilt.table(name)
+        if name == "trials":
+            return trials_table(self.state)
+        return self._rebuilt.table(name)
 
     def published(self, name: str) -> pa.Table | None:
-        return read_table(self.folder, self.manifest, name) if self._trusts_published else None
+        if not self._trusts_published:
+            return None
+        return read_table(self.folder, self.manifest, name)
 
     @property
     def has_lost_records(self) -> bool:
@@ -69,20 +73,22 @@ def table_file(name: str) -> str:
 
 def write_table(folder: Folder, tables: TableBuilder, name: str) -> str:
     """Returns the file's checksum."""
-    if not (stored := tables.stored_matches(name)):
+    stored = tables.stored_matches(name)
+    if not stored:
         return _write_parts(folder, tables, name)
     # A detector's matches may be gigabytes, so a file that already holds them is left as it is.
-    rows = [tables.frame(name).drop(columns="matches").to_json(), [each.checksum for each in stored]]
-    written = stored[0].sums.get([name, rows], lambda: np.array(_write_parts(folder, tables, name)))
-    return (
-        str(written)
-        if folder.checksum(table_file(name)) == str(written)
-        else _write_parts(folder, tables, name)
-    )
+    other_columns = tables.frame(name).drop(columns="matches").to_json()
+    contents = [other_columns, [matches.checksum for matches in stored]]
+    cache = stored[0].sums
+    expected = str(cache.get([name, contents], lambda: np.array(_write_parts(folder, tables, name))))
+    if folder.checksum(table_file(name)) == expected:
+        return expected
+    return _write_parts(folder, tables, name)
 
 
 def _write_parts(folder: Folder, tables: TableBuilder, name: str) -> str:
-    first = next(parts := tables.parts(name))
+    parts = tables.parts(name)
+    first = next(parts)
     with (
         folder.writing(table_file(name)) as file,
         pq.ParquetWriter(file, first.schema, compression="zstd") as writer,

@@ -9,20 +9,25 @@ from raysearch.evaluation.base import Evaluation, Outcome
 from raysearch.evaluation.models import DATA, EvaluatedModel, ListedModel
 from raysearch.evaluation.outcomes import PerImage, outcome_of
 from raysearch.evaluation.plan import EvaluationPlan
-from raysearch.spec import ORIGINAL, Spec
+from raysearch.spec import ORIGINAL, Configuration, Spec
 from raysearch.spec.metrics import trial_scores
 from raysearch.spec.trial import Trial
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
-from raysearch.store.records import Records, Score, TrialRecord
+from raysearch.store.records import WEIGHTS, Records, Score, TrialRecord, trial_file
 
 
 class RunScores:
     """Reads the records of any trial or model. It does not know which trials the spec asks for."""
 
     def __init__(self, spec: Spec, manifest: Manifest, folder: Folder) -> None:
-        self.spec, self.manifest, self.folder = spec, manifest, folder
-        self.records, self.plan = Records(folder), EvaluationPlan(spec, manifest)
+        self.spec = spec
+        self.manifest = manifest
+        self.folder = folder
+        self.records = Records(folder)
+        self.plan = EvaluationPlan(spec, manifest)
+        self.retraining: set[str] = set()
+        """The ids of the cleaned trials whose weights are needed again."""
         self._scores: dict[str, dict[str, float]] = {}
         self._labels: dict[str, NDArray[np.int64]] = {}
 
@@ -44,6 +49,38 @@ class RunScores:
             return None
         return EvaluatedModel.trained(record.weights, record.trial_id, trial.configuration)
 
+    def has_weights(self, trial: Trial) -> bool:
+        """Scores outlive their weights, but nothing more can be measured or exported without them."""
+        if self.evaluated_model(trial) is None or trial.trial_id in self.records.cleaned:
+            return False
+        return trial_file(trial.trial_id, WEIGHTS) not in self.records.damaged
+
+    def is_done(self, trial: Trial) -> bool:
+        """Whether a run has nothing more to do for this trial."""
+        record = self.record(trial)
+        if record is None or record.status == "failed":
+            return False
+        if record.status == "diverged":
+            return True
+        if record.status == "pruned":
+            return self.spec.search.early_stopping is not None and trial.seed in self.spec.seeds
+        stays_cleaned = trial.trial_id in self.records.cleaned and trial.trial_id not in self.retraining
+        if not stays_cleaned and not self.has_weights(trial):
+            return False
+        return self.selection_scores(trial) is not None
+
+    def is_too_slow(self, configuration: Configuration) -> bool:
+        """Whether `selection.max_latency` rules it out."""
+        budget = self.spec.selection.max_latency
+        if not budget:
+            return False
+        profile = self.manifest.profile(configuration)
+        return profile is not None and profile.exceeds(budget)
+
+    def is_repeat(self, trial: Trial) -> bool:
+        """Whether it is a further seed that tests a pick, and takes no part in the choice."""
+        return self.spec.search.confirm == "pick" and trial.seed not in self.spec.seeds
+
     @property
     def original(self) -> ListedModel | None:
         """The model of `model.weights` as selection sees it: only its clean accuracy counts, for Z."""
@@ -54,8 +91,12 @@ class RunScores:
 
     def original_accuracy(self) -> float:
         """On the selection split. NaN if there is no original, or until it is scored."""
-        score = self.original and self.score(self.original.evaluated, self.plan.clean_and_gaussian)
-        return self.accuracy(outcome_of(score), self.spec.selection.split) if score else np.nan
+        if self.original is None:
+            return np.nan
+        score = self.score(self.original.evaluated, self.plan.clean_and_gaussian)
+        if score is None:
+            return np.nan
+        return self.accuracy(outcome_of(score), self.spec.selection.split)
 
     def score(self, evaluated: EvaluatedModel, evaluation: Evaluation) -> Score | None:
         return self.records.score(evaluated.key, evaluation.evaluation_id)
@@ -91,7 +132,7 @@ class RunScores:
             return float("nan")
         return _balanced_accuracy(correct, labels[: len(correct)])
 
-    def _mean_accuracy(self, cells: list[Outcome]) -> float:
+    def mean_accuracy(self, cells: list[Outcome]) -> float:
         """Cells of spread images are pooled first, since one of them may lack a class."""
         labels = self.labels(cells[0].split) if self.spec.selection.accuracy == "balanced" else None
         positions = [cell.window.positions(len(cell.correct)) for cell in cells if cell.window]
@@ -102,24 +143,36 @@ class RunScores:
 
     def selection_scores(self, trial: Trial) -> dict[str, float] | None:
         """What the rule reads, by column, or None until all of it is recorded. NaN if it is not asked for."""
-        if (evaluated := self.evaluated_model(trial)) is None:
+        evaluated = self.evaluated_model(trial)
+        if evaluated is None:
             return None
-        if evaluated.key not in self._scores:
-            outcomes = defaultdict(list)
-            for evaluation in self.plan.for_selection:
-                if not (scores := self.scores(evaluated, evaluation)):
+        if evaluated.key in self._scores:
+            return self._scores[evaluated.key]
+        outcomes = self._selection_outcomes(evaluated)
+        if outcomes is None:
+            return None
+
+        means = {measure: self.mean_accuracy(cells) for measure, cells in outcomes.items()}
+        scores = {}
+        for column, metric in trial_scores().items():
+            scores[column] = means.get(metric.measure, np.nan)
+            if metric.minus:
+                scores[column] -= means[metric.minus.measure]
+        self._scores[evaluated.key] = scores
+        return scores
+
+    def _selection_outcomes(self, evaluated: EvaluatedModel) -> dict[str, list[Outcome]] | None:
+        """By measure. None if a score is missing, or the labels that a balanced accuracy needs."""
+        outcomes = defaultdict(list)
+        for evaluation in self.plan.for_selection:
+            scores = self.scores(evaluated, evaluation)
+            if not scores:
+                return None
+            for outcome in evaluation.outcomes(scores):
+                if self.spec.selection.accuracy == "balanced" and self.labels(outcome.split) is None:
                     return None
-                for outcome in evaluation.outcomes(scores):
-                    if self.spec.selection.accuracy == "balanced" and self.labels(outcome.split) is None:
-                        return None
-                    outcomes[outcome.measure].append(outcome)
-            means = {measure: self._mean_accuracy(cells) for measure, cells in outcomes.items()}
-            self._scores[evaluated.key] = {
-                column: means.get(metric.measure, np.nan)
-                - (means[metric.minus.measure] if metric.minus else 0)
-                for column, metric in trial_scores().items()
-            }
-        return self._scores[evaluated.key]
+                outcomes[outcome.measure].append(outcome)
+        return outcomes
 
 
 def _balanced_accuracy(correct: NDArray[np.bool_], labels: NDArray[np.int64]) -> float:

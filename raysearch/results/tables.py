@@ -1,6 +1,5 @@
 """Every table of `results/`: its columns, and its rows from the records."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +11,7 @@ from raysearch.evaluation.base import Measured, add_summary
 from raysearch.evaluation.models import DATA_ALONE, ListedModel
 from raysearch.evaluation.outcomes import outcome_columns
 from raysearch.evaluation.plan import KINDS
+from raysearch.results.finalists import former_finalists
 from raysearch.results.run_state import RunState
 from raysearch.selection.rule import KEY, in_table_order, select_so_far
 from raysearch.selection.uncertainty import bootstrap_configurations
@@ -59,9 +59,8 @@ def _add_trials(tables: TableBuilder, state: RunState) -> None:
 
 
 def _model_columns(state: RunState, configuration: Configuration) -> dict[str, Any]:
-    return _profile_columns(state.manifest.profile(configuration)) | {
-        "model": configuration.settings["model"]
-    }
+    columns = _profile_columns(state.manifest.profile(configuration))
+    return columns | {"model": configuration.settings["model"]}
 
 
 def _profile_columns(profile: Profile | None) -> dict[str, Any]:
@@ -85,9 +84,8 @@ def _add_epochs(tables: TableBuilder, state: RunState) -> None:
     """Of the trials that have ended, and of the trials and shared starts that are training."""
     records = filter(None, (state.record(entry.trial) for entry in state.entries()))
     histories = {record.trial_id: record.epochs for record in records}
-    histories |= {
-        task_id: state.records.epochs_so_far(task_id) for task_id in state.records.running_task_ids()
-    }
+    for task_id in state.records.running_task_ids():
+        histories[task_id] = state.records.epochs_so_far(task_id)
     for trial_id, epochs in histories.items():
         for epoch in epochs:
             tables.add("epochs", epoch.model_dump(exclude={"accuracy"}), trial_id=trial_id)
@@ -96,16 +94,19 @@ def _add_epochs(tables: TableBuilder, state: RunState) -> None:
 def _add_starts(tables: TableBuilder, state: RunState) -> None:
     for entry, _ in state.rows():
         if start := state.starts.of(entry.trial):
-            record, key = state.records.start(start.start_id), {"start_id": start.start_id}
-            tables.add(
-                "starts", key, seed=start.plain.seed, step=start.step, train_seconds=record and record.seconds
-            )
+            record = state.records.start(start.start_id)
+            row = {"start_id": start.start_id, "seed": start.plain.seed, "step": start.step}
+            tables.add("starts", row, train_seconds=record.seconds if record else None)
 
 
 def _add_labels(tables: TableBuilder, state: RunState) -> None:
     for split in state.plan.labelled_splits:
-        labels, paths, groups = state.labels(split), state.paths(split), state.groups(split)
-        for image, label in enumerate(() if labels is None else labels):
+        labels = state.labels(split)
+        if labels is None:
+            continue
+        paths = state.paths(split)
+        groups = state.groups(split)
+        for image, label in enumerate(labels):
             row = {"path": paths[image] if paths else None, "group": groups[image] if groups else None}
             tables.add("labels", row, split=split, image=image, label=label)
 
@@ -118,8 +119,10 @@ def _add_evaluations(tables: TableBuilder, state: RunState) -> None:
             tables.add("outcomes", key, outcome_columns(correct), window._asdict() if window else {})
     for kind in KINDS.values():
         kind.add_rows(tables, [result for result in results if type(result.evaluation) is kind], state)
-    tested = [each.model for each in results if each.evaluation == state.plan.clean_test]
-    for model in (model for model in tested if model.is_finalist):
+    tested = [result.model for result in results if result.evaluation == state.plan.clean_test]
+    for model in tested:
+        if not model.is_finalist:
+            continue
         if configuration := model.evaluated.configuration:
             add_summary(tables, model, **_model_columns(state, configuration))
         else:
@@ -137,7 +140,7 @@ def _measured(state: RunState) -> Iterator[Measured]:
                     yield Measured(evaluation, trial, scores)
     if state.original and (scores := state.scores(state.original.evaluated, state.plan.clean_and_gaussian)):
         yield Measured(state.plan.clean_and_gaussian, state.original, scores)
-    for model in (DATA_ALONE, *state.finalists(), *state.former_finalists()):
+    for model in (DATA_ALONE, *state.finalists(), *former_finalists(state)):
         for evaluation in state.plan.for_final_stage:
             if evaluation.applies_to(model) and (scores := state.scores(model.evaluated, evaluation)):
                 yield Measured(evaluation, model, scores)
@@ -149,10 +152,11 @@ def _add_selection(tables: TableBuilder, state: RunState) -> pd.DataFrame:
     bootstrapped = bootstrap_configurations(trials, outcomes, labels, settings)
     for row in in_table_order(bootstrapped, "configurations", trials).to_dict("records"):
         tables.add("configurations", row)
-    for (family, config_id), configuration in state.too_slow.items():
-        row = {"family": family, "config_id": config_id, "label": state.spec.label(configuration)}
-        row |= tables.shown(configuration.settings)
-        tables.add("configurations", row, _model_columns(state, configuration), outcome="too_slow")
+    for family in state.families.values():
+        for config_id, configuration in family.too_slow.items():
+            row = {"family": family.name, "config_id": config_id, "label": state.spec.label(configuration)}
+            row |= tables.shown(configuration.settings)
+            tables.add("configurations", row, _model_columns(state, configuration), outcome="too_slow")
     picks = select_so_far(trials, settings).drop(columns="win_probability")
     for row in picks.merge(bootstrapped[[*KEY, "win_probability"]], on=KEY, how="left").to_dict("records"):
         tables.add("selection", row)
@@ -174,11 +178,14 @@ def setting_columns(spec: Spec, shape: tuple[int, int, int]) -> Columns:
     """A column for each augmentation parameter, and each recipe setting in use."""
     defaults = Configuration(model=spec.model).settings
     shown = {*ALWAYS_SHOWN, *(axis.column for space in spec.spaces.values() for axis in space.axes)}
-    kinds: dict[str, set[type]] = defaultdict(set)
+    kinds: dict[str, set[type]] = {}
     for example in spec.examples:
         for column, value in example.in_pixels(min(shape[1:])).settings.items():
-            kinds[column] |= set() if value is None else {type(value)}
-            shown |= {column} if value != defaults.get(column) else set()
+            seen = kinds.setdefault(column, set())
+            if value is not None:
+                seen.add(type(value))
+            if value != defaults.get(column):
+                shown.add(column)
     types = {
         frozenset({bool}): BOOL,
         frozenset({int}): INT,
@@ -186,5 +193,6 @@ def setting_columns(spec: Spec, shape: tuple[int, int, int]) -> Columns:
         frozenset({int, float}): FLOAT,
     }
     shown -= set(MODEL_COLUMNS)
-    ordered = sorted(filter(shown.__contains__, kinds), key=lambda column: column.startswith("train_"))
+    ordered = [column for column in kinds if column in shown]
+    ordered.sort(key=lambda column: column.startswith("train_"))  # The augmentations' parameters come first.
     return {column: types.get(frozenset(kinds[column]), TEXT) for column in ordered}

@@ -101,6 +101,15 @@ class Planning(BaseModel):
     """Those that the user gave with `--set`. A wider plan leaves them as they are."""
 
 
+class Decision(BaseModel):
+    """What a round of the search chose."""
+
+    evidence: str
+    """A digest of the scores and the settings that it chose by. If they change, it chooses again."""
+    chosen: list[tuple[str, str]]
+    """The family and the `config_id` of each configuration."""
+
+
 class Manifest(BaseModel):
     """The data, the code and the versions that a run's records were made with."""
 
@@ -137,6 +146,8 @@ class Manifest(BaseModel):
     """What `analyze` added to it."""
     exhausted: list[str] = Field(default_factory=list)
     """Guided families in which no new configuration could be found."""
+    decisions: dict[str, Decision] = Field(default_factory=dict)
+    """By the name of the choice, such as `repeats` or `pick 1 of backbones`."""
     planning: Planning | None = None
     left_out: list[str] = Field(default_factory=list)
     """Trials that did not fit in the last run's minutes."""

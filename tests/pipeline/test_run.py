@@ -12,7 +12,7 @@ import torch
 
 import raysearch
 from raysearch.data import prepare
-from raysearch.results.progress import pending_jobs
+from raysearch.results.jobs import pending_jobs
 from raysearch.results.run_state import RunState
 from raysearch.spec import load_spec
 from raysearch.store.folder import Folder

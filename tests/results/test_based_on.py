@@ -41,7 +41,7 @@ def timed(state, **milliseconds):
 
 def test_a_family_waits_for_its_base_and_takes_the_picks_model_and_recipe(tmp_path):
     state = new_state(tmp_path, SPEC)
-    assert state.is_waiting("noise") and state.unproposed("noise") == 2
+    assert state.families["noise"].is_waiting and state.families["noise"].unproposed == 2
     assert search(state)[3:] == [("noise", "wrn-10-2")] * 2
     assert {trial.configuration.train.epochs for family, trial in state.entries() if family == "noise"} == {2}
     assert search(new_state(tmp_path, SPEC)) == []
@@ -89,7 +89,9 @@ def test_a_model_over_the_budget_is_not_trained_and_the_best_of_the_rest_is_buil
     done = search(state)
     assert sorted(done[1:3]) == [("nets", "wrn-10-1"), ("nets", "wrn-10-2")]
     assert done[3:] == [("noise", "wrn-10-2")] * 2
-    assert [str(each.model) for each in state.too_slow.values()] == ["wrn-10-3"]
+    assert [str(slow.model) for family in state.families.values() for slow in family.too_slow.values()] == [
+        "wrn-10-3"
+    ]
 
 
 def test_a_tighter_budget_keeps_the_slow_trials_but_does_not_pick_them(tmp_path):
@@ -107,7 +109,7 @@ def test_a_tighter_budget_keeps_the_slow_trials_but_does_not_pick_them(tmp_path)
 def test_a_base_with_no_model_in_the_budget_leaves_nothing_to_do(tmp_path):
     state = timed(new_state(tmp_path, SPEC, ["selection.max_latency=5ms"]), wrn_10_1=9, wrn_10_2=9)
     assert search(state) == [("baseline", "small")]
-    assert not state.is_waiting("noise") and not state.unproposed("noise")
+    assert not state.families["noise"].is_waiting and not state.families["noise"].unproposed
 
 
 def test_input_sizes_and_names_multiply_a_model():

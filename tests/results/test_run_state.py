@@ -1,7 +1,8 @@
 import pytest
 
 from raysearch.results.expected import expected_jobs
-from raysearch.results.progress import pending_jobs, unfinished
+from raysearch.results.jobs import pending_jobs
+from raysearch.results.unfinished import unfinished
 from raysearch.store.records import TrialRecord
 from raysearch.store.schemas import TableBuilder, search_schemas
 from tests.support import complete, new_state

@@ -58,7 +58,7 @@ def test_a_family_that_is_based_on_a_pick_gets_the_rate_of_its_model_and_z_follo
     for _, trial in state.entries():
         complete(state, trial, clean=90 if trial.configuration.model.transformers else 70)
 
-    state.follow_bases()
+    state.update()
 
     rates = {family: trial.configuration.train.lr for family, trial in state.entries()}
     assert (rates["tuned"], rates["runner_up"]) == (2e-5, 2e-4)

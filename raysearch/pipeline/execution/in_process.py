@@ -39,7 +39,8 @@ class InProcessExecutor:
 
     def __init__(self, context: RunContext, devices: int = 1) -> None:
         """`devices` is the most that a trial takes."""
-        hardware, self._devices = hardware_here(context.spec.resources, devices), devices
+        hardware = hardware_here(context.spec.resources, devices)
+        self._devices = devices
         self._worker = Worker(context, hardware, ProcessLauncher(context, hardware))
 
     @property
@@ -87,8 +88,12 @@ def hardware_here(settings: Resources, devices: int = 1) -> Hardware:
         cause = idle_gpu() or "torch finds no GPU here"
         raise InputError(f"resources.gpu is {settings.gpu:g}, and {cause}. Set it to 0 or auto.")
     device = here.device if settings.gpu else torch.device("cpu")
-    count, unit = (usable_gpu_count(), "GPU") if device.type == "cuda" else (os.cpu_count() or 1, "CPU")
-    check_devices(devices, count, f"this machine has {count} {unit}")
+    if device.type == "cuda":
+        gpus = usable_gpu_count()
+        check_devices(devices, gpus, f"this machine has {gpus} GPU")
+    else:
+        cpus = os.cpu_count() or 1
+        check_devices(devices, cpus, f"this machine has {cpus} CPU")
     threads = here.threads // devices if settings.cpu == "auto" else int(settings.cpu)
     return Hardware(device, max(threads, 1))
 
@@ -133,7 +138,8 @@ def main() -> None:
     """The whole life of a rank after the first. Its assignment comes on standard input."""
     launcher, assignment, rank = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_rank_0, daemon=True).start()
-    context, hardware = launcher.context, launcher.hardware
+    context = launcher.context
+    hardware = launcher.hardware
     code.install(context.sources, context.spec.code)
     torch.set_num_threads(hardware.threads)
     torch.backends.cudnn.benchmark = True

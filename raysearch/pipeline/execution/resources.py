@@ -22,7 +22,10 @@ class Share:
     def fits(self, request: "Share") -> int:
         """How many such trials run here at once. A fraction never spans two GPUs."""
         on_cpus = math.floor(self.cpu / request.cpu + 1e-9)
-        return min(on_cpus, int(self.gpu) * math.floor(1 / request.gpu + 1e-9)) if request.gpu else on_cpus
+        if not request.gpu:
+            return on_cpus
+        on_one_gpu = math.floor(1 / request.gpu + 1e-9)
+        return min(on_cpus, int(self.gpu) * on_one_gpu)
 
     def times(self, devices: int) -> str:
         return f"{devices} × ({self})" if devices > 1 else str(self)
@@ -50,9 +53,11 @@ class Capacity:
 
 def awaited(settings: Resources, nodes: dict[str, Share]) -> list[Share]:
     """With `wait_for_nodes`: more nodes like those that fit a trial, or else the smallest that would."""
+    if not settings.wait_for_nodes:
+        return []
     smallest = Share(1 if settings.cpu == "auto" else settings.cpu, float(bool(settings.gpu)))
     fitting = [node for node in dict.fromkeys(nodes.values()) if node.fits(smallest)]
-    return (fitting or [smallest]) if settings.wait_for_nodes else []
+    return fitting or [smallest]
 
 
 def request_for(settings: Resources, capacity: Capacity, trials: int, devices: int = 1) -> Share:
@@ -69,11 +74,13 @@ def request_for(settings: Resources, capacity: Capacity, trials: int, devices: i
     if settings.cpu != "auto":
         cpu = settings.cpu
     elif gpu:
-        cpu = _whole(min((kind.cpu / kind.gpu * gpu for kind in kinds if kind.gpu and kind.cpu), default=1))
+        shares = [kind.cpu / kind.gpu * gpu for kind in kinds if kind.gpu and kind.cpu]
+        cpu = _whole(min(shares, default=1))
     else:
-        smallest = min((kind.cpu for kind in kinds if kind.cpu), default=1)
-        even = sum(node.cpu for node in capacity.nodes.values()) / (max(trials, 1) * devices)
-        cpu = _whole(max(min(even, smallest, MAX_AUTO_THREADS), 1))
+        smallest_node = min((kind.cpu for kind in kinds if kind.cpu), default=1)
+        all_cpus = sum(node.cpu for node in capacity.nodes.values())
+        even_share = all_cpus / (max(trials, 1) * devices)
+        cpu = _whole(max(min(even_share, smallest_node, MAX_AUTO_THREADS), 1))
     request = Share(cpu, gpu)
     more = "".join(f", and can add ({kind})" for kind in dict.fromkeys(capacity.launchable))
     if not any(kind.fits(request) for kind in kinds):
@@ -106,4 +113,5 @@ def packed_fraction(memory_share: float) -> float:
 
 
 def _whole(cpus: float) -> float:
+    """Rounded down to whole CPUs or, below one, to hundredths."""
     return math.floor(cpus + 1e-9) or math.floor(cpus * 100) / 100

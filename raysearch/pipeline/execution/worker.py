@@ -31,7 +31,9 @@ class Worker:
     """Trains and scores on one device. It is reused from task to task."""
 
     def __init__(self, context: RunContext, hardware: Hardware, launcher: Launcher) -> None:
-        self.context, self.hardware, self._launcher = context, hardware, launcher
+        self.context = context
+        self.hardware = hardware
+        self._launcher = launcher
         self.evaluator = Evaluator(context, hardware)
 
     def run_task(
@@ -46,7 +48,8 @@ class Worker:
             if start := runner.train_start(task.start, _reporting(report, ()), task.after):
                 report(TrialUpdate(0, 0.0, record=start))
             return
-        records, trial = Records(context.folder), task.trial
+        records = Records(context.folder)
+        trial = task.trial
         record = records.trial(trial.trial_id)
         if record is None or not records.has_intact_weights(record):
             record = runner.train(trial, task.rungs, _reporting(report, task.rungs), task.after)
@@ -61,7 +64,9 @@ class Worker:
                 self.evaluator.forget_models()
 
     def run_job(self, job: Job, result: TaskResult) -> None:
-        keys = (evaluated.key for evaluated in job.models for _ in (job.evaluation, *job.evaluation.beside))
+        """A model has a score for the job's evaluation, and one for each that is measured beside it."""
+        scores_per_model = 1 + len(job.evaluation.beside)
+        keys = [evaluated.key for evaluated in job.models for _ in range(scores_per_model)]
         result.scores += zip(keys, self.evaluator.run(job), strict=True)
 
 

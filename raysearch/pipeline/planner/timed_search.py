@@ -1,4 +1,4 @@
-"""From the arguments of `run` and `plan` to a search and its time limit."""
+"""From the arguments of `run` and `plan` to a search and its schedule."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ MOST_MINUTES = 7 * 24 * 60
 
 
 @dataclass(frozen=True)
-class TimeLimit:
+class Schedule:
     """When a command must end, and the plan that was made for that."""
 
     ends: float | None
@@ -41,7 +41,7 @@ def timed_search(
     placement: "ExecutorFactory",
     watcher: Watcher,
     started: float,
-) -> tuple[Spec, Folder, TimeLimit | None]:
+) -> tuple[Spec, Folder, Schedule | None]:
     """Labelled images get a plan, which the watcher is shown. Any other search is only held to `minutes`."""
     if minutes is not None:
         _check_minutes(minutes, placement)
@@ -55,18 +55,35 @@ def timed_search(
         spec, folder = spec_and_folder(source, out, overrides)
         if minutes is not None and spec.is_audit:
             raise InputError("--minutes leaves out the trials that do not fit, and an audit has none.")
-        return spec, folder, None if minutes is None else TimeLimit(started + 60 * minutes)
+        if minutes is None:
+            return spec, folder, None
+        return spec, folder, Schedule(ends=started + 60 * minutes)
+    spec, schedule = _planned(search, minutes, placement, watcher, started)
+    return spec, search.folder, schedule
 
+
+def _planned(
+    search: FolderSearch,
+    minutes: float | None,
+    placement: "ExecutorFactory",
+    watcher: Watcher,
+    started: float,
+) -> tuple[Spec, Schedule]:
+    """The folder's saved plan. A new or wider one is made if there is none, or if there are more minutes."""
     earlier = earlier_manifest(search.folder)
-    planning = (earlier and earlier.planning) or Planning(minutes=0)
+    planning = Planning(minutes=0)
+    if earlier and earlier.planning:
+        planning = earlier.planning
     planning.set_keys = sorted({*planning.set_keys, *search.set_keys})
-    plan = saved = search.saved_plan()
+    saved = search.saved_plan()
+    plan = saved
     if plan is None or (minutes or 0) > planning.minutes:
         from raysearch.pipeline.planner.choose import Planner
 
         watcher.note(f"Timing the networks on {search.images}, to plan the search.")
         planner = Planner(search, saved, planning.set_keys, in_process=placement.in_process)
-        minutes = planning.minutes = minutes or planner.default_minutes()
+        minutes = minutes or planner.default_minutes()
+        planning.minutes = minutes
         plan = planner.plan_for(minutes, started)
 
     spec = search.spec(plan)
@@ -74,7 +91,8 @@ def timed_search(
     text = f"# Planned for {planning.minutes:g} minutes.\n{dump_values(plan)}"
     watcher.note(f"The plan, which the run keeps as {search.folder}/{PLAN}:\n\n{text}")
     ends = started + 60 * minutes if minutes else None
-    return spec, search.folder, TimeLimit(ends, planning, None if plan == saved else text)
+    new_plan = None if plan == saved else text
+    return spec, Schedule(ends, planning, new_plan)
 
 
 def _check_minutes(minutes: float, placement: "ExecutorFactory") -> None:

@@ -32,7 +32,8 @@ from raysearch.pipeline.preflight.rehearsal import (
 )
 from raysearch.pipeline.preflight.settings import checked
 from raysearch.results.expected import expected_jobs
-from raysearch.results.progress import Watcher, score_bytes
+from raysearch.results.jobs import score_bytes
+from raysearch.results.progress import Watcher
 from raysearch.results.run_state import RunState
 from raysearch.spec import ORIGINAL, Spec, code
 from raysearch.spec.final import Analyses

@@ -82,6 +82,7 @@ def inherit(manifest: Manifest, earlier: Manifest, *, keep_analyses: bool) -> No
     """Take over what earlier commands added to the folder's manifest."""
     manifest.requested, manifest.hardware = earlier.requested, earlier.hardware
     manifest.planning = earlier.planning
+    manifest.decisions = earlier.decisions
     manifest.versions = earlier.versions | manifest.versions
     manifest.starting_weights = earlier.starting_weights | manifest.starting_weights
     manifest.profiles = earlier.profiles | manifest.profiles

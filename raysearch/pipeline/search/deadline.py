@@ -7,7 +7,8 @@ from raysearch.pipeline.estimate import WORKER_SECONDS, Estimator
 from raysearch.pipeline.search.messages import Task, TrialTask
 from raysearch.pipeline.stopwatch import Stopwatch
 from raysearch.results.expected import jobs_after
-from raysearch.results.run_state import FamilyTrial, RunState
+from raysearch.results.families import FamilyTrial
+from raysearch.results.run_state import RunState
 from raysearch.spec import BASELINE
 
 TRUSTED_SECONDS = 30.0
@@ -74,12 +75,15 @@ class Deadline:
 
     def _is_needed(self, entry: FamilyTrial) -> bool:
         """Whether it is trained already, or other work waits for it: Z, a `based_on` family, or Optuna."""
-        state, trial = self._state, entry.trial
+        state = self._state
+        trial = entry.trial
         if state.has_weights(trial):
             return True
         if trial.seed not in state.spec.seeds:
             return False
-        families = {BASELINE, state.spec.selection.min_clean_accuracy.anchor}
-        families |= {space.base.family for space in state.spec.spaces.values() if space.base}
-        families |= set(filter(state.spec.is_guided, state.spec.spaces))
-        return any(trial.config_id in state.points.get(family, ()) for family in families)
+        awaited = {BASELINE, state.spec.selection.min_clean_accuracy.anchor}
+        awaited |= {family.base for family in state.families.values() if family.base}
+        for family in state.families.values():
+            if trial.config_id in family.points and (family.name in awaited or family.is_guided):
+                return True
+        return False

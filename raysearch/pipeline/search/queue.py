@@ -1,16 +1,12 @@
-"""Which task runs next: whatever has no record, Optuna's choices, `based_on` families, then more seeds."""
+"""Which task runs next: whatever the rounds want and has no record, and Optuna's choices."""
 
 import itertools
-import math
 from collections import defaultdict, deque
 from collections.abc import Callable
-from statistics import fmean
 
-from raysearch.errors import InputError
 from raysearch.pipeline.search.messages import StartTask, Task, TrialTask
-from raysearch.results.run_state import FamilyTrial, RunState
-from raysearch.spec.identity import stream_seed
-from raysearch.spec.metrics import METRICS
+from raysearch.results.families import Family, FamilyTrial
+from raysearch.results.run_state import RunState
 from raysearch.spec.trial import Trial
 
 
@@ -25,131 +21,112 @@ class TrialQueue:
         *,
         takes_turns: bool = False,
     ) -> None:
-        """With `takes_turns`, each family's first trial comes before any family's second."""
+        """A guided family has at most `parallel` configurations in training at once.
+
+        With `takes_turns`, each family's first trial comes before any family's second.
+        """
+        self._state = state
+        self._parallel = parallel
+        self._rungs = rungs
         self._takes_turns = takes_turns
-        self._state, self._parallel, self._rungs = state, parallel, rungs
-        self._waiting: deque[Task] = deque()
+        self._ready: deque[Task] = deque()
         self._held: dict[str, list[Task]] = {}
         """By the id of a shared start that has not ended: the tasks that go on from it."""
         self._offered: set[str] = set()
-        self._open: dict[str, TrialTask] = {}
-        """Trials that are offered and have not ended."""
-        self._confirmed = False
-        self._has_news = True
-        """Whether a base may have ended since the `based_on` families were last looked at."""
-        self._add([entry for entry in state.first_round() if not state.spec.spaces[entry.family].base])
-        state.in_flight = self._open
-        state.follow_bases()  # A base's failed trial is tried again, and may become its pick.
-        self._add(state.first_round())
+        """The id of every task that was ever queued, since none is tried twice in one search."""
+        self._unended: dict[str, TrialTask] = {}
+        """The trials among them that have not ended."""
+        self._may_want_more = False
+        """Whether anything has happened since the rounds were last worked out."""
+        self._add_rounds()
 
     def next(self) -> Task | None:
         """None if nothing can start before another task ends."""
-        if not self._waiting:
+        self._ask_optuna()
+        while not self._ready and self._may_want_more:
+            if not self._unended:
+                self._state.find_configurations()
+            self._add_rounds()
             self._ask_optuna()
-        while not self._waiting and self._has_news:
-            self._has_news = self._state.follow_bases()
-            if self._has_news:
-                self._add(self._state.first_round())
-                self._ask_optuna()
-        if not self._open and not self._confirmed:
-            # A guided family also holds what the others trained inside its space.
-            self._state.find_configurations()
-            self._add(self._state.confirmation())
-            # The first repeats of a pick may ask for more.
-            self._confirmed = not self._open or self._state.spec.search.confirm != "pick"
-        return self._waiting.popleft() if self._waiting else None
+        if not self._ready:
+            return None
+        return self._ready.popleft()
 
     def ended(self, task: Task) -> None:
         """If a start failed, its trials go ahead alone, and each records its own end."""
-        self._open.pop(task.task_id, None)
-        self._has_news = True
-        self._waiting += self._held.pop(task.task_id, [])
+        self._unended.pop(task.task_id, None)
+        self._ready += self._held.pop(task.task_id, [])
+        self._may_want_more = True
 
     @property
     def is_finished(self) -> bool:
         """Whether `next` will never give another task."""
-        state = self._state
-        more_rounds = state.spec.search.confirm or any(map(state.unproposed, state.points))
-        return not self._waiting and not self._held and (self._confirmed or not more_rounds)
+        if self._ready or self._held:
+            return False
+        if self._state.is_decided:
+            return True
+        # A round may wait in vain, as for a trial whose scoring failed.
+        return not self._unended and not self._may_want_more
+
+    def _add_rounds(self) -> None:
+        self._may_want_more = False
+        self._state.update(self._is_pending)
+        for entries in self._state.rounds.values():
+            self._add(entries)
+
+    def _is_pending(self, trial: Trial) -> bool:
+        """A trial that failed in an earlier search is tried again, and may yet be picked."""
+        if trial.trial_id in self._offered:
+            return trial.trial_id in self._unended
+        return not self._state.is_done(trial)
 
     def _add(self, entries: list[FamilyTrial]) -> None:
-        state = self._state
-        entries = [entry for entry in entries if not state.is_done(entry.trial)]
+        starts = self._state.starts
+        entries = [entry for entry in entries if not self._state.is_done(entry.trial)]
         if self._takes_turns:
             entries = _in_turns(entries)
-        for start in state.starts.pending(entry.trial for entry in entries):
-            if self._offer(StartTask(start, state.starts.before(start))):
+        for start in starts.pending(entry.trial for entry in entries):
+            if start.start_id not in self._offered:
+                self._offer(StartTask(start, starts.before(start)))
                 self._held[start.start_id] = []
         for entry in entries:
-            task = TrialTask(entry.family, entry.trial, self._rungs(entry), state.starts.of(entry.trial))
-            if self._offer(task):
-                self._open[task.task_id] = task
+            if entry.trial.trial_id not in self._offered:
+                task = TrialTask(entry.family, entry.trial, self._rungs(entry), starts.of(entry.trial))
+                self._offer(task)
+                self._unended[task.task_id] = task
 
-    def _offer(self, task: Task) -> bool:
-        if task.task_id in self._offered:
-            return False
+    def _offer(self, task: Task) -> None:
         self._offered.add(task.task_id)
-        self._held.get(task.after.start_id if task.after else "", self._waiting).append(task)
-        return True
+        if task.after and task.after.start_id in self._held:
+            self._held[task.after.start_id].append(task)
+        else:
+            self._ready.append(task)
 
     def _ask_optuna(self) -> None:
-        state = self._state
-        for family in sorted(state.points, key=lambda name: len(state.points[name])):
-            while family in state.spaces and state.unproposed(family) and not self._waiting:
-                in_flight = {task.trial.config_id for task in self._open.values() if task.family == family}
-                if len(in_flight) >= self._parallel or not self._propose(family):
+        """Until a task is ready. The family with the fewest configurations is asked first."""
+        for family in sorted(self._state.families.values(), key=lambda family: len(family.points)):
+            while not self._ready and self._has_room_for_a_choice(family):
+                from raysearch.pipeline.search import guide  # Optuna is slow to import.
+
+                if not guide.can_choose(self._state, family):
                     break
+                point = guide.next_point(self._state, family, self._unended)
+                if point is None:
+                    self._state.manifest.exhausted.append(family.name)
+                else:
+                    self._add(family.propose(point))
+                self._may_want_more = True
 
-    def _propose(self, family: str) -> bool:
-        from raysearch.pipeline.search.sampler import STARTUP_TRIALS, Observation, Point, suggest
-
-        state, minimum = self._state, self._minimum()
-        space, known = state.spaces[family], state.points[family]
-        if math.isnan(minimum) and len(known) >= STARTUP_TRIALS:
-            return False  # Without Z there is nothing to learn from, so wait for the baseline.
-
-        def observe(config_id: str) -> Observation | None:
-            trials = state.seeded(config_id)
-            if math.isnan(minimum) or any(trial.trial_id in self._open for trial in trials):
-                return None
-            return Observation(self._mean(trials, ranked_by), minimum - self._mean(trials, "clean_accuracy"))
-
-        def is_new(point: Point) -> bool:
-            try:
-                configuration = space.at(point)
-                return state.identify(configuration) not in known and not state.is_too_slow(configuration)
-            except InputError:  # Each value is valid, but not these together.
-                return False
-
-        ranked_by = METRICS[state.spec.selection.metric].column
-        history = [(point, observe(config_id)) for config_id, point in known.items()]
-        point = suggest(space.axes, history, is_new, seed=stream_seed(family))
-        if point is None:
-            state.manifest.exhausted.append(family)
-        else:
-            self._add([FamilyTrial(family, trial) for trial in state.propose(family, point)])
-        return point is not None
-
-    def _mean(self, trials: list[Trial], score: str) -> float:
-        """NaN unless every trial completed."""
-        return fmean((self._state.selection_scores(trial) or {}).get(score, math.nan) for trial in trials)
-
-    def _minimum(self) -> float:
-        """Z, or NaN until its anchor has been scored."""
-        threshold = self._state.spec.selection.min_clean_accuracy
-        return float(threshold.resolve(family=self._best_accuracy, original=self._state.original_accuracy))
-
-    def _best_accuracy(self, family: str) -> float:
-        """The highest clean accuracy among its configurations so far."""
-        state, accuracies = self._state, []
-        for config_id in state.points[family]:
-            if completed := [trial for trial in state.seeded(config_id) if state.selection_scores(trial)]:
-                accuracies.append(self._mean(completed, "clean_accuracy"))
-        return max(accuracies, default=math.nan)
+    def _has_room_for_a_choice(self, family: Family) -> bool:
+        if family.is_waiting or not family.unproposed:
+            return False
+        training = {task.trial.config_id for task in self._unended.values() if task.family == family.name}
+        return len(training) < self._parallel
 
 
 def _in_turns(entries: list[FamilyTrial]) -> list[FamilyTrial]:
     by_family: dict[str, list[FamilyTrial]] = defaultdict(list)
     for entry in entries:
         by_family[entry.family].append(entry)
-    return [entry for turn in itertools.zip_longest(*by_family.values()) for entry in turn if entry]
+    turns = itertools.zip_longest(*by_family.values())
+    return [entry for turn in turns for entry in turn if entry]

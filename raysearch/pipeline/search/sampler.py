@@ -48,22 +48,29 @@ def suggest(
     dimensions = {axis.key: _Dimension(axis) for axis in axes}
     space = {key: dimension.distribution for key, dimension in dimensions.items()}
     seed = stream_seed("guide", seed, len(history)) % 2**32
-    scored = [seen for _, seen in history if seen and not math.isnan(seen.robustness)]
-    worst = Observation(
-        min((s.robustness for s in scored), default=0), max([0.01, *(s.shortfall for s in scored)])
-    )
+    worst = _worst([observation for _, observation in history if observation])
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
         study = optuna.create_study(direction="maximize", sampler=sampler(seed=seed))
         for point, observation in history:
-            study.enqueue_trial({k: d.encode(v) for (k, d), v in zip(dimensions.items(), point, strict=True)})
+            values = dict(zip(dimensions, point, strict=True))
+            study.enqueue_trial({key: dimensions[key].encode(value) for key, value in values.items()})
             trial = study.ask(space)
             if observation:
-                observation = worst if math.isnan(observation.robustness) else observation
+                if math.isnan(observation.robustness):
+                    observation = worst
                 trial.set_constraint("clean_accuracy", observation.shortfall - TOLERANCE)
                 study.tell(trial, observation.robustness)
         wished = study.ask(space).params
     return _nearest_new(dimensions, wished, is_new, random.Random(seed))
+
+
+def _worst(observations: list[Observation]) -> Observation:
+    """What a configuration without scores counts as: the least robust so far, and short of Z."""
+    scored = [seen for seen in observations if not math.isnan(seen.robustness)]
+    robustness = min((seen.robustness for seen in scored), default=0)
+    shortfall = max([0.01, *(seen.shortfall for seen in scored)])
+    return Observation(robustness, shortfall)
 
 
 def _nearest_new(
@@ -78,7 +85,8 @@ def _nearest_new(
         point = tuple(dimension.decode(moved[key]) for key, dimension in dimensions.items())
         if is_new(point):
             return point
-        moved = {key: d.nudge(params[key], 0.02 * (attempt + 1), rng) for key, d in dimensions.items()}
+        spread = 0.02 * (attempt + 1)
+        moved = {key: dimension.nudge(params[key], spread, rng) for key, dimension in dimensions.items()}
     return None
 
 
@@ -86,7 +94,8 @@ class _Dimension:
     """An axis as Optuna sees it. A list of numbers is searched by rank, so that neighbours count as alike."""
 
     def __init__(self, axis: Axis) -> None:
-        self.axis, self.choices = axis, list(axis.choices or ())
+        self.axis = axis
+        self.choices = list(axis.choices or ())
         self.distribution: BaseDistribution
         if axis.range and axis.whole:
             self.distribution = IntDistribution(int(axis.range.low), int(axis.range.high), axis.range.log)
@@ -104,19 +113,18 @@ class _Dimension:
     def decode(self, param: Any) -> Any:
         if self.axis.range is None:
             return self.choices[param]
+        if self.axis.whole:
+            return param
         # Three digits: finer than any effect that a search can measure, and readable in a table.
-        return (
-            param
-            if self.axis.whole
-            else min(max(float(f"{param:.3g}"), self.axis.range.low), self.axis.range.high)
-        )
+        rounded = float(f"{param:.3g}")
+        return min(max(rounded, self.axis.range.low), self.axis.range.high)
 
     def nudge(self, param: Any, spread: float, rng: random.Random) -> Any:
         """A random neighbour, about `spread` of the axis away."""
         scale = self.distribution
         if not isinstance(scale, IntDistribution | FloatDistribution):
             return rng.randrange(len(self.choices)) if rng.random() < spread else param
-        moved = min(
-            max(param + rng.gauss(0, min(spread, 0.5) * (scale.high - scale.low)), scale.low), scale.high
-        )
+        deviation = min(spread, 0.5) * (scale.high - scale.low)
+        moved = param + rng.gauss(0, deviation)
+        moved = min(max(moved, scale.low), scale.high)
         return round(moved) if isinstance(scale, IntDistribution) else moved
