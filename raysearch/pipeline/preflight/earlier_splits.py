@@ -15,33 +15,48 @@ Read = Callable[[Spec, RecordedSplits | None], Dataset]
 
 
 def with_earlier_splits(read: Read, spec: Spec, folder: Folder) -> Dataset:
-    """The folder's recorded splits. Those of an older run are worked out, if its data is still the same."""
-    saved = manifest = None
+    """The folder's recorded splits. Without a record they are worked out, if the data is still the same."""
+    manifest = None
+    saved = None
     with contextlib.suppress(InputError):  # There is none, or it is damaged and this run writes it again.
         manifest = read_manifest(folder)
         saved, _ = open_run(folder)
     if saved and saved.is_audit != spec.is_audit:
         return read(spec, None)
-    if recorded := read_splits(folder):
+    recorded = read_splits(folder)
+    if recorded:
         return read(spec, recorded)
-    # A new audit records nothing, since its images follow from its models.
-    if manifest is None or (spec.is_audit and manifest.contents.has_recorded_splits):
+    if manifest is None:
         return read(spec, None)
+    if spec.is_audit and manifest.contents.has_recorded_splits:
+        return read(spec, None)  # It needed no record, since its images follow from its models.
 
+    dataset = None
+    with contextlib.suppress(InputError):  # The last line raises it again, unless the kept copies caused it.
+        dataset = _worked_out(read, spec, saved, manifest)
+    return dataset or read(spec, None)
+
+
+def _worked_out(read: Read, spec: Spec, saved: Spec | None, manifest: Manifest) -> Dataset | None:
+    """Split without regard to near copies. None if that does not give the run's own splits."""
     shifted = [f"shifted/{name}" for name in manifest.data.shifted]
-    older_rules = RecordedSplits(unchecked=("validation", "test", *shifted))
-    with contextlib.suppress(InputError):  # The last line raises it again, unless the older rules caused it.
-        dataset = read(spec, older_rules)
-        is_unchecked = dataset.recorded and dataset.recorded.unchecked
-        if not is_unchecked or _is_the_same(dataset, manifest, spec):
-            return dataset
-        # A setting such as `image_size` changes the fingerprints, but moves no image.
-        places = {name: getattr(spec.data, name) for name in ("source", "root", "images", "shifted")}
-        if saved and (settings := saved.data.model_copy(update=places)) != spec.data:
-            dataset = read(spec.model_copy(update={"data": settings}), older_rules)
-            if _is_the_same(dataset, manifest, spec):
-                return read(spec, dataset.recorded)
-    return read(spec, None)
+    keeping_copies = RecordedSplits(unchecked=("validation", "test", *shifted))
+    dataset = read(spec, keeping_copies)
+    has_kept_copies = dataset.recorded and dataset.recorded.unchecked
+    if not has_kept_copies or _is_the_same(dataset, manifest, spec):
+        return dataset
+    if saved is None:
+        return None
+
+    # A setting such as `image_size` changes the fingerprints, but moves no image.
+    places = {name: getattr(spec.data, name) for name in ("source", "root", "images", "shifted")}
+    saved_settings = saved.data.model_copy(update=places)
+    if saved_settings == spec.data:
+        return None
+    as_saved = read(spec.model_copy(update={"data": saved_settings}), keeping_copies)
+    if not _is_the_same(as_saved, manifest, spec):
+        return None
+    return read(spec, as_saved.recorded)
 
 
 def _is_the_same(dataset: Dataset, manifest: Manifest, spec: Spec) -> bool:

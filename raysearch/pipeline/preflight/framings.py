@@ -13,7 +13,7 @@ from raysearch.measure.context import Views
 from raysearch.models.sources import interface_of, source_of
 from raysearch.spec import ORIGINAL, Spec
 from raysearch.store.description import Description
-from raysearch.store.interface import Interface, ModelInput
+from raysearch.store.interface import Fit, Interface, ModelInput
 
 Interfaces = Mapping[str, Interface]
 Descriptions = Mapping[str, Description]
@@ -28,8 +28,15 @@ def run_framing(
     download: bool = True,
 ) -> Framing:
     """The one at which images are trained on, damaged and attacked."""
-    if not spec.is_audit:
-        return _search_framing(spec, descriptions, sizes, download)
+    if spec.is_audit:
+        return _audit_framing(spec, interfaces, descriptions, sizes)
+    return _search_framing(spec, descriptions, sizes, download)
+
+
+def _audit_framing(
+    spec: Spec, interfaces: Interfaces, descriptions: Descriptions, sizes: ImageSizes
+) -> Framing:
+    """The largest that any of the models wants, unless the size is set."""
     exports = [_export_framing(description.interface.input, sizes) for description in descriptions.values()]
     if spec.data.image_size:
         return _at_set_size(spec, exports, sizes)
@@ -44,7 +51,9 @@ def run_framing(
 def _search_framing(spec: Spec, descriptions: Descriptions, sizes: ImageSizes, download: bool) -> Framing:
     if spec.has_original and ORIGINAL in descriptions:
         original = _export_framing(descriptions[ORIGINAL].interface.input, sizes)
-        return _at_set_size(spec, [original], sizes) if spec.data.image_size else original
+        if spec.data.image_size:
+            return _at_set_size(spec, [original], sizes)
+        return original
     model = spec.model
     usual = sizes.usual
     if not spec.conventions.crops_as_model or spec.task_spec.models_preprocess:
@@ -94,26 +103,36 @@ def own_framing(taken: ModelInput, sizes: ImageSizes) -> Framing:
     height, width = taken.size
     channels = min(taken.channels or usual.channels, usual.channels)
     if taken.fit is not None:
-        framing = Framing(
-            channels,
-            height,
-            width,
-            crop_fraction=taken.crop_fraction,
-            interpolation=taken.interpolation,
-            bit_depth=taken.bit_depth,
-            fit=taken.fit,
-            crop_offset=taken.crop_offset,
-        )
-        # A description has only the rounded side, where its run's fingerprints have the share.
-        customary = replace(framing, crop_fraction=IMAGENET_CROP)
-        is_customary = taken.crop_fraction < 1 and customary.shorter_side == framing.shorter_side
-        return customary if is_customary else framing
-    if taken.size in (sizes.common, usual.shape[1:]):
-        return Framing(channels, height, width, 1.0 if taken.size == sizes.common else usual.crop_fraction)
+        return _stated_framing(taken, taken.fit, channels, height, width)
+    if taken.size == sizes.common:
+        return Framing(channels, height, width, crop_fraction=1.0)
+    if taken.size == usual.shape[1:]:
+        return Framing(channels, height, width, usual.crop_fraction)
     if sizes.are_whole(usual):
         keeps_proportions = height * usual.width == width * usual.height
         return Framing(channels, height, width, fit="crop" if keeps_proportions else "squash")
-    return Framing(channels, height, width, usual.crop_fraction if height == width else 1.0)
+    if height == width:
+        return Framing(channels, height, width, usual.crop_fraction)
+    return Framing(channels, height, width, crop_fraction=1.0)
+
+
+def _stated_framing(taken: ModelInput, fit: Fit, channels: int, height: int, width: int) -> Framing:
+    """For a model whose own files say how it crops or squashes."""
+    framing = Framing(
+        channels,
+        height,
+        width,
+        crop_fraction=taken.crop_fraction,
+        interpolation=taken.interpolation,
+        bit_depth=taken.bit_depth,
+        fit=fit,
+        crop_offset=taken.crop_offset,
+    )
+    # A description has only the rounded side, where its run's fingerprints have the share.
+    customary = replace(framing, crop_fraction=IMAGENET_CROP)
+    if taken.crop_fraction < 1 and customary.shorter_side == framing.shorter_side:
+        return customary
+    return framing
 
 
 def _export_framing(taken: ModelInput, sizes: ImageSizes) -> Framing:
@@ -162,32 +181,37 @@ def _framings_of(
     shared = data.framing
     sizes = data.image_sizes
     if shared is None or sizes is None:  # Each image keeps its proportions, so only a size can differ.
-        if (
-            taken.size
-            and max(taken.size) != max(data.shape[1:])
-            and spec.is_audit
-            and not spec.data.image_size
-        ):
-            return Framing(3, *taken.size, bit_depth=taken.bit_depth), None
-        return None, None
+        return _audited_size(spec, data, taken), None
     if taken.size is None and not spec.is_audit:
         return None, None
 
     wanted = _export_framing(taken, sizes) if is_export else own_framing(taken, sizes)
     wanted = replace(wanted, bit_depth=shared.bit_depth)
-    is_set = bool(spec.data.image_size) if is_export and spec.is_audit else is_size_set(spec, sizes)
+    is_set = is_size_set(spec, sizes)
+    if is_export and spec.is_audit:  # Only the user's own setting overrules an audited export.
+        is_set = bool(spec.data.image_size)
     if is_set and sizes.are_whole(shared):
         return None, None
     damaged = wanted
     if wanted.shape[1:] != shared.shape[1:]:
         damaged = _scaled(wanted, shared.shorter_side)
-    return damaged if is_set else wanted, damaged
+    clean = damaged if is_set else wanted
+    return clean, damaged
+
+
+def _audited_size(spec: Spec, data: Dataset, taken: ModelInput) -> Framing | None:
+    """An audited model's own size, unless the images have it already or `data.image_size` is set."""
+    if not spec.is_audit or spec.data.image_size or taken.size is None:
+        return None
+    if max(taken.size) == max(data.shape[1:]):
+        return None
+    return Framing(3, *taken.size, bit_depth=taken.bit_depth)
 
 
 def _reframed(data: Dataset, framing: Framing) -> Dataset:
     """Images that stream need not be read again."""
 
-    def again(split: Split) -> Split:
+    def reframe(split: Split) -> Split:
         assert isinstance(split, StreamedSplit)
         same_depth = replace(framing, bit_depth=split.reader.framing.bit_depth)
         return replace(split, reader=replace(split.reader, framing=same_depth))
@@ -197,8 +221,10 @@ def _reframed(data: Dataset, framing: Framing) -> Dataset:
         shape=framing.shape,
         crop_fraction=framing.crop_fraction,
         framing=framing,
-        train=again(data.train),
-        validation=again(data.validation),
-        test=again(data.test),
-        shifted={name: replace(found, images=again(found.images)) for name, found in data.shifted.items()},
+        train=reframe(data.train),
+        validation=reframe(data.validation),
+        test=reframe(data.test),
+        shifted={
+            name: replace(shifted, images=reframe(shifted.images)) for name, shifted in data.shifted.items()
+        },
     )

@@ -79,10 +79,12 @@ def given_by(spec: Spec, descriptions: Mapping[str, Description], *, download: b
 
 def _largest_export(spec: Spec, descriptions: Mapping[str, Description]) -> Framing | None:
     """For a task whose images keep their proportions. In a search only the original counts."""
-    original = leading(spec, descriptions)
-    exports = descriptions.values() if spec.is_audit else filter(None, [original])
-    saved = [export.preprocessing for export in exports]
-    framings = [Framing(*steps.shape, bit_depth=steps.bit_depth) for steps in saved]
+    exports = list(descriptions.values())
+    if not spec.is_audit:
+        original = leading(spec, descriptions)
+        exports = [original] if original else []
+    inputs = [export.preprocessing for export in exports]
+    framings = [Framing(*saved.shape, bit_depth=saved.bit_depth) for saved in inputs]
     return max(framings, key=lambda framing: max(framing.shape), default=None)
 
 
@@ -96,10 +98,12 @@ def data_settings(spec: Spec, descriptions: Mapping[str, Description], data: Dat
 
 def check_original(spec: Spec, data: Dataset, descriptions: Mapping[str, Description]) -> None:
     """Training goes on in the original's own outputs, so the data's classes cannot be in another order."""
-    own = descriptions.get(ORIGINAL) if spec.has_original else None
-    if own and list(map(plain, own.classes)) != list(map(plain, data.classes)):
+    if not spec.has_original or ORIGINAL not in descriptions:
+        return
+    classes = descriptions[ORIGINAL].classes
+    if list(map(plain, classes)) != list(map(plain, data.classes)):
         raise InputError(
-            f"{spec.model.weights} has the classes {some(own.classes, 20)}, in that order. Remove "
+            f"{spec.model.weights} has the classes {some(classes, 20)}, in that order. Remove "
             "data.classes, which gives others."
         )
 
@@ -126,8 +130,9 @@ def with_given_models(context: RunContext) -> RunContext:
     def reader() -> Reader:
         """Only images that stream keep their files at hand."""
         assert data.framing
-        streaming = settings.model_copy(update={"stream": True})
-        test = read_at(data.framing, streaming).test if data.test.resident else data.test
+        test = data.test
+        if test.resident:
+            test = read_at(data.framing, settings.model_copy(update={"stream": True})).test
         assert isinstance(test, StreamedSplit)
         return test.reader
 
@@ -155,15 +160,16 @@ def add_references(context: RunContext, manifest: Manifest) -> None:
 def _reference_key(context: RunContext, manifest: Manifest, name: str, module: nn.Module) -> str:
     """Equal weights do not make equal models: the architecture, the code or the pixels may differ."""
     model = context.spec.finished_models[name]
-    origin = str(model.without_paths(None))
-    origin = checksum(context.exported[name]) if model.file else manifest.code.get(origin, origin)
+    if model.file:
+        origin = checksum(context.exported[name])
+    else:
+        network = str(model.without_paths(None))
+        origin = manifest.code.get(network, network)
     # Only what is unusual is listed, so that the keys of saved runs stay.
     unusual: list[Any] = []
-    if views := context.views.get(name):
-        unusual += [
-            view and (view.framing.key if view.framing else view.shape)
-            for view in (views.clean, views.damaged)
-        ]
+    views = context.views.get(name)
+    if views:
+        unusual += [_view_key(views.clean), _view_key(views.damaged)]
     if context.interfaces[name].input.bgr:
         unusual.append("bgr")
     if scores_of(module) == "probabilities":
@@ -172,12 +178,22 @@ def _reference_key(context: RunContext, manifest: Manifest, name: str, module: n
     return digest([weights_digest(module), origin, *unusual])
 
 
+def _view_key(view: Dataset | None) -> Any:
+    """None stands for the run's own images."""
+    if view is None:
+        return None
+    if view.framing:
+        return view.framing.key
+    return view.shape
+
+
 def model_warnings(context: RunContext) -> Iterator[str]:
     """Where a given model may have seen the images, or gets other pixels than it was trained on."""
     spec = context.spec
     descriptions = context.descriptions
     for name in sorted(descriptions.keys() - read_seen_images(spec, descriptions).keys()):
-        file = PurePath(split_options(private_file(str(spec.finished_models[name].path)))[0]).name
+        path, _ = split_options(private_file(str(spec.finished_models[name].path)))
+        file = PurePath(path).name
         yield (
             f"The private file of `{name}`, {file}, is not beside it. So it is unknown which images that "
             "model has seen, and any of them here would flatter it."
@@ -205,10 +221,11 @@ def model_warnings(context: RunContext) -> Iterator[str]:
 def starting_weight_digests(context: RunContext, manifest: Manifest) -> dict[str, str]:
     """For `Manifest.starting_weights`. Each key holds what trial ids hold of the model."""
     data = manifest.data.fingerprints["train"]
-    return {
-        digest([for_id(manifest.without_paths(model)), manifest.code.get(str(model)), data]): found
-        for model, found in own_code.starting_weights(context).items()
-    }
+    digests = {}
+    for model, weights in own_code.starting_weights(context).items():
+        key = digest([for_id(manifest.without_paths(model)), manifest.code.get(str(model)), data])
+        digests[key] = weights
+    return digests
 
 
 def check_new_models(context: RunContext, manifest: Manifest, earlier: Manifest | None) -> None:
@@ -216,13 +233,17 @@ def check_new_models(context: RunContext, manifest: Manifest, earlier: Manifest 
     if not context.spec.conventions.checks_given_models:
         return
     known: Collection[str] = ()
-    is_fed_alike = earlier is not None and earlier.conventions == manifest.conventions
-    if earlier and is_fed_alike and earlier.data.fingerprints == manifest.data.fingerprints:
+    if earlier and _feeds_alike(earlier, manifest):
         known = earlier.references.values()
     for name, key in manifest.references.items():
         if key not in known:
             with torch.random.fork_rng(devices=[]):
                 _check_inputs(context, name)
+
+
+def _feeds_alike(earlier: Manifest, manifest: Manifest) -> bool:
+    has_same_data = earlier.data.fingerprints == manifest.data.fingerprints
+    return has_same_data and earlier.conventions == manifest.conventions
 
 
 def _check_inputs(context: RunContext, name: str) -> None:
@@ -234,10 +255,12 @@ def _check_inputs(context: RunContext, name: str) -> None:
     if name in context.descriptions or (is_published and spec.data.source in spec.task_spec.built_in_data):
         return
     is_order_set = spec.data.classes is not None and leading(spec, context.descriptions) is None
-    # A library's normalisation is only a guess for a user's own weights.
+    is_normalisation_known = taken.normalisation is not None
+    if model.weights:  # A library's normalisation is only a guess for a user's own weights.
+        is_normalisation_known = bool(model.mean)
     doubts = Doubts(
         order=not is_order_set and not context.named_outputs(name),
-        normalisation=not model.mean if model.weights else taken.normalisation is None,
+        normalisation=not is_normalisation_known,
         channels=taken.bgr is None,
     )
     if any(doubts):

@@ -1,5 +1,6 @@
 """What each of a run's models takes and gives: read, checked against its own code, and put in a line."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -54,7 +55,10 @@ def covering_classes(spec: Spec, interfaces: Mapping[str, Interface], data: Data
         return ()
     for interface in interfaces.values():
         names = interface.output.classes
-        if names == data.classes or len(set(matched(data.classes, names).values())) == len(data.classes):
+        if names == data.classes:
+            return names
+        matched_outputs = set(matched(data.classes, names).values())
+        if len(matched_outputs) == len(data.classes):
             return names
     return ()
 
@@ -67,21 +71,28 @@ def check_preprocessing(name: str, spec: Spec, data: Dataset, open_reader: Calla
     reader = open_reader()
     taken = source_of(model).interface(model).input
     framing = replace(own_framing(taken, data.image_sizes), channels=3, bit_depth=data.bit_depth)
-    for position in range(0, len(reader.rows), -(-len(reader.rows) // CHECKED_IMAGES)):
+    stride = math.ceil(len(reader.rows) / CHECKED_IMAGES)
+    for position in range(0, len(reader.rows), stride):
         content = reader.content(position)
         wanted = source_of(model).preprocess(model, as_seen(open_image(content), "RGB", data.bit_depth))
         given = torch.tensor(framing.render(content))
-        if given.shape[1:] != wanted.shape[1:]:
-            difference = f"it gives {_sides(wanted)} pixels, and raysearch {_sides(given)}"
-        elif (levels := float((as_levels(wanted, taken) - given).abs().mean())) > RESAMPLING_LEVELS:
-            difference = f"its pixels differ from raysearch's by {levels:.0f} grey levels on average"
-        else:
-            continue
-        raise InputError(
-            f"raysearch cannot match the image processor of `{name}`. For "
-            f"{reader.images.name(int(reader.rows[position]))}, {difference}. To test it with raysearch's "
-            "own resize all the same, set data.image_size."
-        )
+        difference = _difference(wanted, given, taken)
+        if difference:
+            raise InputError(
+                f"raysearch cannot match the image processor of `{name}`. For "
+                f"{reader.images.name(int(reader.rows[position]))}, {difference}. To test it with "
+                "raysearch's own resize all the same, set data.image_size."
+            )
+
+
+def _difference(wanted: torch.Tensor, given: torch.Tensor, taken: ModelInput) -> str | None:
+    """In words, how a processor's C×H×W output differs from raysearch's grey levels, if it does."""
+    if given.shape[1:] != wanted.shape[1:]:
+        return f"it gives {_sides(wanted)} pixels, and raysearch {_sides(given)}"
+    levels = float((as_levels(wanted, taken) - given).abs().mean())
+    if levels > RESAMPLING_LEVELS:
+        return f"its pixels differ from raysearch's by {levels:.0f} grey levels on average"
+    return None
 
 
 def _sides(pixels: torch.Tensor) -> str:
@@ -96,15 +107,20 @@ def interface_lines(
         return {}
     lines = {}
     for model in spec.trained_models:
-        is_unread = model.is_on_hub and not download
-        lines[describe_model(model, size=True)] = NOT_READ if is_unread else str(_as_trained(model, data))
+        name = describe_model(model, size=True)
+        if model.is_on_hub and not download:
+            lines[name] = NOT_READ
+        else:
+            lines[name] = str(_as_trained(model, data))
     for name, interface in interfaces.items():
-        framing = own_framing(interface.input, data.image_sizes) if spec.is_audit else data.framing
+        if spec.finished_models[name].is_on_hub and not download:
+            lines[name] = NOT_READ
+            continue
         taken = interface.input
         if taken.fit is None:
+            framing = own_framing(taken, data.image_sizes) if spec.is_audit else data.framing
             taken = _framed(taken, framing, taken.size or framing.shape[1:])
-        is_unread = spec.finished_models[name].is_on_hub and not download
-        lines[name] = NOT_READ if is_unread else str(replace(interface, input=taken))
+        lines[name] = str(replace(interface, input=taken))
     return lines
 
 

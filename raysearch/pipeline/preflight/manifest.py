@@ -38,26 +38,50 @@ UNMATCHED = (
 
 def read_data(spec: Spec, folder: Folder | None = None, *, download: bool = True) -> data.Dataset:
     """With the splits of the run in `folder`, if there is one."""
+    read = partial(_read_data, download=download)
+    if folder is None:
+        return read(spec, None)
+    return with_earlier_splits(read, spec, folder)
 
-    def read(spec: Spec, recorded: RecordedSplits | None) -> data.Dataset:
-        descriptions = read_descriptions(spec)
-        given = given_models.given_by(spec, descriptions)
-        given = replace(given, recorded=recorded or given.recorded)
-        prepare = partial(
-            task_runtime(spec.task).prepare, download=download, audit=spec.is_audit, given=given
-        )
-        dataset = prepare(spec.data)
-        settings = given_models.data_settings(spec, descriptions, dataset)
-        has_more_classes = isinstance(settings.classes, tuple) and len(settings.classes) > len(
-            dataset.classes
-        )
-        return prepare(settings) if has_more_classes else dataset
 
-    return read(spec, None) if folder is None else with_earlier_splits(read, spec, folder)
+def _read_data(spec: Spec, recorded: RecordedSplits | None, *, download: bool) -> data.Dataset:
+    descriptions = read_descriptions(spec)
+    given = given_models.given_by(spec, descriptions)
+    if recorded:
+        given = replace(given, recorded=recorded)
+    prepare = partial(task_runtime(spec.task).prepare, download=download, audit=spec.is_audit, given=given)
+    dataset = prepare(spec.data)
+
+    # An audited model may know more classes than the images show.
+    settings = given_models.data_settings(spec, descriptions, dataset)
+    if isinstance(settings.classes, tuple) and len(settings.classes) > len(dataset.classes):
+        return prepare(settings)
+    return dataset
 
 
 def describe(spec: Spec, dataset: data.Dataset) -> Manifest:
     """The part of the manifest that trial ids depend on."""
+    return Manifest(
+        updated=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        versions=_versions(spec),
+        defaults=spec.defaults,
+        data=_data_facts(dataset),
+        revisions=current_revisions(),
+        code={function: code.code_digest(function, spec.code) for function in spec.functions},
+        files=file_digests(spec),
+        folders={model.folder: _folder_digest(model.folder) for model in spec.trained_models if model.folder},
+    )
+
+
+def _versions(spec: Spec) -> dict[str, str]:
+    versions = {"python": platform.python_version(), "raysearch": __version__}
+    installed_extras = [name for name in spec.extra_libraries if find_spec(name)]
+    for name in (*LIBRARIES, *installed_extras):
+        versions[name] = version(name)
+    return versions
+
+
+def _data_facts(dataset: data.Dataset) -> DataFacts:
     splits = {name: dataset.split(name) for name in ("train", "validation", "test")}
     facts = DataFacts(
         name=dataset.name,
@@ -69,33 +93,21 @@ def describe(spec: Spec, dataset: data.Dataset) -> Manifest:
         bit_depth=dataset.bit_depth,
         sizes={name: len(split) for name, split in splits.items()},
         fingerprints={name: split.fingerprint for name, split in splits.items()},
-        shifted={
-            name: ShiftedFacts(
-                size=len(own.images), validation=own.validation, fingerprint=own.images.fingerprint
-            )
-            for name, own in dataset.shifted.items()
-        },
         warnings=list(dataset.warnings),
         task=dataset.task,
         category_ids=list(dataset.category_ids),
     )
-    if listing := dataset.listings.get("test"):
-        facts.test_images = cache.key_of(np.sort(listing.images))
-    if framing := dataset.framing:
-        facts.interpolation = framing.interpolation
-        facts.fit = framing.fit
-        facts.crop_offset = framing.crop_offset
-    return Manifest(
-        updated=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        versions={"python": platform.python_version(), "raysearch": __version__}
-        | {name: version(name) for name in (*LIBRARIES, *filter(find_spec, spec.extra_libraries))},
-        defaults=spec.defaults,
-        data=facts,
-        revisions=current_revisions(),
-        code={function: code.code_digest(function, spec.code) for function in spec.functions},
-        files=file_digests(spec),
-        folders={model.folder: _folder_digest(model.folder) for model in spec.trained_models if model.folder},
-    )
+    for name, shifted in dataset.shifted.items():
+        facts.shifted[name] = ShiftedFacts(
+            size=len(shifted.images), validation=shifted.validation, fingerprint=shifted.images.fingerprint
+        )
+    if "test" in dataset.listings:
+        facts.test_images = cache.key_of(np.sort(dataset.listings["test"].images))
+    if dataset.framing:
+        facts.interpolation = dataset.framing.interpolation
+        facts.fit = dataset.framing.fit
+        facts.crop_offset = dataset.framing.crop_offset
+    return facts
 
 
 def _folder_digest(folder: str) -> str:
@@ -108,13 +120,16 @@ def _folder_digest(folder: str) -> str:
 def find_official(spec: Spec, dataset: data.Dataset, download: bool) -> Official | None:
     """The published corruption files, or None if the corruptions are to be generated."""
     settings = spec.final.corruptions
-    published = [name for name in settings.names if name in CORRUPTIONS] if settings else []
-    if settings is None or settings.source == "generated" or settings.spread or not published:
+    if settings is None or settings.source == "generated" or settings.spread:
         return None
-    if not spec.task_spec.has_official_corruptions:
+    published = [name for name in settings.names if name in CORRUPTIONS]
+    if not published or not spec.task_spec.has_official_corruptions:
         return None
+    source = settings.source
+    if source == "official" and not download:
+        source = "auto"
     return open_official(
-        "auto" if settings.source == "official" and not download else settings.source,
+        source,
         data_name=spec.data.source,
         root=Path(spec.data.root) if spec.data.root else data.cache_folder(),
         names=published,
@@ -128,25 +143,34 @@ def find_official(spec: Spec, dataset: data.Dataset, download: bool) -> Official
 
 
 def corruption_facts(spec: Spec, dataset: data.Dataset, official: Official | None) -> CorruptionFacts | None:
-    settings, test = spec.final.corruptions, dataset.test
     if official:
-        with ThreadPoolExecutor() as pool:
-            digests = pool.map(lambda name: [_digest(official, name, s) for s in SEVERITIES], official.names)
-            return CorruptionFacts(
-                source="official",
-                name=official.name,
-                fingerprint=official.fingerprint,
-                images=len(official),
-                is_paired=official.layout.is_matched,
-                digests=dict(zip(official.names, digests, strict=True)),
-            )
+        return _official_facts(official)
+    settings = spec.final.corruptions
     if settings is None:
         return None
-    images = min(settings.images or len(test), len(test))
-    return CorruptionFacts(source="generated", fingerprint=test.fingerprint, images=images)
+    images = len(dataset.test)
+    if settings.images:
+        images = min(settings.images, images)
+    return CorruptionFacts(source="generated", fingerprint=dataset.test.fingerprint, images=images)
 
 
-def _digest(official: Official, name: str, severity: int) -> str:
+def _official_facts(official: Official) -> CorruptionFacts:
+    def digests_of(name: str) -> list[str]:
+        return [_cell_digest(official, name, severity) for severity in SEVERITIES]
+
+    with ThreadPoolExecutor() as pool:
+        digests = dict(zip(official.names, pool.map(digests_of, official.names), strict=True))
+    return CorruptionFacts(
+        source="official",
+        name=official.name,
+        fingerprint=official.fingerprint,
+        images=len(official),
+        is_paired=official.layout.is_matched,
+        digests=digests,
+    )
+
+
+def _cell_digest(official: Official, name: str, severity: int) -> str:
     """A cell is read again only if one of its files may have changed."""
     key = cache.key_of("cell", official.fingerprint, severity, official.cell_stamp(name, severity))
     return str(cache.remembered(key, lambda: np.array(official.cell_digest(name, severity))))

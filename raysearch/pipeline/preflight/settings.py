@@ -34,7 +34,11 @@ def check_named_things(spec: Spec) -> None:
         if model.file and not os.path.isfile(model.file):
             raise InputError(f"references.{name}: {model.file} does not exist.")
         task_runtime(spec.task).check_name(model)
-    source = spec.final.corruptions.source if spec.final.corruptions else "auto"
+    if spec.final.corruptions:
+        _check_corruption_source(spec, spec.final.corruptions.source)
+
+
+def _check_corruption_source(spec: Spec, source: str) -> None:
     if source == "official" and spec.data.source not in SETS:
         raise InputError(
             f"final.corruptions.source: only {', '.join(SETS)} have official corruptions. "
@@ -50,14 +54,16 @@ def checked(spec: Spec, data: Dataset, *, download: bool = True) -> Dataset:
     Each model is tried too, without its weights. One on the Hub is left out unless `download` allows it.
     """
     data = replace(data, has_former_models=spec.conventions.has_former_models)
-    _check_corruptions(spec, data.shape)
+    _check_size_for_corruptions(spec, data.shape)
     _check_devices(spec, data)
     warnings = list(_wide_patches(spec, data.shape))
     for example in _one_of_each_model(spec):
-        if not example.model.name and (download or not example.model.is_on_hub):
-            with torch.random.fork_rng(devices=[]):
-                model = make_model(example, data, download=False)
-                warnings += task_runtime(data.task).model_warnings(model, example.model, data.shape)
+        is_built_in = bool(example.model.name)
+        if is_built_in or (example.model.is_on_hub and not download):
+            continue
+        with torch.random.fork_rng(devices=[]):
+            model = make_model(example, data, download=False)
+            warnings += task_runtime(data.task).model_warnings(model, example.model, data.shape)
     return replace(data, warnings=(*data.warnings, *warnings))
 
 
@@ -65,21 +71,22 @@ def _one_of_each_model(spec: Spec) -> list[Configuration]:
     return list({example.model: example for example in spec.examples}.values())
 
 
-def _check_corruptions(spec: Spec, shape: Shape) -> None:
-    final = spec.final.corruptions
-    is_generated = final and final.source in ("auto", "generated")
-    stages = {"selection": spec.selection.scored_corruptions, "final": final if is_generated else None}
-    for stage, settings in stages.items():
-        if (
-            settings
-            and min(shape[1:]) < MIN_SIDE
-            and set(parts_of(settings.names)) & set(BUILT_IN_CORRUPTIONS)
-        ):
-            remedy = "set final.corruptions: null" if stage == "final" else "select without them"
+def _check_size_for_corruptions(spec: Spec, shape: Shape) -> None:
+    if min(shape[1:]) >= MIN_SIDE:
+        return
+
+    def refuse_built_in(names: tuple[str, ...], stage: str, remedy: str) -> None:
+        if set(parts_of(names)) & set(BUILT_IN_CORRUPTIONS):
             raise InputError(
                 f"{stage}.corruptions need images of at least {MIN_SIDE} px a side, and these are "
                 f"{shape[1]}×{shape[2]}. Set data.image_size: {MIN_SIDE}, or {remedy}."
             )
+
+    if spec.selection.scored_corruptions:
+        refuse_built_in(spec.selection.scored_corruptions.names, "selection", "select without them")
+    final = spec.final.corruptions
+    if final and final.source in ("auto", "generated"):
+        refuse_built_in(final.names, "final", "set final.corruptions: null")
 
 
 def _check_devices(spec: Spec, data: Dataset) -> None:
@@ -92,18 +99,22 @@ def _check_devices(spec: Spec, data: Dataset) -> None:
 def _wide_patches(spec: Spec, shape: Shape) -> Iterator[str]:
     """A patch's centre lies in the image, so one of twice its side covers it wherever it falls."""
     for family, space in spec.spaces.items():
-        examples = space.examples()
-        widths = [
-            step.values["width"]
-            for each in examples
-            for step in leaves(each.augment)
-            if isinstance(step, Patch)
-        ]
-        widths += [each.train.adversarial.width for each in examples if each.train.adversarial]
-        in_pixels = {pixels(width, min(shape[1:])) for width in widths if width}
-        if wide := sorted(width for width in in_pixels if width >= 2 * max(shape[1:])):
-            named = f"{wide[0]} to {wide[-1]}" if len(wide) > 1 else wide[0]
-            yield (
-                f"In {family}, a patch of width {named} covers the whole {shape[1]}×{shape[2]} image "
-                "wherever it falls. A width can also be a share of the image, such as 50%."
-            )
+        widths = {
+            pixels(width, min(shape[1:])) for example in space.examples() for width in _patch_widths(example)
+        }
+        too_wide = sorted(width for width in widths if width >= 2 * max(shape[1:]))
+        if not too_wide:
+            continue
+        named = f"{too_wide[0]} to {too_wide[-1]}" if len(too_wide) > 1 else too_wide[0]
+        yield (
+            f"In {family}, a patch of width {named} covers the whole {shape[1]}×{shape[2]} image "
+            "wherever it falls. A width can also be a share of the image, such as 50%."
+        )
+
+
+def _patch_widths(configuration: Configuration) -> list[int | str]:
+    """Those of its steps and of Patch PGD, in pixels or as shares."""
+    widths = [step.values["width"] for step in leaves(configuration.augment) if isinstance(step, Patch)]
+    if configuration.train.adversarial:
+        widths.append(configuration.train.adversarial.width)
+    return [width for width in widths if width]
