@@ -17,6 +17,9 @@ DRIVERS = {"12": 525, "13": 580}
 """The oldest NVIDIA driver for each major version of CUDA, from the CUDA Toolkit's release notes."""
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 """From malloc.h."""
+WORKER_KEPT_BYTES = 2**29
+USUAL_KEPT_BYTES = 2**26
+"""What glibc comes to by itself in a process that has freed large arrays."""
 
 
 @dataclass(frozen=True)
@@ -62,12 +65,14 @@ def torch_settings(hardware: Hardware) -> Iterator[None]:
     callers = torch.get_num_threads(), torch.backends.cudnn.benchmark
     torch.set_num_threads(hardware.threads)
     torch.backends.cudnn.benchmark = True
+    keep_freed_memory()
     try:
         with torch.random.fork_rng([hardware.device] if hardware.device.type == "cuda" else []):
             yield
     finally:
         torch.set_num_threads(callers[0])
         torch.backends.cudnn.benchmark = callers[1]
+        keep_freed_memory(USUAL_KEPT_BYTES)
 
 
 def send(tensor: Tensor, device: torch.device | str) -> Tensor:
@@ -77,12 +82,12 @@ def send(tensor: Tensor, device: torch.device | str) -> Tensor:
     return tensor.to(device)
 
 
-def keep_freed_memory() -> None:
-    """For raysearch's own processes, where glibc would unmap each step's tensors and map them anew."""
+def keep_freed_memory(size: int = WORKER_KEPT_BYTES) -> None:
+    """Keep up to `size` freed bytes for reuse. glibc would unmap each step's tensors and map them anew."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, 2**25)  # The most that it allows.
-        mallopt(M_TRIM_THRESHOLD, 2**29)
+        mallopt(M_TRIM_THRESHOLD, size)
 
 
 def describe_error(error: BaseException) -> str:

@@ -100,7 +100,7 @@ class Augmenter:
         if self._large:
             (images,) = flip_and_crop([images], generator, flip=self._flip, crop=False)
         if not images.is_floating_point():
-            images = images / 255
+            images = images.float().div_(255)  # `/ 255` would fill a second float tensor.
         first, labels = _apply_steps(self._shared, images, labels, generator)
         views = [first]
         if self._separate:

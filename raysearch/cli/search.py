@@ -44,10 +44,8 @@ def plan(
         planned = make_plan(checked, folder, thorough=estimate)
         cost = None
         if estimate:
-            from raysearch.hardware import keep_freed_memory
             from raysearch.pipeline.estimate import estimate_cost
 
-            keep_freed_memory()
             cost = estimate_cost(checked, folder, reuse=schedule is not None)
     show_plan(checked, folder, planned, cost, as_json)
 
@@ -73,13 +71,8 @@ def _timed_search(
 ) -> "tuple[Spec, Folder, Schedule | None]":
     started = time.monotonic()
     from raysearch.cli.live import LiveWatcher
-    from raysearch.pipeline.planner.folder_search import holds_images
     from raysearch.pipeline.planner.timed_search import timed_search
 
-    if holds_images(source):
-        from raysearch.hardware import keep_freed_memory
-
-        keep_freed_memory()  # As in the workers, whose steps the planner times.
     with reserved_for_json(as_json), LiveWatcher() as watcher:
         return timed_search(source, out, overrides or (), minutes, placement, watcher, started)
 
@@ -97,9 +90,7 @@ def run_and_exit(
 
     rules = [Requirement.read(text, spec) for text in require or ()]
     with reserved_for_json(as_json), LiveWatcher(plain=placement.in_process) as watcher:
-        from raysearch.hardware import keep_freed_memory
         from raysearch.pipeline import stages
 
-        keep_freed_memory()
         published = stages.run(spec, folder, placement, watcher, schedule)
     finish(published, is_complete=not published.unfinished, rules=rules, as_json=as_json)

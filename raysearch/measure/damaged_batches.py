@@ -29,8 +29,10 @@ def noise_pattern(clean: Tensor, index: int) -> Tensor:
     # torch has a faster sampler, with other values, on some processors.
     sampler = torch.backends.cpu.get_cpu_capability()
     key = key_of("noise", code_version(), sampler, index, tuple(clean.shape))
-    noise = _PREPARED.remembered(key, clean.device, draw)
-    return torch.empty_like(clean).copy_(noise.permute(0, 3, 1, 2))
+    noise = _PREPARED.remembered(key, clean.device, draw).permute(0, 3, 1, 2)
+    if noise.stride() == clean.stride():
+        return noise
+    return torch.empty_like(clean).copy_(noise)  # Grey images keep their strides, which choose kernels.
 
 
 def noisy(clean: Tensor, pattern: Tensor, index: int, sigma: float) -> Tensor:
