@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from raysearch.errors import InputError
+from raysearch.errors import InputError, RequirementNotMet
 from raysearch.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from raysearch.api import Results, audit, load, run, select
     from raysearch.api.comparison import compare
 
-__all__ = ["InputError", "Results", "audit", "compare", "load", "run", "select"]
+__all__ = ["InputError", "RequirementNotMet", "Results", "audit", "compare", "load", "run", "select"]
 
 
 def __getattr__(name: str) -> Any:

@@ -25,6 +25,10 @@ class GpuError(FatalError):
     """A GPU was assigned to the run, and torch cannot compute on it."""
 
 
+class RequirementNotMet(Exception):
+    """The work was done, and its result is not as good as the user asked. Exit 3."""
+
+
 class Interrupted(KeyboardInterrupt):
     """SIGINT or SIGTERM stopped the run cleanly. Exit 130."""
 

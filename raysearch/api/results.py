@@ -3,7 +3,7 @@
 import html
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ import pandas as pd
 
 from raysearch.errors import InputError
 from raysearch.passwords import without_passwords
+from raysearch.results.progress import Watcher
 from raysearch.results.saved import SavedRun
 from raysearch.results.tables import table_schemas
 from raysearch.selection.rule import select
@@ -23,6 +24,7 @@ from raysearch.store.records import checksum
 if TYPE_CHECKING:
     from torch import nn
 
+    from raysearch.api.int8 import Int8Export
     from raysearch.augment.standalone import StandaloneAugmentation
 
 Location = str | os.PathLike[str]
@@ -103,7 +105,8 @@ class Results:
     attacks: pd.DataFrame
 
     def __init__(self, runs: dict[str, Run], *, with_run_column: bool) -> None:
-        self.runs, self._with_run_column = runs, with_run_column
+        self.runs = runs
+        self._with_run_column = with_run_column
 
     def __getattr__(self, name: str) -> pd.DataFrame:
         if name not in table_schemas():
@@ -158,7 +161,9 @@ class Results:
         run: str | None = None,
         *,
         force: bool = False,
-    ) -> None:
+        int8: bool = False,
+        max_loss: float | str | None = None,
+    ) -> "Int8Export | None":
         """Write a trained model for use without raysearch.
 
         Args:
@@ -166,15 +171,33 @@ class Results:
             to: A file that ends in `.pt2`, `.onnx`, `.safetensors` or `.pth`.
             run: Which run, if several were loaded.
             force: Replace a file that is there.
+            int8: Quantise an ONNX file to 8 bits. This needs the run's images, and takes minutes.
+            max_loss: With `int8`, the accuracy that may be lost on the validation images, clean and in the
+                selection metric: such as `0.01` or `"1%"`. By default 2%.
+
+        Returns:
+            With `int8`, the file's size, latency and test figures. Otherwise None.
+
+        Raises:
+            RequirementNotMet: Every way of quantising loses more than `max_loss`. Nothing was written.
 
         Example:
             >>> results.export(to="model.onnx")
         """
-        from raysearch.api.models import export
-
         if to is None:
             raise InputError('Say where to write the model, as in export(to="model.onnx").')
-        export(self._one(run).state, self._named(name, run), to, force=force)
+        if max_loss is not None and not int8:
+            raise InputError("max_loss is a setting of int8=True.")
+        state = self._one(run).state
+        name = self._named(name, run)
+        if int8:
+            from raysearch.api.int8 import export_int8
+
+            return export_int8(state, name, to, max_loss=max_loss, force=force, watcher=Watcher())
+        from raysearch.api.models import export
+
+        export(state, name, to, force=force)
+        return None
 
     def transform(self, family: str | None = None, run: str | None = None) -> "StandaloneAugmentation":
         """Take a picked augmentation into a training loop of your own.
@@ -287,12 +310,16 @@ def load(run: Location | Iterable[Location], *more: Location) -> Results:
         >>> raysearch.load("runs/demo").trials
         >>> raysearch.load("runs/a", "runs/b").selection
     """
-    single = isinstance(run, str | os.PathLike)
-    locations: Sequence[Location] = [run, *more] if isinstance(run, str | os.PathLike) else [*run, *more]
+    if isinstance(run, str | os.PathLike):
+        locations = [run, *more]
+        with_run_column = bool(more)
+    else:
+        locations = [*run, *more]
+        with_run_column = True
     if not locations:
         raise InputError("load needs at least one run folder.")
     runs = [Run(location) for location in locations]
-    names = [PurePosixPath(without_passwords(each.folder.location)).name for each in runs]
+    names = [PurePosixPath(without_passwords(saved.folder.location)).name for saved in runs]
     if len(set(names)) < len(names):
-        names = [str(each.folder) for each in runs]
-    return Results(dict(zip(names, runs, strict=True)), with_run_column=bool(more) or not single)
+        names = [str(saved.folder) for saved in runs]
+    return Results(dict(zip(names, runs, strict=True)), with_run_column=with_run_column)

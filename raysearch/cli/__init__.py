@@ -5,12 +5,12 @@ import sys
 
 from raysearch.cli.commands import app
 from raysearch.cli.launch import Ended
-from raysearch.errors import FatalError, InputError
+from raysearch.errors import FatalError, InputError, RequirementNotMet
 from raysearch.passwords import without_passwords
 
 
 def main() -> None:
-    """Exit 0: all done. 1: some work failed. 2: bad input. 3: a --require is not met. 130: interrupted."""
+    """Exit 0: all done. 1: some work failed. 2: bad input. 3: a requirement is not met. 130: interrupted."""
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # Not every locale has σ.
     again = shlex.join(["raysearch", *map(without_passwords, sys.argv[1:])])
     try:
@@ -19,6 +19,8 @@ def main() -> None:
         _fail(*ending.args)
     except InputError as error:
         _fail(2, f"Error: {error}")
+    except RequirementNotMet as error:
+        _fail(3, str(error))
     except FatalError as error:
         _fail(1, f"Error: {error}.\nWhat was recorded is intact. Once that is mended, resume with: {again}")
     except SystemExit as stop:

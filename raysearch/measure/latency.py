@@ -3,26 +3,55 @@
 import platform
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-WARM_UP_CALLS, FEWEST_CALLS, MOST_CALLS = 3, 7, 50
+from raysearch.models.classifier import Shape
+from raysearch.models.onnx_session import open_session
+from raysearch.models.sources.onnx_graph import OnnxGraph
+
+WARM_UP_CALLS = 3
+FEWEST_CALLS = 7
+MOST_CALLS = 50
 ENOUGH_SECONDS = 1.5
 
 
+def onnx_latency_ms(content: bytes, shape: Shape) -> float:
+    """Of an ONNX file in onnxruntime, on one thread. `shape` gives the sizes that the file leaves open."""
+    taken = OnnxGraph(content, "the model").input
+    channels = taken.channels or shape[0]
+    height, width = taken.size or shape[1:]
+    image_shape = (height, width, channels) if taken.layout == "NHWC" else (channels, height, width)
+    pixels = np.random.default_rng(0).random((taken.batch or 1, *image_shape))
+    inputs = {taken.name: pixels.astype(taken.dtype)}
+    session = open_session(content, threads=1)
+    return _median_ms(lambda: session.run(None, inputs))
+
+
 @torch.no_grad()
-def latency_ms(model: nn.Module, image: Tensor) -> float:
-    """The median over some calls. `image` is a float batch of one, and the model is on the CPU."""
+def torch_latency_ms(model: nn.Module, image: Tensor) -> float:
+    """Of a model on the CPU, with the threads that torch has. `image` is a float batch of one."""
+    return _median_ms(lambda: model(image))
+
+
+def _median_ms(call: Callable[[], object]) -> float:
     for _ in range(WARM_UP_CALLS):
-        model(image)
+        call()
     seconds: list[float] = []
     while len(seconds) < FEWEST_CALLS or (len(seconds) < MOST_CALLS and sum(seconds) < ENOUGH_SECONDS):
         started = time.perf_counter()
-        model(image)
+        call()
         seconds.append(time.perf_counter() - started)
     return float(f"{1000 * statistics.median(seconds):.3g}")
+
+
+def size_mb(content: bytes) -> float:
+    """In millions of bytes, to three digits."""
+    return float(f"{len(content) / 1e6:.3g}")
 
 
 def processor_name() -> str:

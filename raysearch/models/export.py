@@ -17,10 +17,17 @@ from torch import Tensor, nn
 
 from raysearch.errors import InputError, first_line
 from raysearch.models.classifier import Normalize, Shape, WrappedNetwork
+from raysearch.models.onnx_session import open_session, switch_telemetry_off
 from raysearch.models.pt2 import program_bytes
 from raysearch.store.atomic import write_together
-from raysearch.store.description import INSIDE, PrivateFile, description_file, private_file
-from raysearch.store.model_files import onnx_extra
+from raysearch.store.description import (
+    INSIDE,
+    ComparisonSettings,
+    PrivateFile,
+    description_file,
+    private_file,
+)
+from raysearch.store.model_files import parse_onnx
 from raysearch.store.records import checksum
 from raysearch.store.splits import SeenImages
 
@@ -64,41 +71,63 @@ def export_model(
     and the entries of `metadata`. A `.pt2` and an ONNX file hold it as `raysearch.json`. Beside all but a
     `.pt2` it is also written to PATH.json. The `seen` images go to PATH.private.json, and nowhere else.
     """
-    ending, module = Path(path).suffix.lower(), for_export(module)
+    ending = Path(path).suffix.lower()
+    module = for_export(module)
+    if ending in STATE_DICTS:
+        network, normalisation = _bare_network(module)
+        normalisation["normalization"] = "before the model"
+        description = describe(shape, classes, metadata, normalisation)
+        content = _state_dict_bytes(network, ending)
+    elif ending == ".pt2":
+        description = describe(shape, classes, metadata)
+        content = program_bytes(trace(module, shape), {INSIDE: json.dumps(description, indent=2)})
+    else:
+        description = describe(shape, classes, metadata)
+        content = with_description(onnx_bytes(module, shape), description)
+    check_targets(path, force=force)
+    write_export(os.fspath(path), content, description, seen)
+
+
+def describe(
+    shape: Shape,
+    classes: Sequence[str],
+    metadata: Mapping[str, Any],
+    normalisation: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """An export's description. Only a state dict has a `normalisation`, since a whole model does its own."""
+    channels = shape[0]
     preprocessing = {
         "shape": list(shape),
         "layout": "NCHW",
-        "channels": "grey" if shape[0] == 1 else "RGB",
+        "channels": "grey" if channels == 1 else "RGB",
         "dtype": "float32",
         "range": [0, 1],
         "normalization": "inside the model",
-        "mean": [0.0] * shape[0],
-        "std": [1.0] * shape[0],
+        "mean": [0.0] * channels,
+        "std": [1.0] * channels,
     }
-    if ending in STATE_DICTS:
-        module, statistics = _bare_network(module)
-        preprocessing |= {"normalization": "before the model", **statistics}
+    preprocessing |= normalisation or {}
     preprocessing |= metadata.get("preprocessing", {})
-    description = {"classes": list(classes), **metadata, "preprocessing": preprocessing}
-
-    if ending == ".pt2":
-        content = program_bytes(trace(module, shape), {INSIDE: json.dumps(description, indent=2)})
-    elif ending == ".onnx":
-        content = onnx_bytes(trace(module, shape), module, shape, {INSIDE: json.dumps(description)})
-    else:
-        content = _state_dict_bytes(module, ending)
-    check_targets(path, force=force)
-    _write(os.fspath(path), content, description, seen)
+    return {"classes": list(classes), **metadata, "preprocessing": preprocessing}
 
 
-def _write(path: str, content: bytes, description: Mapping[str, Any], seen: SeenImages | None) -> None:
+def write_export(
+    path: str,
+    content: bytes,
+    description: Mapping[str, Any],
+    seen: SeenImages | None,
+    comparison: ComparisonSettings | None = None,
+) -> None:
+    """Write the model, its description and its private file: all of them, or none."""
     sha256 = checksum(content)
     private = Path(private_file(path))
     files = {Path(path): content}
     if not path.lower().endswith(".pt2"):
         files[Path(description_file(path))] = json.dumps({"sha256": sha256, **description}, indent=2).encode()
     if seen:
-        files[private] = PrivateFile(sha256=sha256, images=seen).model_dump_json().encode()
+        files[private] = (
+            PrivateFile(sha256=sha256, images=seen, comparison=comparison).model_dump_json().encode()
+        )
     try:
         write_together(files)
     except OSError as error:
@@ -144,10 +173,10 @@ def _bare_network(module: nn.Module) -> tuple[nn.Module, dict[str, Any]]:
 
 def _state_dict_bytes(network: nn.Module, ending: str) -> bytes:
     if ending == ".safetensors":  # It takes no tensors that share memory.
-        return safetensors.torch.save(
-            {key: own.clone().contiguous() for key, own in network.state_dict().items()}
-        )
-    torch.save(network.state_dict(), file := io.BytesIO())
+        tensors = {key: tensor.clone().contiguous() for key, tensor in network.state_dict().items()}
+        return safetensors.torch.save(tensors)
+    file = io.BytesIO()
+    torch.save(network.state_dict(), file)
     return file.getvalue()
 
 
@@ -178,25 +207,26 @@ class ExportedModel(nn.Module):
         self.placed_on = device
 
 
-def onnx_bytes(
-    program: torch.export.ExportedProgram, module: nn.Module, shape: Shape, properties: Mapping[str, str]
-) -> bytes:
-    with onnx_extra():
-        import onnxruntime
-        import onnxscript  # noqa: F401 (torch's exporter needs it)
-
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+def onnx_bytes(module: nn.Module, shape: Shape) -> bytes:
+    """An ONNX file of a module as `for_export` gives it, checked against torch. It has no description."""
+    program = trace(module, shape)
     images = torch.rand(3, *shape, generator=torch.Generator().manual_seed(0))
+    switch_telemetry_off()
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
-            names = {"input_names": [INPUT], "output_names": [OUTPUT], "dynamic_shapes": ({0: "batch"},)}
-            converted = torch.onnx.export(program, verbose=False, **names)  # type: ignore[arg-type]
+            converted = torch.onnx.export(
+                program,
+                input_names=[INPUT],
+                output_names=[OUTPUT],
+                dynamic_shapes=({0: "batch"},),
+                verbose=False,
+            )
         assert converted
-        _drop_notes(model := converted.model_proto)
-        for key, value in properties.items():
-            model.metadata_props.add(key=key, value=value)
+        model = converted.model_proto
+        _drop_notes(model)
         content: bytes = model.SerializeToString()
-        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        session = open_session(content, torch.get_num_threads())
         logits = torch.from_numpy(session.run([OUTPUT], {INPUT: images.numpy()})[0])
     except Exception as error:
         raise InputError(f"This model cannot be written as ONNX ({first_line(error)}). Try .pt2.") from error
@@ -206,11 +236,18 @@ def onnx_bytes(
     return content
 
 
+def with_description(content: bytes, description: Mapping[str, Any]) -> bytes:
+    model = parse_onnx(content)
+    model.metadata_props.add(key=INSIDE, value=json.dumps(description))
+    return bytes(model.SerializeToString())
+
+
 def _drop_notes(message: Any) -> None:
     """The exporter's notes hold stack traces, and so this machine's paths, at any depth."""
     for field, value in message.ListFields():
         if field.name in ("metadata_props", "doc_string"):
             message.ClearField(field.name)
         elif field.message_type:
-            for part in [value] if hasattr(value, "ListFields") else value:
+            parts = [value] if hasattr(value, "ListFields") else value
+            for part in parts:
                 _drop_notes(part)

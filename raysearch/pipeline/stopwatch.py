@@ -31,6 +31,8 @@ FEW_IMAGES, FEW_LARGE_IMAGES = 64, 16
 """Enough to time a gradient or a corruption; and to time anything on large images with a CPU."""
 SECONDS_PER_PARAMETER = 4e-8
 """To build a network and read or write its weights: about a second for DINOv2-small."""
+EXPORT_SECONDS_PER_TENSOR = 0.04
+"""To export a network to ONNX, which takes time by its layers: five seconds for ResNet-18."""
 KEPT_MODELS = 5
 KEPT_SECONDS = 3600
 """Times are reused for this long, so that `run` makes the plan that `plan` has just shown."""
@@ -105,6 +107,14 @@ class Stopwatch:
             return sum(weight.numel() for weight in self._model_of(configuration).parameters())
 
         return SECONDS_PER_PARAMETER * self._once(["parameters", self._network(configuration)], measure)
+
+    def export(self, configuration: Configuration) -> float:
+        """To export the network and time that file, once, if the cache does not have its graph."""
+
+        def measure() -> float:
+            return len(self._model_of(configuration).state_dict())
+
+        return EXPORT_SECONDS_PER_TENSOR * self._once(["tensors", self._network(configuration)], measure)
 
     def fit(self, configuration: Configuration, rows: int) -> float:
         """To fit the last layer to this many features."""

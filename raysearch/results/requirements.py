@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -22,7 +23,7 @@ RULE = re.compile(
     r"(?P<column>\w+)(?P<comparison>[<>]=?)"
     r"(?:(?P<first>first)(?=[+-]|$))?(?:(?P<amount>[+-]?\d*\.?\d+)(?P<unit>%|ms)?)?(?<![<>=])"
 )
-RATIOS = ("mce", "rpc", "latency_ms", "parameters")
+RATIOS = ("mce", "rpc", "latency_ms", "parameters", "size_mb")
 """The starts of the columns that can pass 1."""
 LARGEST_RATIO = 10
 """A larger limit on an mCE is one that was written as papers do, in percent."""
@@ -56,12 +57,6 @@ class Requirement:
             raise InputError(f"--require {text!r}: {fault}")
         if rule["first"] and spec.is_audit and len(spec.references) == 1:
             raise InputError(f"--require {text!r} needs a second model to set against the first.")
-        runtimes = {model.is_onnx for model in spec.references.values()} if spec.is_audit else set()
-        if rule["first"] and column == "latency_ms" and len(runtimes) > 1:
-            raise InputError(
-                f"--require {text!r}: ONNX files are timed in onnxruntime and other models in torch, so "
-                "their latencies cannot be compared. Export the others to ONNX, and compare those files."
-            )
         return cls(text, column, measured[column], rule["comparison"], amount, bool(rule["first"]))
 
     def judge(
@@ -70,6 +65,8 @@ class Requirement:
         """`model` and `first` are as the verdict's JSON has them. A figure that is missing meets no rule."""
         value = self._figure(model, summary)
         limit = self.amount + (self._figure(first, summary) if self.relative else 0)
+        if self.relative and self.column == "latency_ms" and _have_two_runtimes([model, first], summary):
+            limit = math.nan
         margin = 0 if abs(value - limit) < TOLERANCE else value - limit
         return {
             "rule": self.text,
@@ -86,13 +83,24 @@ class Requirement:
         if self.name in model["measures"]:
             value = model["measures"][self.name]["value"]
             return math.nan if value is None else float(value)
-        rows = summary[(summary["family"] == model["family"]) & (summary["trial_id"] == model["trial_id"])]
-        return float(rows.reindex(columns=[self.column])[self.column].astype(float).mean())
+        return float(_column_of(model, self.column, summary).astype(float).mean())
+
+
+def _column_of(model: Mapping[str, Any], column: str, summary: pd.DataFrame) -> pd.Series:
+    rows = summary[(summary["family"] == model["family"]) & (summary["trial_id"] == model["trial_id"])]
+    return rows.reindex(columns=[column])[column]
+
+
+def _have_two_runtimes(models: Sequence[Mapping[str, Any]], summary: pd.DataFrame) -> bool:
+    runtimes = {
+        runtime for model in models for runtime in _column_of(model, "latency_runtime", summary).dropna()
+    }
+    return len(runtimes) > 1
 
 
 def _fault_of_amount(column: str, amount: float, unit: str | None, comparison: str, is_margin: bool) -> str:
     """Why the number in a rule cannot be what the user meant, or nothing."""
-    units = {"latency_ms": "ms", "parameters": None}
+    units = {"latency_ms": "ms", "parameters": None, "size_mb": None}
     if unit and unit != units.get(column, "%"):
         return f"`{column}` is not measured in {unit}."
     if amount < 0 and not is_margin:
@@ -133,6 +141,7 @@ def measured_columns(spec: Spec) -> dict[str, str]:
         "balanced_images_accuracy": spec.final.balanced_images,
         "balanced_images_corruption_accuracy": spec.final.balanced_images and covers(BENCHMARK),
         "latency_ms": True,
+        "size_mb": is_classifier,
         "parameters": not any(model.is_onnx for model in spec.references.values()),
         **dict.fromkeys(("corruption_source", "normalized_by", "trained_corruptions"), False),
     }
@@ -156,16 +165,22 @@ def judge(
         names = list(spec.references)
         by_name = {model["family"]: model for model in models}
         judged = [by_name.get(name, nobody | {"family": name}) for name in names[1:] or names]
-    return [each.judge(model, first, summary) for each in requirements for model in judged]
+    return [requirement.judge(model, first, summary) for requirement in requirements for model in judged]
 
 
 def sentences(judged: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    for each in judged:
-        value, limit = (
-            number(own, ".4g") if each["column"].startswith(RATIOS) else percent(own, 2)
-            for own in (each["value"], each["limit"])
-        )
-        found = f"{each['family']} has {value}, against {limit}"
-        if each["value"] is None or each["limit"] is None:
-            found = "it was not measured" if each["family"] else "no model is usable"
-        yield f"{'Met' if each['met'] else 'NOT MET'}: {each['rule']} ({found})."
+    for result in judged:
+        outcome = "Met" if result["met"] else "NOT MET"
+        yield f"{outcome}: {result['rule']} ({_finding(result)})."
+
+
+def _finding(result: Mapping[str, Any]) -> str:
+    if not result["family"]:
+        return "no model is usable"
+    if result["column"] == "latency_ms" and result["value"] is not None and result["limit"] is None:
+        return f"the first model has no latency in the runtime that {result['family']} was timed in"
+    if result["value"] is None or result["limit"] is None:
+        return "it was not measured"
+    is_ratio = result["column"].startswith(RATIOS)
+    write = partial(number, form=".4g") if is_ratio else partial(percent, digits=2)
+    return f"{result['family']} has {write(result['value'])}, against {write(result['limit'])}"

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from raysearch.errors import InputError
 from raysearch.spec import ORIGINAL, Spec
+from raysearch.spec.final import Corruptions
 from raysearch.spec.recipe import Model, RetinaNet
 from raysearch.store.folder import read_file, read_if_there
 from raysearch.store.interface import CropOffset, Fit, Interface, ModelInput, ModelOutput
@@ -54,6 +55,7 @@ class Description(BaseModel):
 
     classes: tuple[str, ...]
     preprocessing: SavedInput
+    trial_id: str | None = None
     sha256: str | None = None
     """Of the file that it lies beside."""
     training_images: Packed | None = None
@@ -80,12 +82,24 @@ class Description(BaseModel):
         return Interface(taken, ModelOutput("logits", self.classes), ("its description",))
 
 
+class ComparisonSettings(BaseModel):
+    """What a comparison takes from a run, so that it tests models as that run did."""
+
+    data: dict[str, Any]
+    corruptions: Corruptions | None
+    attacks: list[dict[str, Any]]
+    accuracy: str
+    sigmas: list[float]
+
+
 class PrivateFile(BaseModel):
     """FILE.private.json, which tells who the model was trained on, and so is no part of the model."""
 
     sha256: str
     """Of the file that it lies beside."""
     images: SeenImages
+    comparison: ComparisonSettings | None = None
+    """For an int8 file: how its export compared it with the float model."""
 
 
 def description_file(path: str) -> str:
@@ -100,14 +114,14 @@ def read_seen_images(spec: Spec, descriptions: Mapping[str, Description]) -> dic
     """Of those described models whose images are known."""
     found = {}
     for name, description in descriptions.items():
-        if images := _read_private_file(str(spec.finished_models[name].path)):
-            found[name] = images
+        if private := read_private_file(str(spec.finished_models[name].path)):
+            found[name] = private.images
         elif description.training_images is not None:
             found[name] = SeenImages(trained=description.training_images)
     return found
 
 
-def _read_private_file(path: str) -> SeenImages | None:
+def read_private_file(path: str) -> PrivateFile | None:
     """None if there is none, or if it is left over from another model of the same name."""
     content = read_if_there(private_file(path))
     if content is None:
@@ -116,7 +130,7 @@ def _read_private_file(path: str) -> SeenImages | None:
         private = PrivateFile.model_validate_json(content)
     except ValidationError:
         raise InputError(f"{private_file(path)} is damaged. Export the model again.") from None
-    return private.images if private.sha256 == checksum(read_file(path)) else None
+    return private if private.sha256 == checksum(read_file(path)) else None
 
 
 def read_descriptions(spec: Spec) -> dict[str, Description]:

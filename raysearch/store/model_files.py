@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,22 +52,10 @@ def read_model_file(model: Model) -> bytes:
     return bytes(graph.SerializeToString(deterministic=True))
 
 
-@contextmanager
-def onnx_extra() -> Iterator[None]:
-    """Around the imports of ONNX's libraries, which a plain install lacks."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    try:
-        yield
-    except ImportError as error:
-        raise InputError(
-            f"ONNX needs {error.name}. In raysearch's folder, run: pip install '.[onnx]'"
-        ) from None
-
-
 def parse_onnx(content: bytes) -> Any:
     """The `ModelProto`, or None if this is no ONNX file. No other file is read."""
-    with onnx_extra():
-        import onnx
+    import onnx
+
     with suppress(Exception):  # Loading it says why.
         return onnx.load_model_from_string(content)
     return None

@@ -108,14 +108,16 @@ def test_a_rule_that_would_pass_by_accident_is_refused(rule, cause):
 
 
 def test_latencies_are_compared_only_within_one_runtime():
-    def audit_of(*files):
-        references = {f"model{number}": {"file": file} for number, file in enumerate(files)}
-        return load_spec({"data": {"source": "cifar10"}, "references": references})
+    def judged(rule, first_runtime):
+        summary = pd.DataFrame({"family": ["a", "b"], "trial_id": ["a", "b"], "latency_ms": [9.0, 3.0]})
+        summary["latency_runtime"] = [first_runtime, "onnxruntime"]
+        first, model = ({"family": name, "trial_id": name, "measures": {}} for name in "ab")
+        result = Requirement.read(rule, load_spec(TINY)).judge(model, first, summary)
+        return result["met"], result["limit"]
 
-    assert Requirement.read("latency_ms <= first", audit_of("a.onnx", "b.onnx")).relative
-    assert Requirement.read("latency_ms <= 20ms", audit_of("a.pt2", "b.onnx")).amount == 20
-    with pytest.raises(InputError, match="onnxruntime"):
-        Requirement.read("latency_ms <= first", audit_of("a.pt2", "b.onnx"))
+    assert judged("latency_ms <= first", "onnxruntime") == (True, 9)
+    assert judged("latency_ms <= first", "torch") == (False, None)
+    assert judged("latency_ms <= 20ms", "torch") == (True, 20)
 
 
 def test_a_report_of_unfinished_work_meets_no_rule(searched, cli, tmp_path):

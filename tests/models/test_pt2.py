@@ -222,8 +222,6 @@ def test_a_written_program_holds_no_paths_and_loads_in_plain_torch(program, arch
 
 
 def test_onnx_holds_no_paths():
-    pytest.importorskip("onnxscript")
-    pytest.importorskip("onnxruntime")
 
     class Branching(nn.Linear):
         def forward(self, images):
@@ -231,5 +229,5 @@ def test_onnx_holds_no_paths():
             return torch.cond(logits.sum() > 0, lambda own: own.sin(), lambda own: own.cos(), (logits,))
 
     model = Branching(768, 2).eval().requires_grad_(False)
-    written = onnx_bytes(trace(model, SHAPE), model, SHAPE, {})
+    written = onnx_bytes(model, SHAPE)
     assert not any(text in written for text in (*PLACES, b'.py"'))

@@ -87,6 +87,7 @@ def test_the_winner_is_augmented_and_the_slow_model_is_not_trained(searched):
     assert "probed:sleepy" not in set(results.trials["model"])
     (slow,) = results.configurations.query("outcome == 'too_slow'").itertuples()
     assert (slow.model, slow.parameters) == ("probed:sleepy", 650) and slow.latency_ms >= 300
+    assert slow.latency_runtime == "torch" and set(results.trials["latency_runtime"]) == {"onnxruntime"}
     for table in (results.trials, results.configurations, results.selection, results.summary):
         assert table[["model", "input_size", "parameters", "latency_ms"]].notna().all(axis=None)
 

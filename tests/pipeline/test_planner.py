@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from torch import nn
 
 import raysearch
 from raysearch import InputError
 from raysearch.cluster.placement import Placement
+from raysearch.measure.latency import processor_name
 from raysearch.pipeline.planner.timed_search import timed_search
 from raysearch.pipeline.preflight import profiles
 from raysearch.pipeline.search import deadline
@@ -186,18 +186,27 @@ def test_a_wider_plan_leaves_what_was_set_as_it_is():
 @pytest.mark.slow
 @pytest.mark.parametrize(("budget", "baseline", "size"), [(5, "mobilenetv3", 128), (25, "resnet18", 96)])
 def test_a_latency_budget_bounds_the_baseline_and_the_size(monkeypatch, budget, baseline, size):
-    def profile(name, model, image, context, processor):
-        at_96 = 2 if "mobilenet" in name else 20 if "resnet" in name else 50
-        latency = at_96 * (image.shape[-1] / 96) ** 2
-        return Profile(input_size=image.shape[-1], parameters=1, latency_ms=latency, processor=processor)
+    def profile(model, context, keeps_torch):
+        at_96 = 2 if "mobilenet" in model.name else 20 if "resnet" in model.name else 50
+        side = model.data.shape[-1]
+        latency = at_96 * (side / 96) ** 2
+        return Profile(input_size=side, parameters=1, latency_ms=latency, processor=processor_name())
 
     monkeypatch.setattr(profiles, "_profile", profile)
-    monkeypatch.setattr(profiles, "make_model", lambda *_, **__: nn.Identity())
     write_photos("large", side=170)
 
     spec, _ = planned(2000, f"selection.max_latency={budget}ms", source="large")
 
     assert str(spec.model).startswith(baseline) and spec.data.image_size == size
+
+
+def test_the_time_to_export_each_network_is_planned_for(monkeypatch):
+    free, _ = planned(40, *SMALL)
+    monkeypatch.setattr(Stopwatch, "export", lambda *_: 36 * 60.0)
+
+    costly, _ = planned(40, *SMALL)
+
+    assert costly.trial_count < free.trial_count
 
 
 def test_editing_the_mix_changes_nothing_else_in_the_plan():

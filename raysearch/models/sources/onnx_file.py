@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from raysearch.errors import InputError, first_line
+from raysearch.models.onnx_session import open_session
 from raysearch.models.sources.base import ModelSource, Request
 from raysearch.models.sources.onnx_graph import OnnxGraph
 from raysearch.spec.recipe import Model
 from raysearch.store.interface import Interface
-from raysearch.store.model_files import onnx_extra
 
 
 class OnnxFile(ModelSource):
@@ -27,18 +27,13 @@ class OnnxModel(nn.Module):
 
     def __init__(self, content: bytes, name: str) -> None:
         super().__init__()
-        with onnx_extra():
-            import onnxruntime
         graph = OnnxGraph(content, name)
         self.input = graph.input
         self.output = graph.output()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.log_severity_level = 4
         if graph.has_external_weights:  # onnxruntime would look for them from the working directory.
             raise InputError(f"The weights of {name} are in another file, which is not beside it.")
         try:
-            self.session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+            self.session = open_session(content, torch.get_num_threads())
         except Exception as error:
             raise InputError(f"{name} cannot be loaded as ONNX ({first_line(error)})") from error
 

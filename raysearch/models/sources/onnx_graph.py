@@ -10,7 +10,7 @@ import numpy as np
 
 from raysearch.errors import InputError
 from raysearch.store.interface import Interface, ModelInput, ModelOutput, PerChannel, Scores
-from raysearch.store.model_files import external_tensors, onnx_extra, parse_onnx
+from raysearch.store.model_files import external_tensors, parse_onnx
 
 INPUT_TYPES = {1: np.float32, 2: np.uint8, 3: np.int8, 10: np.float16, 11: np.float64}
 """By their numbers in `onnx.TensorProto`."""
@@ -117,8 +117,7 @@ class OnnxGraph:
 
     def _quantisation(self, node: Any) -> tuple[float, float]:
         """The scale and the zero point of a node's output."""
-        with onnx_extra():
-            from onnx import numpy_helper
+        from onnx import numpy_helper
 
         if node is None or not node.op_type.startswith(("QuantizeLinear", "QLinear")):
             return 1.0, 0.0

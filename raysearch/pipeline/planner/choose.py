@@ -16,7 +16,7 @@ from raysearch.pipeline.planner.folder_search import FolderSearch
 from raysearch.pipeline.planner.steps import Plan, Step
 from raysearch.pipeline.preflight import gather
 from raysearch.pipeline.preflight.manifest import corruption_facts
-from raysearch.pipeline.preflight.profiles import add_profiles
+from raysearch.pipeline.preflight.profiles import add_profiles, networks
 from raysearch.pipeline.stopwatch import Stopwatch
 from raysearch.results.run_state import RunState
 from raysearch.spec import Spec
@@ -74,6 +74,7 @@ class Planner:
             size = self._largest_size(plan, SHARE_FOR_FIRST_STEPS * available)
             if size != plan["data"]["image_size"]:
                 plan["data"]["image_size"] = size
+                available -= self._costs.export_seconds_spent
                 self._costs = _Costs(self._search, plan, self._in_process)
 
         costs = self._costs
@@ -143,6 +144,9 @@ class _Costs:
         self._stopwatch = Stopwatch(self._context, in_process=in_process, reuse=True)
         if earlier := earlier_manifest(search.folder):
             self._manifest.profiles = earlier.profiles
+        self._saved_profiles = set(self._manifest.profiles)
+        self._exports_made: dict[str, float] = {}
+        """The seconds of those that a latency budget has needed so far, by the key of their profile."""
 
     @property
     def has_gpu(self) -> bool:
@@ -150,7 +154,22 @@ class _Costs:
 
     def seconds(self, plan: Plan) -> float:
         """For what has no record yet."""
-        return Estimator(self._state(plan), self._stopwatch).cost().seconds
+        state = self._state(plan)
+        exports = self._exports_made | self._exports(state.spec)
+        return Estimator(state, self._stopwatch).cost().seconds + sum(exports.values())
+
+    @property
+    def export_seconds_spent(self) -> float:
+        return sum(self._exports_made.values())
+
+    def _exports(self, spec: Spec) -> dict[str, float]:
+        """The seconds to export each network for its latency. A warm cache must not change the plan."""
+        by_key = {self._manifest.profile_key(network): network for network in networks(spec)}
+        return {
+            key: self._stopwatch.export(network)
+            for key, network in by_key.items()
+            if key not in self._saved_profiles
+        }
 
     def attack_seconds(self, plan: Plan) -> float:
         """For the small AutoAttack, if every model is the slowest and every image survives."""
@@ -178,5 +197,6 @@ class _Costs:
         spec, context = self._search.spec(plan), self._context
         if spec.selection.max_latency:
             add_profiles(replace(context, spec=spec), self._manifest)
+            self._exports_made |= self._exports(spec)
         corruptions = corruption_facts(spec, context.data, context.official)
         return RunState(spec, self._manifest.model_copy(update={"corruptions": corruptions}), context.folder)

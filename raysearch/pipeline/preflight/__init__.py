@@ -63,7 +63,7 @@ def before_run(spec: Spec, folder: Folder, watcher: Watcher) -> tuple[RunContext
         inherit(manifest, earlier, keep_analyses=spec.final.analyses is None)
         explain_rework(spec, folder, earlier, manifest, watcher)
     _introduce(spec, manifest, earlier, watcher)
-    add_profiles(context, manifest)
+    add_profiles(context, manifest, watcher.note)
     for sentence in over_budget(spec, manifest):
         watcher.note(sentence)
     if not spec.spaces:  # Otherwise this waits until there is something to train.

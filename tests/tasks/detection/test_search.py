@@ -193,6 +193,8 @@ def test_the_report_speaks_of_map_and_shows_boxes(out, results):
 def test_an_export_is_rebuilt_as_the_manual_says_and_audited(out, results, space, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "state dict" in cli("export", out, "--to", "a.onnx").stderr
+    assert "can be quantised. A detector" in cli("export", out, "--to", "a.onnx", "--int8").stderr
+    assert set(results.summary["latency_runtime"]) == {"torch"}
     assert cli("export", out, "--family", "baseline", "--to", "detector.safetensors").returncode == 0
     names = {}
     exec(
