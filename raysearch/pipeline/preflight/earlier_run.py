@@ -1,7 +1,6 @@
 """What a run takes over from the one that its folder holds, and what it must do again."""
 
 import contextlib
-import itertools
 from collections import Counter
 from collections.abc import Iterator
 
@@ -14,7 +13,7 @@ from raysearch.spec import Spec
 from raysearch.spec.revisions import GIVEN_MODELS, Revisions, corrections_since
 from raysearch.spec.trial import training_methods
 from raysearch.store.folder import Folder
-from raysearch.store.manifest import Manifest
+from raysearch.store.manifest import CorruptionFacts, Manifest
 from raysearch.store.run import open_run
 
 
@@ -24,15 +23,19 @@ def free_folder(spec: Spec, manifest: Manifest, folder: Folder) -> Folder:
     An audit passes from the usual folder to `runs/<name>_2`, and so on. Any other is refused if taken.
     """
     if spec.is_audit and folder.location == run_folder(spec, None).location:
-        numbered = (Folder(f"{folder.location}_{number}") for number in itertools.count(2))
-        folders = itertools.chain([folder], numbered)
-        return next(
-            each
-            for each in folders
-            if not (_taken_by(each, spec, manifest) or _has_other_models(each, spec, manifest))
-        )
-    if held := _taken_by(folder, spec, manifest):
-        raise InputError(f"{folder} holds {held}, which this would replace. Choose another --out.")
+        return _free_audit_folder(spec, manifest, folder)
+    other_run = _taken_by(folder, spec, manifest)
+    if other_run:
+        raise InputError(f"{folder} holds {other_run}, which this would replace. Choose another --out.")
+    return folder
+
+
+def _free_audit_folder(spec: Spec, manifest: Manifest, usual: Folder) -> Folder:
+    folder = usual
+    number = 1
+    while _taken_by(folder, spec, manifest) or _has_other_models(folder, spec, manifest):
+        number += 1
+        folder = Folder(f"{usual.location}_{number}")
     return folder
 
 
@@ -44,14 +47,18 @@ def _saved_run(folder: Folder) -> tuple[Spec, Manifest] | None:
 
 
 def _taken_by(folder: Folder, spec: Spec, manifest: Manifest) -> str | None:
-    if (run := _saved_run(folder)) is None:
+    """In words, the run in this folder that must not be replaced. None if there is none."""
+    run = _saved_run(folder)
+    if run is None:
         return None
     saved, earlier = run
     if not saved.is_audit:
         return "a search" if spec.is_audit else None
-    is_same_data = earlier.data.fingerprints["test"] == manifest.data.fingerprints["test"]
-    is_same_data = is_same_data or _is_only_reframed(saved, earlier, spec, manifest)
-    return None if is_same_data else f"an audit of other images, from {saved.data.source}"
+    if earlier.data.fingerprints["test"] == manifest.data.fingerprints["test"]:
+        return None
+    if _is_only_reframed(saved, earlier, spec, manifest):
+        return None
+    return f"an audit of other images, from {saved.data.source}"
 
 
 def _is_only_reframed(saved: Spec, earlier: Manifest, spec: Spec, manifest: Manifest) -> bool:
@@ -67,20 +74,23 @@ def _is_only_reframed(saved: Spec, earlier: Manifest, spec: Spec, manifest: Mani
 
 def _has_other_models(folder: Folder, spec: Spec, manifest: Manifest) -> bool:
     """Whether its audit has a model that this one lacks. A rewritten file is still the same model."""
-    if (run := _saved_run(folder)) is None:
+    run = _saved_run(folder)
+    if run is None:
         return False
     saved, earlier = run
     for name, model in saved.references.items():
-        own = spec.references.get(name)
-        is_same_file = own and (own.path or str(own)) == (model.path or str(model))
-        if not is_same_file and manifest.references.get(name) != earlier.references[name]:
+        namesake = spec.references.get(name)
+        if namesake and (namesake.path or str(namesake)) == (model.path or str(model)):
+            continue
+        if manifest.references.get(name) != earlier.references[name]:
             return True
     return False
 
 
 def inherit(manifest: Manifest, earlier: Manifest, *, keep_analyses: bool) -> None:
     """Take over what earlier commands added to the folder's manifest."""
-    manifest.requested, manifest.hardware = earlier.requested, earlier.hardware
+    manifest.requested = earlier.requested
+    manifest.hardware = earlier.hardware
     manifest.planning = earlier.planning
     manifest.decisions = earlier.decisions
     manifest.versions = earlier.versions | manifest.versions
@@ -93,37 +103,44 @@ def explain_rework(
     spec: Spec, folder: Folder, earlier: Manifest, manifest: Manifest, watcher: Watcher
 ) -> None:
     """Warn of each saved result that no longer counts, with the reason."""
-    reasons = " ".join(corrections_since(earlier.revisions, GIVEN_MODELS))
-    is_reframed = spec.is_audit and earlier.data.fingerprints["test"] != manifest.data.fingerprints["test"]
-    for name in sorted(spec.finished_models.keys() & earlier.references.keys()):
-        has_changed = earlier.references[name] != manifest.references[name]
-        if reasons and (has_changed or is_reframed):
-            watcher.warn(
-                f"`{name}` has changed, or how it is fed was corrected, so it is scored again. {reasons}"
-            )
-        elif has_changed:
-            watcher.warn(f"`{name}` has changed, so it is scored again.")
-        elif is_reframed:
-            watcher.warn(f"The images are now damaged at another size or crop, so `{name}` is scored again.")
-    before, now = earlier.corruptions, manifest.corruptions
-    if before and now and before.source == now.source == "official":
-        if not before.digests:
-            watcher.warn(
-                "The saved corruption scores are not tied to their files' pixels, so they are redone."
-            )
-        elif changed := [name for name, own in now.digests.items() if before.digests.get(name, own) != own]:
-            watcher.warn(f"The images of {', '.join(changed)} have changed, so those cells are scored again.")
+    for sentence in _rescored_models(spec, earlier, manifest):
+        watcher.warn(sentence)
+    for sentence in _rescored_corruptions(earlier.corruptions, manifest.corruptions):
+        watcher.warn(sentence)
     if earlier.revisions != manifest.revisions:
         with contextlib.suppress(InputError):  # A damaged spec.yaml, which this run replaces.
             for sentence in corrections(RunState.open(folder), manifest.revisions):
                 watcher.warn(sentence)
 
 
+def _rescored_models(spec: Spec, earlier: Manifest, manifest: Manifest) -> Iterator[str]:
+    reasons = " ".join(corrections_since(earlier.revisions, GIVEN_MODELS))
+    is_reframed = spec.is_audit and earlier.data.fingerprints["test"] != manifest.data.fingerprints["test"]
+    for name in sorted(spec.finished_models.keys() & earlier.references.keys()):
+        has_changed = earlier.references[name] != manifest.references[name]
+        if reasons and (has_changed or is_reframed):
+            yield f"`{name}` has changed, or how it is fed was corrected, so it is scored again. {reasons}"
+        elif has_changed:
+            yield f"`{name}` has changed, so it is scored again."
+        elif is_reframed:
+            yield f"The images are now damaged at another size or crop, so `{name}` is scored again."
+
+
+def _rescored_corruptions(before: CorruptionFacts | None, now: CorruptionFacts | None) -> Iterator[str]:
+    if not (before and now and before.source == now.source == "official"):
+        return
+    if not before.digests:
+        yield "The saved corruption scores are not tied to their files' pixels, so they are redone."
+    changed = [name for name, digests in now.digests.items() if before.digests.get(name, digests) != digests]
+    if changed:
+        yield f"The images of {', '.join(changed)} have changed, so those cells are scored again."
+
+
 def check_starting_weights(spec: Spec, folder: Folder, earlier: Manifest, manifest: Manifest) -> None:
     """Refuse to mix trials that a model's own files started from different weights."""
-    has_changed = any(
-        earlier.starting_weights.get(key, own) != own for key, own in manifest.starting_weights.items()
-    )
+    before = earlier.starting_weights
+    now = manifest.starting_weights
+    has_changed = any(before[key] != now[key] for key in before.keys() & now.keys())
     if has_changed and (folder.sizes("trials") or folder.sizes("starts")):
         names = " or ".join(str(model) for model in spec.trained_models if model.reads_own_files)
         raise InputError(
@@ -140,7 +157,8 @@ def corrections(saved: RunState, revisions: Revisions) -> Iterator[str]:
     planned = (*saved.plan.for_selection, *saved.plan.for_final_stage)
     scored = {method for evaluation in planned for method in saved.plan.methods(evaluation)}
     for method in (*trained, *sorted(scored)):
-        if revisions.get(method, 1) > saved.manifest.revisions.get(method, 1):
-            work = f"its trials ({trained[method]}) train" if method in trained else "its scores are measured"
-            reasons = " ".join(corrections_since(saved.manifest.revisions, method))
-            yield f"`{method}` has been corrected since this run, so {work} again. {reasons}"
+        if revisions.get(method, 1) <= saved.manifest.revisions.get(method, 1):
+            continue
+        work = f"its trials ({trained[method]}) train" if method in trained else "its scores are measured"
+        reasons = " ".join(corrections_since(saved.manifest.revisions, method))
+        yield f"`{method}` has been corrected since this run, so {work} again. {reasons}"
