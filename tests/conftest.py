@@ -47,7 +47,10 @@ def pytest_collection_modifyitems(items):
     def starts_ray(item):
         return bool({"connected", "module_lab", "in_process"} & set(item.fixturenames))
 
-    items.sort(key=lambda item: (not starts_ray(item), item.path.parent.name not in ("pipeline", "report")))
+    def is_whole_run(item):
+        return item.path.parent.name in ("api", "pipeline", "report")
+
+    items.sort(key=lambda item: (not starts_ray(item), not is_whole_run(item)))
     for item in items:
         item.add_marker(pytest.mark.xdist_group("ray" if starts_ray(item) else str(item.path)))
 

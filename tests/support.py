@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import psutil
+import pytest
 
 from raysearch.cluster.session import environment, private_environment
 from raysearch.results.run_state import RunState
@@ -37,6 +38,11 @@ TINY = {
     "final": {"corruptions": None, "attacks": []},
     "resources": {"cpu": 1, "gpu": 0},
 }
+
+
+def slow_cases(*values):
+    """Values of a test's parameter that `make test` leaves to `make test-all`."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 @contextlib.contextmanager

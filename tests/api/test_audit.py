@@ -82,6 +82,7 @@ def test_an_audit_agrees_with_a_plain_loop_and_shows_what_hurts(
     assert "trains no model" in cli("export", tmp_path, "--to", "model.pth").stderr
 
 
+@pytest.mark.slow
 def test_modules_in_memory_are_audited_on_every_image_of_an_unsplit_folder(searched, tmp_path):
     trained, constant = searched.network(), searched.network()
     trained.load_state_dict(torch.load(searched.folder / "prod.pth"))

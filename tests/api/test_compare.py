@@ -120,6 +120,7 @@ def test_latencies_are_compared_only_within_one_runtime():
     assert judged("latency_ms <= 20ms", "torch") == (True, 20)
 
 
+@pytest.mark.slow
 def test_a_report_of_unfinished_work_meets_no_rule(searched, cli, tmp_path):
     out = shutil.copytree(searched.out, tmp_path / "run")
     assert cli("report", out, "--require", "test_accuracy > 0").returncode == 0

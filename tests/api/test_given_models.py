@@ -68,6 +68,7 @@ def test_classes_are_matched_by_name_even_if_the_data_lacks_some(searched, rando
         audit(NET, "new", weights="model.pth")
 
 
+@pytest.mark.slow
 def test_exports_with_other_sizes_and_orders_are_audited_together(searched, random):
     other = search("photos", "data.classes=[c, a, b]", "data.image_size=16", "train.epochs=10", out="other")
     other.export("baseline", "other.pt2")
@@ -103,6 +104,7 @@ def test_an_unknown_normalisation_is_asked_for(searched):
         audit(searched.model("baseline").network)
 
 
+@pytest.mark.slow
 def test_a_timm_model_in_memory_gets_its_own_normalisation(random):
     put_levels(random, count=30, size=(32, 32))
     torch.manual_seed(0)

@@ -83,6 +83,7 @@ def test_a_trained_fast_network_keeps_its_whitening(searched, tmp_path):
     torch.testing.assert_close(*states)
 
 
+@pytest.mark.slow
 def test_ids_follow_the_files_content_and_not_its_place(project, searched):
     before = raysearch.load(searched.out).trials["trial_id"]
     assert list(raysearch.load(project.out).trials["trial_id"]) == list(before)
@@ -91,12 +92,14 @@ def test_ids_follow_the_files_content_and_not_its_place(project, searched):
     assert set(project.run(*ONE_TRIAL).trials["trial_id"]).isdisjoint(before)
 
 
+@pytest.mark.slow
 def test_evaluate_refuses_other_weights(project, cli):
     replace_weights(project)
     done = cli("evaluate", project.out, "--in-process")
     assert (done.returncode, "prod.pth has changed" in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_run_stops_when_its_function_loads_another_checkpoint(project):
     (project.folder / "loader.py").write_text(LOADER)
     settings = ("model=loader:make", *ONE_TRIAL)
@@ -109,6 +112,7 @@ def test_a_run_stops_when_its_function_loads_another_checkpoint(project):
     assert stamps(project.out) == before
 
 
+@pytest.mark.slow
 def test_a_run_is_evaluated_and_exported_without_the_users_files(project, cli, tmp_path):
     moved = shutil.move(project.out, tmp_path / "moved")
     (project.folder / "prod.pth").unlink()
@@ -136,6 +140,7 @@ def test_weights_too_large_for_a_job_go_through_the_run_folder(searched, tmp_pat
     assert list(results.trials["trial_id"]) == list(raysearch.load(searched.out).trials["trial_id"])
 
 
+@pytest.mark.slow
 def test_clean_keeps_the_picks_and_a_later_pick_is_trained_again(project, cli, tmp_path):
     results, weights = raysearch.load(project.out), "trials/*/weights.safetensors"
     picks = set(results.summary.query("selected")["trial_id"])

@@ -4,11 +4,13 @@ import csv
 import io
 import json
 
+import pytest
 import torch
 
 import raysearch
 
 
+@pytest.mark.slow
 def test_every_default_is_the_original_even_after_its_file_has_gone(project, cli, tmp_path):
     no_gain = ["families={noise: {augment: [{gaussian: {sigma: 0.001}}]}}", "train.lr=1e-7", "train.epochs=1"]
     results = project.run(*no_gain)

@@ -92,6 +92,7 @@ def test_loading_the_saved_copy_leaves_the_users_class_alone(define):
     assert pickled(step, [])[0] != fingerprint
 
 
+@pytest.mark.slow
 def test_a_function_keeps_its_trials_when_the_cache_is_deleted(define, random, monkeypatch):
     monkeypatch.setenv("RAYSEARCH_CACHE", str(Path("cache").absolute()))
     put_levels(random)

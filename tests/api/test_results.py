@@ -71,6 +71,7 @@ def test_select_follows_each_runs_own_settings_and_so_does_the_plain_functions_m
     assert raysearch.select(other, 0).equals(raysearch.select(other, 0, "relative"))
 
 
+@pytest.mark.slow
 def test_a_subset_of_corruptions_has_its_mean_in_the_summary_and_the_terminal(runs, cli):
     results = raysearch.load(runs[0])
     means = results.corruptions.groupby("family")["accuracy"].mean()[results.summary["family"]]

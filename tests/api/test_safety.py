@@ -44,6 +44,7 @@ def test_export_replaces_a_file_only_with_force(searched, cli, mine):
     assert Path(mine).read_bytes() != b"mine"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_there", [False, True])
 @pytest.mark.parametrize("failing", ["prod.pth", "prod.pth.json"])
 def test_a_model_and_its_description_are_written_together_or_not_at_all(
@@ -76,6 +77,7 @@ def test_an_export_holds_no_absolute_path(random, tmp_path):
         assert str(tmp_path).encode() not in content and b"site-packages" not in content, name
 
 
+@pytest.mark.slow
 def test_an_audit_replaces_neither_an_audit_of_other_data_nor_a_search(searched, random):
     searched.export("baseline", "model.pt2")
     put_levels(random, "night", ["=1+1", "-2", "@x"], count=12)
@@ -131,6 +133,7 @@ def test_passwords_are_taken_out_of_uris(text, shown):
     assert without_passwords(text) == str(InputError(text)) == shown
 
 
+@pytest.mark.slow
 def test_no_password_reaches_the_terminal_or_the_run_folder(random, s3, cli):
     put_levels(random, count=30)
     files = sorted(Path("photos").glob("*/*"))

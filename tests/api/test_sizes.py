@@ -46,6 +46,7 @@ def saved(module, side, name):
     return name
 
 
+@pytest.mark.slow
 def test_the_same_model_at_two_sizes_meets_the_same_damage():
     models = [saved(Brightness(), 8, "small.pt2"), saved(Brightness(), 32, "large.pt2")]
 
@@ -71,6 +72,7 @@ def test_probabilities_get_the_calibration_of_their_logits():
     assert probabilities == pytest.approx(logits, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_an_audit_from_before_the_correction_says_why_it_is_scored_again(monkeypatch, caplog):
     """It was read at the photographs' size, as `data.image_size` has it here."""
     model = saved(Brightness(), 8, "small.pt2")

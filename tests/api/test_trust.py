@@ -13,6 +13,7 @@ from raysearch.api.trust import is_users
 from raysearch.results.run_state import RunState
 from raysearch.store.folder import Folder
 from tests.project import NETS, QUICK, audit, put_levels, search
+from tests.support import slow_cases
 
 pytestmark = pytest.mark.usefixtures("in_project")
 
@@ -38,7 +39,7 @@ def photos(in_project, random):
     put_levels(random)
 
 
-@pytest.mark.parametrize("change", ["removed", "edited", "pointed at the copy", "made relative"])
+@pytest.mark.parametrize("change", ["edited", *slow_cases("removed", "pointed at the copy", "made relative")])
 def test_a_network_runs_unasked_only_while_its_file_equals_the_copy(change, cli):
     search_with(NETS, model="their_code:make")
     if change == "removed":
@@ -61,6 +62,7 @@ def test_a_network_runs_unasked_only_while_its_file_equals_the_copy(change, cli)
     assert Path("imported").exists()
 
 
+@pytest.mark.slow
 def test_a_comparison_takes_over_a_runs_corruption_only_on_trust():
     search_with(DIM, "final.corruptions={names: ['their_code:dim'], severities: [1]}", model="small")
     shutil.rmtree("theirs")
@@ -72,6 +74,7 @@ def test_a_comparison_takes_over_a_runs_corruption_only_on_trust():
     assert set(compared.corruptions["corruption"]) == {"their_code:dim"}
 
 
+@pytest.mark.slow
 def test_a_network_that_this_process_defined_is_trusted_without_the_cache(monkeypatch):
     monkeypatch.setenv("RAYSEARCH_CACHE", str(Path("cache").absolute()))
     search(model=nn.Sequential(nn.Flatten(), nn.Linear(192, 3)), families={})

@@ -99,6 +99,7 @@ def test_quick_commands_load_neither_torch_nor_ray(arguments):
     assert not loaded & {"torch", "ray"}
 
 
+@pytest.mark.slow
 def test_an_ascii_locale_is_no_obstacle():
     command = [sys.executable, "-m", "raysearch", "status", RUN]
     assert b"W 6, ? 0.5" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})

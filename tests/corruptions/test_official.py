@@ -210,6 +210,7 @@ def resident_at_each_batch(official):
     return [psutil.Process().memory_info().rss for _ in official.batches("fog", 2, 250)]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files, and counts resident pages")
 def test_memory_stays_flat_from_1000_to_10000_images(sets, tmp_path, monkeypatch):
     np.save(tmp_path / "labels.npy", np.zeros(50_000, np.uint8))

@@ -68,10 +68,10 @@ def tolerances(name, size):
 
 
 def cells():
-    """Every cell at 32 px, and one severity at the larger sizes; the rest are slow tests."""
+    """All but the middle severity at 32 px are slow tests."""
     for size in (32, 64, 224):
         for severity in SEVERITIES:
-            yield pytest.param(size, severity, marks=() if size == 32 or severity == 3 else pytest.mark.slow)
+            yield pytest.param(size, severity, marks=() if (size, severity) == (32, 3) else pytest.mark.slow)
 
 
 @pytest.mark.parametrize("name", CORRUPTIONS)

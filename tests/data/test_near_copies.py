@@ -93,6 +93,7 @@ def test_a_sketch_tells_the_copies_of_its_picture(random):
     assert found.tolist() == [True] * 30 + [False] * 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["flowers", "trashnet"])
 def test_few_real_photographs_are_joined_and_all_their_copies_are(reference_data, name):
     files = sorted(reference_data(f"data/{name}").rglob("*.parquet"))

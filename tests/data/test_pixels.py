@@ -44,6 +44,7 @@ def test_framing_gives_exactly_what_torchvision_gives(random, framing):
         assert np.array_equal(framing.render(file.getvalue()), transforms.Compose(steps)(Image.open(file)))
 
 
+@pytest.mark.slow
 def test_the_tutorials_script_gets_exactly_the_runs_pixels(random, monkeypatch):
     exif = Image.Exif()
     exif[274] = 6

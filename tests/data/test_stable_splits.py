@@ -194,6 +194,7 @@ def test_a_class_called_train_is_no_split(random):
     assert set(read("labels.csv").test.labels) == {0, 1}
 
 
+@pytest.mark.slow
 def test_intervals_count_patients_and_not_their_scans(random):
     patient = np.arange(50).repeat(20)
     images = random.integers(5, 250, (50, 8, 8, 3))[patient] + random.integers(-2, 3, (1000, 8, 8, 3))

@@ -12,6 +12,7 @@ from tests.support import TINY
 SPACE = TINY | {"selection": {"metric": "upside_down", "min_clean_accuracy": 0, "sigmas": 0.2}}
 
 
+@pytest.mark.slow
 def test_a_new_metric_reaches_the_tables_the_rule_and_the_report(tmp_path, monkeypatch, cli):
     monkeypatch.setitem(KINDS, "upside_down", UpsideDown)
     monkeypatch.setitem(MEASUREMENTS, "upside_down", measure)

@@ -49,6 +49,7 @@ def test_a_device_that_fits_nothing_gets_advice_that_trains_nothing_again():
         Limits(1, 1).lowered(1)
 
 
+@pytest.mark.slow
 def test_a_small_device_reaches_the_same_verdicts(tmp_path, monkeypatch):
     """It holds one model, and six images in a pass."""
     space = TINY | {"final": FINAL}

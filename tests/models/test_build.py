@@ -82,6 +82,7 @@ def test_resnet18_computes_what_torchvisions_does():
     torch.testing.assert_close(ours(images), theirs(images))
 
 
+@pytest.mark.slow
 def test_the_common_models_import_no_model_library():
     code = (
         "import sys, torch; from raysearch.models.sources.built_in import NETWORKS\n"

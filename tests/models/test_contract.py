@@ -68,6 +68,7 @@ def test_an_audit_gives_the_librarys_logits(model):
     assert_audit_matches(model.settings, model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("source", "ending"), EXPORTS)
 def test_a_search_starts_from_the_librarys_logits_and_its_export_keeps_them(model, ending):
     spec = load_spec(
@@ -96,6 +97,7 @@ def test_a_crop_in_place_of_a_squash_would_break_the_contract(model):
         assert_audit_matches(model.settings, replace(model, logits=cropped))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["MobileViTForImageClassification"])
 def test_a_module_in_memory_gets_its_checkpoints_preprocessing(model, tmp_path):
     import transformers

@@ -36,6 +36,7 @@ def exported(tmp_path_factory):
     return model.eval(), path
 
 
+@pytest.mark.slow
 def test_runs_without_raysearch_at_any_batch_size(exported):
     model, path = exported
     images = torch.rand(40, *DATA["shape"])

@@ -33,6 +33,7 @@ def widened(tmp_path, monkeypatch):
     return widen
 
 
+@pytest.mark.slow
 def test_it_keeps_red_first_and_the_order_of_its_head(tmp_path, widened):
     from safetensors.torch import load_file
 
@@ -49,6 +50,7 @@ def test_it_keeps_red_first_and_the_order_of_its_head(tmp_path, widened):
     assert "RGB" in (tmp_path / "run" / "manifest.json").read_text()
 
 
+@pytest.mark.slow
 def test_it_takes_a_softmax_for_logits(own_models, widened):
     images = IMAGES[..., :8, :8]
     for model in widened("own_models:with_softmax", side=8):

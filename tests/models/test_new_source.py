@@ -31,6 +31,7 @@ class Shelf(ModelSource):
         return nn.Sequential(nn.AdaptiveAvgPool2d((1, 4)), nn.Flatten(), head)
 
 
+@pytest.mark.slow
 def test_it_is_searched_audited_and_exported(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     random = np.random.default_rng(0)

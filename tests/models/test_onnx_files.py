@@ -116,6 +116,7 @@ def test_settings_replace_the_metadata():
     torch.testing.assert_close(found, (2 * IMAGES.mean((2, 3))).softmax(1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names", ["{0: 'red', 1: 'green', 2: 'blue'}", '["red", "green", "blue"]', "red,green,blue"]
 )
@@ -155,6 +156,7 @@ def test_a_good_model_that_blue_first_would_help_a_little_is_not_refused():
     assert accuracy(audit(reads_red, mean=[0.5], std=[0.1])) == 0.9
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_weights_of_a_second_file():
     put_colours()
     audit(write(weights=np.eye(3)[::-1], **SECOND_FILE), out="audit")

@@ -72,6 +72,7 @@ DIGITS = {
 LOOSE = ("selection.min_clean_accuracy=baseline - 20%", "selection.sigmas=0.5")
 
 
+@pytest.mark.slow
 def test_a_gain_is_promising_with_one_seed_and_claimed_once_the_repeats_bear_it_out(cli):
     Path("space.yaml").write_text(json.dumps(DIGITS))
     assert "up to 4 more trials" in cli("plan", "space.yaml").stdout
@@ -102,6 +103,7 @@ def test_a_gain_is_promising_with_one_seed_and_claimed_once_the_repeats_bear_it_
     assert stamps("run", "trials/*/*") == trained
 
 
+@pytest.mark.slow
 def test_a_former_pick_keeps_its_figures_and_its_weights_after_the_grid_grows(cli):
     grid = "families.noise.augment.0.gaussian.sigma="
     before = search("digits", *LOOSE, f"{grid}0.25", **DIGITS).summary.query("family == 'noise'")
@@ -133,6 +135,7 @@ def test_the_repeats_go_on_to_five_seeds_only_while_the_gain_is_open(tmp_path, g
     assert sorted(entry.trial.seed for entry in state.entries()) == sorted([*range(seeds)] * 2)
 
 
+@pytest.mark.slow
 def test_nothing_is_repeated_if_there_is_no_gain_to_test():
     results = search("digits", "selection.min_clean_accuracy=100%", "train.epochs=1", **DIGITS)
     assert len(results.trials) == 2

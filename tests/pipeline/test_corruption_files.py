@@ -45,6 +45,7 @@ def stored(request, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_outcomes_are_in_the_order_of_labels_and_only_a_changed_cell_is_scored_again(
     stored, tmp_path, caplog
 ):
@@ -62,6 +63,7 @@ def test_outcomes_are_in_the_order_of_labels_and_only_a_changed_cell_is_scored_a
         assert len(stamps(tmp_path / "run", "scores/*/*").items() - before.items()) == 2
 
 
+@pytest.mark.slow
 def test_cells_saved_without_digests_open_under_their_ids_and_run_redoes_them(
     stored, tmp_path, caplog, monkeypatch
 ):

@@ -47,6 +47,7 @@ def flip(path, position, bit=0):
     path.write_bytes(content)
 
 
+@pytest.mark.slow
 def test_scores_outlive_their_weights(calm, out, cli):
     for weights in out.glob("trials/*/weights.safetensors"):
         weights.unlink()
@@ -59,6 +60,7 @@ def test_scores_outlive_their_weights(calm, out, cli):
     assert len(list(out.glob("trials/*/weights.safetensors"))) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", ["a final score", "every score"])
 def test_weights_with_a_flipped_bit_are_trained_again_when_a_score_needs_them(calm, out, lost):
     picked = raysearch.load(out).summary.query("family == 'noise'")["trial_id"].item()
@@ -219,6 +221,7 @@ def check_every_reader(out, calm, cli, monkeypatch):
 SEEDS = [pytest.param(seed, marks=[pytest.mark.exhaustive] * (seed >= 6)) for seed in range(30)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_damage(calm, out, cli, monkeypatch, seed):
     draw = random.Random(seed)
@@ -235,6 +238,7 @@ def test_random_damage(calm, out, cli, monkeypatch, seed):
     assert_same_tables(run(out), raysearch.load(calm))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS[2:])
 def test_a_kill_before_a_random_write(calm, tmp_path, cli, monkeypatch, seed):
     writing, left = Folder._open, iter(range(random.Random(seed).randrange(len(stamps(calm)))))

@@ -69,6 +69,7 @@ def test_failures_are_recorded_the_others_go_on_and_only_failures_are_tried_agai
         raysearch.load(tmp_path / "run").model("baseline")
 
 
+@pytest.mark.slow
 def test_guided_search_grows_from_its_records_and_confirms_the_leaders(tmp_path, in_process):
     axes = {"width": {"low": 1, "high": 8}, "sigma": [0.1, 0.3, 1.0]}
     space = TINY | {"families": {"noise": {"augment": [{"patch_gaussian": axes}]}}}
@@ -97,6 +98,7 @@ def test_a_guided_run_reads_back_as_it_ended_with_shared_points_and_none_left(tm
     assert json.loads(cli("status", tmp_path, "--json").stdout)["state"] == "finished"
 
 
+@pytest.mark.slow
 def test_an_interrupt_frees_a_ray_that_the_caller_started(connected, tmp_path, monkeypatch):
     def interrupt(watcher, progress):
         if any(trial.epoch for trial in progress.running):
@@ -108,6 +110,7 @@ def test_an_interrupt_frees_a_ray_that_the_caller_started(connected, tmp_path, m
     wait_for(lambda: ray.available_resources().get("CPU") == 2)
 
 
+@pytest.mark.slow
 def test_a_pruned_trial_is_never_picked_and_goes_on_once_early_stopping_is_off(tmp_path, in_process):
     space = TINY | {"families": {"rate": {"train": {"lr": [0.03, 1e-7]}}}}
     space |= {"selection": {"min_clean_accuracy": 0}}
@@ -137,6 +140,7 @@ def test_ray_and_this_process_give_the_same_tables(connected, tmp_path):
     assert_same_tables(run(space, out=tmp_path / "here"), on_ray)
 
 
+@pytest.mark.slow
 def test_ray_shares_a_start_as_this_process_does(connected, tmp_path):
     late = TINY | {"train": TINY["train"] | {"augment_from": "55%"}}
     on_ray = raysearch.run(late, out=tmp_path / "ray")

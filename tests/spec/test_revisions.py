@@ -46,6 +46,7 @@ def test_a_correction_changes_only_its_own_ids(tmp_path, monkeypatch, method, ch
     assert {name for name, _ in ids(tmp_path) - before} == changed
 
 
+@pytest.mark.slow
 def test_run_says_what_it_does_again_and_evaluate_keeps_the_trials(tmp_path, monkeypatch, caplog, cli):
     first = raysearch.run(TINY, out=tmp_path, in_process=True).trials
     monkeypatch.setitem(CORRECTIONS, "step patch_gaussian", ["Its patch was off centre."])

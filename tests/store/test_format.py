@@ -39,6 +39,7 @@ def test_the_records_give_the_tables_that_were_saved(copy):
     assert_saved_tables(raysearch.load(copy / "run"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("corrected", [False, True])
 def test_report_keeps_its_tables_whatever_has_been_corrected_since(copy, cli, monkeypatch, corrected):
     state = RunState.open(Folder(copy / "run"))
@@ -106,6 +107,7 @@ def test_a_format_2_run_opens_whole_and_keeps_its_ids_and_its_start(tmp_path, cl
     assert list(wider.epochs.query("epoch == 1")["seconds"]) == [0] * 3
 
 
+@pytest.mark.slow
 def test_a_format_2_run_on_the_users_own_data_keeps_its_splits_classes_ids_and_pick(tmp_path, monkeypatch):
     """Its table has patients, two spellings of a class, 12-bit scans, and paths that name splits."""
     monkeypatch.chdir(shutil.copytree(FORMAT_1.with_name("format-2-own-data"), tmp_path / "moved"))

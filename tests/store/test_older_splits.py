@@ -44,6 +44,7 @@ def audit(out):
     )
 
 
+@pytest.mark.slow
 def test_the_search_goes_on_without_training_and_says_how_to_start_afresh(cli):
     saved = pd.read_parquet("run/results/summary.parquet")
     trained = stamps("run", "trials/*/*")
@@ -63,6 +64,7 @@ def test_the_search_goes_on_without_training_and_says_how_to_start_afresh(cli):
     assert not advises(afresh)
 
 
+@pytest.mark.slow
 def test_another_image_size_moves_none_of_its_images():
     assert images_in(go_on("data.image_size=8")) == SEARCH_TESTED
     trained = stamps("run", "trials/*/*")
@@ -70,6 +72,7 @@ def test_another_image_size_moves_none_of_its_images():
     assert stamps("run", "trials/*/*") == trained
 
 
+@pytest.mark.slow
 def test_a_copy_that_is_added_later_goes_with_its_picture():
     go_on()
     for number in range(12, 20):
@@ -86,6 +89,7 @@ def test_it_is_split_afresh_if_its_training_images_have_changed():
     assert not advises(results)
 
 
+@pytest.mark.slow
 def test_the_audit_keeps_its_images_and_a_new_one_has_none_that_trained_or_chose():
     searched = raysearch.load("run")
     before = images_in(raysearch.load("audit"))

@@ -21,6 +21,7 @@ def searched(random):
     return search("photos", "train.epochs=1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["model.pt2", "model.safetensors"])
 def test_only_the_private_file_lists_the_images(searched, file, caplog):
     searched.export("baseline", file)

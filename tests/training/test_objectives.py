@@ -99,6 +99,7 @@ def test_every_weight_gets_a_gradient_under_autocast(settings):
     assert all(weight.grad.any() and weight.grad.isfinite().all() for weight in model.parameters())
 
 
+@pytest.mark.slow
 def test_adversarial_training_on_digits_resists_pgd_better_than_standard_training():
     digits = load_digits()
     images, labels = torch.tensor(digits.images).float()[:, None] / 16, torch.tensor(digits.target)

@@ -48,6 +48,7 @@ def trainer_of(model, data, hardware=CPU, augment=(), **train):
     return Trainer(Configuration(model=model, augment=augment, train=RECIPE | train), 0, data, hardware)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "train"),
     [

@@ -117,6 +117,7 @@ def test_a_users_detector_keeps_its_geometry(name, dtype):
     assert_same_geometry(wrapped(OWN[name]()), dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [MODEL, {"torchvision": "fasterrcnn_mobilenet_v3_large_320_fpn"}], ids=str)
 def test_so_does_a_librarys(model):
     torch.manual_seed(0)

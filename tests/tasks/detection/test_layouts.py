@@ -350,6 +350,7 @@ def test_bccd_is_read_whole(reference_data):
     assert sum(len(data.split(name).boxes) for name in SPLITS) == 4888 - 2
 
 
+@pytest.mark.slow
 def test_the_field_that_bccd_shows_twice_only_trains(reference_data):
     data = read(reference_data("data/bccd"))
     assert [len(data.split(name)) for name in SPLITS] == [205, 86, 72]

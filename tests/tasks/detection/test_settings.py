@@ -90,6 +90,7 @@ def test_a_saved_spec_reads_back_and_coco_is_a_folder_to_a_classifier(tmp_path):
     assert load_spec(TINY | {"data": {"source": "coco"}}).data.source.endswith("/coco")
 
 
+@pytest.mark.slow
 def test_a_classifier_runs_without_pycocotools_and_a_detector_asks_for_it(space, tmp_path):
     program = f"""
 import sys
