@@ -18,16 +18,6 @@ from tests.models import published
 from tests.models.published import CLASSES, TRANSFORMERS, put_photographs
 
 SOURCES = [*TRANSFORMERS, "timm", "timm squash", "torchvision"]
-QUICK_EXPORTS = {
-    ("ViTForImageClassification", ".onnx"),
-    ("MobileViTForImageClassification", ".safetensors"),
-    ("timm", ".pt2"),
-}
-EXPORTS = [
-    pytest.param(source, ending, marks=[] if (source, ending) in QUICK_EXPORTS else [pytest.mark.slow])
-    for source in SOURCES
-    for ending in (".pt2", ".onnx", ".safetensors", ".pth")
-]
 RESAMPLING = 0.05
 """The error that is allowed, as a share of how far the logits of two photographs can lie apart."""
 
@@ -69,7 +59,8 @@ def test_an_audit_gives_the_librarys_logits(model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("source", "ending"), EXPORTS)
+@pytest.mark.parametrize("ending", [".pt2", ".onnx", ".safetensors", ".pth"])
+@pytest.mark.parametrize("source", SOURCES)
 def test_a_search_starts_from_the_librarys_logits_and_its_export_keeps_them(model, ending):
     spec = load_spec(
         {
