@@ -9,17 +9,12 @@ import pandas as pd
 
 from raysearch.evaluation.answer_tables import TABLES
 from raysearch.evaluation.plan import KINDS
-from raysearch.report.audit_decision import decide_audit
-from raysearch.report.decision import Decision
 from raysearch.report.formats.latex import to_latex
 from raysearch.report.formats.markdown import to_lines, to_markdown
 from raysearch.report.formats.paper import corruptions_table, seeds_table
+from raysearch.report.formats.verdict_json import as_json
 from raysearch.report.formats.webpage import to_html
-from raysearch.report.inputs import ReportData
-from raysearch.report.measures import Measures, measure
-from raysearch.report.outline import outline
-from raysearch.report.search_decision import decide_search
-from raysearch.report.verdict import as_json
+from raysearch.report.outline import outline_of
 from raysearch.spec import Spec
 from raysearch.store.manifest import Manifest
 
@@ -63,33 +58,32 @@ def write_up(
     Example:
         >>> page = write_up(spec, manifest, tables).files["report.html"]
     """
-    run = ReportData(spec, manifest, _with_every_table(tables), unfinished, chances, location)
-    measures = measure(run)
-    decision = decide(run, measures)
-    document = outline(run, measures, decision)
+    outline = outline_of(spec)
+    run = outline.data(spec, manifest, _with_every_table(tables), unfinished, chances, location)
+    findings = outline.judge(run)
+    document = outline.write(findings)
     files = {
         "report.html": to_html(document),
         "report.md": to_markdown(document),
-        "results/summary.tex": to_latex(run, measures, decision.model),
-        "results/seeds.tex": seeds_table(run, measures, decision.model),
-        "results/corruptions.tex": corruptions_table(run, decision.model),
-        VERDICT_FILE: json.dumps(as_json(run, measures, decision), indent=2),
+        "results/summary.tex": to_latex(findings),
+        "results/seeds.tex": seeds_table(findings),
+        "results/corruptions.tex": corruptions_table(findings),
+        VERDICT_FILE: json.dumps(as_json(findings), indent=2),
     }
     return WriteUp(files, to_lines(document.verdict))
 
 
 def verdict_of(spec: Spec, manifest: Manifest, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
     """What `VERDICT_FILE` holds, without the cost of the rest of the report."""
-    measures = measure(run := ReportData(spec, manifest, _with_every_table(tables), ()))
-    return as_json(run, measures, decide(run, measures))
-
-
-def decide(run: ReportData, measures: Measures) -> Decision:
-    return decide_audit(run, measures) if run.spec.is_audit else decide_search(run, measures)
+    outline = outline_of(spec)
+    run = outline.data(spec, manifest, _with_every_table(tables))
+    return as_json(outline.judge(run))
 
 
 def _with_every_table(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     """The tables that an earlier version wrote lack the newer ones, which are then empty."""
-    schemas = TABLES | {name: schema for kind in KINDS.values() for name, schema in kind.tables.items()}
+    schemas = dict(TABLES)
+    for kind in KINDS.values():
+        schemas.update(kind.tables)
     empty = {name: pd.DataFrame(columns=list(schema.columns)) for name, schema in schemas.items()}
     return empty | dict(tables)

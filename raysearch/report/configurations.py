@@ -25,7 +25,8 @@ def configuration_of(row: Mapping[str, Any], spec: Spec, side: int) -> Configura
         configuration = candidate.in_pixels(side)
         differences = _differences(configuration, row, spec)
         if differences < fewest:
-            nearest, fewest = configuration, differences
+            nearest = configuration
+            fewest = differences
     return nearest
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from raysearch.report import wording
-from raysearch.report.inputs import ComparedModel
+from raysearch.report.compared_model import ComparedModel
 from raysearch.report.measures import Measure
 from raysearch.report.shares import Shares
 
@@ -71,8 +71,10 @@ def though_worse(measures: list[Measure], position: int) -> str:
     worse = worse_in(measures, position)
     if not worse:
         return ""
-    others = f" and {wording.count(len(worse) - 1, 'other measure')}" if len(worse) > 1 else ""
-    return f", though it is worse in {worse[0].subject}{others}"
+    remark = f", though it is worse in {worse[0].subject}"
+    if len(worse) > 1:
+        remark += f" and {wording.count(len(worse) - 1, 'other measure')}"
+    return remark
 
 
 def better_in(measures: list[Measure], position: int) -> list[Measure]:

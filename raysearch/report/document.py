@@ -8,6 +8,8 @@ from raysearch.report.charts import Chart
 
 LONGEST_WORD = 24
 """In a table, a word of up to this many letters is never broken."""
+WHAT_FAILS = "What fails"
+"""The title of a section that the verdict and the advice link to."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,11 @@ class Slider:
 
 
 Block = Paragraph | Bullets | Facts | Table | Charts | Picture | Gallery | Slider
+
+
+def chart_blocks(*charts: Chart) -> list[Block]:
+    """One block of these charts, or no block if there are none."""
+    return [Charts(charts)] if charts else []
 
 
 @dataclass(frozen=True)

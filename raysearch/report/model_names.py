@@ -35,14 +35,19 @@ AUGMENTATION_NAMES = {
 
 def model_name(configuration: Configuration, spec: Spec) -> str:
     """Such as `DINOv2-small, fine-tuned with Patch Gaussian (W 16, σ 0.3)`."""
+    return f"{network_name(configuration.model)}, {training_name(configuration, spec)}"
+
+
+def training_name(configuration: Configuration, spec: Spec) -> str:
+    """Such as `fine-tuned with Patch Gaussian (W 16, σ 0.3)`."""
     training = configuration.adaptation.title
     if configuration.model.function and configuration.adaptation.from_trained is False:
         training = configuration.adaptation.label  # The user's function may have loaded weights of its own.
-    name = f"{network_name(configuration.model)}, {training}"
     if configuration.augment:
-        name += f" with {wording.listing(map(_step_name, configuration.augment))}"
-    settings = _settings(configuration, spec)
-    return f"{name} ({settings})" if settings else name
+        training += f" with {wording.listing(map(_step_name, configuration.augment))}"
+    if settings := _settings(configuration, spec):
+        training += f" ({settings})"
+    return training
 
 
 def network_name(model: Model) -> str:
@@ -70,7 +75,8 @@ def _step_name(step: Augmentation) -> str:
 
 def _settings(configuration: Configuration, spec: Spec) -> str:
     """The augmentation's parameters, and where the recipe is not the shared one, as far as they are short."""
-    steps, parts = configuration.augment, []
+    steps = configuration.augment
+    parts = []
     if steps:
         parameters = Configuration(augment=steps).label(Train())
         if parameters != steps[0].title and len(parameters) <= LONGEST_SETTINGS:

@@ -18,13 +18,18 @@ IMAGES = {
 
 def images_behind(measures: Sequence[Measure], position: int) -> str:
     """`359 test images`, or `100 corrupted and 359 clean images`. Each image counts once."""
-    kinds: dict[int, list[str]] = defaultdict(list)
+    kinds_by_size: dict[int, list[str]] = defaultdict(list)
     for measure in measures:
-        if measure.known(position):
-            kinds[measure.estimates[position].images].append(IMAGES.get(measure.column, "attacked"))
-    if not kinds:
+        if not measure.known(position):
+            continue
+        kinds = kinds_by_size[measure.estimates[position].images]
+        kind = IMAGES.get(measure.column, "attacked")
+        if kind not in kinds:
+            kinds.append(kind)
+    if not kinds_by_size:
         return ""
-    if len(kinds) == 1 and not any("shifted" in names for names in kinds.values()):
-        return wording.count(next(iter(kinds)), "test image")
-    counts = (f"{images:,} {name}" for images, names in kinds.items() for name in dict.fromkeys(names))
+    sizes = list(kinds_by_size)
+    if len(sizes) == 1 and "shifted" not in kinds_by_size[sizes[0]]:
+        return wording.count(sizes[0], "test image")
+    counts = [f"{size:,} {kind}" for size, kinds in kinds_by_size.items() for kind in kinds]
     return f"{wording.listing(counts)} images"

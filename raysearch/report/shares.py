@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from raysearch.report.inputs import ComparedModel, ReportData
+from raysearch.report.compared_model import ComparedModel
+from raysearch.report.inputs import ReportData
 from raysearch.report.measures import Measure
 from raysearch.selection.estimates import Interval
 from raysearch.spec.configuration import describe_model

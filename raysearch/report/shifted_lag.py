@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from raysearch.report import wording
+from raysearch.report.compared_model import ComparedModel
 from raysearch.report.inputs import ReportData
 from raysearch.selection.outcomes import read_groups
 from raysearch.units import percent
@@ -30,6 +31,11 @@ class Lag:
             f"On {self.name} ({wording.count(self.images, 'image')}), {self.noun} falls from "
             f"{percent(self.clean, 0)} to {percent(self.shifted, 0)}. Add such images to training."
         )
+
+
+def lag_of(run: ReportData, model: ComparedModel) -> Lag | None:
+    """The `worst_lag` of its first tested seed."""
+    return worst_lag(run, model.evaluated[0]) if model.evaluated else None
 
 
 def worst_lag(run: ReportData, trial_id: str) -> Lag | None:

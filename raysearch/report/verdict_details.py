@@ -4,22 +4,23 @@ import math
 from collections.abc import Iterator
 
 from raysearch.report import wording
-from raysearch.report.decision import Decision
-from raysearch.report.inputs import ComparedModel, ReportData
-from raysearch.report.measures import Measures
+from raysearch.report.compared_model import ComparedModel
+from raysearch.report.findings import Findings
+from raysearch.report.inputs import ReportData
+from raysearch.report.latency import NOTICEABLY_SLOWER, ONNXRUNTIME, TORCH, Latency, latency_of
 from raysearch.report.model_names import model_name
 from raysearch.selection.estimates import Interval
 from raysearch.units import percent
 
 HIGHER_ECE = 0.01
 """ECE has no interval, so a smaller difference goes unmentioned."""
-SLOWER = 1.25
-"""As a ratio of latencies. Two timings of one model differ by less."""
 
 
-def shares_of_gain(run: ReportData, measures: Measures, decision: Decision) -> Iterator[str]:
+def shares_of_gain(findings: Findings) -> Iterator[str]:
     """Where the network is not the baseline's: what it brings, and what its training adds."""
-    shares, model = decision.shares, decision.model
+    run = findings.run
+    shares = findings.decision.shares
+    model = findings.decision.model
     if shares is None or model is None:
         return
     control = shares.control
@@ -31,11 +32,11 @@ def shares_of_gain(run: ReportData, measures: Measures, decision: Decision) -> I
         return
     assert control.configuration
     name = model_name(control.configuration, run.spec)
-    figures = [
-        f"{percent(measure.compared([[control.shipped]], run.seeds)[0].own.value)} {measure.subject}"
-        for measure in measures.shown
-        if measure.known(run.at(model))
-    ]
+    figures = []
+    for measure in findings.measures.shown:
+        if measure.known(run.at(model)):
+            (estimate,) = measure.compared([[control.shipped]], run.seeds)
+            figures.append(f"{percent(estimate.score.value)} {measure.subject}")
     yield f"Network's share: {_points(shares.network)}. {name}, has {wording.listing(figures)}."
     doubt = "" if run.has_seeds(model) else ", not confirmed until it has more seeds"
     yield f"{_what_was_added(model, control)}: {_points(shares.augmentation)}{doubt}."
@@ -54,24 +55,36 @@ def _points(share: Interval) -> str:
     return f"{wording.points(share.value)} points ({wording.span(share, wording.points)})"
 
 
-def other_costs(run: ReportData, decision: Decision) -> Iterator[str]:
+def other_costs(findings: Findings) -> Iterator[str]:
     """Where a comparison's winner is behind in a figure that has no interval."""
-    winner = decision.model
-    if not run.spec.is_audit or winner is None:
+    run = findings.run
+    winner = findings.decision.model
+    if winner is None:
         return
-    loser = decision.compared if winner.family == run.anchor else run.model_of(run.anchor)
+    loser = findings.decision.compared if winner.family == run.anchor else run.model_of(run.anchor)
     if loser is None:
         return
     costs = []
     for column, name in (("ece", "ECE"), ("corruption_ece", "ECE under corruptions")):
-        figure, other = _figure(run, winner, column), _figure(run, loser, column)
-        if figure >= other + HIGHER_ECE:
-            costs.append(f"{name} ({percent(figure)} against {percent(other)})")
-    runtimes = {run.spec.references[model.family].is_onnx for model in (winner, loser)}
-    if len(runtimes) == 1 and run.latency(winner) >= SLOWER * run.latency(loser):
-        costs.append(f"latency ({run.latency(winner):.3g} ms against {run.latency(loser):.3g})")
+        winners_ece = _figure(run, winner, column)
+        losers_ece = _figure(run, loser, column)
+        if winners_ece >= losers_ece + HIGHER_ECE:
+            costs.append(f"{name} ({percent(winners_ece)} against {percent(losers_ece)})")
+    winners_latency = _latency(run, winner)
+    losers_latency = _latency(run, loser)
+    if winners_latency and losers_latency:
+        slowdown = winners_latency.times_slower_than(losers_latency)
+        if slowdown and slowdown >= NOTICEABLY_SLOWER:
+            costs.append(
+                f"latency ({winners_latency} against {wording.three_digits(losers_latency.milliseconds)})"
+            )
     if costs:
         yield f"{winner.family} is behind {loser.family} in {wording.listing(costs)}."
+
+
+def _latency(run: ReportData, reference: ComparedModel) -> Latency | None:
+    is_onnx = run.spec.references[reference.family].is_onnx
+    return latency_of(reference.rows(run.tables["summary"]), ONNXRUNTIME if is_onnx else TORCH)
 
 
 def _figure(run: ReportData, model: ComparedModel, column: str) -> float:

@@ -7,25 +7,45 @@ from typing import Any
 import pandas as pd
 
 from raysearch.selection.estimates import Interval
-from raysearch.spec import Spec
 from raysearch.spec.configuration import SYMBOLS, show
 from raysearch.spec.corruptions import SEVERITIES
 from raysearch.units import MISSING, number, percent
 
 ATTACKS = {"autoattack": "AutoAttack", "pgd": "PGD", "cw": "CW"}
+LONGEST_LABEL = 48
+"""In characters, for a headline."""
+MOST_NAMED = 4
+"""More corruptions than this are counted, and not named."""
 
 
 def points(fraction: float) -> str:
     """A difference in percentage points, with its sign. One that would round to zero gets another digit."""
-    if pd.isna(fraction) or abs(fraction) < 1e-9:
-        return MISSING if pd.isna(fraction) else "0.0"
-    return format(fraction * 100, "+.2f" if abs(fraction) < 0.0005 else "+.1f").replace("-", "−")
+    if pd.isna(fraction):
+        return MISSING
+    if abs(fraction) < 1e-9:
+        return "0.0"
+    digits = 2 if abs(fraction) < 0.0005 else 1
+    return f"{fraction * 100:+.{digits}f}".replace("-", "−")
 
 
 def gap(fraction: float) -> str:
     """The size of a difference, with enough digits to show that it is not zero."""
     size = abs(fraction) * 100
-    return f"{size:.1f} points" if size >= 0.095 or size < 1e-7 else f"{size:.1g} points"
+    if size >= 0.095 or size < 1e-7:
+        return f"{size:.1f} points"
+    return f"{size:.1g} points"
+
+
+def delta(change: Interval) -> str:
+    """A difference in a table, such as `Δ +5.9 (+2.1 to +9.4)`."""
+    if change.low < change.high:
+        return f"Δ {points(change.value)} ({span(change, points)})"
+    return f"Δ {points(change.value)}"
+
+
+def three_digits(value: float) -> str:
+    """`2.21`, `47.6` or `1,250`: a large figure is whole, and has no exponent."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def ratio(value: float) -> str:
@@ -34,7 +54,11 @@ def ratio(value: float) -> str:
 
 def share_of_draws(probability: float) -> str:
     """A share of bootstrap draws, which cannot show that something is certain."""
-    return "over 99%" if probability > 0.99 else "under 1%" if probability < 0.01 else percent(probability, 0)
+    if probability > 0.99:
+        return "over 99%"
+    if probability < 0.01:
+        return "under 1%"
+    return percent(probability, 0)
 
 
 def span(interval: Interval, write: Callable[[float], str] = percent) -> str:
@@ -43,12 +67,18 @@ def span(interval: Interval, write: Callable[[float], str] = percent) -> str:
     return f"{write(interval.low)} to {write(interval.high)}".replace("%", "")
 
 
+def few_corruptions(names: Sequence[str]) -> str:
+    """`fog and snow`, or a count of them if they are many."""
+    return listing(names) if len(names) <= MOST_NAMED else f"{len(names)} corruptions"
+
+
 def corruptions(names: Sequence[str], severities: Sequence[int]) -> str:
     """`fog and snow at severity 3`, or a count of them if they are many."""
-    which = listing(names) if len(names) <= 4 else f"{len(names)} corruptions"
+    which = few_corruptions(names)
     if len(severities) == len(SEVERITIES):
         return f"{which} at five severities"
-    return f"{which} at {'severities' if len(severities) > 1 else 'severity'} {listing(map(str, severities))}"
+    noun = "severities" if len(severities) > 1 else "severity"
+    return f"{which} at {noun} {listing(map(str, severities))}"
 
 
 def count(amount: int, noun: str) -> str:
@@ -62,7 +92,9 @@ def listing(words: Iterable[str]) -> str:
 
 def capital(words: str) -> str:
     """`mAP` stays as it is."""
-    return words if words[1:2].isupper() and words[:1] == "m" else words[:1].upper() + words[1:]
+    if words.startswith("m") and words[1:2].isupper():
+        return words
+    return words[:1].upper() + words[1:]
 
 
 def label(row: Any) -> str:
@@ -76,7 +108,7 @@ def name(row: Any) -> str:
 
 def short_name(row: Any) -> str:
     """For a headline. Long settings are left to the tables."""
-    return name(row) if len(label(row)) <= 48 else str(row.family)
+    return name(row) if len(label(row)) <= LONGEST_LABEL else str(row.family)
 
 
 def setting(column: str) -> str:
@@ -86,8 +118,10 @@ def setting(column: str) -> str:
 
 def attack(row: Any) -> str:
     """The method and norm of a row of `attacks`."""
-    steps = f"-{row.steps:.0f}" if row.attack != "autoattack" and pd.notna(row.steps) else ""
-    return f"{ATTACKS[row.attack]}{steps} {row.norm.replace('Linf', 'L∞')}"
+    method = ATTACKS[row.attack]
+    if row.attack != "autoattack" and pd.notna(row.steps):
+        method += f"-{row.steps:.0f}"
+    return f"{method} {row.norm.replace('Linf', 'L∞')}"
 
 
 def attack_at_budget(row: Any) -> str:
@@ -96,36 +130,9 @@ def attack_at_budget(row: Any) -> str:
 
 def attack_warning(rows: pd.DataFrame) -> str:
     """What must be said wherever a figure from these rows of `attacks` appears."""
-    applies = {
-        "attacked after balancing": rows["threat_model"].isin(["after_balancing"]).any(),
-        "non-standard attack": rows["standard"].isin([False]).any(),
-    }
-    return ", ".join(warning for warning, found in applies.items() if found)
-
-
-def _trained_on(spec: Spec, names: Sequence[str], figure: str) -> str:
-    """A sentence on the families whose training uses any of the corruptions behind `figure`, or nothing."""
-    seen = {
-        family: [name for name in names if any(example.trained_on(name) for example in space.examples())]
-        for family, space in spec.spaces.items()
-    }
-    families = [family for family in seen if seen[family]]
-    if not families:
-        return ""
-    trained = [name for name in dict.fromkeys(names) if any(name in seen[family] for family in families)]
-    which = listing(trained) if len(trained) <= 4 else f"{len(trained)} corruptions"
-    return f"{listing(families)} trained on {which}, which {figure} includes."
-
-
-def trained_on_warning(spec: Spec, names: Sequence[str]) -> str:
-    """The same of the corruptions that selection scored, and whether it holds of the test figures too."""
-    sentence = _trained_on(spec, names, f"the selection score on the {spec.selection.split} images")
-    if sentence and spec.final.corruptions and not final_stage_warning(spec):
-        sentence += " No corruption of the test figures was trained on."
-    return sentence
-
-
-def final_stage_warning(spec: Spec) -> str:
-    """The same of the final stage's corruptions."""
-    names = spec.final.corruptions.names if spec.final.corruptions else ()
-    return _trained_on(spec, names, "the test figure under corruptions")
+    warnings = []
+    if rows["threat_model"].isin(["after_balancing"]).any():
+        warnings.append("attacked after balancing")
+    if rows["standard"].isin([False]).any():
+        warnings.append("non-standard attack")
+    return ", ".join(warnings)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,11 +23,16 @@ class Interval:
     high: float = math.nan
 
 
+def interval_of(row: Any, column: str) -> Interval:
+    """From a row of `configurations`."""
+    return Interval(getattr(row, column), getattr(row, f"{column}_low"), getattr(row, f"{column}_high"))
+
+
 @dataclass(frozen=True)
 class Estimate:
     """One model's figure on one measure, and its difference from the baseline's."""
 
-    own: Interval
+    score: Interval
     change: Interval
     """The model's value minus the baseline's, on the same images."""
     images: int

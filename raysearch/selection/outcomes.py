@@ -116,6 +116,12 @@ def read_classes(labels: pd.DataFrame, split: str) -> NDArray[np.int64]:
     return np.asarray(labels[labels["split"] == split].sort_values("image")["label"], dtype=np.int64)
 
 
+def read_class_sizes(labels: pd.DataFrame, split: str) -> NDArray[np.intp]:
+    """How many images of a split each class has, of the classes that have any."""
+    _, sizes = np.unique(read_classes(labels, split), return_counts=True)
+    return sizes
+
+
 def read_groups(labels: pd.DataFrame, split: str) -> NDArray[np.int64] | None:
     """The group of each image of a split. None if no two images share one."""
     if "group" not in labels:

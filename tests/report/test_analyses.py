@@ -5,7 +5,7 @@ import pytest
 
 from raysearch.report.charts import GREY, PALETTE
 from raysearch.report.formats.webpage import legend
-from raysearch.report.inputs import ReportData
+from raysearch.report.inputs import SearchData
 from raysearch.report.sections.analyses import CAPTIONS, analysis_charts
 from raysearch.spec.final import ANALYSES
 from tests.report.made_up import analysis_tables
@@ -29,17 +29,17 @@ def tables(run):
 def charts_of(run, tables):
     def make(name):
         own = {key: tables[key] for key in (name, "spectrum_fit")}
-        return analysis_charts(ReportData(run[0], run[1], run[2] | own, ()))[1].charts
+        return analysis_charts(SearchData(run[0], run[1], run[2] | own, ()))[1].charts
 
     return make
 
 
 def test_empty_tables_give_no_chart(run):
-    assert analysis_charts(ReportData(*run, ())) == []
+    assert analysis_charts(SearchData(*run)) == []
 
 
 def test_each_analysis_says_which_models_and_images_and_names_stay_text(run, tables):
-    intro, *groups = analysis_charts(ReportData(run[0], run[1], run[2] | tables, ()))
+    intro, *groups = analysis_charts(SearchData(run[0], run[1], run[2] | tables, ()))
     assert "the first 300 of the test set" in intro.text and "A ring holds" in intro.text
     assert tuple(CAPTIONS) == ANALYSES
     for name, group in zip(ANALYSES, groups, strict=True):
@@ -77,7 +77,7 @@ def test_two_models_of_one_family_are_told_apart(charts_of, tables):
 
 def test_curves_are_sorted_and_keep_their_familys_colour(charts_of, run):
     curve = charts_of("band_accuracy")[0].figure.data[-1]
-    assert list(curve.y) == [0, 0.5, 1] and curve.line.color == ReportData(*run, ()).styles[NAME].colour
+    assert list(curve.y) == [0, 0.5, 1] and curve.line.color == SearchData(*run).styles[NAME].colour
 
 
 def test_the_datas_spectrum_takes_no_familys_colour(charts_of):

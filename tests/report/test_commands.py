@@ -10,8 +10,9 @@ import raysearch
 from benchmarks.report import simulate
 from raysearch.errors import InputError
 from raysearch.report import write_up
-from raysearch.report.inputs import ReportData
-from raysearch.report.sections.advice import misled_by_relative, steps
+from raysearch.report.advice import search_steps
+from raysearch.report.advice.scoring import misled_by_relative
+from raysearch.report.inputs import SearchData
 from raysearch.results.tables import table_schemas
 from raysearch.spec import load_spec
 from tests.support import TINY
@@ -43,14 +44,14 @@ def advised(location, *overrides, **options):
         tables["labels"]["label"].clip(upper=1),
     )
     manifest.launch = ["run", "--in-process"]
-    items = steps(ReportData(spec, manifest, tables, (), location=location))
+    items = search_steps(SearchData(spec, manifest, tables, (), location=location))
     return [item.command for item in items]
 
 
 def of_doctored_scores(folder):
     """The verdict's command, where `relative` prefers a pick that is only less accurate."""
     spec, manifest, tables = arguments_of(folder)
-    run, trials = ReportData(spec, manifest, tables, (), location=str(folder)), tables["trials"]
+    run, trials = SearchData(spec, manifest, tables, (), location=str(folder)), tables["trials"]
     own = trials["trial_id"].isin(run.tested[1].trial_ids)
     trials[["clean_accuracy", "gaussian_accuracy"]] = 0.9
     trials.loc[own, ["clean_accuracy", "gaussian_accuracy"]] = 0.999, 0.95

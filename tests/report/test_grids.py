@@ -1,14 +1,14 @@
 import pytest
 
 from raysearch.report.charts.grids import grid_charts
-from raysearch.report.inputs import ReportData
+from raysearch.report.inputs import SearchData
 
 
 @pytest.fixture
 def chart_of(simulated):
     def make(family, *overrides, **options):
         run = simulated(*overrides, keys={"families": {"f": family}}, final=False, **options)
-        (chart,) = grid_charts(ReportData(*run, ()))
+        (chart,) = grid_charts(SearchData(*run))
         return chart, run[2]
 
     return make
@@ -47,7 +47,7 @@ def test_an_axis_of_words_keeps_its_null(chart_of):
 def test_all_families_share_one_colour_scale(simulated):
     run = simulated(final=False)
     scores = 100 * run[2]["trials"]["relative_robustness"]
-    noise, bass = (chart.figure.layout.coloraxis for chart in grid_charts(ReportData(*run, ())))
+    noise, bass = (chart.figure.layout.coloraxis for chart in grid_charts(SearchData(*run)))
     assert (noise.cmin, noise.cmax) == (bass.cmin, bass.cmax) == pytest.approx((scores.min(), scores.max()))
 
 

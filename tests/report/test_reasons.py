@@ -6,114 +6,33 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from raysearch.report import decide
+from raysearch.report.advice import search_steps
 from raysearch.report.decision import Reason
 from raysearch.report.formats.markdown import to_lines
-from raysearch.report.inputs import ReportData
-from raysearch.report.measures import measure
-from raysearch.report.sections.advice import steps
-from raysearch.report.verdict import as_json, verdict
+from raysearch.report.formats.verdict_json import as_json
+from raysearch.report.inputs import SearchData
 from raysearch.selection.estimates import estimate_accuracies
-from raysearch.selection.rule import select
 from raysearch.spec import load_spec
+from tests.report.cases import (
+    CUTOUT,
+    PLAIN,
+    PROBES,
+    QUICK,
+    ROBUST,
+    blind_detector,
+    comparison,
+    judged,
+    one_answer,
+    photographs,
+    search,
+    unscored,
+    verdict,
+    with_original,
+    with_results,
+)
 from tests.report.made_up import set_test_results
 
-PLAIN = {"clean": 0.9, "gaussian": 0.5, "corruption": 0.6, "shifted": 0.6}
-ROBUST = PLAIN | {"gaussian": 0.7, "corruption": 0.7}
-QUICK = ("final={corruptions: {names: [fog], severities: [2]}, attacks: []}", "selection.metric=absolute")
 IDS = ["trial_id", "config_id"]
-CUTOUT = {"a": {"augment": [{"cutout": {"width": 4}}]}}
-PROBES = {
-    "model": {"timm": "resnet18", "pretrained": True},
-    "train": {"freeze": "backbone"},
-    "families": {
-        "backbones": {"model": {"transformers": "facebook/dinov2-small", "pretrained": True}},
-        "patch": {
-            "based_on": "backbones",
-            "train": {"freeze": "batch_norm"},
-            "augment": [{"patch_gaussian": {"width": 16, "sigma": 0.5}}],
-        },
-    },
-}
-
-
-def with_results(run, selection, **tested):
-    """`selection` has each family's clean and Gaussian accuracy on the validation images."""
-    spec, _, tables = run
-    trials = tables["trials"]
-    trials[["clean_accuracy", "gaussian_accuracy"]] = [selection[family] for family in trials["family"]]
-    tables["selection"] = select(trials, spec.selection.min_clean_accuracy, spec.selection.metric)
-    for family, results in tested.items():
-        set_test_results(tables, family, **results)
-        tables["summary"].loc[tables["summary"]["family"] == family, "test_accuracy"] = results["clean"]
-    return run
-
-
-def search(simulated, *overrides, a=ROBUST, baseline=PLAIN, selection=((0.9, 0.5), (0.9, 0.7)), seeds=3):
-    run = simulated(*QUICK, f"seeds={list(range(seeds))}", *overrides, keys={"families": CUTOUT})
-    return with_results(run, dict(zip(("baseline", "a"), selection, strict=True)), baseline=baseline, a=a)
-
-
-def photographs(simulated, *overrides, probe=None, patch=None, picked="patch"):
-    run = simulated(*QUICK, "selection.min_clean_accuracy=backbones - 2%", *overrides, keys=PROBES)
-    selection = {"baseline": (0.7, 0.4), "backbones": (0.9, 0.5), "patch": (0.9, 0.45)} | {picked: (0.9, 0.7)}
-    baseline = {"clean": 0.7, "gaussian": 0.4, "corruption": 0.5}
-    return with_results(run, selection, baseline=baseline, backbones=probe or PLAIN, patch=patch or ROBUST)
-
-
-def comparison(run):
-    _, manifest, tables = run
-    summary = tables["summary"].assign(reference=True, config_id=None)
-    empty = {name: tables[name][:0] for name in ("trials", "selection", "configurations", "epochs")}
-    references = {family: {"file": f"{family}.pt2"} for family in summary["family"]}
-    spec = load_spec({"data": {"source": "cifar10"}, "references": references}, QUICK[:1])
-    return spec, manifest, tables | empty | {"summary": summary}
-
-
-def with_original(simulated):
-    """The original is PLAIN, and both the baseline and the pick are ROBUST."""
-    families = CUTOUT | {"copy": {"augment": [{"cutout": {"width": 2}}]}}
-    run = simulated(
-        *QUICK, "seeds=[0, 1, 2]", "selection.min_clean_accuracy=50%", keys={"families": families}
-    )
-    selection = {"baseline": (0.9, 0.5), "a": (0.9, 0.7), "copy": (0.9, 0.1)}
-    spec, manifest, tables = with_results(run, selection, baseline=ROBUST, a=ROBUST, copy=PLAIN)
-    for name in ("trials", "selection"):
-        tables[name] = tables[name].query("family != 'copy'")
-    summary = tables["summary"].query("family != 'copy' or seed == 0").copy()
-    summary.loc[summary["family"] == "copy", ["family", "reference", "config_id"]] = ["original", True, None]
-    model = spec.model.model_copy(update={"weights": "prod.pth"})
-    return spec.model_copy(update={"model": model}), manifest, tables | {"summary": summary}
-
-
-def one_answer(run, *families):
-    """Of two classes, these families get one always right and the other never."""
-    summary = run[2]["summary"]
-    run[2]["classes"] = pd.DataFrame(
-        {"trial_id": trial_id, "class_name": name, "total": 10, "test_accuracy": accuracy}
-        for trial_id in summary.loc[summary["family"].isin(families), "trial_id"]
-        for name, accuracy in (("good", 1.0), ("faulty", 0.0))
-    )
-    return run
-
-
-def blind_detector(simulated):
-    spec, manifest, tables = search(simulated)
-    tables["summary"]["map50"] = 0.02
-    return spec.model_copy(update={"task": "detection"}), manifest, tables
-
-
-def unscored(simulated):
-    spec, manifest, tables = comparison(search(simulated, seeds=1))
-    return spec, manifest, tables | {"summary": tables["summary"][:0]}
-
-
-def judged(run):
-    data = ReportData(*run, ())
-    measures = measure(data)
-    return data, measures, decide(data, measures)
-
-
 CUT = "the small network, trained from scratch with Cutout (W 4)"
 DINO = "DINOv2-small, fine-tuned with Patch Gaussian (W 16, σ 0.5)"
 GUESSING = PLAIN | {"clean": 0.12}
@@ -215,14 +134,14 @@ WORDS = {
 @pytest.mark.parametrize("reason", typing.get_args(Reason))
 def test_each_reason_names_the_figure_that_decided(simulated, reason):
     make, headline = WORDS[reason]
-    decision = judged(make(simulated))[2]
+    decision = judged(make(simulated)).decision
     assert (decision.reason, decision.headline) == (reason, headline)
 
 
 def test_another_network_and_its_augmentation_each_get_their_share(simulated):
     run = photographs(simulated, patch=ROBUST | {"clean": 0.89})
 
-    found, shown = as_json(*judged(run)), verdict(*judged(run))
+    found, shown = as_json(judged(run)), verdict(run)
 
     shares = found["shares"]
     assert (found["decision"], found["family"], shares["measure"]) == (
@@ -242,20 +161,20 @@ def test_another_network_and_its_augmentation_each_get_their_share(simulated):
 
 def test_one_seed_is_not_enough_where_the_network_alone_shows_no_gain(simulated):
     run = photographs(simulated, probe={"clean": 0.9, "gaussian": 0.4, "corruption": 0.5})
-    assert judged(run)[2].reason == "too_few_seeds"
+    assert judged(run).decision.reason == "too_few_seeds"
 
 
 @pytest.mark.parametrize("seeds", ["[0]", "[0, 1, 2]"])
 def test_a_probe_is_one_model_however_often_it_was_fitted(simulated, seeds):
     run = photographs(simulated, f"seeds={seeds}", picked="backbones")
-    found = as_json(*judged(run))
+    found = as_json(judged(run))
     assert (found["reason"], found["family"], len(found["trial_ids"])) == ("gain", "backbones", 1)
-    assert "no seed changes it" in verdict(*judged(run)).figures[-1].detail
+    assert "no seed changes it" in verdict(run).figures[-1].detail
 
 
 def test_one_seed_is_not_held_against_a_probe(simulated):
     def advised(run):
-        return [step.command for step in steps(ReportData(*run, ())) if step.text.startswith("One seed")]
+        return [step.command for step in search_steps(SearchData(*run)) if step.reason == "one_seed"]
 
     assert advised(photographs(simulated, "search.confirm=false"))
     assert not advised(photographs(simulated, "search.confirm=false", picked="backbones"))
@@ -263,15 +182,15 @@ def test_one_seed_is_not_held_against_a_probe(simulated):
 
 def test_more_seeds_are_not_advised_for_a_tie_among_probes(simulated):
     keys = PROBES | {"families": {"backbones": {"train": {"label_smoothing": [0.1, 0.2]}}}}
-    run = ReportData(*simulated("selection.min_clean_accuracy=0", keys=keys, final=False), ())
+    run = SearchData(*simulated("selection.min_clean_accuracy=0", keys=keys, final=False), ())
     run.configurations[["win_probability", "overall_probability"]] = 0.5
     assert run.model_of("backbones").pick.win_probability == 0.5
-    assert not [step for step in steps(run) if "seed" in step.text]
+    assert not [step for step in search_steps(run) if step.reason in ("one_seed", "close_call")]
 
 
 def test_no_command_is_said_to_confirm_one_probe_against_another(simulated):
     same_as_baseline = {"clean": 0.7, "gaussian": 0.4, "corruption": 0.5}
-    decision = judged(photographs(simulated, probe=same_as_baseline, picked="backbones"))[2]
+    decision = judged(photographs(simulated, probe=same_as_baseline, picked="backbones")).decision
     assert (decision.kind, decision.reason, decision.confirm) == ("promising", "no_clear_gain", "")
 
 
@@ -283,14 +202,17 @@ def test_a_kept_baseline_is_not_weighed_against_itself(simulated):
     baseline, twin = (tables["trials"].set_index("family").loc[name] for name in ("baseline", "backbones"))
     for name in ("trials", "selection", "summary"):
         tables[name] = tables[name].replace(dict(zip(twin[IDS], baseline[IDS], strict=True)))
-    decision = judged(run)[2]
+    decision = judged(run).decision
     assert (decision.reason, decision.compared.family) == ("baseline_picked", "patch")
 
 
 def test_a_rejected_mix_is_named_with_its_network(simulated):
     mix = "families.patch.augment=[{one_of: [{bass: {gamma: 0.75}}, {prime: {strength: 0.5}}]}]"
-    decision = judged(photographs(simulated, mix, patch=ROBUST | {"clean": 0.8}))[2]
-    assert decision.headline.startswith("Use DINOv2-small, probed: patch (DINOv2-small) has −10.0 points")
+    decision = judged(photographs(simulated, mix, patch=ROBUST | {"clean": 0.8})).decision
+    assert (decision.reason, decision.model.family) == ("pick_misses_z", "backbones")
+    assert all(
+        part in decision.headline for part in ("DINOv2-small, probed", "patch (DINOv2-small)", "−10.0")
+    )
 
 
 @pytest.mark.parametrize(("gaussian", "seeds"), [(0.7, 1), (0.71, 3)])
@@ -306,7 +228,7 @@ def test_probes_of_a_users_network_are_seeds_only_if_their_answers_differ(simula
     run[2]["outcomes"] = run[2]["outcomes"].query("split == 'test'").copy()
     set_test_results(run[2] | {"summary": run[2]["summary"].query("seed == 2")}, "a", gaussian=gaussian)
 
-    found = as_json(*judged(run))
+    found = as_json(judged(run))
 
     assert (found["reason"], len(found["trial_ids"])) == ("gain", seeds)
 
@@ -330,7 +252,7 @@ def test_copies_of_a_test_image_leave_an_interval_as_it_was():
 
 
 def test_nothing_is_confirmed_of_a_model_that_is_not_usable(simulated):
-    assert verdict(*judged(one_answer(search(simulated), "a", "baseline"))).figures[-1].value.startswith("±")
+    assert verdict(one_answer(search(simulated), "a", "baseline")).figures[-1].value.startswith("±")
 
 
 def test_the_values_are_of_the_first_seed_even_if_another_tested_better(simulated):
@@ -339,7 +261,7 @@ def test_the_values_are_of_the_first_seed_even_if_another_tested_better(simulate
     later = summary.assign(family=summary["family"].where(summary["seed"] > 0))
     set_test_results(run[2] | {"summary": later}, "a", gaussian=0.73)
 
-    found = as_json(*judged(run))
+    found = as_json(judged(run))
 
     assert found["trial_id"] == summary.query("family == 'a' and seed == 0")["trial_id"].item()
     figures = found["measures"]["test_gaussian_accuracy"]
@@ -350,8 +272,26 @@ def test_a_comparison_shows_every_measure_in_which_its_winner_is_worse(simulated
     run = comparison(search(simulated, a=ROBUST | {"gaussian": 0.3}, seeds=1))
     run[2]["summary"][["ece", "latency_ms"]] = [(0.02, 1.0), (0.08, 3.0)]
 
-    shown = verdict(*judged(run))
+    shown = verdict(run)
 
     assert shown.headline.endswith("though it is worse in Gaussian accuracy")
     assert [figure.title for figure in shown.figures if figure.tone == "worse"] == ["Gaussian accuracy"]
     assert shown.details == ["a is behind baseline in ECE (8.0% against 2.0%) and latency (3 ms against 1)."]
+
+
+@pytest.mark.parametrize(
+    ("runtimes", "is_compared"),
+    [(["onnxruntime", "onnxruntime"], True), (["onnxruntime", "torch"], False), ([None, "torch"], True)],
+)
+def test_a_comparison_sets_only_times_of_one_runtime_against_each_other(simulated, runtimes, is_compared):
+    run = comparison(search(simulated, seeds=1))
+    run[2]["summary"] = run[2]["summary"].assign(latency_ms=[1.0, 3.0], latency_runtime=runtimes)
+    assert len(verdict(run).details) == is_compared
+
+
+def test_where_a_table_names_no_runtime_an_onnx_file_is_not_timed_against_torch(simulated):
+    _, manifest, tables = comparison(search(simulated, seeds=1))
+    tables["summary"]["latency_ms"] = [1.0, 3.0]
+    references = {"baseline": {"file": "baseline.onnx"}, "a": {"file": "a.pt2"}}
+    spec = load_spec({"data": {"source": "cifar10"}, "references": references}, QUICK[:1])
+    assert verdict((spec, manifest, tables)).details == []

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -7,19 +8,27 @@ from markdown_it import MarkdownIt
 
 from raysearch.report import write_up
 from raysearch.report.formats import latex, markdown
-from raysearch.report.inputs import ReportData
-from raysearch.report.sections.caveats import provenance
+from raysearch.report.sections.provenance import search_provenance
 from raysearch.results.tables import table_schemas, tables_and_bootstrap
 from raysearch.selection.rule import select
 from raysearch.spec import load_spec
 from raysearch.store.folder import Folder
 from raysearch.store.records import TrialRecord
 from raysearch.store.run import open_run
+from tests.report.cases import judged
 from tests.support import FORMAT_1, new_state
 
 
 def words(run, unfinished=()):
     return write_up(*run, unfinished).files["report.md"]
+
+
+def decided(run, unfinished=()):
+    """The verdict's reason code, and the Markdown report, which opens with the same headline."""
+    files = write_up(*run, unfinished).files
+    found = json.loads(files["results/verdict.json"])
+    assert verdict(files["report.md"]).startswith(markdown.escape(found["headline"]))
+    return found["reason"], files["report.md"]
 
 
 def verdict(report):
@@ -56,32 +65,34 @@ def test_several_seeds_and_test_set_selection_are_stated(simulated):
 
 
 def test_only_failures(simulated):
-    report = words(simulated(status=lambda trial: "failed"))
-    assert "No model is usable: 11 trials failed" in verdict(report)
+    reason, report = decided(simulated(status=lambda trial: "failed"))
+    assert reason == "no_pick" and "11 trials" in verdict(report).splitlines()[0]
     assert "Failed (failed in epoch 2)" in report
 
 
 def test_no_baseline_for_a_relative_z(simulated):
-    report = words(
+    reason, report = decided(
         simulated(status=lambda trial: "diverged" if trial["family"] == "baseline" else "completed")
     )
+    assert reason == "no_pick"
     assert "relative to the baseline, which has no score" in verdict(report)
 
 
 def test_no_trials_at_all(simulated):
     spec, manifest, tables = simulated(final=False)
-    report = words(
+    reason, report = decided(
         (spec, manifest, {name: table[:0] for name, table in tables.items()}), ["11 trials are left."]
     )
+    assert reason == "no_pick"
     assert "no trial has finished" in verdict(report)
     assert "Unfinished: 11 trials are left." in verdict(report)
 
 
 def test_one_configuration(simulated):
     run = simulated(status=lambda trial: "completed" if trial["family"] == "baseline" else "pruned")
-    text = verdict(words(run))
-    assert text.startswith("Keep the baseline")
-    assert "the only eligible configuration" in text
+    reason, report = decided(run)
+    assert reason == "baseline_picked"
+    assert "the only eligible configuration" in verdict(report)
 
 
 def test_a_final_stage_that_stopped_half_way(simulated):
@@ -134,7 +145,7 @@ def test_unusual_attacks_are_labelled_in_every_format(simulated):
 def test_training_time_counts_each_shared_start_once(simulated):
     spec, manifest, tables = simulated(final=False)
     tables["starts"] = pd.DataFrame({"start_id": ["a", "b"], "train_seconds": 120.0})
-    facts = provenance(ReportData(spec, manifest, tables, ())).blocks[0].entries
+    facts = search_provenance(judged((spec, manifest, tables))).blocks[0].entries
     assert facts["Training time"] == "15 minutes, summed over trials and 2 shared starts"
 
 
@@ -151,11 +162,11 @@ def test_a_real_run_in_which_every_trial_failed(tmp_path):
     built, _ = tables_and_bootstrap(state)
     tables = {name: built.frame(name) for name in table_schemas()}
     written = write_up(state.spec, state.manifest, tables)
-    assert written.verdict == [
-        "No model is usable: 3 trials failed",
-        "3 trials failed. In baseline: no such layer",
-        "Try: raysearch run RUN",
-    ]
+    headline, note, command = written.verdict
+    assert json.loads(written.files["results/verdict.json"])["reason"] == "no_pick"
+    assert "3 trials" in headline
+    assert all(part in note for part in ("3 trials", "baseline", "no such layer"))
+    assert command.endswith(": raysearch run RUN")
     assert all(f'{key}first-failure"' in written.files["report.html"] for key in ('href="#', 'id="'))
     assert "Failed (no such layer)" in written.files["report.md"]
 

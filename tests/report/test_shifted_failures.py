@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import raysearch
-from raysearch.report.inputs import ReportData
+from raysearch.report.inputs import AuditData
 from raysearch.report.shifted_lag import worst_lag
 from raysearch.results.tables import table_schemas
 from raysearch.store.folder import Folder
@@ -45,9 +45,7 @@ def audit(tmp_path):
 
 def lag_of(results, folder):
     tables = {name: getattr(results, name) for name in table_schemas()}
-    return worst_lag(
-        ReportData(*open_run(Folder(folder / "run")), tables, ()), results.summary["trial_id"][0]
-    )
+    return worst_lag(AuditData(*open_run(Folder(folder / "run")), tables, ()), results.summary["trial_id"][0])
 
 
 def test_each_set_gets_its_classes_confusions_and_pictures(audit, tmp_path):

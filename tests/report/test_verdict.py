@@ -3,25 +3,24 @@ import json
 import shlex
 
 import numpy as np
-import pandas as pd
 import pytest
 
-from raysearch.report import decide, write_up
+from raysearch.report import write_up
+from raysearch.report.advice import search_steps
 from raysearch.report.charts.curves import severity_charts
-from raysearch.report.charts.tradeoff import latency_charts
 from raysearch.report.formats.markdown import to_lines
-from raysearch.report.inputs import ReportData
-from raysearch.report.measures import measure
-from raysearch.report.sections.advice import steps
-from raysearch.report.sections.choice import figures
-from raysearch.report.verdict import as_json, verdict
+from raysearch.report.formats.verdict_json import as_json
+from raysearch.report.runner_up import runner_up
+from raysearch.report.sections.figures import search_figures
+from raysearch.report.verdict_figures import COULD_BE_CHANCE
 from raysearch.report.wording import points
 from raysearch.selection.rule import select
 from raysearch.spec import load_spec
-from raysearch.store.manifest import Profile
+from tests.report.cases import judged, verdict
 from tests.report.made_up import set_test_results
 
 FAMILIES = {name: {"augment": [{"cutout": {"width": width}}]} for name, width in (("a", 4), ("b", 8))}
+LOCATION = "/my runs/x"
 PLAIN = {"clean": 0.9, "gaussian": 0.5, "corruption": 0.6}
 ROBUST = {"clean": 0.9, "gaussian": 0.7, "corruption": 0.7}
 
@@ -48,20 +47,25 @@ def select_with(run, baseline=(0.9, 0.5), a=(0.9, 0.4), b=(0.89, 0.45)):
     run[2]["selection"] = select(trials, settings.min_clean_accuracy, settings.metric)
 
 
-def judged(run):
-    data = ReportData(*run, (), location="/my runs/x")
-    measures = measure(data)
-    return data, measures, decide(data, measures)
-
-
 def lines(run):
-    found = to_lines(verdict(*judged(run)))
+    found = to_lines(verdict(run, LOCATION))
     assert len(found) <= 8
     return found
 
 
 def commands(run):
-    return {item.text: shlex.split(item.command)[1:] for item in verdict(*judged(run)).commands}
+    return {item.text: shlex.split(item.command)[1:] for item in verdict(run, LOCATION).commands}
+
+
+def certainty(run):
+    return verdict(run).figures[-1].value
+
+
+def passed_over(run):
+    """The family of the model that tested better than the pick, and the figure that the note is about."""
+    findings = judged(run)
+    ahead = runner_up(findings.run, findings.measures)
+    return ahead.model.family, ahead.measure.column, round(ahead.lead, 3)
 
 
 @pytest.mark.parametrize(
@@ -81,19 +85,19 @@ def commands(run):
 )
 def test_the_headline_says_use_only_if_the_test_set_agrees(run, results, reason):
     set_test_results(run[2], "a", **ROBUST | results)
-    decision = judged(run)[2]
+    decision = judged(run).decision
     shipped = ("use", "a") if reason == "gain" else ("keep_baseline", "baseline")
     assert (decision.reason, decision.kind, decision.model.family) == (reason, *shipped)
-    assert ("Could be chance" in lines(run)[4]) == (
-        reason == "no_clear_gain" or results == {"corruption": 0.596}
-    )
+    could_be_chance = reason == "no_clear_gain" or results == {"corruption": 0.596}
+    assert (certainty(run) == COULD_BE_CHANCE) == could_be_chance
+    assert certainty(run) in lines(run)[4]
 
 
 def test_the_terminal_and_the_json_give_the_same_figures_with_the_users_metric_first(run):
     set_test_results(run[2], "a", clean=0.89, gaussian=0.8, corruption=0.7)
 
     headline, own, corrupted, clean, sure, export = lines(run)
-    found = as_json(*judged(run))
+    found = as_json(judged(run))
 
     assert (found["decision"], found["headline"], found["family"]) == ("use", headline, "a")
     assert found["trial_id"] == run[2]["summary"].query("family == 'a' and seed == 0")["trial_id"].item()
@@ -122,7 +126,7 @@ def test_a_higher_mce_is_reported_and_vetoes_nothing(run):
     set_test_results(run[2], "baseline", corruption=[0.2] * 5 + [0.9] * 10)
     set_test_results(run[2], "b", corruption=0.1)
     set_test_results(run[2], "a", corruption=[0.6] * 5 + [0.8] * 10)
-    found = as_json(*judged(run))
+    found = as_json(judged(run))
     assert (found["reason"], found["decided_by"]) == ("gain", "corruption_accuracy")
     assert found["measures"]["mce"]["low"] > 0
 
@@ -133,9 +137,11 @@ def test_a_better_model_beside_the_baseline_is_named(run):
 
     found = lines(run)
 
-    assert judged(run)[2].reason == "baseline_picked"
+    assert judged(run).decision.reason == "baseline_picked"
+    assert passed_over(run) == ("b", "corruption_accuracy", 0.1)
     assert "b (W 8) tested better, but test figures never choose." in found
-    (misled,) = (step for step in steps(judged(run)[0]) if "only rewards low clean accuracy" in step.text)
+    steps = search_steps(judged(run, LOCATION).run)
+    (misled,) = (step for step in steps if step.reason == "misled_by_relative")
     assert shlex.split(misled.command) == ["raysearch", "select", "/my runs/x", "--metric", "absolute"]
     assert "95.00% against 90.00%" in misled.text
 
@@ -144,27 +150,29 @@ def test_a_better_model_is_named_and_the_pick_stands(run):
     set_test_results(run[2], "a", **ROBUST)
     set_test_results(run[2], "b", clean=0.92, corruption=0.8)
     select_with(run, a=(0.9, 0.7), b=(0.9137, 0.6))
-    assert judged(run)[2].model.family == "a" and lines(run)[-2].startswith("b (W 8) tested better")
+    assert judged(run).decision.model.family == "a"
+    assert passed_over(run) == ("b", "corruption_accuracy", 0.1)
+    assert lines(run)[-2].startswith("b (W 8)")
 
 
 def test_with_one_seed_no_gain_is_firm(run):
     set_test_results(run[2], "a", **ROBUST)
     run[2]["summary"] = run[2]["summary"].query("seed == 0")
     run[1].launch = ["run", "--in-process"]
-    assert judged(run)[2].reason == "too_few_seeds"
-    assert "Unconfirmed" in lines(run)[4]
+    assert judged(run).decision.reason == "too_few_seeds"
+    assert certainty(run) == "Unconfirmed"
     assert commands(run)["Confirm it"] == ["run", "/my runs/x", "--in-process"]
 
     select_with(run)
-    assert lines(run)[0].startswith("Keep the baseline")
+    assert judged(run).decision.kind == "keep_baseline"
 
 
 def test_a_baseline_below_z_is_never_what_to_keep(run):
     run = (load_spec(run[0].model_dump(mode="json"), ["selection.min_clean_accuracy=85%"]), *run[1:])
     select_with(run, baseline=(0.8, 0.5), a=(0.9, 0.7))
-    assert judged(run)[2].kind == "promising"
+    assert judged(run).decision.kind == "promising"
     set_test_results(run[2], "baseline", clean=0.8)
-    assert (judged(run)[2].kind, judged(run)[2].reason) == ("use", "first_unacceptable")
+    assert (judged(run).decision.kind, judged(run).decision.reason) == ("use", "first_unacceptable")
 
 
 def test_a_model_that_guesses_is_not_usable_and_not_highlighted(run):
@@ -172,9 +180,10 @@ def test_a_model_that_guesses_is_not_usable_and_not_highlighted(run):
         set_test_results(run[2], family, clean=0.12)
     run[2]["summary"]["test_accuracy"] = 0.12
     written = write_up(*run)
-    assert written.verdict[0].startswith("No model is usable") and "guessing" in written.verdict[0]
+    found = json.loads(written.files["results/verdict.json"])
+    assert (found["decision"], found["reason"], found["family"]) == ("none", "near_guessing", None)
+    assert written.verdict[0] == found["headline"]
     assert 'class="chosen"' not in written.files["report.html"] and "train.epochs" in written.verdict[-1]
-    assert json.loads(written.files["results/verdict.json"])["family"] is None
 
 
 @pytest.mark.parametrize(
@@ -188,23 +197,24 @@ def test_a_small_difference_keeps_its_sign(fraction, text):
 def test_an_undertrained_baseline_is_pointed_out(simulated, smoothing, loss, warns):
     run = simulated(f"train.label_smoothing={smoothing}", keys={"families": FAMILIES}, final=False)
     run[2]["epochs"]["loss"] = loss
-    found = [step.command for step in steps(judged(run)[0]) if "undertrained" in step.text]
+    found = [step.command for step in search_steps(judged(run).run) if step.reason == "undertrained"]
     assert [command.endswith("--set train.epochs=60") for command in found] == [True] * warns
 
 
 def test_a_share_of_resamples_is_called_what_it_is(three_models):
-    text = " ".join(getattr(block, "text", "") for block in figures(*judged(three_models)).blocks)
+    text = " ".join(getattr(block, "text", "") for block in search_figures(judged(three_models)).blocks)
     assert "of 2,000 resamples of these validation images" in text
     assert "not its chance of being picked again on new images" in text
 
 
 def test_a_pick_without_test_figures_is_not_recommended(simulated):
-    assert judged(simulated(final=False))[2].reason == "untested"
+    assert judged(simulated(final=False)).decision.reason == "untested"
 
 
 def test_nothing_is_highlighted_if_nothing_reached_z(simulated):
     written = write_up(*simulated("selection.min_clean_accuracy=99.9%", final=False))
-    assert written.verdict[0] == "No model is usable: none reaches the required 99.9% clean accuracy"
+    found = json.loads(written.files["results/verdict.json"])
+    assert (found["decision"], found["reason"]) == ("none", "below_z") and "99.9%" in written.verdict[0]
     assert "points below Z" in written.files["report.md"]
     assert not any("resamples" in line and "picks it" in line for line in written.verdict)
     assert "| **" not in written.files["report.md"] and 'class="chosen"' not in written.files["report.html"]
@@ -246,9 +256,10 @@ def test_shifted_sets_are_shown_and_decide_under_their_metric(simulated):
 
 def test_the_severity_chart_averages_the_corruptions_that_the_table_does(simulated):
     final = "final={corruptions: {names: [fog, low_light], severities: [1, 4]}, attacks: []}"
-    data, measures, _ = judged(simulated(final, keys={"families": FAMILIES}))
-    (chart,) = severity_charts(data)
-    in_table = [100 * each.own.value for each in measures.accuracy["corruption_accuracy"].estimates]
+    findings = judged(simulated(final, keys={"families": FAMILIES}))
+    (chart,) = severity_charts(findings.run)
+    estimates = findings.measures.accuracy["corruption_accuracy"].estimates
+    in_table = [100 * estimate.score.value for estimate in estimates]
     assert [np.mean(line.y) for line in chart.figure.data] == pytest.approx(in_table)
 
 
@@ -267,26 +278,3 @@ def test_a_corruption_that_a_model_trained_on_is_marked_for_that_model_alone(sim
     ]
     assert "camera trained on fog, which the selection score" in files["report.md"].split("## All trials")[1]
     assert '"name": "camera (trained on some)"' in files["report.html"]
-
-
-def test_latency_is_charted_and_a_model_over_the_budget_is_explained(simulated):
-    spec, manifest, tables = simulated(
-        "selection.max_latency=20ms", "final.attacks=[]", keys={"families": FAMILIES}
-    )
-    speeds = {"baseline": 2.0, "a": 5.0, "b": 9.0}
-    for name in ("trials", "summary"):
-        table = tables[name]
-        tables[name] = table.assign(
-            model=table["family"], input_size=32, latency_ms=table["family"].map(speeds)
-        )
-    slow = {"family": "a", "label": "huge", "model": "huge", "input_size": 32, "latency_ms": 41.0}
-    tables["configurations"] = pd.concat([tables["trials"], pd.DataFrame([slow | {"outcome": "too_slow"}])])
-    manifest.profiles = {"": Profile(input_size=32, parameters=1, latency_ms=2, processor="Z80")}
-
-    (chart,) = latency_charts(ReportData(spec, manifest, tables, ()))
-    written = write_up(spec, manifest, tables)
-
-    assert {dots.name: dots.x[0] for dots in chart.figure.data} == speeds
-    assert chart.figure.layout.shapes[0].x0 == 20 and "one thread of Z80" in chart.caption
-    assert "| a (huge) | Takes 41 ms an image, over the budget of 20 ms |" in written.files["report.md"]
-    assert " ms an image): raysearch export" in written.verdict[-1]

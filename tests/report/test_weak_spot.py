@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from raysearch.report.inputs import ReportData
-from raysearch.report.measures import measure
+from raysearch.report.estimating import measure
+from raysearch.report.inputs import SearchData
 from raysearch.report.sample_sizes import images_behind
 from raysearch.report.weak_spot import classes_under_corruptions, log_evidence, weak_spot
 
@@ -13,7 +13,7 @@ RIGHT = np.ones(300, bool)
 
 @pytest.fixture
 def run(simulated):
-    return ReportData(*simulated(FINAL), ())
+    return SearchData(*simulated(FINAL), ())
 
 
 def spot(run, clean=RIGHT, fog=RIGHT, snow=RIGHT, start=None):

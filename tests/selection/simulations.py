@@ -97,7 +97,7 @@ def mce_coverage(case, repeats):
     for _ in range(repeats):
         measures = zip(*case.models(random, 1 - errors, cells=5), strict=True)
         hits = {name: dict(enumerate(pair)) for name, pair in zip(BENCHMARK, measures, strict=True)}
-        own = mce_of_hits(hits, 2, normalizer=0)[1].own
+        own = mce_of_hits(hits, 2, normalizer=0)[1].score
         ends += [] if np.isnan(own.low) else [(own.low, own.high)]
     return len(ends) / repeats, _share(np.transpose(ends), (errors[1] / errors[0]).mean()) if ends else np.nan
 

@@ -38,7 +38,7 @@ def wrong(*counts):
 
 
 def mce(baseline, model):
-    return mce_of_hits({name: {0: baseline, 1: model} for name in BENCHMARK}, 2, normalizer=0)[1].own
+    return mce_of_hits({name: {0: baseline, 1: model} for name in BENCHMARK}, 2, normalizer=0)[1].score
 
 
 def test_an_mce_of_seeds_far_apart_has_an_interval_of_their_order():
@@ -64,5 +64,5 @@ def test_what_a_seed_gives_both_models_cancels_whatever_the_order_of_their_trial
     bits = [np.packbits(np.arange(1000) < count).tobytes() for count in right.values()]
     rows = pd.DataFrame({"trial_id": list(right), "total": 1000, "bits": bits})
     found = estimate_accuracies({"": rows}, [list(right)[:3], list(right)[3:]], 0, seeds=seeds)[""][1]
-    assert found.own.high - found.own.low > 0.4
+    assert found.score.high - found.score.low > 0.4
     assert 0.01 < found.change.low < 0.02 < found.change.high < 0.03

@@ -63,7 +63,7 @@ def mce_coverage(case, runs):
             name: {at: Hits.spread([own[name]], images, ()) for at, own in enumerate(models)}
             for name in BENCHMARK
         }
-        found = mce_of_hits(hits, 2, normalizer=0, groups=np.arange(size) // group)[1].own
+        found = mce_of_hits(hits, 2, normalizer=0, groups=np.arange(size) // group)[1].score
         ends += [] if np.isnan(found.low) else [(found.low, found.high)]
     return len(ends) / runs, covers(np.array(ends).T, truth) if ends else np.nan
 
@@ -94,7 +94,7 @@ def test_a_balanced_accuracy_pools_the_cells_of_each_class():
     rows = pd.DataFrame({"trial_id": "a", "total": 3, "bits": bits, "start": [0, 3], "pool": 4})
     overall = estimate_accuracies({"": rows}, [["a"]], None)[""][0]
     balanced = estimate_accuracies({"": rows}, [["a"]], None, np.array([0, 0, 0, 1]))[""][0]
-    assert (overall.own.value, balanced.own.value) == pytest.approx((3 / 6, (2 / 5 + 1) / 2))
+    assert (overall.score.value, balanced.score.value) == pytest.approx((3 / 6, (2 / 5 + 1) / 2))
 
 
 if __name__ == "__main__":

@@ -185,7 +185,7 @@ def test_shifted_images_are_drawn_apart_from_the_validation_images(accuracy):
 @pytest.mark.parametrize("right", [0, 100])
 def test_an_accuracy_of_none_or_all_still_has_an_interval(right):
     rows = pd.DataFrame([outcome("t", "attack", first(right, 100))])
-    own = estimate_accuracies({"attack": rows}, [["t"]], None)["attack"][0].own
+    own = estimate_accuracies({"attack": rows}, [["t"]], None)["attack"][0].score
     wilson = binomtest(right, 100).proportion_ci(method="wilson")
     assert (own.low, own.high) == pytest.approx(tuple(wilson), abs=1e-5)
 
@@ -193,7 +193,7 @@ def test_an_accuracy_of_none_or_all_still_has_an_interval(right):
 def test_a_paired_difference_is_sharper_than_either_accuracy():
     rows = pd.DataFrame([outcome("base", "clean", first(200)), outcome("new", "clean", first(212))])
     base, new = estimate_accuracies({"clean": rows}, [["base"], ["new"]], baseline=0)["clean"]
-    assert new.own.low < base.own.value
+    assert new.score.low < base.score.value
     assert 0 < new.change.low < new.change.value == pytest.approx(0.03)
 
 
@@ -204,6 +204,6 @@ def test_mce_is_a_mean_of_ratios_inside_its_interval():
         for model, counts in errors.items()
         for name, wrong in zip(BENCHMARK, counts, strict=True)
     ]
-    own = estimate_mce(pd.DataFrame(rows), [["base"], ["new"]], normalizer=0)[1].own
+    own = estimate_mce(pd.DataFrame(rows), [["base"], ["new"]], normalizer=0)[1].score
     assert own.value == pytest.approx((0.25 + 14) / 15)
     assert own.value - 0.01 < own.low < own.value < own.high < own.value + 0.01

@@ -19,6 +19,10 @@ SYMBOLS = ("circle", "diamond", "triangle-up", "cross", "triangle-down", "x", "p
 DASHES = ("solid", "dash", "dashdot", "longdash")
 SCALE = "Cividis"
 """For heat maps: ordered by lightness, for every kind of colour vision and in grey print."""
+POINTS = 2000
+"""The most configurations drawn per family."""
+NAME_LENGTH = 24
+"""A name is cut to this many letters on an axis."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,13 @@ def family_styles(tables: Mapping[str, pd.DataFrame]) -> dict[str, Style]:
 def text(value: object) -> str:
     """Keep a name literal in a plotly label, which would otherwise read tags and `%{fields}` in it."""
     return html.escape(str(value), quote=False).replace("%{", "%&#123;")
+
+
+def shortened(name: str) -> str:
+    """For a tick. The end of a long name is kept, since similar names differ there."""
+    if len(name) > NAME_LENGTH:
+        name = "…" + name[-NAME_LENGTH:]
+    return text(name)
 
 
 def wrapped(words: str, width: int = 28) -> str:

@@ -16,7 +16,9 @@ Models = Mapping[str, pd.DataFrame]
 MIN_LOSS = 1e-3
 """The dark end of the landscapes' logarithmic scale goes no lower."""
 HEAT = {"error": "Error", "first_layer_relative_change": "First layer’s change"}
-TOP, GAP, BOTTOM = 30, 60, 50
+TOP = 30
+GAP = 60
+BOTTOM = 50
 """Pixels above the first row of panels, between rows, and below the last."""
 OF_THE_DATA = {
     "original": Style("#8C510A", "circle", "solid"),
@@ -50,7 +52,8 @@ def _maps(grids: Sequence[pd.DataFrame], axes: Sequence[str], hover: str, height
 
 
 def heat_maps(models: Models) -> Iterator[Chart]:
-    table, scales = pd.concat(models.values()), {}
+    table = pd.concat(models.values())
+    scales = {}
     for axis, x, (column, title) in zip(
         ("coloraxis", "coloraxis2"), (0.225, 0.775), HEAT.items(), strict=True
     ):
@@ -64,13 +67,16 @@ def heat_maps(models: Models) -> Iterator[Chart]:
         grids = [rows.pivot(index="frequency_y", columns="frequency_x", values=column) for column in HEAT]
         drawing = _maps(grids, ("coloraxis", "coloraxis2"), "frequency %{x}, %{y}: %{z:.1%}", 300)
         drawing.update_xaxes(title_text="Cycles across").update_yaxes(autorange="reversed")
-        yield Chart(name, "", drawing.update_yaxes(title_text="Cycles down", col=1).update_layout(**scales))
+        drawing.update_yaxes(title_text="Cycles down", col=1)
+        drawing.update_layout(**scales)
+        yield Chart(name, "", drawing)
 
 
 def _mosaic(rows: pd.DataFrame) -> np.ndarray:
     """RGB levels, H×W×3: the filters in up to four lines, strongest first, with zero as mid-grey."""
     strength = (rows["weight"].astype(float) ** 2).groupby(rows["filter"]).sum()
-    height, width = int(rows["row"].max()) + 1, int(rows["column"].max()) + 1
+    height = int(rows["row"].max()) + 1
+    width = int(rows["column"].max()) + 1
     weights = rows.sort_values(["filter", "row", "column", "channel"])["weight"].fillna(0).to_numpy(float)
     weights = weights.reshape(len(strength), height, width, -1)[np.argsort(-strength.to_numpy())]
     if weights.shape[3] != 3:
@@ -93,8 +99,9 @@ def landscapes(models: Models) -> Iterator[Chart]:
     table = pd.concat(models.values())
     bands = [band for band in ("whole", "low", "high") if (table["band"] == band).any()]
     losses = table["loss"].astype(float).dropna().clip(MIN_LOSS)
-    low, high = (losses.min(), losses.max()) if len(losses) else (1, 1)
-    marks = np.geomspace(low, max(high, 1.1 * low), 4)
+    if losses.empty:
+        losses = pd.Series([1.0])
+    marks = np.geomspace(losses.min(), max(losses.max(), 1.1 * losses.min()), 4)
     scale = _colours("Loss", 0.5, 0.9, np.log10(marks).tolist(), [f"{mark:.3g}" for mark in marks])
     radius = table["radius"].max()
     for name, rows in models.items():
@@ -103,11 +110,18 @@ def landscapes(models: Models) -> Iterator[Chart]:
         for trace in drawing.data:
             trace.update(z=np.log10(np.maximum(trace.z, MIN_LOSS)), text=np.char.mod("%.3g", trace.z))
         for column, band in enumerate(bands, start=1):
-            part = "Whole images" if band == "whole" else f"Rings {'≤' if band == 'low' else '>'} {radius:g}"
-            drawing.update_xaxes(title_text=f"Direction 1<br>{text(part)}", col=column)
+            drawing.update_xaxes(title_text=f"Direction 1<br>{text(_band_name(band, radius))}", col=column)
         drawing.update_xaxes(tickvals=[-1, 0, 1]).update_yaxes(tickvals=[-1, 0, 1])
         drawing.update_yaxes(title_text="Direction 2", col=1).update_layout(coloraxis=scale, margin_b=65)
         yield Chart(name, "", drawing)
+
+
+def _band_name(band: str, radius: float) -> str:
+    if band == "low":
+        return f"Rings ≤ {radius:g}"
+    if band == "high":
+        return f"Rings > {radius:g}"
+    return "Whole images"
 
 
 def _panels(titles: Sequence[str], columns: int, height: int, **options: Any) -> go.Figure:
@@ -142,9 +156,10 @@ def spectrum(table: pd.DataFrame, fits: pd.DataFrame) -> Iterator[Chart]:
         name = "Original images" if fit.images == "original" else f"After BaSS, τ {fit.tau:.3g}"
         name += f": α {fit.alpha:.2f}, Pareto radius {fit.pareto_radius}"
         look = {"name": name, "legendgroup": name, **OF_THE_DATA[fit.images].trace()}
-        common, line = {"x": rings["radius"], "col": 1, **look}, fit.scale * rings["radius"] ** -fit.alpha
+        common = {"x": rings["radius"], "col": 1, **look}
+        fitted = fit.scale * rings["radius"] ** -fit.alpha
         figure.add_scatter(y=rings["share"], mode="markers", showlegend=True, row=1, **common)
-        figure.add_scatter(y=line, mode="lines", row=1, **common)
+        figure.add_scatter(y=fitted, mode="lines", row=1, **common)
         figure.add_scatter(y=rings["entropy"], mode="lines+markers", row=2, **common)
     figure.update_xaxes(
         type="log", dtick="D2" if table["radius"].max() > 8 else "D1", minorloglabels="complete"

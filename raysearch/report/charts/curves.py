@@ -8,14 +8,11 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from raysearch.report import wording
-from raysearch.report.charts import GREY, PALETTE, Chart, figure, spaced, text
-from raysearch.report.inputs import ComparedModel, ReportData
-from raysearch.report.measures import Measure
+from raysearch.report.charts import GREY, Chart, figure, shortened, spaced, text
+from raysearch.report.compared_model import ComparedModel
+from raysearch.report.inputs import ReportData
+from raysearch.report.marks import selection_mark, trained_on
 from raysearch.spec.configuration import show
-
-MODELS_SHOWN = 5
-NAME_LENGTH = 24
-"""A name is cut to this many letters on an axis."""
 
 
 def _line(
@@ -30,11 +27,12 @@ def _line(
 
 def _accuracy_lines(run: ReportData, table: pd.DataFrame, x: str) -> list[go.Scatter]:
     """Each model's accuracy against a column, averaged over seeds and whatever else the table holds."""
-    return [
-        _line(run, model, 100 * rows.groupby(x)["accuracy"].mean(), _warning(rows))
-        for model in run.models
-        if len(rows := model.rows(table))
-    ]
+    lines = []
+    for model in run.models:
+        rows = model.rows(table)
+        if len(rows):
+            lines.append(_line(run, model, 100 * rows.groupby(x)["accuracy"].mean(), _warning(rows)))
+    return lines
 
 
 def _warning(rows: pd.DataFrame) -> str:
@@ -45,13 +43,15 @@ def _warning(rows: pd.DataFrame) -> str:
 
 def _with_no_attack(run: ReportData, attacks: pd.DataFrame) -> pd.DataFrame:
     """Add a row at ε = 0 for each trial: its clean accuracy on the attacked images."""
-    outcomes, images = run.tables["outcomes"], int(attacks["total"].min())
-    clean = outcomes.loc[
-        (outcomes["split"] == "test") & (outcomes["measure"] == "clean"), ["trial_id", "bits"]
-    ]
+    outcomes = run.tables["outcomes"]
+    is_clean = (outcomes["split"] == "test") & (outcomes["measure"] == "clean")
+    clean = outcomes.loc[is_clean, ["trial_id", "bits"]]
     rows = attacks.drop_duplicates(["family", "trial_id"]).merge(clean, on="trial_id")
+    if rows.empty:
+        return attacks
+    images = int(attacks["total"].min())
     accuracies = [np.unpackbits(np.frombuffer(bits, np.uint8), count=images).mean() for bits in rows["bits"]]
-    return pd.concat([attacks, rows.assign(eps=0.0, accuracy=accuracies)]) if len(rows) else attacks
+    return pd.concat([attacks, rows.assign(eps=0.0, accuracy=accuracies)])
 
 
 def _accuracy_figure(run: ReportData, lines: list[go.Scatter], x: str, **layout: Any) -> go.Figure:
@@ -63,60 +63,6 @@ def _accuracy_figure(run: ReportData, lines: list[go.Scatter], x: str, **layout:
         hovermode="x unified",
         **{"yaxis_rangemode": "nonnegative"} | layout,
     )
-
-
-def verdict_chart(run: ReportData, robust: Measure, clean: Measure, first: list[ComparedModel]) -> Chart:
-    """The `first` models, the anchor, and the most robust others. A lone model has its worst corruptions."""
-    known = [at for at in range(len(run.models)) if robust.known(at)]
-    known.sort(
-        key=lambda at: (
-            run.models[at] not in first,
-            at != run.position(run.anchor),
-            -robust.shipped[at].value,
-        )
-    )
-    known = known[:MODELS_SHOWN]
-    models = [run.models[at] for at in known]
-    names = [_cut(own.family) + ("" if run.reaches_z(own.family) else "<br>(below Z)") for own in models]
-    series = {measure.title: [measure.shipped[at].value for at in known] for measure in (robust, clean)}
-    errors = first[0].rows(run.tables["corruption_errors"]).groupby("corruption")["error"].mean()
-    if len(known) == 1 and len(errors):
-        worst = errors.nlargest(MODELS_SHOWN)
-        names, under = (
-            list(map(_cut, worst.index)),
-            wording.capital(f"{run.noun} under its worst corruptions"),
-        )
-        series = {under: list(1 - worst), clean.title: series[clean.title] * len(worst)}
-    bars = [
-        go.Bar(
-            x=[100 * value for value in values],
-            y=list(range(len(names))),
-            orientation="h",
-            name=text(title),
-            showlegend=True,
-            marker_color=colour,
-            texttemplate="%{x:.1f}",
-            textposition="outside",
-            cliponaxis=False,
-            hoverinfo="skip",
-        )
-        for (title, values), colour in zip(series.items(), (PALETTE[0], "#C5CBD3"), strict=False)
-    ]
-    rows = {
-        "autorange": "reversed",
-        "tickvals": list(range(len(names))),
-        "ticktext": names,
-        "showgrid": False,
-    }
-    scale = {"range": [0, 108], "ticksuffix": "%", "dtick": 25}
-    rows["ticklabelstandoff"] = 8
-    height = max(100 + 44 * len(names), 220)
-    caption = "The bars are means over seeds." if any(len(model.evaluated) > 1 for model in models) else ""
-    return Chart("", caption, figure(bars, height=height, xaxis=scale, yaxis=rows, bargap=0.25))
-
-
-def _cut(name: str) -> str:
-    return text(name if len(name) <= NAME_LENGTH else "…" + name[-NAME_LENGTH:])
 
 
 def noise_charts(run: ReportData) -> Iterator[Chart]:
@@ -140,7 +86,7 @@ def severity_charts(run: ReportData) -> Iterator[Chart]:
     if lines := _accuracy_lines(run, cells, "severity"):
         sources = " or ".join(cells["source"].unique())
         corruptions = wording.count(cells["corruption"].nunique(), f"{sources} corruption")
-        mark = run.selection_mark(cells["corruption"])
+        mark = selection_mark(run, cells["corruption"])
         caption = f"The mean over {corruptions}."
         if mark:
             caption += f" It {mark}."
@@ -153,20 +99,24 @@ def corruption_charts(run: ReportData) -> Iterator[Chart]:
     normalizer = run.normalizer
     names = list(errors["corruption"].unique())
     ticks = [_corruption_label(run, name) for name in names]
-    dots = [
-        go.Scatter(
-            x=rows.groupby("corruption")["ce"].mean().reindex(names).tolist(),
-            y=list(range(len(names))),
-            mode="markers+text",
-            name=text(model.family + (" (○ trained on)" if run.trained_on(model, names) else "")),
-            showlegend=True,
-            marker=run.styles[model.family].trace()["marker"] | {"size": 9, "opacity": 0.9},
-            text=["○" if run.trained_on(model, [name]) else "" for name in names],
-            textposition="middle right",
+    dots = []
+    for model in run.models:
+        rows = model.rows(errors)
+        if model.family == normalizer or rows.empty:
+            continue
+        seen = trained_on(run, model, names)
+        dots.append(
+            go.Scatter(
+                x=rows.groupby("corruption")["ce"].mean().reindex(names).tolist(),
+                y=list(range(len(names))),
+                mode="markers+text",
+                name=text(f"{model.family} (○ trained on)" if seen else model.family),
+                showlegend=True,
+                marker=run.styles[model.family].trace()["marker"] | {"size": 9, "opacity": 0.9},
+                text=["○" if name in seen else "" for name in names],
+                textposition="middle right",
+            )
         )
-        for model in run.models
-        if model.family != normalizer and len(rows := model.rows(errors))
-    ]
     if dots:
         drawing = figure(
             dots,
@@ -188,7 +138,7 @@ def corruption_charts(run: ReportData) -> Iterator[Chart]:
 
 
 def _corruption_label(run: ReportData, name: str) -> str:
-    words = _cut(name.replace("_", " "))
+    words = shortened(name.replace("_", " "))
     return f"{words} †" if name in run.selected_on else words
 
 
@@ -208,16 +158,12 @@ def attack_charts(run: ReportData) -> Iterator[Chart]:
 
 
 def training_charts(run: ReportData) -> Iterator[Chart]:
-    lines = [
-        _line(
-            run,
-            model,
-            rows.groupby("epoch")["loss"].mean(),
-            mode="lines+markers" if len(rows) < 40 else "lines",
-        )
-        for model in run.models
-        if len(rows := model.rows(run.tables["epochs"]))
-    ]
+    lines = []
+    for model in run.models:
+        epochs = model.rows(run.tables["epochs"])
+        if len(epochs):
+            mode = "lines+markers" if len(epochs) < 40 else "lines"
+            lines.append(_line(run, model, epochs.groupby("epoch")["loss"].mean(), mode=mode))
     if lines:
         caption = (
             "Each model's loss on its own augmented images, so a higher curve may only mean harder images."

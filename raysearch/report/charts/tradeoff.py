@@ -1,14 +1,13 @@
 """Clean accuracy against robustness, and how the pick changes with Z."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
 
 from raysearch.report import wording
-from raysearch.report.charts import GREY, INK, Chart, figure, text, wrapped
+from raysearch.report.charts import GREY, INK, POINTS, Chart, figure, text, wrapped
 from raysearch.report.document import Slider
 from raysearch.report.inputs import ReportData
 from raysearch.selection.rule import TOLERANCE, pick
@@ -16,8 +15,6 @@ from raysearch.units import percent
 
 REACH = 0.25
 """How far below the best clean accuracy the chart and the slider go, unless a pick or Z is lower still."""
-POINTS = 2000
-"""The most configurations drawn per family."""
 
 
 def front(candidates: pd.DataFrame, metric: str) -> list[int]:
@@ -33,7 +30,8 @@ def front(candidates: pd.DataFrame, metric: str) -> list[int]:
 def _steps(run: ReportData, candidates: pd.DataFrame) -> list[dict[str, Any]]:
     """The picks as Z rises, each until Z passes its `upTo`. The last is the pick when none reaches Z."""
     metric = run.spec.selection.metric
-    rows = candidates.loc[[*front(candidates, metric), pick(candidates, math.inf, metric)]]
+    most_accurate = pick(candidates, math.inf, metric)
+    rows = candidates.loc[[*front(candidates, metric), most_accurate]]
     return [
         {
             "upTo": row.clean_accuracy + TOLERANCE,
@@ -41,9 +39,9 @@ def _steps(run: ReportData, candidates: pd.DataFrame) -> list[dict[str, Any]]:
             "id": row.config_id,
             "label": wording.label(row),
             "clean": percent(row.clean_accuracy, 2),
-            "score": run.score(getattr(row, run.ranked_by)),
+            "score": run.metric.write(getattr(row, run.metric.column)),
             "x": 100 * row.clean_accuracy,
-            "y": 100 * getattr(row, run.ranked_by),
+            "y": 100 * getattr(row, run.metric.column),
         }
         for row in rows.itertuples()
     ]
@@ -55,17 +53,25 @@ def slider(run: ReportData) -> Slider | None:
         return None
     clean = eligible["clean_accuracy"]
     minimum = clean.max() if math.isnan(run.minimum) else run.minimum
-    low = min(max(clean.min(), clean.max() - REACH), minimum, *(own.clean_accuracy for own in run.picks))
-    high = max(clean.max(), minimum)
-    margin = max((high - low) / 15, 0.003)
-    low, high = math.floor((low - margin) * 1000) / 1000, math.ceil((high + margin) * 1000) / 1000
-    low, high = max(low, 0), min(high, 1)
+    low, high = _view(run, clean, minimum)
     overall = _steps(run, eligible)
     families = [
         _steps(run, table[table["eligible"]]) for table in run.families.values() if table["eligible"].any()
     ]
     chart = _scatter(run, overall[:-1], minimum, (low, high))
-    return Slider(minimum, low, high, families, overall, chart, not (run.winner and run.fault(run.winner)))
+    is_useless = run.winner is not None and run.fault_of(run.winner) is not None
+    return Slider(minimum, low, high, families, overall, chart, highlights=not is_useless)
+
+
+def _view(run: ReportData, clean: pd.Series, minimum: float) -> tuple[float, float]:
+    """The lowest and the highest clean accuracy to show, in whole tenths of a percent."""
+    low = max(clean.min(), clean.max() - REACH)
+    low = min(low, minimum, *(row.clean_accuracy for row in run.picks))
+    high = max(clean.max(), minimum)
+    margin = max((high - low) / 15, 0.003)
+    low = math.floor((low - margin) * 1000) / 1000
+    high = math.ceil((high + margin) * 1000) / 1000
+    return max(low, 0), min(high, 1)
 
 
 def _scatter(
@@ -87,16 +93,17 @@ def _scatter(
             hoverinfo="skip",
         ),
     ]
-    hidden = run.configurations[run.ranked_by].notna().sum()
+    hidden = run.configurations[run.metric.column].notna().sum()
     for family, table in run.families.items():
-        table = table[table["clean_accuracy"].between(*view) & table[run.ranked_by].notna()]
-        table, style = table.nlargest(POINTS, "clean_accuracy"), run.styles[family]
+        table = table[table["clean_accuracy"].between(*view) & table[run.metric.column].notna()]
+        table = table.nlargest(POINTS, "clean_accuracy")
+        style = run.styles[family]
         hidden -= len(table)
         marker = {"color": style.colour, "symbol": style.symbol, "size": 9 if len(table) < 100 else 5}
         traces.append(
             go.Scatter(
                 x=100 * table["clean_accuracy"],
-                y=100 * table[run.ranked_by],
+                y=100 * table[run.metric.column],
                 mode="markers",
                 name=text(family),
                 showlegend=True,
@@ -105,15 +112,16 @@ def _scatter(
                 hovertemplate="%{text}<br>clean %{x:.2f}%, robustness %{y:.2f}<extra></extra>",
             )
         )
-    z, unit = 100 * minimum, "points" if run.is_difference else "%"
+    z = 100 * minimum
+    unit = "points" if run.metric.is_difference else "%"
     band = {"yref": "paper", "y0": 0, "y1": 1, "x1": z}
     drawing = figure(
         traces,
         f"Clean {run.noun} (%)",
-        wrapped(f"{wording.capital(run.metric)} ({unit})", 48),
+        wrapped(f"{wording.capital(run.metric.title)} ({unit})", 48),
         height=420,
         xaxis_range=[100 * end for end in view],
-        yaxis_rangemode="normal" if run.is_difference else "nonnegative",
+        yaxis_rangemode="normal" if run.metric.is_difference else "nonnegative",
         shapes=[
             {"type": "rect", "x0": 0, "fillcolor": "rgba(107,114,128,0.1)", "line_width": 0, **band},
             {"type": "line", "x0": z, "line": {"color": INK, "width": 1.5, "dash": "dash"}, **band},
@@ -128,35 +136,4 @@ def _scatter(
         caption += " Faint marks are not eligible."
     if hidden:
         caption += f" Not shown: {wording.count(hidden, 'less accurate configuration')}."
-    return Chart(f"Clean {run.noun} against {run.metric}", caption + run.metric_warning, drawing)
-
-
-def latency_charts(run: ReportData) -> Iterator[Chart]:
-    """If the search has several models."""
-    listed = run.tables["configurations"].reindex(columns=["model", "input_size"]).dropna()
-    if len(listed.drop_duplicates()) < 2 or not run.manifest.profiles:
-        return
-    dots = []
-    for family, table in run.families.items():
-        table = table.dropna(subset=["latency_ms", run.ranked_by]).nlargest(POINTS, run.ranked_by)
-        style, is_below = run.styles[family], table["clean_accuracy"] < run.minimum - TOLERANCE
-        marker = {"color": style.colour, "symbol": style.symbol, "size": 10}
-        dots.append(
-            go.Scatter(
-                x=table["latency_ms"],
-                y=100 * table[run.ranked_by],
-                mode="markers",
-                name=text(family),
-                showlegend=True,
-                marker=marker | {"opacity": is_below.map({False: 0.9, True: 0.3})},
-                text=[text(wording.name(row)) for row in table.itertuples()],
-                hovertemplate="%{text}<br>%{x:.3g} ms, robustness %{y:.2f}<extra></extra>",
-            )
-        )
-    drawing = figure(dots, "Latency (ms)", wrapped(wording.capital(run.metric)), xaxis_rangemode="tozero")
-    processor = next(iter(run.manifest.profiles.values())).processor
-    caption = f"The time for one image on one thread of {processor}. Faint marks are below Z."
-    if budget := run.spec.selection.max_latency:
-        drawing.add_vline(budget, line={"color": INK, "width": 1.5, "dash": "dash"})
-        caption += f" The line is the budget of {budget:g} ms."
-    yield Chart("Robustness against latency", caption + run.metric_warning, drawing)
+    return Chart(f"Clean {run.noun} against {run.metric.title}", caption + run.metric.warning, drawing)

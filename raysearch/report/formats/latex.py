@@ -1,8 +1,9 @@
 """The summary table as a LaTeX `tabular`, for `\\input`."""
 
 from raysearch.report import wording
-from raysearch.report.inputs import ComparedModel, ReportData
-from raysearch.report.measures import Measure, Measures
+from raysearch.report.compared_model import ComparedModel
+from raysearch.report.findings import Findings
+from raysearch.report.measures import Measure
 
 SPECIAL = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -18,25 +19,25 @@ def escape(text: str) -> str:
     return " ".join(text.split()).translate(SPECIAL)
 
 
-def to_latex(run: ReportData, measures: Measures, chosen: ComparedModel | None) -> str:
-    columns = [*measures.accuracy.values(), *measures.attacks]
+def to_latex(findings: Findings) -> str:
+    run = findings.run
+    columns = [*findings.measures.accuracy.values(), *findings.measures.attacks]
     rows = [
-        [model_name(run, model, chosen), *(_figure(column, position) for column in columns)]
+        [model_name(findings, model), *(_figure(column, position) for column in columns)]
         for position, model in enumerate(run.models)
     ]
     header = ["Model", *(escape(column.title) for column in columns)]
-    selection = run.spec.selection
     comments = ["Test figures with 95% intervals."]
-    if not run.spec.is_audit:
-        comments.append(f"Selected on the {selection.split} split, by {selection.accuracy} {run.noun}.")
+    if run.selection_note:
+        comments.append(run.selection_note)
     return tabular(comments, header, rows)
 
 
-def model_name(run: ReportData, model: ComparedModel, chosen: ComparedModel | None) -> str:
+def model_name(findings: Findings, model: ComparedModel) -> str:
     name = escape(wording.name(model))
-    if model is chosen:
+    if model is findings.decision.model:
         name = rf"\textbf{{{name}}}"
-    if model.reference and not run.spec.is_audit:
+    if findings.run.is_outside_reference(model):
         return f"{name}, reference"
     if model.pick and not model.pick.meets_minimum:
         return f"{name}, below Z"
@@ -60,6 +61,11 @@ def tabular(comments: list[str], header: list[str], rows: list[list[str]]) -> st
 
 
 def _figure(column: Measure, position: int) -> str:
-    own = column.estimates[position].own
-    notes = "; ".join(filter(None, [wording.span(own, column.write), column.warning(position)]))
-    return escape(column.write(own.value)) + (rf" {{\scriptsize({escape(notes)})}}" if notes else "")
+    score = column.estimates[position].score
+    notes = [wording.span(score, column.write), column.warning(position)]
+    return escape(column.write(score.value)) + small_print("; ".join(note for note in notes if note))
+
+
+def small_print(text: str) -> str:
+    """To follow a figure. Nothing if there is no text."""
+    return rf" {{\scriptsize({escape(text)})}}" if text else ""

@@ -1,6 +1,7 @@
 """The report as text: GitHub-flavoured Markdown, or lines for a terminal. Charts are left to the HTML."""
 
 import re
+from collections.abc import Sequence
 
 from raysearch.report.document import (
     Block,
@@ -27,17 +28,24 @@ def escape(text: str) -> str:
 
 
 def to_markdown(document: Report) -> str:
-    parts = [f"# {escape(document.name)}", escape(document.subtitle)]
     verdict = document.verdict
-    items = [Item(f"{each.title}: {_figure(each)}") for each in verdict.figures]
-    items += map(Item, verdict.details)
-    lists = (Bullets([*items, *filter(None, [verdict.note])]), Bullets(verdict.commands))
-    parts += [f"## {escape(verdict.headline)}", *filter(None, map(_block, lists))]
+    items = [Item(f"{figure.title}: {_figure(figure)}") for figure in verdict.figures]
+    items += [Item(detail) for detail in verdict.details]
+    if verdict.note:
+        items.append(verdict.note)
+    parts = [f"# {escape(document.name)}", escape(document.subtitle), f"## {escape(verdict.headline)}"]
+    parts += _blocks([Bullets(items), Bullets(verdict.commands)])
     for section in document.sections:
-        if blocks := list(filter(None, map(_block, section.blocks))):
+        if blocks := _blocks(section.blocks):
             parts += [f"## {escape(section.title)}", *blocks]
     parts.append("The charts and pictures are in [report.html](report.html).")
     return "\n\n".join(parts) + "\n"
+
+
+def _blocks(blocks: Sequence[Block]) -> list[str]:
+    """The text of those that have any."""
+    texts = [_block(block) for block in blocks]
+    return [text for text in texts if text]
 
 
 def _block(block: Block) -> str:
@@ -61,8 +69,11 @@ def _block(block: Block) -> str:
 
 
 def _item(item: Item) -> str:
-    command = "".join(f"\n      {line}" for line in item.command.splitlines())  # An indented code block.
-    return f"- {escape(item.text)}" + (f"\n{command}\n" if command else "")
+    text = f"- {escape(item.text)}"
+    if not item.command:
+        return text
+    code_block = "".join(f"\n      {line}" for line in item.command.splitlines())
+    return f"{text}\n{code_block}\n"
 
 
 def _row(row: Row, columns: int) -> list[str]:
@@ -79,10 +90,13 @@ def _cell(cell: TableCell, bold: bool) -> str:
 def to_lines(verdict: Verdict) -> list[str]:
     """For a terminal: the headline, the figures and their details, a note, and up to two commands."""
     width = max((len(figure.title) for figure in verdict.figures), default=0)
-    lines = [verdict.headline, *(f"  {each.title:{width}}  {_figure(each)}" for each in verdict.figures)]
+    lines = [verdict.headline]
+    lines += [f"  {figure.title:{width}}  {_figure(figure)}" for figure in verdict.figures]
     lines += verdict.details
-    lines += [" ".join(verdict.note.text.split())] if verdict.note else []
-    return lines + [f"{item.text}: {item.command}" for item in verdict.commands]
+    if verdict.note:
+        lines.append(" ".join(verdict.note.text.split()))
+    lines += [f"{item.text}: {item.command}" for item in verdict.commands]
+    return lines
 
 
 def _figure(figure: Figure) -> str:

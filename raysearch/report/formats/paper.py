@@ -5,31 +5,36 @@ from collections.abc import Sequence
 import numpy as np
 
 from raysearch.report import wording
-from raysearch.report.formats.latex import escape, model_name, tabular
-from raysearch.report.inputs import ComparedModel, ReportData
-from raysearch.report.measures import Measure, Measures
+from raysearch.report.compared_model import ComparedModel
+from raysearch.report.findings import Findings
+from raysearch.report.formats.latex import escape, model_name, small_print, tabular
+from raysearch.report.inputs import ReportData
+from raysearch.report.marks import corruption_mark
+from raysearch.report.measures import Measure
 from raysearch.selection.outcomes import read_hits
 
 SPREAD = "the mean and the sample standard deviation over seeds. One seed has no deviation."
 
 
-def seeds_table(run: ReportData, measures: Measures, chosen: ComparedModel | None) -> str:
+def seeds_table(findings: Findings) -> str:
     """A row for each model, and a column for each measure."""
-    columns = [*measures.accuracy.values(), *measures.attacks]
+    run = findings.run
+    columns = [*findings.measures.accuracy.values(), *findings.measures.attacks]
     rows = []
     for position, model in enumerate(run.models):
         cells = []
         for column in columns:
             values = _by_seed(run, column, model) if column.known(position) else []
             cells.append(_cell(values, column.warning(position), is_ratio=column.is_error))
-        rows.append([model_name(run, model, chosen), str(len(model.evaluated)), *cells])
+        rows.append([model_name(findings, model), str(len(model.evaluated)), *cells])
     header = ["Model", "Seeds", *(escape(column.title) for column in columns)]
     unit = "percent, except mCE" if any(column.is_error for column in columns) else "percent"
     return tabular([f"Test figures in {unit}: {SPREAD}"], header, rows)
 
 
-def corruptions_table(run: ReportData, chosen: ComparedModel | None) -> str:
+def corruptions_table(findings: Findings) -> str:
     """A row for each corruption, and a column for each model."""
+    run = findings.run
     errors = run.tables["corruption_errors"]
     rows = []
     for name in errors["corruption"].unique():
@@ -38,9 +43,9 @@ def corruptions_table(run: ReportData, chosen: ComparedModel | None) -> str:
             seeds = model.rows(errors[errors["corruption"] == name])
             is_whole = len(seeds) == len(model.evaluated)
             values = list(1 - seeds["error"]) if is_whole else []
-            cells.append(_cell(values, run.corruption_mark(name, model)))
+            cells.append(_cell(values, corruption_mark(run, model, name)))
         rows.append([escape(name), *cells])
-    header = ["Corruption", *(model_name(run, model, chosen) for model in run.models)]
+    header = ["Corruption", *(model_name(findings, model) for model in run.models)]
     comment = f"Test {run.noun} in percent, over all images and severities: {SPREAD}"
     return tabular([comment], header, rows)
 
@@ -56,7 +61,8 @@ def _by_seed(run: ReportData, measure: Measure, model: ComparedModel) -> list[fl
     if measure.classes is None:
         return list(right.mean(axis=1))
     labels = measure.classes[: hits.images]
-    return list(np.mean([right[:, labels == label].mean(axis=1) for label in np.unique(labels)], axis=0))
+    by_class = [right[:, labels == label].mean(axis=1) for label in np.unique(labels)]
+    return list(np.mean(by_class, axis=0))
 
 
 def _cell(values: Sequence[float], warning: str, *, is_ratio: bool = False) -> str:
@@ -66,5 +72,4 @@ def _cell(values: Sequence[float], warning: str, *, is_ratio: bool = False) -> s
     if len(values) > 1:
         figures.append(float(np.std(values, ddof=1)))
     texts = (wording.ratio(figure) if is_ratio else f"{100 * figure:.1f}" for figure in figures)
-    note = rf" {{\scriptsize({escape(warning)})}}" if warning else ""
-    return r" $\pm$ ".join(texts) + note
+    return r" $\pm$ ".join(texts) + small_print(warning)

@@ -104,22 +104,35 @@ class LegendEntry:
 
 def legend(figure: go.Figure) -> list[LegendEntry]:
     """A chart's legend as data for the page, where long names can wrap and no entry is cut off."""
-    return [
-        LegendEntry(
-            html.unescape(trace.name),
-            trace.marker.color or trace.line.color,
-            OUTLINES.get(trace.marker.symbol, CIRCLE) if "markers" in trace.mode else "",
-            trace.marker.symbol != "circle-open",
-            DASHES.get(trace.line.dash, "none") if "lines" in trace.mode else "",
-            [at for at, other in enumerate(figure.data) if other is trace or _is_grouped(trace, other)],
-        )
-        if trace.type == "scatter"
-        else LegendEntry(
-            html.unescape(trace.name), trace.marker.color, OUTLINES["square"], True, "", [number]
-        )
-        for number, trace in enumerate(figure.data)
-        if trace.type in ("scatter", "bar") and trace.showlegend
-    ]
+    entries = []
+    for position, trace in enumerate(figure.data):
+        if trace.type == "scatter" and trace.showlegend:
+            entries.append(_scatter_entry(trace, figure))
+        elif trace.type == "bar" and trace.showlegend:
+            entries.append(_bar_entry(trace, position))
+    return entries
+
+
+def _scatter_entry(trace: go.Scatter, figure: go.Figure) -> LegendEntry:
+    return LegendEntry(
+        name=html.unescape(trace.name),
+        colour=trace.marker.color or trace.line.color,
+        outline=OUTLINES.get(trace.marker.symbol, CIRCLE) if "markers" in trace.mode else "",
+        is_filled=trace.marker.symbol != "circle-open",
+        dashes=DASHES.get(trace.line.dash, "none") if "lines" in trace.mode else "",
+        traces=[at for at, other in enumerate(figure.data) if other is trace or _is_grouped(trace, other)],
+    )
+
+
+def _bar_entry(trace: go.Bar, position: int) -> LegendEntry:
+    return LegendEntry(
+        name=html.unescape(trace.name),
+        colour=trace.marker.color,
+        outline=OUTLINES["square"],
+        is_filled=True,
+        dashes="",
+        traces=[position],
+    )
 
 
 def _is_grouped(trace: go.Scatter, other: go.Scatter) -> bool:

@@ -7,7 +7,8 @@ import pandas as pd
 from raysearch.report import wording
 from raysearch.report.charts import Chart, analyses, styles
 from raysearch.report.charts.analyses import Models
-from raysearch.report.document import Charts, Paragraph
+from raysearch.report.document import Block, Bullets, Charts, Item, Paragraph, Section
+from raysearch.report.findings import Findings
 from raysearch.report.inputs import ReportData
 from raysearch.spec import BASELINE
 
@@ -53,6 +54,23 @@ CAPTIONS = {
 }
 
 
+def why(findings: Findings) -> Section:
+    blocks: list[Block] = [*analysis_charts(findings.run)]
+    if notes := _notes(findings.run):
+        blocks.append(Bullets(notes))
+    return Section("Why", blocks)
+
+
+def _notes(run: ReportData) -> list[Item]:
+    """Why an analysis has no chart, or what limits it."""
+    notes = run.tables["analysis_notes"].fillna({"family": "the data"})
+    items = []
+    for (analysis, note), rows in notes.groupby(["analysis", "note"], sort=False):
+        title = wording.capital(analysis.replace("_", " "))
+        items.append(Item(f"{title} of {wording.listing(rows['family'].unique())}: {note}"))
+    return items
+
+
 def analysis_charts(run: ReportData) -> list[Paragraph | Charts]:
     groups = [
         Charts(list(_draw(run, name)), title, caption)
@@ -92,9 +110,17 @@ def _models(run: ReportData, table: pd.DataFrame) -> Models:
     known = {(row.family, row.trial_id): row for row in run.tables["summary"].itertuples()}
     models: dict[str, pd.DataFrame] = {}
     groups = table.groupby(["family", "trial_id"], sort=False)
-    for (family, trial_id), rows in sorted(groups, key=lambda item: item[0][0] != BASELINE):
+    for (family, trial_id), rows in sorted(groups, key=_is_not_baseline):
         row = known.get((family, trial_id))
         name = wording.name(row) if row else family
-        name += f", seed {row.seed:.0f}" if row and pd.notna(row.seed) else ""
-        models[f"{name}, {trial_id}" if name in models else name] = rows
+        if row and pd.notna(row.seed):
+            name += f", seed {row.seed:.0f}"
+        if name in models:
+            name += f", {trial_id}"
+        models[name] = rows
     return models
+
+
+def _is_not_baseline(group: tuple[tuple[str, str], pd.DataFrame]) -> bool:
+    (family, _), _ = group
+    return family != BASELINE

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from raysearch.report.document import Gallery, Paragraph, Picture, Row, Section, Table, TableCell
+from raysearch.report.findings import Findings
 from raysearch.report.inputs import ReportData
 from raysearch.report.sections.tables import model_cell
 from raysearch.units import percent
@@ -23,20 +24,21 @@ KEY = (
 )
 
 
-def boxes(run: ReportData) -> Section:
+def boxes(findings: Findings) -> Section:
+    run = findings.run
     summary = _scored(run)
     if summary.empty:
         return Section("Boxes", [])
     rows = []
     for model in run.models:
         figures = model.rows(summary)[list(COLUMNS)].astype(float).mean(skipna=False)
-        cells = [model_cell(run, model), *(TableCell(percent(own)) for own in figures)]
+        cells = [model_cell(run, model), *(TableCell(percent(figure)) for figure in figures)]
         rows.append(Row(cells))
     table = Table(["Model", *COLUMNS.values()], rows, "AP on the clean test images")
     pictures = [
         Picture(model.family, row.png)
         for model in run.models
-        for row in model.rows(run.tables["box_samples"])[:1].itertuples()
+        for row in model.rows(run.tables["box_samples"]).head(1).itertuples()
     ]
     gallery = Gallery("Above, the true boxes. Below, as many of the model's surest", pictures, width=50)
     return Section("Boxes", [Paragraph(KEY, minor=True), table, gallery])
@@ -44,4 +46,6 @@ def boxes(run: ReportData) -> Section:
 
 def _scored(run: ReportData) -> pd.DataFrame:
     summary = run.tables["summary"]
-    return summary[summary["map50"].notna()] if "map50" in summary else summary[:0]
+    if "map50" not in summary:
+        return summary.head(0)
+    return summary[summary["map50"].notna()]

@@ -7,12 +7,24 @@ from typing import Any
 import pandas as pd
 
 from raysearch.report import wording
-from raysearch.report.document import LONGEST_WORD, Block, Gallery, Picture, Row, Section, Table, TableCell
-from raysearch.report.inputs import ComparedModel, ReportData
-from raysearch.report.weak_spot import classes_under_corruptions, weak_spot
+from raysearch.report.compared_model import ComparedModel
+from raysearch.report.document import (
+    LONGEST_WORD,
+    WHAT_FAILS,
+    Block,
+    Gallery,
+    Picture,
+    Row,
+    Section,
+    Table,
+    TableCell,
+)
+from raysearch.report.findings import Findings
+from raysearch.report.inputs import ReportData
+from raysearch.report.marks import corruption_mark
+from raysearch.report.weak_spot import classes_under_corruptions
 from raysearch.units import percent
 
-TITLE = "What fails"
 CLASSES_SHOWN = 10
 CONFUSIONS_SHOWN = 5
 HEADER_LETTERS = 100
@@ -22,18 +34,27 @@ IMAGES = {"shifted": "Shifted", "clean": CLEAN, "corruption": "Corrupted"}
 """By a confusion's measure."""
 
 
-def failures(run: ReportData, models: list[ComparedModel]) -> Section:
+def failures_of_shown_model(findings: Findings) -> Section:
+    """Of the model to ship or, if none is usable, of the best there is."""
+    return _section(findings.run, [findings.shown] if findings.shown else [])
+
+
+def failures_of_every_model(findings: Findings) -> Section:
+    return _section(findings.run, findings.run.models)
+
+
+def _section(run: ReportData, models: list[ComparedModel]) -> Section:
     """Of one trial of each model. The user's own shifted images come before generated damage."""
-    parts = (_shifted_classes, _shifted_pictures, _by_class, _by_severity, _confusions, _pictures)
-    tested = [model for model in models if model.evaluated]
-    blocks: list[Block] = [block for model in tested for part in parts for block in part(run, model)]
-    return Section(TITLE, blocks)
-
-
-def weakest(run: ReportData, model: ComparedModel) -> str:
-    """A sentence on the model's weak spot, or nothing."""
-    found = weak_spot(run, model.evaluated[0]) if model.evaluated else None
-    return found.sentence if found else ""
+    blocks: list[Block] = []
+    for model in models:
+        if model.evaluated:
+            blocks += _shifted_classes(run, model)
+            blocks += _shifted_pictures(run, model)
+            blocks += _by_class(run, model)
+            blocks += _by_severity(run, model)
+            blocks += _confusions(run, model)
+            blocks += _pictures(run, model)
+    return Section(WHAT_FAILS, blocks)
 
 
 def _rows(run: ReportData, model: ComparedModel, name: str) -> pd.DataFrame:
@@ -43,9 +64,9 @@ def _rows(run: ReportData, model: ComparedModel, name: str) -> pd.DataFrame:
 
 
 def _shaded(accuracy: float, note: str = "") -> TableCell:
-    return TableCell(
-        percent(accuracy), [note] if note else [], shade=1 - accuracy if pd.notna(accuracy) else 0
-    )
+    notes = [note] if note else []
+    shade = 1 - accuracy if pd.notna(accuracy) else 0
+    return TableCell(percent(accuracy), notes, shade=shade)
 
 
 def _class_tables(header: list[str], rows: list[Row], title: str) -> Iterator[Table]:
@@ -98,7 +119,8 @@ def _shifted_pictures(run: ReportData, model: ComparedModel) -> Iterator[Gallery
             yield Gallery(f"{model.family} on {name}: its surest mistakes, or wrong labels", pictures)
         else:
             caption = "Above, the true boxes. Below, as many of the model's surest"
-            yield Gallery(f"{model.family} on {name}", [Picture(caption, png) for png in rows["png"]], 50)
+            pictures = [Picture(caption, png) for png in rows["png"]]
+            yield Gallery(f"{model.family} on {name}", pictures, width=50)
 
 
 def _class_accuracies(run: ReportData, model: ComparedModel) -> pd.DataFrame:
@@ -109,13 +131,16 @@ def _class_accuracies(run: ReportData, model: ComparedModel) -> pd.DataFrame:
     if cells.empty:
         return table
     means = cells.pivot_table("accuracy", "corruption", "class_name")
-    return pd.concat([table, means.loc[means.mean(axis=1).sort_values(kind="stable").index]])
+    most_harmful_first = means.mean(axis=1).sort_values(kind="stable").index
+    return pd.concat([table, means.loc[most_harmful_first]])
 
 
 def _by_class(run: ReportData, model: ComparedModel) -> Iterator[Table]:
-    if (table := _class_accuracies(run, model)).empty:
+    table = _class_accuracies(run, model)
+    if table.empty:
         return
-    worst = table[table.mean().sort_values(kind="stable").index[:CLASSES_SHOWN]]
+    weakest_first = table.mean().sort_values(kind="stable").index
+    worst = table[weakest_first[:CLASSES_SHOWN]]
     totals = _rows(run, model, "classes").set_index("class_name")["total"]
     fewer_images = {
         (cell.corruption, cell.class_name): wording.count(cell.images, "image")
@@ -125,19 +150,20 @@ def _by_class(run: ReportData, model: ComparedModel) -> Iterator[Table]:
     rows = []
     for condition, accuracies in worst.iterrows():
         cells = [_shaded(accuracies[name], fewer_images.get((condition, name), "")) for name in worst]
-        rows.append(Row([TableCell(condition, warning=run.corruption_mark(condition, model)), *cells]))
+        rows.append(Row([TableCell(condition, warning=corruption_mark(run, model, condition)), *cells]))
     header = [f"{name} ({wording.count(totals[name], run.spec.task_spec.counted)})" for name in worst]
     title = f"{model.family}: {run.noun} on {_which(table.shape[1])}, the worst first"
     yield from _class_tables(["Images", *header], rows, title)
 
 
 def _by_severity(run: ReportData, model: ComparedModel) -> Iterator[Table]:
-    if (cells := _rows(run, model, "corruptions")).empty:
+    cells = _rows(run, model, "corruptions")
+    if cells.empty:
         return
     table = cells.pivot_table("accuracy", "corruption", "severity").add_prefix("Severity ")
     table.insert(0, "Mean", table.mean(axis=1))
     rows = [
-        Row([TableCell(name, warning=run.corruption_mark(name, model)), *map(_shaded, accuracies)])
+        Row([TableCell(name, warning=corruption_mark(run, model, name)), *map(_shaded, accuracies)])
         for name, accuracies in table.sort_values("Mean", kind="stable").iterrows()
     ]
     yield Table(["Corruption", *table.columns], rows, f"{model.family}: {run.noun} at each severity")
@@ -164,7 +190,8 @@ def _pictures(run: ReportData, model: ComparedModel) -> Iterator[Gallery]:
     if damaged:
         width = 16 if table["predicted"].notna().any() else 30  # Boxes need more room.
         yield Gallery(f"{model.family}: clean on the left, damaged on the right", damaged, width)
-    if worst := [Picture(_caption(row), row.png) for row in _rows(run, model, "mistakes").itertuples()]:
+    worst = [Picture(_caption(row), row.png) for row in _rows(run, model, "mistakes").itertuples()]
+    if worst:
         yield Gallery(f"{model.family}: its worst mistakes on clean images, or wrong labels", worst)
 
 

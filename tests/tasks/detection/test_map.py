@@ -128,11 +128,11 @@ def test_differences_are_paired():
     first, worse = (match(*guesses(3, 60, error)) for error in (0.12, 0.13))
     anchor, twin, other = estimates(first, first, worse)
     assert (
-        anchor.own.low < anchor.own.value == pytest.approx(first.mean())
-        and anchor.own.value < anchor.own.high
+        anchor.score.low < anchor.score.value == pytest.approx(first.mean())
+        and anchor.score.value < anchor.score.high
     )
     assert (twin.change.low, twin.change.high) == (0, 0)
-    assert other.own.high > anchor.own.low and other.change.high < 0
+    assert other.score.high > anchor.score.low and other.change.high < 0
 
 
 def test_with_many_objects_fewer_draws_are_summed_for_nearly_the_same_intervals(monkeypatch):
@@ -141,7 +141,7 @@ def test_with_many_objects_fewer_draws_are_summed_for_nearly_the_same_intervals(
     monkeypatch.setattr("raysearch.selection.matched.MANY_OBJECTS", 5001)
     full = estimates(*models)
     assert (quick[2].change.low, quick[2].change.high) == pytest.approx((0, 0), abs=1e-12)
-    for own, expected in ((quick[0].own, full[0].own), (quick[1].change, full[1].change)):
+    for own, expected in ((quick[0].score, full[0].score), (quick[1].change, full[1].change)):
         assert own.value == expected.value and own.low != expected.low
         assert (own.low, own.high) == pytest.approx(
             (expected.low, expected.high), abs=0.08 * (expected.high - expected.low)
@@ -159,5 +159,5 @@ def test_intervals_cover_the_map_and_the_difference_of_all_images():
     true, difference = both[0].mean(), both[1].mean() - both[0].mean()
     starts = range(0, images * repeats, images)
     found = [estimates(*(own[start : start + images] for own in both)) for start in starts]
-    assert np.mean([first.own.low <= true <= first.own.high for first, _ in found]) >= 0.9
+    assert np.mean([first.score.low <= true <= first.score.high for first, _ in found]) >= 0.9
     assert np.mean([second.change.low <= difference <= second.change.high for _, second in found]) >= 0.9
