@@ -28,7 +28,7 @@ class Latency:
 
 
 def timed_rows(table: pd.DataFrame, default_runtime: str = TORCH) -> pd.DataFrame:
-    """Those that have a `latency_ms`, each with its `latency_runtime`, which earlier versions did not write."""
+    """Those that have a `latency_ms`, with its `latency_runtime`, which earlier tables lack."""
     timings = table.reindex(columns=["latency_ms", "latency_runtime"])
     runtimes = (
         timings["latency_runtime"].astype(object).where(timings["latency_runtime"].notna(), default_runtime)

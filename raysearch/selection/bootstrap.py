@@ -42,14 +42,19 @@ class Resamples:
     def interval(self) -> Floats:
         """2 × configurations: the 95% intervals of an accuracy, widened to Wilson's near 0 and 1."""
         low, high = interval(self.values)
-        # Kish's effective size: a mean over uneven classes is as noisy as this many equal images.
-        n = round(1 / float(self.weights @ self.weights), 6) if self.images else 1
-        p, z = self.estimate, 1.96
-        middle, reach = p + z**2 / (2 * n), z * np.sqrt(np.abs(p * (1 - p)) / n + (z / (2 * n)) ** 2)
-        extreme = (np.minimum(p, 1 - p) * n < FEW) & self.counts_images
-        low = np.where(extreme, np.minimum(low, (middle - reach) / (1 + z**2 / n)), low)
-        high = np.where(extreme, np.maximum(high, (middle + reach) / (1 + z**2 / n)), high)
+        wilson_low, wilson_high = wilson_interval(self.estimate, self._effective_images)
+        rarer_share = np.minimum(self.estimate, 1 - self.estimate)
+        is_extreme = (rarer_share * self._effective_images < FEW) & self.counts_images
+        low = np.where(is_extreme, np.minimum(low, wilson_low), low)
+        high = np.where(is_extreme, np.maximum(high, wilson_high), high)
         return np.stack([low - self.excess, high]).clip(0, 1)
+
+    @property
+    def _effective_images(self) -> float:
+        """Kish's effective size: a mean over uneven classes is as noisy as this many equal images."""
+        if not self.images:
+            return 1
+        return round(1 / float(self.weights @ self.weights), 6)
 
     def resting_on_few(self) -> list[int]:
         """The configurations whose draws vary less than FEW of the weightiest images would make them."""
@@ -63,10 +68,21 @@ class Resamples:
         Resampling cannot draw an outcome that the images never showed, so two models that happen to agree
         on all of them would seem certainly equal. This gives their difference the rule of three, ±3/n.
         """
-        for position in positions if self.counts_images else ():
+        if not self.counts_images:
+            return
+        for position in positions:
             # A product of two normals is the difference of two gamma variables of shape ½.
             halves = np.random.default_rng([3, position]).standard_normal((2, DRAWS)).prod(0)
             self.values[:, position] += halves * self.weights.max(initial=0)
+
+
+def wilson_interval(accuracy: Floats, images: float) -> tuple[Floats, Floats]:
+    """The low and high ends of the 95% score interval (Wilson, 1927)."""
+    z = 1.96
+    middle = accuracy + z**2 / (2 * images)
+    reach = z * np.sqrt(np.abs(accuracy * (1 - accuracy)) / images + (z / (2 * images)) ** 2)
+    scale = 1 + z**2 / images
+    return (middle - reach) / scale, (middle + reach) / scale
 
 
 def interval(values: Floats) -> Floats:
@@ -108,21 +124,24 @@ def resample(
     `as_parts` is for measures that will be averaged. Chance can hide the seeds' effect in each of them though
     it shows in their mean, so their seed noise is left whole.
     """
-    draws, by_size = {}, dict[int, Strata | Clusters]()
+    draws = {}
+    resamplers: dict[int, Strata | Clusters] = {}  # By the number of images.
     for name, hits in measures.items():
         estimate = np.full(configurations, np.nan)
         values = np.full((DRAWS, configurations), np.nan, order="F")
-        images = max((own.images for own in hits.values()), default=0)
-        if images and images not in by_size:
-            by_size[images] = resampler(images, classes, groups, DRAWS, stream)
-        draws[name] = Resamples(
-            estimate, values, by_size[images].unit_weights if images else np.zeros(0), images
-        )
-        if any(isinstance(own, MatchedCells) for own in hits.values()):
-            draws[name] = _from_matches(draws[name], hits, groups, stream, by_size[images].stretch)
-        elif images:
-            _fill(draws[name], hits, by_size[images], classes, as_parts)
-            draws[name] = _on_shown_images(draws[name], next(iter(hits.values())))
+        images = max((scored.images for scored in hits.values()), default=0)
+        if not images:
+            draws[name] = Resamples(estimate, values, np.zeros(0), 0)
+            continue
+        if images not in resamplers:
+            resamplers[images] = resampler(images, classes, groups, DRAWS, stream)
+        strata = resamplers[images]
+        measure = Resamples(estimate, values, strata.unit_weights, images)
+        if any(isinstance(scored, MatchedCells) for scored in hits.values()):
+            draws[name] = _from_matches(measure, hits, groups, stream, strata.stretch)
+        else:
+            _fill(measure, hits, strata, classes, as_parts)
+            draws[name] = _on_shown_images(measure, next(iter(hits.values())))
     return draws
 
 
@@ -135,23 +154,26 @@ def _from_matches(
 ) -> Resamples:
     """Centred on the estimates. The seeds' spread is left whole: none of it can be put down to images."""
     lifts = np.zeros(len(draws.estimate))
-    for position, own in cells.items():
-        scores, values = own.resampled(DRAWS, stream, () if groups is None else tuple(groups.tolist()))
-        noise = seed_noise(scores[:, None], np.ones(1), own.seeds or range(len(scores)), DRAWS, whole=True)
+    image_groups = () if groups is None else tuple(groups.tolist())
+    for position, matches in cells.items():
+        scores, values = matches.resampled(DRAWS, stream, image_groups)
+        seeds = matches.seeds or range(len(scores))
+        noise = seed_noise(scores[:, None], np.ones(1), seeds, DRAWS, whole=True)
         lifts[position] = values.mean() - scores.mean()
+        widening = (values - values.mean()) * (stretch - 1)
         draws.estimate[position] = round(float(scores.mean()), 12)
-        draws.values[:, position] = (
-            values - lifts[position] + (values - values.mean()) * (stretch - 1) + noise
-        )
+        draws.values[:, position] = values - lifts[position] + widening + noise
     return replace(draws, counts_images=False, excess=EXCESS_PER_LIFT * lifts.clip(0))
 
 
 def _on_shown_images(draws: Resamples, hits: Hits) -> Resamples:
     """A part of a spread measure, such as one corruption, rests on only some of the split's images."""
-    if (share := float((hits.chances > 0).mean())) == 1:
+    is_shown = hits.chances > 0
+    if is_shown.all():
         return draws
-    weights = np.sort(draws.weights)[-max(round(share * len(draws.weights)), 1) :]
-    return replace(draws, weights=weights / weights.sum(), images=int((hits.chances > 0).sum()))
+    units = max(round(float(is_shown.mean()) * len(draws.weights)), 1)
+    weights = np.sort(draws.weights)[-units:]
+    return replace(draws, weights=weights / weights.sum(), images=int(is_shown.sum()))
 
 
 def _fill(
@@ -161,22 +183,27 @@ def _fill(
     classes: NDArray[np.int64] | None,
     as_parts: bool,
 ) -> None:
-    columns = list(hits.items())
-    for start in range(0, len(columns), CHUNK):
-        chunk = [(position, own, own.evened(classes)) for position, own in columns[start : start + CHUNK]]
-        resampled = strata.means(np.stack([counts.sum(0, np.float32) for *_, counts in chunk]))
-        for (position, own, counts), totals in zip(chunk, resampled, strict=True):
-            scores = counts / own.cells
-            noise = seed_noise(scores, strata.weights, own.seeds or range(len(scores)), DRAWS, whole=as_parts)
+    """Write each configuration's estimate and draws into its column."""
+    positions = list(hits)
+    for start in range(0, len(positions), CHUNK):
+        counts = {position: hits[position].evened(classes) for position in positions[start : start + CHUNK]}
+        summed_over_seeds = np.stack([by_seed.sum(0, np.float32) for by_seed in counts.values()])
+        for position, totals in zip(counts, strata.means(summed_over_seeds), strict=True):
+            cells = hits[position].cells
+            scores = counts[position] / cells
+            seeds = hits[position].seeds or range(len(scores))
+            noise = seed_noise(scores, strata.weights, seeds, DRAWS, whole=as_parts)
             # Rounded, or the sum's error could show 80.15% as 80.1 here and as 80.2 in the tables.
             draws.estimate[position] = round(float((scores @ strata.weights).mean()), 12)
-            draws.values[:, position] = totals / (own.cells * len(scores)) + noise
+            draws.values[:, position] = totals / (cells * len(scores)) + noise
 
 
 def seed_noise(
     scores: Floats, weights: Floats, seeds: Sequence[int], draws: int, *, whole: bool = False
 ) -> Floats | float:
-    """Draws of that error, from `scores` of seeds × images and each image's weight. 0 for one seed.
+    """Draws of the error that the luck of the seeds adds to a mean over them.
+
+    From `scores` of seeds × images and each image's weight. It is 0 for one seed.
 
     A seed has the same random numbers in every configuration and measure. Whatever luck they share, such as
     one checkpoint that they all continue, therefore cancels in their differences, as in a paired t test.

@@ -4,7 +4,8 @@ import math
 
 import pandas as pd
 
-from raysearch.selection.rule import average, pick, reaches, resolve, select_so_far
+from raysearch.selection.rule import pick, reaches, resolve, select_so_far
+from raysearch.selection.trial_table import average
 from raysearch.spec import BASELINE
 from raysearch.spec.metrics import METRICS
 from raysearch.spec.search import Selection
@@ -28,14 +29,16 @@ def worth_confirming(
         return []
     ranked_by = METRICS[settings.metric].column
     margin = NEAR_STANDARD_ERRORS * math.sqrt(max(minimum * (1 - minimum), 0) / images)
-    table, chosen = average(trials, ranked_by), []
+    table = average(trials, ranked_by)
+    chosen = []
     for _, family in table[table["eligible"]].groupby("family", observed=True):
         leaders: list[int] = []
         while len(leaders) < min(top, len(family)):
             leaders.append(pick(family.drop(leaders), minimum, settings.metric))
         rest = family.drop(leaders)
         is_near = reaches(rest["clean_accuracy"].to_numpy(), minimum - margin)
-        near = rest[is_near & (rest[ranked_by] > family.loc[leaders[0], ranked_by])]
+        is_more_robust = rest[ranked_by] > family.loc[leaders[0], ranked_by]
+        near = rest[is_near & is_more_robust]
         chosen += [*leaders, *near.nlargest(top, "clean_accuracy").index]
     return list(zip(table.loc[chosen, "family"], table.loc[chosen, "config_id"], strict=True))
 
@@ -43,11 +46,13 @@ def worth_confirming(
 def worth_repeating(trials: pd.DataFrame, settings: Selection, has_original: bool) -> list[tuple[str, str]]:
     """The family and `config_id` of the baseline and of the overall pick, if there is a gain to test."""
     picks = select_so_far(trials, settings)
-    winner = picks["overall"] & picks["meets_minimum"]
+    is_winner = picks["overall"] & picks["meets_minimum"]
     is_baseline = picks["family"] == BASELINE
-    if not (winner if has_original else winner & ~is_baseline).any():
+    if not is_winner.any():
         return []
-    chosen = picks[winner | is_baseline]
+    if (is_winner & is_baseline).any() and not has_original:  # The baseline can gain only on an original.
+        return []
+    chosen = picks[is_winner | is_baseline]
     return list(zip(chosen["family"], chosen["config_id"], strict=True))
 
 
@@ -63,5 +68,7 @@ def is_open(repeats: pd.DataFrame, settings: Selection) -> bool:
     if (repeats["family"] == BASELINE).sum() == 1:  # No seed changes it, so it was fitted once.
         baseline = baseline.max()
     gains = scores.drop(columns=BASELINE).iloc[:, 0] - baseline
+    if gains.isna().any():
+        return False
     low, high = OPEN_STANDARD_ERRORS
-    return bool(gains.notna().all() and low * gains.sem() < gains.mean() < high * gains.sem())
+    return bool(low * gains.sem() < gains.mean() < high * gains.sem())

@@ -53,9 +53,11 @@ def estimate_accuracies(
     hits = {name: read_hits(rows, models, seeds) for name, rows in measures.items()}
     estimates = {}
     for name, draws in draw(hits, len(models), classes, groups).items():
-        own = map(Interval, draws.estimate, *draws.interval())
+        scores = map(Interval, draws.estimate, *draws.interval())
         changes = _changes(draws.estimate, draws.values, baseline, limit=1)
-        estimates[name] = [Estimate(*pair, draws.images) for pair in zip(own, changes, strict=True)]
+        estimates[name] = [
+            Estimate(score, change, draws.images) for score, change in zip(scores, changes, strict=True)
+        ]
     return estimates
 
 
@@ -86,22 +88,31 @@ def mce_of_hits(
     the logarithm of the mCE along its tangent, which is the delta method. That fails for a divisor that is
     itself mostly noise, so there is no interval if the normalizer got hardly any image of a corruption wrong.
     """
-    draws = list(resample(hits, models, groups=groups, as_parts=True).values())
-    for measure, own in zip(draws, hits.values(), strict=True):
-        measure.allow_for_unseen(position for position in own if _images_wrong(own[position]) < 2 * FEW)
-    errors = 1 - np.stack([own.estimate for own in draws])[:, None]  # Corruptions × 1 × models.
-    moves = np.stack([own.estimate - own.values for own in draws])
-    divisors = np.where(errors[..., [normalizer]] > 1e-12, errors[..., [normalizer]], np.nan)
+    draws = resample(hits, models, groups=groups, as_parts=True)
+    for corruption, by_model in hits.items():
+        seldom_wrong = [position for position in by_model if _images_wrong(by_model[position]) < 2 * FEW]
+        draws[corruption].allow_for_unseen(seldom_wrong)
+
+    # The arrays are corruptions × draws × models, with one draw for an estimate.
+    errors = 1 - np.stack([measure.estimate for measure in draws.values()])[:, None]
+    error_moves = np.stack([measure.estimate - measure.values for measure in draws.values()])
+    divisors = _above_zero(errors[..., [normalizer]])
     ce = errors / divisors
     mce = ce.mean(0)[0]
-    moved = ((moves - ce * moves[..., [normalizer]]) / divisors).mean(0)
-    if any(_images_wrong(own.get(normalizer)) < FEW for own in hits.values()):
-        moved[:] = np.nan
-    ends = mce * np.exp(interval(moved / np.where(mce > 1e-12, mce, np.nan)))
-    changes = _changes(mce, mce + moved, baseline, limit=math.inf)
-    pairs = zip(map(Interval, mce, *ends), changes, strict=True)
-    images = max((each.images for own in hits.values() for each in own.values()), default=0)
-    return [Estimate(*pair, images) for pair in pairs]
+    mce_moves = ((error_moves - ce * error_moves[..., [normalizer]]) / divisors).mean(0)
+    if any(_images_wrong(by_model.get(normalizer)) < FEW for by_model in hits.values()):
+        mce_moves[:] = np.nan
+
+    lows, highs = mce * np.exp(interval(mce_moves / _above_zero(mce)))
+    scores = map(Interval, mce, lows, highs)
+    changes = _changes(mce, mce + mce_moves, baseline, limit=math.inf)
+    images = max((scored.images for by_model in hits.values() for scored in by_model.values()), default=0)
+    return [Estimate(score, change, images) for score, change in zip(scores, changes, strict=True)]
+
+
+def _above_zero(values: Floats) -> Floats:
+    """To divide by: NaN in place of 0."""
+    return np.where(values > 1e-12, values, np.nan)
 
 
 def _images_wrong(hits: Hits | None) -> int:

@@ -11,7 +11,8 @@ from raysearch.selection.strata import resampler
 from raysearch.store.matches import StoredMatches, Sums
 from raysearch.store.records import checksum
 
-MANY_OBJECTS, SUMMED_DRAWS = 5000, 250
+MANY_OBJECTS = 5000
+SUMMED_DRAWS = 250
 """With so many objects the draws follow a normal distribution. Its spread is found from this many draws about
 as exactly as the ends of an interval are from 2,000."""
 
@@ -31,9 +32,9 @@ class MatchedCells:
 
     def resampled(self, draws: int, stream: int, groups: tuple[int, ...] = ()) -> tuple[Floats, Floats]:
         """Each seed's score, and the mean over seeds in each draw."""
-        cells = [[RecordedMatches(self.images, _stored(cell)) for cell in own] for own in self.cells]
-        scores = np.array([np.mean([cell.mean() for cell in own]) for own in cells])
-        values = np.mean([_drawn(cell, draws, stream, groups) for own in cells for cell in own], axis=0)
+        by_seed = [[RecordedMatches(self.images, _stored(cell)) for cell in cells] for cells in self.cells]
+        scores = np.array([np.mean([cell.mean() for cell in cells]) for cells in by_seed])
+        values = np.mean([_drawn(cell, draws, stream, groups) for cells in by_seed for cell in cells], axis=0)
         if self.subtracted:
             other_scores, other_values = self.subtracted.resampled(draws, stream, groups)
             return scores - other_scores, values - other_values
@@ -52,13 +53,16 @@ def _held(cell: bytes) -> StoredMatches:
 
 def _drawn(cell: RecordedMatches, draws: int, stream: int, groups: tuple[int, ...]) -> Floats:
     """The mAP of each draw. Models that saw the same images get the same draws."""
-    summed = SUMMED_DRAWS if cell.class_table[:, 1].sum() >= MANY_OBJECTS else draws
+    objects = cell.class_table[:, 1].sum()
+    summed = SUMMED_DRAWS if objects >= MANY_OBJECTS else draws
     values = cell.stored.sums.get(
         ["draws", cell.stored.checksum, summed, stream, groups],
         lambda: cell.load().weighted(_times(cell.images, summed, stream, groups)),
     )
     values = np.where(np.isnan(values), cell.mean(), values)  # A draw may miss every object.
-    return values if summed == draws else values.mean() + _mixtures(draws, summed) @ (values - values.mean())
+    if summed == draws:
+        return values
+    return values.mean() + _mixtures(draws, summed) @ (values - values.mean())
 
 
 @lru_cache(maxsize=2)

@@ -29,20 +29,21 @@ class Hits:
     @classmethod
     def unpacked(cls, cells: list[list[bytes]], images: int, seeds: tuple[int, ...]) -> "Hits":
         """From seeds × cells of packed bits."""
-        packed = np.array([[np.frombuffer(bits, np.uint8) for bits in own] for own in cells])
-        return cls(np.unpackbits(packed, axis=2, count=images).sum(1, dtype=np.int16), len(cells[0]), seeds)
+        packed = np.array([[np.frombuffer(bits, np.uint8) for bits in seed_cells] for seed_cells in cells])
+        right = np.unpackbits(packed, axis=2, count=images)
+        return cls(right.sum(1, dtype=np.int16), len(cells[0]), seeds)
 
     @classmethod
     def spread(cls, cells: list[list[tuple[bytes, Window]]], images: int, seeds: tuple[int, ...]) -> "Hits":
         """From seeds × cells of packed bits, each of the `images` in its window."""
-        counts = np.zeros((len(cells), cells[0][0][1].pool), np.int16)
+        _, first_window = cells[0][0]
+        counts = np.zeros((len(cells), first_window.pool), np.int16)
         shown = np.zeros_like(counts)
-        for seed, own in enumerate(cells):
-            for bits, window in own:
-                counts[seed, window.positions(images)] += np.unpackbits(
-                    np.frombuffer(bits, np.uint8), count=images
-                )
-                shown[seed, window.positions(images)] += 1
+        for row, seed_cells in enumerate(cells):
+            for bits, window in seed_cells:
+                positions = window.positions(images)
+                counts[row, positions] += np.unpackbits(np.frombuffer(bits, np.uint8), count=images)
+                shown[row, positions] += 1
         return cls(counts, len(cells[0]), seeds, shown[0])
 
     @property
@@ -64,7 +65,7 @@ class Hits:
             return self.counts
         labels = np.zeros(self.images, np.int64) if classes is None else classes[: self.images]
         chances = np.maximum(np.bincount(labels, self.shown), 1)[labels]
-        ratios = np.stack([np.bincount(labels, own)[labels] for own in self.counts]) / chances
+        ratios = np.stack([np.bincount(labels, right)[labels] for right in self.counts]) / chances
         moves = (self.counts - ratios * self.shown) * (np.bincount(labels)[labels] / chances)
         evened: NDArray[Any] = self.cells * (ratios + moves)
         return evened
@@ -76,32 +77,45 @@ class Hits:
 
 
 def read_hits(
-    outcomes: pd.DataFrame, groups: list[list[str]], seeds: Mapping[str, int] | None = None
+    outcomes: pd.DataFrame, models: list[list[str]], seeds: Mapping[str, int] | None = None
 ) -> dict[int, Any]:
-    """Add up the rows of `outcomes` for each group of trial ids, by the group's position.
+    """Add up the rows of `outcomes` for each model, given as its trial ids, by the model's position.
 
-    A group is left out unless all its trials have as many cells and images as the most complete trial.
-    `seeds` has each trial's seed. Without it, the trials of two groups are paired in their order.
+    A model is left out unless all its trials have as many cells and images as the most complete trial.
+    `seeds` has each trial's seed. Without it, the trials of two models are paired in their order.
     The values are `Hits` or, for rows that hold a detector's matches, `MatchedCells`.
     """
     images = int(outcomes["total"].max()) if len(outcomes) else 0
     rows = outcomes[outcomes["total"] == images]
-    are_matches = "matches" in rows and rows["matches"].notna().any()
-    kind: Any = MatchedCells if are_matches else Hits.unpacked
-    contents = rows["matches" if are_matches else "bits"].tolist()
-    if "pool" in rows and rows["pool"].notna().any():
-        windows = (Window(int(start), int(pool)) for start, pool in rows[["start", "pool"]].to_numpy())
-        kind, contents = Hits.spread, list(zip(contents, windows, strict=True))
-    packed = defaultdict(list)
-    for trial_id, cell in zip(rows["trial_id"].tolist(), contents, strict=True):
-        packed[trial_id].append(cell)
-    cells = max(map(len, packed.values()), default=0)
+    combine: Any
+    if _has_values(rows, "matches"):
+        combine = MatchedCells
+        cells = rows["matches"].tolist()
+    else:
+        combine = Hits.unpacked
+        cells = rows["bits"].tolist()
+    if _has_values(rows, "pool"):
+        combine = Hits.spread
+        windows = [Window(int(start), int(pool)) for start, pool in rows[["start", "pool"]].to_numpy()]
+        cells = list(zip(cells, windows, strict=True))
+
+    cells_by_trial = defaultdict(list)
+    for trial_id, cell in zip(rows["trial_id"].tolist(), cells, strict=True):
+        cells_by_trial[trial_id].append(cell)
+    most_cells = max(map(len, cells_by_trial.values()), default=0)
+    if not most_cells:
+        return {}
     hits = {}
-    for position, group in enumerate(groups):
-        if group and all(len(packed[trial_id]) == cells > 0 for trial_id in group):
-            own = tuple(seeds.get(trial_id, 0) for trial_id in group) if seeds else ()
-            hits[position] = kind([packed[each] for each in group], images, own)
+    for position, trial_ids in enumerate(models):
+        by_seed = [cells_by_trial[trial_id] for trial_id in trial_ids]
+        if by_seed and all(len(trial_cells) == most_cells for trial_cells in by_seed):
+            model_seeds = tuple(seeds.get(trial_id, 0) for trial_id in trial_ids) if seeds else ()
+            hits[position] = combine(by_seed, images, model_seeds)
     return hits
+
+
+def _has_values(rows: pd.DataFrame, column: str) -> bool:
+    return column in rows and bool(rows[column].notna().any())
 
 
 def read_seeds(trials: pd.DataFrame) -> dict[str, int]:

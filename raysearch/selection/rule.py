@@ -1,25 +1,29 @@
 """The Z rule: the most robust configuration whose clean accuracy reaches Z."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from raysearch.errors import InputError
 from raysearch.selection.bootstrap import Floats
-from raysearch.spec.metrics import METRICS, trial_scores
+from raysearch.selection.trial_table import (
+    Flags,
+    allowed,
+    average,
+    completed,
+    floats,
+    in_table_order,
+    without_repeats,
+)
+from raysearch.spec.metrics import METRICS
 from raysearch.spec.search import Selection
 from raysearch.spec.threshold import BASELINE, ORIGINAL, Threshold
-from raysearch.store.schemas import MODEL_COLUMNS, search_schemas
 
 REQUIRED = ("family", "config_id", "status", "clean_accuracy", "gaussian_accuracy")
 TOLERANCE = 1e-9
 """Accuracies this close are equal: far above rounding error, far below one image."""
 KEY = ["family", "config_id"]
-
-Flags = NDArray[np.bool_]
 
 
 def reaches(values: Floats, minimum: Floats | float) -> Flags:
@@ -32,14 +36,17 @@ def best(clean: Floats, robustness: Floats, minimum: Floats | float) -> Flags:
     feasible = reaches(clean, minimum)
     robustness = np.where(feasible, robustness, -np.inf)
     # Where none is feasible all tie at -inf, and clean accuracy decides alone.
-    clean = np.where(reaches(robustness, robustness.max(-1, keepdims=True)), clean, -np.inf)
+    is_most_robust = reaches(robustness, robustness.max(-1, keepdims=True))
+    clean = np.where(is_most_robust, clean, -np.inf)
     return reaches(clean, clean.max(-1, keepdims=True))
 
 
 def pick(candidates: pd.DataFrame, minimum: float, metric: str) -> int:
     """The index label of the rule's pick among configurations that are sorted by `config_id`."""
-    clean, robustness = candidates["clean_accuracy"].to_numpy(), candidates[METRICS[metric].column].to_numpy()
-    return int(candidates.index[best(clean, robustness, minimum).argmax()])
+    clean = candidates["clean_accuracy"].to_numpy()
+    robustness = candidates[METRICS[metric].column].to_numpy()
+    first_best = best(clean, robustness, minimum).argmax()
+    return int(candidates.index[first_best])
 
 
 def resolve(threshold: Threshold, trials: pd.DataFrame) -> float:
@@ -47,11 +54,13 @@ def resolve(threshold: Threshold, trials: pd.DataFrame) -> float:
 
     def family(name: str) -> float:
         selecting = without_repeats(trials)
-        own = selecting[completed(selecting) & np.asarray(selecting["family"].isin([name]))]
-        if allowed(own).any():  # A model that is ruled out must not set a Z that no other can reach.
-            own = own[allowed(own)]
-        accuracies = pd.Series(floats(own, "clean_accuracy"))
-        return float(accuracies.groupby(own["config_id"].to_numpy()).mean().max())
+        in_family = np.asarray(selecting["family"].isin([name]))
+        scored = selecting[completed(selecting) & in_family]
+        if allowed(scored).any():  # A model that is ruled out must not set a Z that no other can reach.
+            scored = scored[allowed(scored)]
+        accuracies = pd.Series(floats(scored, "clean_accuracy"))
+        by_configuration = accuracies.groupby(scored["config_id"].to_numpy()).mean()
+        return float(by_configuration.max())
 
     def original() -> float:
         return float(pd.Series(floats(trials, "original_accuracy")).max())
@@ -104,7 +113,8 @@ def _check(trials: pd.DataFrame, metric: str) -> None:
         raise InputError(f"trials has no column {', '.join(missing)}; the rule needs {', '.join(REQUIRED)}")
     for name in ("clean_accuracy", "gaussian_accuracy"):
         values = pd.to_numeric(trials[name], errors="coerce").to_numpy(float, na_value=np.nan)
-        if ((values >= 0) & reaches(1 - values, 0)).sum() < trials[name].count():
+        is_fraction = (values >= 0) & reaches(1 - values, 0)
+        if is_fraction.sum() < trials[name].count():
             raise InputError(f"the column {name} should hold fractions from 0 to 1")
     if unnamed := [name for name in ("family", "config_id") if trials[name].hasnans]:
         raise InputError(f"the column {unnamed[0]} should have a value in every row")
@@ -144,82 +154,12 @@ def _select_run(trials: pd.DataFrame, threshold: Threshold, metric: str) -> pd.D
     table = average(trials, METRICS[metric].column)
     candidates = table[table["eligible"] & ~np.isnan(minimum)]
     families = candidates.groupby("family", observed=True)
-    picks = table.loc[sorted(pick(family, minimum, metric) for _, family in families)]
+    picked = [pick(family, minimum, metric) for _, family in families]
+    picks = table.loc[sorted(picked)]
+    winner = pick(picks, minimum, metric) if picked else -1
     picks = picks.assign(
         min_clean_accuracy=minimum,
         meets_minimum=reaches(picks["clean_accuracy"].to_numpy(), minimum),
-        overall=picks.index == (pick(picks, minimum, metric) if len(picks) else -1),
+        overall=picks.index == winner,
     )
     return in_table_order(picks, "selection", trials)
-
-
-def floats(trials: pd.DataFrame, column: str) -> Floats:
-    """A column with NaN for null, or all NaN if it is absent."""
-    if column not in trials:
-        return np.full(len(trials), np.nan)
-    return np.asarray(trials[column].to_numpy(float, na_value=np.nan))
-
-
-def completed(trials: pd.DataFrame) -> Flags:
-    """Which trials finished training and have been scored."""
-    scored = ~np.isnan(floats(trials, "clean_accuracy") + floats(trials, "gaussian_accuracy"))
-    return np.asarray(trials["status"].isin(["completed"]) & scored)
-
-
-def allowed(trials: pd.DataFrame) -> Flags:
-    """False where the optional column `eligible` is."""
-    return np.asarray(floats(trials, "eligible") != 0)
-
-
-def without_repeats(trials: pd.DataFrame) -> pd.DataFrame:
-    """The trials that select. Repeats are trained after the choice, to test it."""
-    return trials[floats(trials, "repeat") != 1].reset_index(drop=True)
-
-
-def setting_columns(trials: pd.DataFrame) -> list[str]:
-    schemas = search_schemas()
-    declared = {"run", *schemas["trials"].columns, *schemas["selection"].columns}
-    return [name for name in trials.columns if name not in declared]
-
-
-def average(trials: pd.DataFrame, ranked_by: str) -> pd.DataFrame:
-    """Each configuration's settings, `seeds`, `eligible`, and the scores' means and `_std`.
-
-    Only completed trials count. Rows are sorted by `config_id`, the order in which the rule breaks ties,
-    and `first_row` is where each first appears in `trials`.
-    """
-    family, config_id = (pd.factorize(trials[name], sort=name == "config_id")[0] for name in KEY)
-    _, first, group = np.unique(config_id * len(trials) + family, return_index=True, return_inverse=True)
-
-    def total(values: Floats | Flags) -> Floats:
-        return np.bincount(group, values, len(first)).astype(float)
-
-    done = completed(trials)
-    scores = {name: np.where(done, floats(trials, name), np.nan) for name in trial_scores()}
-    scores["relative_robustness"] = scores["gaussian_accuracy"] - scores["clean_accuracy"]
-    columns: dict[str, Any] = {"first_row": first, "seeds": total(done).astype(int)}
-    columns["eligible"] = total(np.isnan(scores[ranked_by]) | ~allowed(trials)) == 0
-    for name, values in scores.items():
-        count = total(~np.isnan(values))
-        columns[name] = total(np.nan_to_num(values)) / np.where(count > 0, count, np.nan)
-        squares = total(np.nan_to_num(values - columns[name][group]) ** 2)
-        columns[f"{name}_std"] = np.sqrt(squares / np.where(count > 1, count - 1, np.nan))
-    carried = [name for name in ("run", *KEY, "label", *MODEL_COLUMNS) if name in trials] + setting_columns(
-        trials
-    )
-    return pd.concat([trials[carried].iloc[first].reset_index(drop=True), pd.DataFrame(columns)], axis=1)
-
-
-def in_table_order(rows: pd.DataFrame, table: str, trials: pd.DataFrame) -> pd.DataFrame:
-    """Give `rows` the columns of a declared table, and the order they have in `trials`."""
-    family, config_id, label, *rest = search_schemas()[table].columns
-    columns = [
-        *(["run"] if "run" in trials else []),
-        family,
-        config_id,
-        label,
-        *setting_columns(trials),
-        *rest,
-    ]
-    rows = rows if label in rows else rows.assign(label=None)
-    return rows.sort_values("first_row", ignore_index=True).reindex(columns=columns)

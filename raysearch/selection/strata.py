@@ -20,7 +20,8 @@ class Strata:
         self.classes = len(np.unique(labels))
         self.weights: NDArray[np.float64] = 1 / (sizes * self.classes)
         """Each image's share of a score."""
-        self.unit_weights, self.stretch = self.weights, 1.0
+        self.unit_weights = self.weights
+        self.stretch = 1.0
         groups = np.where(sizes == 1, -1, labels)
         self._members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
         self._classes_in = [len(np.unique(labels[members])) for members in self._members]
@@ -30,8 +31,8 @@ class Strata:
     def times(self) -> NDArray[np.uint8]:
         """Draws × images."""
         times = np.empty((len(self._times[0]), len(self.weights)), np.uint8)
-        for members, own in zip(self._members, self._times, strict=True):
-            times[:, members] = own
+        for members, set_times in zip(self._members, self._times, strict=True):
+            times[:, members] = set_times
         return times
 
     def means(self, totals: NDArray[np.float32]) -> NDArray[np.float64]:
@@ -68,10 +69,12 @@ class Clusters:
 
     def means(self, totals: NDArray[np.float32]) -> NDArray[np.float64]:
         """Rows × draws. A class that a draw misses counts with its score on all the images."""
-        means, classes = np.zeros((len(totals), len(self._times))), int(self._classes.max()) + 1
+        means = np.zeros((len(totals), len(self._times)))
+        classes = int(self._classes.max()) + 1
         for label in range(classes):
             members = np.flatnonzero(self._classes == label)
-            rows, estimate = totals[:, members], totals[:, members].mean(1, np.float64, keepdims=True)
+            rows = totals[:, members]
+            estimate = rows.mean(1, np.float64, keepdims=True)
             for start in range(0, len(self._times), BLOCK):
                 times = self._times[start : start + BLOCK, self._groups[members]].astype(np.float32)
                 taken = times.sum(1, np.float64)

@@ -51,6 +51,7 @@ def photographs(simulated, *overrides, probe=None, patch=None, picked="patch"):
 
 def comparison(run):
     _, manifest, tables = run
+    manifest.data.fingerprints = {"test": ""}
     summary = tables["summary"].assign(reference=True, config_id=None)
     empty = {name: tables[name][:0] for name in ("trials", "selection", "configurations", "epochs")}
     references = {family: {"file": f"{family}.pt2"} for family in summary["family"]}

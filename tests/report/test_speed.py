@@ -36,6 +36,7 @@ def searched(simulated):
         families["tiny_noise"]["augment"] = [{"gaussian": {"sigma": 0.2}}]
         run = simulated(*QUICK, *overrides, keys={"model": {"timm": "resnet18"}, "families": families})
         _, manifest, tables = with_results(run, VALIDATION | (validation or {}), **TESTED | (tested or {}))
+        tables["configurations"] = tables["trials"].assign(outcome="picked")
         for name in ("trials", "summary", "configurations"):
             network = tables[name]["family"].map(NETWORKS)
             is_torch = tables[name]["family"].isin(in_torch)

@@ -12,6 +12,7 @@ from raysearch.report.formats.markdown import to_lines
 from raysearch.report.formats.verdict_json import as_json
 from raysearch.report.runner_up import runner_up
 from raysearch.report.sections.figures import search_figures
+from raysearch.report.verdict import search_verdict
 from raysearch.report.verdict_figures import COULD_BE_CHANCE
 from raysearch.report.wording import points
 from raysearch.selection.rule import select
@@ -57,10 +58,6 @@ def commands(run):
     return {item.text: shlex.split(item.command)[1:] for item in verdict(run, LOCATION).commands}
 
 
-def certainty(run):
-    return verdict(run).figures[-1].value
-
-
 def passed_over(run):
     """The family of the model that tested better than the pick, and the figure that the note is about."""
     findings = judged(run)
@@ -85,12 +82,14 @@ def passed_over(run):
 )
 def test_the_headline_says_use_only_if_the_test_set_agrees(run, results, reason):
     set_test_results(run[2], "a", **ROBUST | results)
-    decision = judged(run).decision
+    findings = judged(run)
+    decision = findings.decision
     shipped = ("use", "a") if reason == "gain" else ("keep_baseline", "baseline")
     assert (decision.reason, decision.kind, decision.model.family) == (reason, *shipped)
     could_be_chance = reason == "no_clear_gain" or results == {"corruption": 0.596}
-    assert (certainty(run) == COULD_BE_CHANCE) == could_be_chance
-    assert certainty(run) in lines(run)[4]
+    shown = search_verdict(findings)
+    assert (shown.figures[-1].value == COULD_BE_CHANCE) == could_be_chance
+    assert shown.figures[-1].value in to_lines(shown)[4] and len(to_lines(shown)) <= 8
 
 
 def test_the_terminal_and_the_json_give_the_same_figures_with_the_users_metric_first(run):
@@ -160,7 +159,7 @@ def test_with_one_seed_no_gain_is_firm(run):
     run[2]["summary"] = run[2]["summary"].query("seed == 0")
     run[1].launch = ["run", "--in-process"]
     assert judged(run).decision.reason == "too_few_seeds"
-    assert certainty(run) == "Unconfirmed"
+    assert verdict(run).figures[-1].value == "Unconfirmed"
     assert commands(run)["Confirm it"] == ["run", "/my runs/x", "--in-process"]
 
     select_with(run)
