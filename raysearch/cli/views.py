@@ -12,7 +12,7 @@ from raysearch.api import Results
 from raysearch.api.results import Run
 from raysearch.cli.printing import draw, json_rows, print_lines
 from raysearch.cli.tables import TEST_HEADINGS, finished_table, picks_table, progress_view, table
-from raysearch.report.wording import final_stage_warning, trained_on_warning
+from raysearch.report.trained_on import final_stage_warning, trained_on_warning
 from raysearch.results.progress import LEFT_OUT, Progress
 from raysearch.results.requirements import Requirement, judge, sentences
 from raysearch.results.run_state import RunState

@@ -13,7 +13,8 @@ from raysearch.evaluation.outcomes import outcome_columns
 from raysearch.evaluation.plan import KINDS
 from raysearch.results.finalists import former_finalists
 from raysearch.results.run_state import RunState
-from raysearch.selection.rule import KEY, in_table_order, select_so_far
+from raysearch.selection.rule import KEY, select_so_far
+from raysearch.selection.trial_table import in_table_order
 from raysearch.selection.uncertainty import bootstrap_configurations
 from raysearch.spec import Configuration, Spec
 from raysearch.store.manifest import Profile

@@ -55,14 +55,14 @@ def _drawn(cell: RecordedMatches, draws: int, stream: int, groups: tuple[int, ..
     """The mAP of each draw. Models that saw the same images get the same draws."""
     objects = cell.class_table[:, 1].sum()
     summed = SUMMED_DRAWS if objects >= MANY_OBJECTS else draws
-    values = cell.stored.sums.get(
+    values: Floats = cell.stored.sums.get(
         ["draws", cell.stored.checksum, summed, stream, groups],
         lambda: cell.load().weighted(_times(cell.images, summed, stream, groups)),
     )
     values = np.where(np.isnan(values), cell.mean(), values)  # A draw may miss every object.
-    if summed == draws:
-        return values
-    return values.mean() + _mixtures(draws, summed) @ (values - values.mean())
+    if summed != draws:
+        values = values.mean() + _mixtures(draws, summed) @ (values - values.mean())
+    return values
 
 
 @lru_cache(maxsize=2)

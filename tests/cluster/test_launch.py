@@ -19,7 +19,7 @@ from raysearch.cluster.launch.inputs import SpecFiles
 from raysearch.cluster.launch.record import Launch, last_launch
 from raysearch.cluster.launch.sites.base import Request
 from raysearch.cluster.launch.sites.slurm import sbatch_defaults
-from raysearch.report.inputs import run_with
+from raysearch.report.commands import run_with
 from raysearch.spec import load_spec
 from raysearch.store.folder import Folder
 from tests.support import ROOT, TINY
