@@ -115,9 +115,13 @@ def audit(
     from raysearch.api.live_models import as_files, want_normalised_pixels
     from raysearch.pipeline import stages
 
-    files = [] if weights is None else weights if isinstance(weights, list) else [weights]
-    placement, overrides = Placement(address, in_process), list(overrides)
-    given, source = model if isinstance(model, list) else [model], with_data_saved(data)
+    placement = Placement(address, in_process)
+    overrides = list(overrides)
+    given = model if isinstance(model, list) else [model]
+    if weights is None:
+        weights = []
+    files = weights if isinstance(weights, list) else [weights]
+    source = with_data_saved(data)
     if mean is None and std is None and want_normalised_pixels(given):
         mean, std = normalisation_of(data) or (None, None)
     with (

@@ -15,14 +15,16 @@ from raysearch.passwords import without_passwords
 from raysearch.results.lookup import find_model
 from raysearch.results.run_state import RunState
 from raysearch.spec.recipe import HUB, LOCAL_DIR
-from raysearch.store.folder import Folder
 
 Given = TypeVar("Given")
 
 
 def is_run(model: object) -> bool:
     """A folder that is no run may merely share its name with a library's model."""
-    if not isinstance(model, str | os.PathLike) or (text := os.fspath(model)).startswith((HUB, LOCAL_DIR)):
+    if not isinstance(model, str | os.PathLike):
+        return False
+    text = os.fspath(model)
+    if text.startswith((HUB, LOCAL_DIR)):
         return False
     if "://" in text:
         return not text.lower().endswith((".pt2", ".onnx"))
@@ -39,21 +41,24 @@ def runs_as_files(
 
     Without `trust`, a run whose model needs code that is not the user's is refused.
     """
-    states = {at: RunState.open(Folder(str(model))) for at, model in enumerate(models) if is_run(model)}
-    if len(tasks := {state.spec.task for state in states.values()}) > 1:
+    runs = {position: Run(str(model)) for position, model in enumerate(models) if is_run(model)}
+    tasks = {run.spec.task for run in runs.values()}
+    if len(tasks) > 1:
         raise InputError(f"The runs have different tasks: {' and '.join(sorted(tasks))}.")
-    shipped = {at: Run(str(models[at])).shipped for at in states}
-    for at, state in states.items():
-        function = find_model(state, shipped[at]).configuration.model.function
+    for run in runs.values():
+        function = find_model(run.state, run.shipped).configuration.model.function
         if function and not trust:
-            check_trusted(state, [function])
+            check_trusted(run.state, [function])
+
     with tempfile.TemporaryDirectory(prefix="raysearch-runs") as folder:
-        files = {at: _exported(state, shipped[at], Path(folder, str(at))) for at, state in states.items()}
+        with_files: list[Given | dict[str, Any]] = list(models)
+        for position, run in runs.items():
+            with_files[position] = _exported(run.state, run.shipped, Path(folder, str(position)))
         needed = [f"task={task}" for task in tasks]
-        code_folders = (_usable_code(state, trust) for state in states.values())
+        code_folders = (_usable_code(run.state, trust) for run in runs.values())
         if code := next(filter(None, code_folders), None):
             needed.append(f"code={json.dumps(code)}")
-        yield [files.get(at, model) for at, model in enumerate(models)], [*needed, *overrides]
+        yield with_files, [*needed, *overrides]
 
 
 def _usable_code(state: RunState, trust: bool) -> str | None:
@@ -72,9 +77,11 @@ def _exported(state: RunState, trial_id: str, folder: Path) -> dict[str, Any]:
     try:
         task_runtime(state.spec.task).check_export(".pt2")
     except InputError:
-        export(state, trial_id, weights := folder / f"{name}.safetensors")
+        weights = folder / f"{name}.safetensors"
+        export(state, trial_id, weights)
         source = find_model(state, trial_id).configuration.model
         network = source.model_dump(mode="json", exclude_defaults=True, exclude={"pretrained", "mean", "std"})
         return network | {"weights": str(weights)}
-    export(state, trial_id, file := folder / f"{name}.pt2")
+    file = folder / f"{name}.pt2"
+    export(state, trial_id, file)
     return {"file": str(file), "trusted": True}

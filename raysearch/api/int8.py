@@ -237,6 +237,7 @@ def _validation_evaluations(state: RunState, metric: Metric) -> list[Evaluation]
 
 def _validate(method: str, content: bytes, state: RunState, context: RunContext) -> _Candidate:
     """Time a file, and score it as the run scored its trials."""
+    latency_ms = onnx_latency_ms(content, context.data.shape)
     spec = context.spec.model_copy(update={"references": {INT8: Model(file="model.onnx")}})
     context = replace(context, spec=spec, exported={INT8: content}, views={}, interfaces={}, descriptions={})
     evaluator = Evaluator(context, Hardware.here())
@@ -249,7 +250,7 @@ def _validate(method: str, content: bytes, state: RunState, context: RunContext)
         for outcome in evaluation.outcomes(scores):
             outcomes[outcome.measure].append(outcome)
     accuracies = {metric: state.mean_accuracy(outcomes[metric.measure]) for metric in (CLEAN, robustness)}
-    return _Candidate(method, content, onnx_latency_ms(content, context.data.shape), accuracies)
+    return _Candidate(method, content, latency_ms, accuracies)
 
 
 def _choose(candidates: list[_Candidate], original: _Candidate, max_loss: float) -> _Candidate:

@@ -41,7 +41,8 @@ class LiveCode:
 
     def __init__(self, statistics: Statistics | None) -> None:
         """`statistics` is how the user's own data set normalises its pixels, if it does."""
-        self._statistics, self._sources = statistics, code.Sources()
+        self._statistics = statistics
+        self._sources = code.Sources()
         self._strings: set[str] = set()
 
     def named(self, spec: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,11 +51,11 @@ class LiveCode:
         values = self._with_networks_named(spec)
         if isinstance(families := spec.get("families"), Mapping):
             values["families"] = {
-                name: self._with_networks_named(own) if isinstance(own, Mapping) else own
-                for name, own in families.items()
+                name: self._with_networks_named(family) if isinstance(family, Mapping) else family
+                for name, family in families.items()
             }
         if isinstance(references := spec.get("references"), Mapping):
-            values["references"] = {name: self._reference(own) for name, own in references.items()}
+            values["references"] = {name: self._reference(model) for name, model in references.items()}
         return dict(self._with_functions_named(values))
 
     def importable(self, spec: Spec, run: Folder) -> Spec:
@@ -74,22 +75,26 @@ class LiveCode:
         """`group` is the whole spec, or a family."""
         given = group.get("model")
         models = given if isinstance(given, list) else [given]
-        networks = [each.get("function") if isinstance(each, Mapping) else each for each in models]
+        networks = [model.get("function") if isinstance(model, Mapping) else model for model in models]
         if not any(isinstance(network, nn.Module) for network in networks):
             return dict(group)
-        named = [self._model(each) for each in models]
+        named = [self._model(model) for model in models]
         return {**group, "model": named if isinstance(given, list) else named[0]}
 
     def _model(self, given: Any) -> Any:
         settings = {"function": given} if isinstance(given, nn.Module) else given
-        if not isinstance(settings, Mapping) or not isinstance(
-            network := settings.get("function"), nn.Module
-        ):
+        if not isinstance(settings, Mapping):
+            return given
+        network = settings.get("function")
+        if not isinstance(network, nn.Module):
             return given
         taken = interface_of_module(network).input
         statistics: Any = self._statistics or taken.normalisation
-        statistics = UNCHANGED if isinstance(network, Classifier) else statistics
-        known: dict[str, Any] = dict(zip(("mean", "std"), statistics, strict=True)) if statistics else {}
+        if isinstance(network, Classifier):  # It normalises for itself.
+            statistics = UNCHANGED
+        known: dict[str, Any] = {}
+        if statistics:
+            known["mean"], known["std"] = statistics
         if taken.bgr:
             known["bgr"] = True
         if _is_trained(network):
@@ -104,7 +109,8 @@ class LiveCode:
     def _with_functions_named(self, node: Any) -> Any:
         if isinstance(node, Mapping):
             return {
-                self._with_functions_named(key): self._with_functions_named(own) for key, own in node.items()
+                self._with_functions_named(key): self._with_functions_named(value)
+                for key, value in node.items()
             }
         if isinstance(node, list | tuple):
             return [self._with_functions_named(item) for item in node]
@@ -113,7 +119,8 @@ class LiveCode:
     def _save(self, thing: Any, definition: str) -> str:
         """Returns its `module:function`. A pickle differs from call to call, so the first one is kept."""
         name = re.sub(r"\W|^\d", "", getattr(thing, "__name__", type(thing).__name__), flags=re.ASCII)
-        name = name if name and not keyword.iskeyword(name) else "function"
+        if not name or keyword.iskeyword(name):
+            name = "function"
         try:
             fingerprint, content = pickled(thing, self._strings)
         except Exception as error:
@@ -150,14 +157,18 @@ def _first_version(name: str, text: str) -> str:
 def _strings_in(node: Any) -> Iterator[str]:
     if isinstance(node, str):
         yield node
-    elif isinstance(node, Mapping | list | tuple):
-        for item in node.values() if isinstance(node, Mapping) else node:
+    elif isinstance(node, Mapping):
+        yield from _strings_in(list(node.values()))
+    elif isinstance(node, list | tuple):
+        for item in node:
             yield from _strings_in(item)
 
 
 def _is_trained(network: nn.Module) -> bool:
     """False only if its weights are as torch makes them, since a new network's rate ruins trained ones."""
-    weights = [own.detach() for name, own in network.named_parameters() if name.endswith("weight")]
-    if scales := [own for own in weights if own.ndim == 1]:  # Those of its normalising layers.
-        return any(own.min() != own.max() for own in scales)
-    return any(own.abs().max() > own[0].numel() ** -0.5 for own in weights)
+    weights = [weight.detach() for name, weight in network.named_parameters() if name.endswith("weight")]
+    scales = [weight for weight in weights if weight.ndim == 1]  # Those of its normalising layers.
+    if scales:
+        return any(scale.min() != scale.max() for scale in scales)
+    # torch draws a new layer's weights within ±1/√(its inputs).
+    return any(weight.abs().max() > weight[0].numel() ** -0.5 for weight in weights)

@@ -50,11 +50,14 @@ def _splits(source: Any) -> dict[str, Any]:
 
 def saved_source(source: Any) -> Any:
     """A folder for a data set in memory, which is the same for the same images. Anything else is left."""
-    if not (splits := _splits(source)):
+    splits = _splits(source)
+    if not splits:
         return source
-    if unknown := [str(name) for name in splits if str(name).lower() not in SPLIT_NAMES]:
+    unknown = [str(name) for name in splits if str(name).lower() not in SPLIT_NAMES]
+    if unknown:
         raise InputError(f"`{unknown[0]}` is not a split. Give train, validation and test, or some of them.")
-    (home := cache_folder() / "notebook").mkdir(parents=True, exist_ok=True)
+    home = cache_folder() / "notebook"
+    home.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=home) as temporary:
         with_room(lambda: _write_splits(splits, Path(temporary)), home, STREAM_BYTES)
         draft = Folder(temporary)
@@ -84,7 +87,8 @@ def _write(dataset: Any, classes: list[str], path: Path) -> None:
         tables = live_hugging_face.tables(dataset, classes)
     else:
         tables = _torch_tables(dataset, classes)
-    if (first := next(tables, None)) is None:
+    first = next(tables, None)
+    if first is None:
         raise InputError(f"The {type(dataset).__name__} holds no images.")
     with pq.ParquetWriter(path, first.schema) as writer:
         for table in itertools.chain([first], tables):

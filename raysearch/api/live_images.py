@@ -47,8 +47,10 @@ def as_png(image: Any, statistics: Statistics | None, where: str) -> bytes:
     """`statistics` is the normalisation to undo, and `where` names the item in messages."""
     if not isinstance(image, Image.Image):
         image = Image.fromarray(_as_pixels(image, statistics, where))
-    image = image.convert("RGB") if image.mode in ("CMYK", "YCbCr") else image
-    image.save(file := io.BytesIO(), "PNG", compress_level=1)
+    if image.mode in ("CMYK", "YCbCr"):
+        image = image.convert("RGB")
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=1)
     return file.getvalue()
 
 
@@ -63,11 +65,14 @@ def _as_pixels(image: Any, statistics: Statistics | None, where: str) -> Any:
         pixels = pixels[0]
     if pixels.ndim == 3 and pixels.shape[0] in (1, 3, 4) and pixels.shape[2] > 4:
         pixels = pixels.transpose(1, 2, 0)
-    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
+    if pixels.ndim == 2:
+        pixels = pixels[..., None]
     if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or pixels.dtype.kind not in "uif":
         raise InputError(f"{where} should be a PIL image, or an array of C×H×W or H×W×C, not {pixels.shape}.")
     if pixels.dtype != np.uint8:
-        pixels = pixels * statistics[1] + statistics[0] if statistics else pixels
+        if statistics:
+            mean, std = statistics
+            pixels = pixels * std + mean
         if not _is_in_range(pixels):
             raise InputError(
                 f"{where} has pixels from {pixels.min():.3g} to {pixels.max():.3g}. Give them as uint8, or "

@@ -32,30 +32,27 @@ def as_files(
     """The models, with a temporary file in place of each module. `has_mean` says whether one was given."""
     with tempfile.TemporaryDirectory(prefix="raysearch-audit") as folder:
         named: list[Named] = []
-        unsized: dict[Path, nn.Module] = {}
+        to_trace: dict[Path, nn.Module] = {}
         for number, model in enumerate(models):
             if not isinstance(model, nn.Module):
                 named.append(model)
                 continue
-            if any(type(each).__name__ == "GeneralizedRCNNTransform" for each in model.modules()):
+            if any(type(layer).__name__ == "GeneralizedRCNNTransform" for layer in model.modules()):
                 raise InputError("A detector in memory cannot be audited. Name it, and give its `weights`.")
-            named.append(path := Path(folder, str(number), f"{type(model).__name__}.pt2"))
-            if isinstance(origin := getattr(model, "origin", None), Origin):
+            path = Path(folder, str(number), f"{type(model).__name__}.pt2")
+            # Its code is the caller's own, and is running already.
+            named.append({"file": os.fspath(path), "trusted": True})
+            origin = getattr(model, "origin", None)
+            if isinstance(origin, Origin):
                 state = RunState.open(Folder(origin.run))
                 export_as(state, find_trial(state, origin.trial_id), model, path)
             else:
                 if not has_mean:
                     check_normalisation(model)
-                unsized[path] = model
-        if unsized:
-            _trace_all(unsized, _usual_shape(data, overrides), has_mean)
-        # Their code is the caller's own, and is running already.
-        yield [
-            {"file": os.fspath(file), "trusted": True}
-            if isinstance(file, Path) and file is not model
-            else file
-            for file, model in zip(named, models, strict=True)
-        ]
+                to_trace[path] = model
+        if to_trace:
+            _trace_all(to_trace, _usual_shape(data, overrides), has_mean)
+        yield named
 
 
 def want_normalised_pixels(models: Sequence[Named | nn.Module]) -> bool:
@@ -83,7 +80,9 @@ def _trace_all(modules: dict[Path, nn.Module], usual: Shape, has_mean: bool) -> 
     for path, module in modules.items():
         interface = interface_of_module(module)
         taken = interface.input
-        channels = usual[0] if has_mean else taken.channels or usual[0]
+        channels = usual[0]
+        if taken.channels and not has_mean:
+            channels = taken.channels
         shape = (channels, *(taken.size or usual[1:]))
         program = trace(for_export(Classifier(module, *UNCHANGED)), shape)
         told = TypeAdapter(Interface).dump_json(interface).decode()

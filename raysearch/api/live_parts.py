@@ -41,8 +41,10 @@ def is_join(value: Any) -> bool:
 
 def parts_of(dataset: Any) -> list[Any]:
     """The data sets that it holds, under whatever names."""
+    if is_hugging_face(dataset):
+        return []
     parts = []
-    for value in () if is_hugging_face(dataset) else getattr(dataset, "__dict__", {}).values():
+    for value in getattr(dataset, "__dict__", {}).values():
         if is_dataset(value):
             parts.append(value)
         elif is_join(value):
@@ -91,7 +93,8 @@ def stated_normalisation(dataset: Any) -> Statistics | None:
         candidates = [hugging_face_transform(dataset)]
     else:
         attributes = getattr(dataset, "__dict__", {})
-        if len(declared := normalisations(attributes.get("transform"))) == 1 and _is_library_step(dataset):
+        declared = normalisations(attributes.get("transform"))
+        if len(declared) == 1 and _is_library_step(dataset):
             return declared[0]
         candidates = [*filter(callable, attributes.values()), getattr(type(dataset), "__getitem__", None)]
     found = [statistics for candidate in candidates for statistics in normalisations(candidate)]

@@ -82,9 +82,13 @@ def rows(dataset: Any, classes: list[str]) -> Iterator[Row]:
 
 def check_fixed(dataset: Any, reader: Any) -> None:
     """Raise `RandomImages` if any of the first items differs from one read to the next."""
-    for read in range(REPEATED_READS if len(dataset) else 0):
+    if not len(dataset):
+        return
+    for read in range(REPEATED_READS):
         number = read % len(dataset)
-        if not is_same_image(*(image_and_label(reader[number])[0] for _ in range(2))):
+        first, _ = image_and_label(reader[number])
+        second, _ = image_and_label(reader[number])
+        if not is_same_image(first, second):
             raise RandomImages(dataset)
 
 
@@ -106,11 +110,8 @@ class _Numbers:
             if label not in self._positions:
                 raise Relabelled
             return self._positions[label]
-        if (
-            named
-            and isinstance(named[-1].label, int | np.integer | torch.Tensor)
-            and named[-1].label != label
-        ):
+        inner_label = named[-1].label if named else None
+        if isinstance(inner_label, int | np.integer | torch.Tensor) and inner_label != label:
             raise Relabelled
         if self._is_uniform:
             return label

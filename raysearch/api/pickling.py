@@ -53,8 +53,10 @@ def _pickled_with(
             known = used.size
             survey = _SurveyingPickler(io.BytesIO(), used)
             survey.dump(thing)
-        _StablePickler(stable := io.BytesIO(), used).dump(thing)
-        _SparingPickler(content := io.BytesIO(), used).dump(thing)
+        stable = io.BytesIO()
+        _StablePickler(stable, used).dump(thing)
+        content = io.BytesIO()
+        _SparingPickler(content, used).dump(thing)
         # Code that is imported is not in the pickle, so its source counts in the fingerprint.
         edited = {module.__name__ for module in imported} & survey.modules
         edited |= {name for name in used.imports if _is_user_file(_file_of(name), name)}

@@ -28,6 +28,14 @@ if TYPE_CHECKING:
     from raysearch.augment.standalone import StandaloneAugmentation
 
 Location = str | os.PathLike[str]
+OVERVIEW_SELECTION_COLUMNS = (
+    "label",
+    "overall",
+    "meets_minimum",
+    "clean_accuracy",
+    "gaussian_accuracy",
+    "win_probability",
+)
 
 
 class Run(SavedRun):
@@ -246,29 +254,27 @@ class Results:
         Example:
             >>> results.overview().round(3)
         """
-        key = ["run", "family", "config_id"] if self._with_run_column else ["family", "config_id"]
-        chosen = [
-            "label",
-            "overall",
-            "meets_minimum",
-            "clean_accuracy",
-            "gaussian_accuracy",
-            "win_probability",
-        ]
-        tested = ["test_accuracy", "test_gaussian_accuracy", "mce"]
-        optional = ("corruption_accuracy_subset", "shifted_accuracy")
-        tested += [
-            column for column in optional if column in self.summary and self.summary[column].notna().any()
-        ]
-        if not any(run.spec.task_spec.counts_errors for run in self.runs.values()):
-            tested.remove("mce")
-            tested += dict.fromkeys(
-                name for run in self.runs.values() for name in run.spec.task_spec.overview_columns
-            )
+        model_key = ["run", "family"] if self._with_run_column else ["family"]
+        tested = self._overview_test_columns()
         if all(run.spec.is_audit for run in self.runs.values()):
-            return self.summary[[*key[:-1], "label", *tested]].dropna(axis="columns", how="all")
+            return self.summary[[*model_key, "label", *tested]].dropna(axis="columns", how="all")
+        key = [*model_key, "config_id"]
+        picks = self.selection[[*key, *OVERVIEW_SELECTION_COLUMNS]]
         means = self.summary.groupby(key, as_index=False)[tested].mean()
-        return self.selection[key + chosen].merge(means, on=key, how="left").drop(columns="config_id")
+        return picks.merge(means, on=key, how="left").drop(columns="config_id")
+
+    def _overview_test_columns(self) -> list[str]:
+        tasks = [run.spec.task_spec for run in self.runs.values()]
+        has_classifiers = any(task.counts_errors for task in tasks)
+        columns = ["test_accuracy", "test_gaussian_accuracy"]
+        if has_classifiers:
+            columns.append("mce")
+        for column in ("corruption_accuracy_subset", "shifted_accuracy"):
+            if column in self.summary and self.summary[column].notna().any():
+                columns.append(column)
+        if not has_classifiers:
+            columns += dict.fromkeys(column for task in tasks for column in task.overview_columns)
+        return columns
 
     def __repr__(self) -> str:
         return f"{self._headline()}\n{self.overview().round(3).to_string(index=False)}"
@@ -278,12 +284,12 @@ class Results:
         return f"<p>{html.escape(self._headline())}</p>{table}"
 
     def _headline(self) -> str:
-        counts = ", ".join(
-            f"{count} {status}" for status, count in self.trials["status"].value_counts().items()
-        )
-        searched = not all(run.spec.is_audit for run in self.runs.values())
-        trials = f" Trials: {counts or 'none yet'}." if searched else ""
-        return " ".join([f"Results of {', '.join(self.runs)}.{trials}", *self.unfinished])
+        sentences = [f"Results of {', '.join(self.runs)}."]
+        if not all(run.spec.is_audit for run in self.runs.values()):
+            statuses = self.trials["status"].value_counts()
+            counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
+            sentences.append(f"Trials: {counts or 'none yet'}.")
+        return " ".join([*sentences, *self.unfinished])
 
     def _named(self, name: str | None, run: str | None) -> str:
         return self._one(run).shipped if name is None else name

@@ -63,7 +63,8 @@ class UsedValues:
         if id(value) not in self._parts:
             steps = sorted(self._steps[id(value)])
             is_dict = steps[0].is_key
-            part = self._parts[id(value)] = {} if is_dict else types.SimpleNamespace()
+            part = {} if is_dict else types.SimpleNamespace()
+            self._parts[id(value)] = part  # Before its members, one of which may lead back to it.
             members = part if isinstance(part, dict) else vars(part)
             for step in steps:
                 if (member := self._member(value, step)) is not MISSING:
@@ -102,7 +103,8 @@ def _tuple_fields(value: Any) -> tuple[str, ...]:
 def _steps_from(instructions: list[dis.Instruction], position: int) -> Iterator[Step]:
     """The attributes and constant keys that are read one after another. Any other use ends them."""
     while True:
-        match [(step.opname, step.argval, step.argrepr) for step in instructions[position : position + 4]]:
+        following = instructions[position : position + 4]
+        match [(step.opname, step.argval, step.argrepr) for step in following]:
             case [("LOAD_CONST", str(key), _), ("BINARY_SUBSCR", _, _) | ("BINARY_OP", _, "[]"), *_]:
                 yield Step(key, is_key=True)
                 position += 2

@@ -63,7 +63,9 @@ def build_model(
     """
     if model.file:
         raise InputError(f"{model.file} is an exported model and cannot be trained; list it under references")
-    weights = read_weights_file(model.weights) if model.weights and download else {}
+    weights = {}
+    if model.weights and download:
+        weights = read_weights_file(model.weights)
     former = former_weights(model) if is_former and not saved else {}
     saved = saved or former
     source = source_of(model)
@@ -87,7 +89,9 @@ def build_model(
     mean, std = interface.input.normalisation or (mean, std)
     if model.is_from_library and len(mean) < (interface.input.channels or 3):
         mean = [float(mean[0])] * 3  # Three means repeat a grey image's channel.
-    resize = InputResize(shape[1:], request.shape[1:]) if request.shape != tuple(shape) else None
+    resize = None
+    if request.shape != tuple(shape):
+        resize = InputResize(shape[1:], request.shape[1:])
     tau = train.balance.tau if train.balance else None
     classifier = Classifier(network, mean, std, tau, resize, bgr=bool(interface.input.bgr))
     source.add_buffers(classifier, model, saved)

@@ -58,9 +58,7 @@ def _read(content: bytes) -> StateDict:
         except Exception as error:
             raise InputError(f"{CUT_SHORT} ({first_line(error)})") from error
     if not content.startswith((b"PK", pickle.PROTO)):
-        causes = (cause for start, cause in OTHER_FILES.items() if content.lstrip().startswith(start))
-        other = "Neither torch.save nor safetensors wrote it" if content else f"It is empty. {CUT_SHORT}"
-        raise InputError(next(causes, other))
+        raise InputError(_what_else_it_is(content))
     survey = _Survey(content)
     try:
         with torch.serialization.safe_globals(survey.stand_ins()), warnings.catch_warnings(action="ignore"):
@@ -75,10 +73,24 @@ def _read(content: bytes) -> StateDict:
     return tensors
 
 
+def _what_else_it_is(content: bytes) -> str:
+    if not content:
+        return f"It is empty. {CUT_SHORT}"
+    for start, cause in OTHER_FILES.items():
+        if content.lstrip().startswith(start):
+            return cause
+    return "Neither torch.save nor safetensors wrote it"
+
+
 def _tensors(saved: object, prefix: str, depth: int) -> Iterator[tuple[str, Tensor]]:
-    for key, value in dict.items(saved) if isinstance(saved, dict) and depth else ():
+    if not isinstance(saved, dict) or depth == 0:
+        return
+    for key, value in dict.items(saved):
         name = f"{prefix}{key}".replace("_orig_mod.", "")  # torch.compile adds this.
-        yield from [(name, value)] if isinstance(value, Tensor) else _tensors(value, f"{name}.", depth - 1)
+        if isinstance(value, Tensor):
+            yield name, value
+        else:
+            yield from _tensors(value, f"{name}.", depth - 1)
 
 
 class _Ignored(list[object]):
@@ -111,14 +123,17 @@ class _DryRun(pickle.Unpickler):
         # Protocol 2 writes Python 2's names, and torch asks for today's.
         today = _compat_pickle.IMPORT_MAPPING.get(module, module), name
         names = {f"{module}.{name}", ".".join(_compat_pickle.NAME_MAPPING.get((module, name), today))}
-        self._is_dict.update({each: self._is_dict.get(each, False) for each in names})
         is_dict = self._is_dict
+        for full_name in names:
+            is_dict.setdefault(full_name, False)
 
         class Recorder(_Ignored):
             def __setitem__(self, key: Any, value: Any) -> None:
                 is_dict.update(dict.fromkeys(names, True))
 
-        return (lambda *_: Recorder) if GETATTR in names else Recorder
+        if GETATTR in names:
+            return lambda *_: Recorder
+        return Recorder
 
     def persistent_load(self, storage: Any) -> Any:
         """The old format keeps a layer's class in this way too."""

@@ -49,10 +49,16 @@ def fast(shape: Shape, classes: int, widths: Sequence[int], halve_first: bool) -
     `halve_first` whitens with a stride of 2, which saves three quarters of the work, on images over 16 px.
     """
     side = min(shape[1:])
-    stem = Whitening(shape[0], stride := 2 if halve_first and side > 16 else 1)
-    inputs, side, groups = stem.out_channels, (side - 2) // stride + 1, []
+    stride = 2 if halve_first and side > 16 else 1
+    stem = Whitening(shape[0], stride)
+    side = (side - 2) // stride + 1
+    inputs = stem.out_channels
+    groups = []
     for width in widths:
-        pool, side = (nn.MaxPool2d(2), side // 2) if side >= 4 else (nn.Identity(), side)
+        pool: nn.Module = nn.Identity()
+        if side >= 4:
+            pool = nn.MaxPool2d(2)
+            side //= 2
         first = [_conv(inputs, width), pool, _norm(width), nn.GELU()]
         groups.append(nn.Sequential(*first, _conv(width, width), _norm(width), nn.GELU()))
         inputs = width

@@ -101,7 +101,9 @@ def _read(name: str, *, is_former: bool = False) -> Architecture:
     processor = image_processor(name)
     if processor is None:
         return Architecture(values, ModelInput())
-    return Architecture(values, _listed_input(processor.to_dict()) if is_former else measure_input(processor))
+    if is_former:
+        return Architecture(values, _listed_input(processor.to_dict()))
+    return Architecture(values, measure_input(processor))
 
 
 def _listed_input(settings: dict[str, Any]) -> ModelInput:
@@ -143,14 +145,16 @@ def from_transformers(
             network = _with_weights(kind, name, config, keeps_head=classes is None)
         else:
             network = kind.from_config(config, dtype=torch.float32)
-    if "pixel_values" not in (parameters := inspect.signature(network.forward).parameters):
+    parameters = inspect.signature(network.forward).parameters
+    if "pixel_values" not in parameters:
         raise InputError(f"{name} is no image model: it takes {next(iter(parameters))}.")
     if "interpolate_pos_encoding" in parameters:
         network.register_forward_pre_hook(_at_any_size, with_kwargs=True)
-    if not has_classifier and classes is None:
+    if has_classifier:
+        return cast(nn.Module, network)
+    if classes is None:
         raise InputError(f"{name} is a backbone with no classes. Train it in a search, as a `model`.")
-    built: nn.Module = network if has_classifier else WithHead(network, config.num_labels)
-    return built
+    return WithHead(network, config.num_labels)
 
 
 def _with_weights(kind: Any, name: str, config: Any, *, keeps_head: bool) -> Any:
@@ -180,16 +184,20 @@ def with_current_keys(network: nn.Module, saved: dict[str, Tensor]) -> dict[str,
     if "transformers" not in sys.modules or network.state_dict().keys() <= saved.keys():
         return saved
     with _transformers() as library, torch.random.fork_rng(devices=[]):
-        parts = (each for each in network.named_modules() if isinstance(each[1], library.PreTrainedModel))
-        name, model = next(parts, ("", None))
+        parts = network.named_modules()
+        from_library = ((name, part) for name, part in parts if isinstance(part, library.PreTrainedModel))
+        name, model = next(from_library, ("", None))
         if model is None:
             return saved
-        prefix, kind = f"{name}." if name else "", cast(Any, type(model))
-        own = {key.removeprefix(prefix): value for key, value in saved.items() if key.startswith(prefix)}
-        options = {"ignore_mismatched_sizes": True, "output_loading_info": True}
+        prefix = f"{name}." if name else ""
+        of_model = {key.removeprefix(prefix): value for key, value in saved.items() if key.startswith(prefix)}
         try:
-            loaded, report = kind.from_pretrained(
-                None, config=deepcopy(model.config), state_dict=own, **options
+            loaded, report = cast(Any, type(model)).from_pretrained(
+                None,
+                config=deepcopy(model.config),
+                state_dict=of_model,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
             )
         except Exception:  # A subclass may need other arguments. Its keys are then compared as they are.
             return saved
@@ -227,7 +235,8 @@ def _transformers() -> Iterator[Any]:
     import transformers
 
     logging = transformers.logging
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    had_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:

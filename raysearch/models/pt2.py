@@ -63,7 +63,9 @@ def load_program(archive: bytes, name: str, *, trusted: bool = False) -> Exporte
     try:
         # Zipfile says what is wrong with a cut-off file; torch does not.
         with zipfile.ZipFile(io.BytesIO(archive)) as source:
-            return torch.export.load(io.BytesIO(archive) if trusted else _packed(_safe_parts(source)))
+            if trusted:
+                return torch.export.load(io.BytesIO(archive))
+            return torch.export.load(_packed(_safe_parts(source)))
     except _Untrusted as cause:
         raise InputError(
             f"{name} cannot be loaded safely: {cause}. "
@@ -93,7 +95,8 @@ def extra_file(archive: bytes, name: str) -> bytes | None:
 
 def program_bytes(program: ExportedProgram, extra_files: dict[str, str]) -> bytes:
     """What `torch.export.save` writes, less the nodes' notes that name source files."""
-    torch.export.save(program, saved := io.BytesIO(), extra_files=extra_files)
+    saved = io.BytesIO()
+    torch.export.save(program, saved, extra_files=extra_files)
     with zipfile.ZipFile(saved) as source:
         parts = {name: source.read(entry) for name, entry in _entries(source).items()}
     parts[GRAPH] = json.dumps(_parsed(parts[GRAPH], notes=("nn_module_stack", "torch_fn"))).encode()
@@ -139,9 +142,9 @@ def _check(value: Any, key: str = "") -> None:
         for item in value:
             _check(item, key)
     elif isinstance(value, dict):
-        for own, item in value.items():
-            _check(own, "fqn")
-            _check(item, own)
+        for inner_key, item in value.items():
+            _check(inner_key, "fqn")
+            _check(item, inner_key)
 
 
 def _is_harmless(text: str, key: str) -> bool:
@@ -149,11 +152,13 @@ def _is_harmless(text: str, key: str) -> bool:
         return _fits(r"[\d(), -]+", re.sub(f"{ATOM}|{TERM}", " ", text, flags=re.ASCII))
     if key not in ("target", "as_operator"):
         return _fits(PATTERNS.get(key, r"\w*"), text)
-    if not (parts := re.fullmatch(OPERATOR, text)):
+    operator = re.fullmatch(OPERATOR, text)
+    if not operator:
         return _fits(FUNCTIONS, text)
+    namespace, name, overload = operator.groups()
     # `torch.ops.aten` also serves TorchScript's built-ins, of which one writes files. They have no kernel.
     try:
-        torch._C._dispatch_find_schema_or_throw(f"{parts[1]}::{parts[2]}", parts[3].removesuffix("default"))
+        torch._C._dispatch_find_schema_or_throw(f"{namespace}::{name}", overload.removesuffix("default"))
     except RuntimeError:
         return False
     return True
@@ -167,11 +172,10 @@ def _parsed(content: bytes, notes: tuple[str, ...] = ()) -> Any:
     """JSON, with only the `notes` left of each node's metadata."""
 
     def pruned(entry: dict[str, Any]) -> dict[str, Any]:
-        own = entry.get("metadata")
-        if isinstance(own, dict) and all(
-            isinstance(text, str) for text in own.values()
-        ):  # Or it is a tensor.
-            entry["metadata"] = {key: own[key] for key in notes if key in own}
+        metadata = entry.get("metadata")
+        # A tensor may be called `metadata` too, and its entry holds more than text.
+        if isinstance(metadata, dict) and all(isinstance(text, str) for text in metadata.values()):
+            entry["metadata"] = {key: metadata[key] for key in notes if key in metadata}
         return entry
 
     return json.loads(content, object_hook=pruned)
@@ -192,7 +196,8 @@ def _read(source: zipfile.ZipFile, entry: zipfile.ZipInfo, limit: int) -> bytes:
 
 
 def _packed(parts: Iterable[tuple[str, bytes]]) -> io.BytesIO:
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as target:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as target:
         for name, content in parts:
             target.writestr(zipfile.ZipInfo(f"archive/{name}"), content)
     packed.seek(0)

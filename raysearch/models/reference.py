@@ -55,7 +55,9 @@ def load_reference(
         )
     if model.is_from_library:
         model = model.model_copy(update={"pretrained": True})
-    content = read_reference(model) if model.file and exported is None else exported
+    content = exported
+    if model.file and content is None:
+        content = read_reference(model)
     interface = interface_of(model, content=content)
     request = Request(shape, classes if model.function else None, model.pretrained, content=content)
     with blaming(str(model)):
@@ -65,9 +67,8 @@ def load_reference(
     classifier = Classifier(network, *(taken.normalisation or UNCHANGED), bgr=bool(taken.bgr))
     recognise_scores(classifier, shape, classes, interface.output.scores)
     needs_layers = taken.normalisation or taken.bgr or classifier.logits.is_binary
-    module: nn.Module = classifier
-    if not needs_layers and classifier.logits.scores == "logits" and _returns_tensor(network, shape):
-        module = network
+    is_ready = not needs_layers and classifier.logits.scores == "logits" and _returns_tensor(network, shape)
+    module = network if is_ready else classifier
     check_fit(module, str(model), shape, classes)
     return module.eval()
 
@@ -90,11 +91,14 @@ class Resize(nn.Module):
 
     def __init__(self, size: tuple[int, int], interpolation: str) -> None:
         super().__init__()
-        self.size, self.mode = size, "bicubic" if interpolation == "bicubic" else "bilinear"
+        self.size = size
+        self.mode = "bicubic" if interpolation == "bicubic" else "bilinear"
 
     def forward(self, images: Tensor) -> Tensor:
         resized = functional.interpolate(images, self.size, mode=self.mode, antialias=True)
-        return resized.clamp(0, 1) if self.mode == "bicubic" else resized
+        if self.mode == "bicubic":  # It overshoots at edges.
+            return resized.clamp(0, 1)
+        return resized
 
 
 class Adapted(nn.Module):

@@ -37,13 +37,15 @@ def groups(
     block: Callable[[int, int, int], nn.Module], inputs: int, widths: Sequence[int], depth: int
 ) -> list[nn.Module]:
     """`depth` times `block(inputs, outputs, stride)` per width. Each group but the first halves the side."""
-    return [
-        nn.Sequential(
-            block(widths[index - 1] if index else inputs, width, 2 if index else 1),
-            *(block(width, width, 1) for _ in range(depth - 1)),
-        )
-        for index, width in enumerate(widths)
-    ]
+    built: list[nn.Module] = []
+    stride = 1
+    for width in widths:
+        first = block(inputs, width, stride)
+        others = [block(width, width, 1) for _ in range(depth - 1)]
+        built.append(nn.Sequential(first, *others))
+        inputs = width
+        stride = 2
+    return built
 
 
 def assemble(first: nn.Module, middle: Sequence[nn.Module], last: Sequence[nn.Module]) -> nn.Sequential:
@@ -96,7 +98,10 @@ def small(shape: Shape, classes: int) -> nn.Module:
     first = step(shape[0], 32, 2 if side > 16 else 1)
     while (side := side // 2) > 24:
         first += step(32, 32, 2)
-    middle = [nn.Sequential(*step(a, b, 2), BasicBlock(b, b)) for a, b in ((32, 48), (48, 80))]
+    middle = [
+        nn.Sequential(*step(32, 48, 2), BasicBlock(48, 48)),
+        nn.Sequential(*step(48, 80, 2), BasicBlock(80, 80)),
+    ]
     return assemble(nn.Sequential(*first), middle, head(80, classes))
 
 

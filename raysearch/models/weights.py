@@ -58,7 +58,8 @@ def loading_notes(model: Model) -> Iterator[str]:
     """The choices that loading makes, where the file leaves one open."""
     if not model.weights:
         return
-    name, tensors = os.path.basename(model.weights), read_checkpoint(model.weights)
+    name = os.path.basename(model.weights)
+    tensors = read_checkpoint(model.weights)
     others = {found[0] for key in tensors if (found := re.match(r"(.*?[._])?ema(_[^.]*)?(?=\.)", key))}
     if average := _average_in(tensors):
         yield f"{name} has averaged (EMA) weights under `{average}`. Those are used, as timm would use them."
@@ -76,50 +77,55 @@ def loading_notes(model: Model) -> Iterator[str]:
 
 def load_weights(network: nn.Module, saved: StateDict, path: str) -> None:
     """Each of the network's tensors must be there, and no other that could change its answers."""
-    own = network.state_dict()
-    given = _under(_prefix(list(own), saved, path), saved)
+    expected = network.state_dict()
+    given = _under(_prefix(list(expected), saved, path), saved)
     given = with_current_keys(network, given)
     # DenseNet's first checkpoints have `norm.1` for `norm1`.
     given = {re.sub(r"(denselayer\d+\.\w+)\.([12]\.)", r"\1\2", key): value for key, value in given.items()}
-    misshapen = {
-        key: f"{key} is {list(given[key].shape)} and should be {list(own[key].shape)}"
-        for key in own
-        if key in given and not nn.parameter.is_lazy(own[key]) and given[key].shape != own[key].shape
-    }
-    missing, extra = _load(network, given | {key: own[key] for key in misshapen}, path)
-    problems = {"Missing": missing, "Not in the network": extra, "Of another shape": list(misshapen.values())}
-    if found := " ".join(f"{what}: {_some(keys)}." for what, keys in problems.items() if keys):
-        if missing or extra or any(own[key].shape[1:] != given[key].shape[1:] for key in misshapen):
-            advice = "Name the architecture that it was saved from, and give data of the same kind."
-        else:
-            advice = "Only the number of outputs differs, so give data with the same classes."
-        raise InputError(f"{path} does not fit the network. {found} {advice}")
+    misshapen = [
+        key
+        for key, tensor in expected.items()
+        if key in given and not nn.parameter.is_lazy(tensor) and given[key].shape != tensor.shape
+    ]
+    missing, extra = _load(network, given | {key: expected[key] for key in misshapen}, path)
+    if not (missing or extra or misshapen):
+        return
+
+    shapes = [
+        f"{key} is {list(given[key].shape)} and should be {list(expected[key].shape)}" for key in misshapen
+    ]
+    problems = {"Missing": missing, "Not in the network": extra, "Of another shape": shapes}
+    found = " ".join(f"{problem}: {_some(keys)}." for problem, keys in problems.items() if keys)
+    if missing or extra or any(expected[key].shape[1:] != given[key].shape[1:] for key in misshapen):
+        advice = "Name the architecture that it was saved from, and give data of the same kind."
+    else:
+        advice = "Only the number of outputs differs, so give data with the same classes."
+    raise InputError(f"{path} does not fit the network. {found} {advice}")
 
 
 def _load(network: nn.Module, given: StateDict, path: str) -> tuple[list[str], list[str]]:
     """The keys that are missing, and those that are left over, once the layers have renamed older ones."""
-    own = network.state_dict()
-    absent = [key for key in own if key not in given]
+    expected = network.state_dict()
+    absent = [key for key in expected if key not in given]
     state: OrderedDict[str, object] = OrderedDict(given)
     # A layer renames its keys only if it is told that they are of an earlier version.
     older = {key[: dot.start()] for key in absent for dot in re.finditer(r"\.", key)}
-    versions = getattr(own, "_metadata", {})
+    versions = getattr(expected, "_metadata", {})
     state._metadata = versions | {name: {"version": 1} for name in older}  # type: ignore[attr-defined]
     try:
         missing, extra = network.load_state_dict(state, strict=False)
     except RuntimeError as error:
         raise InputError(f"{path} does not fit the network: {' '.join(str(error).split())[:300]}") from error
-    # safetensors keeps one name of a tensor that has two. Older versions saved buffers that are computed.
-    own = network.state_dict(keep_vars=True)
-    loaded, computed = {id(own[key]) for key in own if key not in missing}, dict(network.named_buffers())
-    return (
-        [
-            key
-            for key in missing
-            if id(own.get(key)) not in loaded and not key.endswith("num_batches_tracked")
-        ],
-        [key for key in extra if key not in computed and not _is_bystander(key, network)],
-    )
+
+    # safetensors keeps one name of a tensor that has two.
+    tensors = network.state_dict(keep_vars=True)
+    loaded = {id(tensor) for key, tensor in tensors.items() if key not in missing}
+    missing = [key for key in missing if id(tensors.get(key)) not in loaded]
+    missing = [key for key in missing if not key.endswith("num_batches_tracked")]
+    # Older versions saved buffers that are now computed.
+    computed = dict(network.named_buffers())
+    extra = [key for key in extra if key not in computed and not _is_bystander(key, network)]
+    return missing, extra
 
 
 def _is_bystander(key: str, network: nn.Module) -> bool:
@@ -130,18 +136,20 @@ def _is_bystander(key: str, network: nn.Module) -> bool:
     return bool(BYSTANDER.search(parts[0]) or parts[-1] in ("total_ops", "total_params"))
 
 
-def _prefix(own: list[str], saved: StateDict, path: str) -> str:
+def _prefix(network_keys: list[str], saved: StateDict, path: str) -> str:
     """What precedes the most of the network's keys in the file."""
-    wanted, counts = set(own), Counter[str]()
+    wanted = set(network_keys)
+    counts = Counter[str]()
     for key in saved:
-        starts = [0, *(at + 1 for at, letter in enumerate(key) if letter == ".")]
+        starts = [0, *(dot.end() for dot in re.finditer(r"\.", key))]
         counts.update(key[:start] for start in starts if key[start:] in wanted)
     most = max(counts.values(), default=0)
     fitting = [prefix for prefix, count in counts.items() if count == most] or [""]
     usual = [prefix for prefix in fitting if set(prefix.split(".")[:-1]) <= WRAPPERS]
-    if len(usual or fitting) > 1 and most == len(own):
-        raise InputError(f"{path} holds several such networks, under {_some(usual or fitting)} {RESAVE}.")
-    return (usual or fitting)[0]
+    best = usual or fitting
+    if len(best) > 1 and most == len(network_keys):
+        raise InputError(f"{path} holds several such networks, under {_some(best)} {RESAVE}.")
+    return best[0]
 
 
 def _some(keys: list[str]) -> str:

@@ -125,7 +125,8 @@ class OnnxGraph:
         tensors = [self._constants[name] for name in node.input[first : first + 2] if name in self._constants]
         inside = [tensor for tensor in tensors if tensor.data_location != tensor.EXTERNAL]
         values = [float(numpy_helper.to_array(tensor).flat[0]) for tensor in inside]
-        scale, zero_point, *_ = [*values, 0.0] if values else [1.0, 0.0]
+        scale = values[0] if values else 1.0
+        zero_point = values[1] if len(values) > 1 else 0.0
         return scale, zero_point
 
     def _read_input(self, name: str) -> GraphInput:
@@ -135,7 +136,10 @@ class OnnxGraph:
         if len(inputs) == 1 and len(shapes[0]) == 4 and types[0].elem_type in INPUT_TYPES:
             batch, first, second, third = shapes[0]
             is_channels_last = third in (1, 3) and first not in (1, 3)
-            channels, height, width = (third, first, second) if is_channels_last else (first, second, third)
+            if is_channels_last:
+                height, width, channels = first, second, third
+            else:
+                channels, height, width = first, second, third
             if channels in (None, 1, 3):
                 return GraphInput(
                     name=inputs[0].name,
@@ -163,7 +167,9 @@ class OnnxGraph:
     def _classes(self) -> tuple[str, ...]:
         names = self._value(*CLASS_KEYS)
         if isinstance(names, str):
-            names = [name.strip() for name in names.strip().split("\n" if "\n" in names.strip() else ",")]
+            text = names.strip()
+            separator = "\n" if "\n" in text else ","
+            names = [name.strip() for name in text.split(separator)]
         if isinstance(names, Mapping):
             by_number = {str(number): name for number, name in names.items()}
             names = [by_number.get(str(number)) for number in range(len(names))]
