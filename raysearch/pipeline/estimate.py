@@ -11,8 +11,9 @@ from raysearch.evaluation.kinds.analysis import AnalysisEvaluation
 from raysearch.evaluation.kinds.attack import AttackEvaluation
 from raysearch.pipeline.plan import state_with_profiles
 from raysearch.pipeline.preflight import gather
+from raysearch.pipeline.preflight.disk import disk_needed
 from raysearch.pipeline.preflight.profiles import over_budget
-from raysearch.pipeline.preflight.rehearsal import disk_needed, needs_gradients, rehearse
+from raysearch.pipeline.preflight.rehearsal import needs_gradients, rehearse
 from raysearch.pipeline.stopwatch import Stopwatch
 from raysearch.results.expected import expected_rounds, jobs_after
 from raysearch.results.jobs import score_bytes

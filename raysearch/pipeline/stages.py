@@ -18,7 +18,7 @@ from raysearch.pipeline import preflight
 from raysearch.pipeline.estimate import Estimator
 from raysearch.pipeline.execution.executor import Executor, ExecutorFactory
 from raysearch.pipeline.planner.timed_search import Schedule
-from raysearch.pipeline.preflight.rehearsal import check_room
+from raysearch.pipeline.preflight.disk import check_room
 from raysearch.pipeline.publish import Published, publish
 from raysearch.pipeline.search.coordinator import Coordinator, record_scores
 from raysearch.pipeline.search.deadline import Deadline

@@ -1,5 +1,6 @@
 """What an export says of its model, in FILE.json or inside the file, and the settings that follow."""
 
+import codecs
 import contextlib
 import io
 import zipfile
@@ -145,30 +146,41 @@ def read_description(model: Model) -> Description | None:
     """None if raysearch did not export the model's file."""
     if model.path is None:
         return None
-    where, content = model.path, None
-    if model.file:
-        content = (_inside_onnx if model.is_onnx else _inside)(read_if_there(where) or b"")
+    where = model.path
+    content = None
+    if model.is_onnx:
+        content = _inside_onnx(read_if_there(where) or b"")
+    elif model.file:
+        content = _inside(read_if_there(where) or b"")
     if content is None and (model.weights or model.is_onnx):
-        content = read_if_there(where := description_file(model.path))
-    # Another tool's notes may have the same name.
-    if content is None or not all(
-        f'"{key}"'.encode() in content for key in ("preprocessing", "normalization")
-    ):
+        where = description_file(model.path)
+        content = read_if_there(where)
+    if content is None or not _is_description(content):
         return None
-    try:
-        description = Description.model_validate_json(content.removeprefix(b"\xef\xbb\xbf"))
-    except ValueError as error:
-        problem = error.errors()[0] if isinstance(error, ValidationError) else {"loc": (), "msg": str(error)}
-        cause = " ".join(map(str, [*problem["loc"], problem["msg"]]))
-        raise InputError(
-            f"The description in {where} is damaged ({cause}). Export the model again."
-        ) from None
+
+    description = _parse(content, where)
     if description.sha256 and description.sha256 != checksum(read_file(model.path)):
         raise InputError(
             f"{where} describes other weights than {model.path} now holds. Export the model again, or "
             "remove the description."
         )
     return description
+
+
+def _is_description(content: bytes) -> bool:
+    """Another tool's notes may have the same name."""
+    return b'"preprocessing"' in content and b'"normalization"' in content
+
+
+def _parse(content: bytes, where: str) -> Description:
+    try:
+        return Description.model_validate_json(content.removeprefix(codecs.BOM_UTF8))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = " ".join(map(str, [*problem["loc"], problem["msg"]]))
+    except ValueError as error:
+        cause = str(error)
+    raise InputError(f"The description in {where} is damaged ({cause}). Export the model again.")
 
 
 def _inside(archive: bytes) -> bytes | None:
@@ -184,17 +196,20 @@ def _inside_onnx(content: bytes) -> bytes | None:
         import onnx
 
         properties = onnx.load_model_from_string(content).metadata_props
-        return next(str(each.value).encode() for each in properties if each.key == INSIDE)
+        return next(str(entry.value).encode() for entry in properties if entry.key == INSIDE)
     return None
 
 
 def with_descriptions(spec: Spec) -> Spec:
     """With the settings that they give written out, so that ids and the saved spec hold them."""
     descriptions = read_descriptions(spec)
-    spec = spec.with_models({name: _described(spec, name, own) for name, own in descriptions.items()})
-    if (lead := leading(spec, descriptions)) and spec.data.classes is None:
-        return spec.model_copy(update={"data": spec.data.model_copy(update={"classes": lead.classes})})
-    return spec
+    models = spec.finished_models
+    spec = spec.with_models({name: _described(models[name], descriptions[name]) for name in descriptions})
+    description = leading(spec, descriptions)
+    if description is None or spec.data.classes is not None:
+        return spec
+    data = spec.data.model_copy(update={"classes": description.classes})
+    return spec.model_copy(update={"data": data})
 
 
 def leading(spec: Spec, descriptions: Mapping[str, Description]) -> Description | None:
@@ -204,28 +219,31 @@ def leading(spec: Spec, descriptions: Mapping[str, Description]) -> Description 
     return descriptions.get(ORIGINAL) if spec.has_original else None
 
 
-def _described(spec: Spec, name: str, description: Description) -> Model:
-    model, own = spec.finished_models[name], description.preprocessing
+def _described(model: Model, description: Description) -> Model:
+    """With what the user left out. Raises `InputError` for what the description contradicts."""
+    saved = description.preprocessing
     if description.retinanet and model.timm and model.retinanet == RetinaNet():
         model = model.model_copy(update={"retinanet": description.retinanet})
-    if own.input_size and model.weights and not model.input_size:
-        model = model.model_copy(update={"input_size": min(own.input_size)})
-    if own.channels == "BGR" and model.bgr is None:
+    if saved.input_size and model.weights and not model.input_size:
+        model = model.model_copy(update={"input_size": min(saved.input_size)})
+    if saved.channels == "BGR" and model.bgr is None:
         model = model.model_copy(update={"bgr": True})
-    if model.bgr is not None and model.bgr != (own.channels == "BGR"):
-        raise InputError(f"The description of {model.path} says that it takes {own.channels}. Remove `bgr`.")
+    if model.bgr is not None and model.bgr != (saved.channels == "BGR"):
+        raise InputError(
+            f"The description of {model.path} says that it takes {saved.channels}. Remove `bgr`."
+        )
     if model.mean and model.std:
-        pairs = ((model.mean, own.mean), (model.std, own.std))
+        pairs = ((model.mean, saved.mean), (model.std, saved.std))
         if not all(np.allclose(given, described, rtol=0, atol=ROUNDING) for given, described in pairs):
             raise InputError(
-                f"The description of {model.path} gives it the mean {_rounded(own.mean)} and the std "
-                f"{_rounded(own.std)}. Remove your own `mean` and `std`, which differ."
+                f"The description of {model.path} gives it the mean {_rounded(saved.mean)} and the std "
+                f"{_rounded(saved.std)}. Remove your own `mean` and `std`, which differ."
             )
         return model
     normalises_itself = model.file or any(description.network.get("image_mean") or ())
-    if normalises_itself and not any(own.mean) and set(own.std) == {1}:
+    if normalises_itself and not any(saved.mean) and set(saved.std) == {1}:
         return model
-    return model.model_copy(update={"mean": own.mean, "std": own.std})
+    return model.model_copy(update={"mean": saved.mean, "std": saved.std})
 
 
 def _rounded(values: tuple[float, ...]) -> str:

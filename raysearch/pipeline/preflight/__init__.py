@@ -8,7 +8,8 @@ from raysearch.errors import InputError
 from raysearch.evaluation.plan import EvaluationPlan
 from raysearch.measure.context import RunContext
 from raysearch.pipeline.destination import check_edition_of_run
-from raysearch.pipeline.preflight import given_models
+from raysearch.pipeline.preflight import given_checks, given_models, model_keys
+from raysearch.pipeline.preflight.disk import check_room, disk_needed
 from raysearch.pipeline.preflight.earlier_run import (
     check_starting_weights,
     explain_rework,
@@ -23,13 +24,7 @@ from raysearch.pipeline.preflight.manifest import (
     read_data,
 )
 from raysearch.pipeline.preflight.profiles import add_profiles, over_budget
-from raysearch.pipeline.preflight.rehearsal import (
-    check_room,
-    disk_needed,
-    rehearse,
-    try_augmentations,
-    try_own_corruptions,
-)
+from raysearch.pipeline.preflight.rehearsal import rehearse, try_augmentations, try_own_corruptions
 from raysearch.pipeline.preflight.settings import checked
 from raysearch.results.expected import expected_jobs
 from raysearch.results.jobs import score_bytes
@@ -53,15 +48,20 @@ def before_run(spec: Spec, folder: Folder, watcher: Watcher) -> tuple[RunContext
     check_edition_of_run(spec, folder)
     watcher.note(f"Reading {spec.data.source}.")
     context, manifest = gather(spec, folder)
-    if (free := free_folder(spec, manifest, folder)) is not folder:
+
+    free = free_folder(spec, manifest, folder)
+    if free is not folder:
         watcher.note(f"{folder} holds another run, so this one goes to {free}.")
-        folder, context, earlier = free, replace(context, folder=free), earlier_manifest(free)
+        folder = free
+        context = replace(context, folder=folder)
+        earlier = earlier_manifest(folder)
     check_edition(spec, folder)
-    given_models.check_new_models(context, manifest, earlier)
+    given_checks.check_new_models(context, manifest, earlier)
     if earlier:
         check_starting_weights(spec, folder, earlier, manifest)
         inherit(manifest, earlier, keep_analyses=spec.final.analyses is None)
         explain_rework(spec, folder, earlier, manifest, watcher)
+
     _introduce(spec, manifest, earlier, watcher)
     add_profiles(context, manifest, watcher.note)
     for sentence in over_budget(spec, manifest):
@@ -74,7 +74,8 @@ def before_run(spec: Spec, folder: Folder, watcher: Watcher) -> tuple[RunContext
 def before_training(context: RunContext, state: RunState, trials: int) -> None:
     """Try each kind of work once, and see that this many trials and the final stage fit on the disk."""
     scores = score_bytes(state, trials, expected_jobs(state))
-    check_room(context.folder, disk_needed(trials, rehearse(context)) + scores)
+    weight_bytes = rehearse(context)
+    check_room(context.folder, disk_needed(trials, weight_bytes) + scores)
 
 
 def before_final_stage(
@@ -82,15 +83,8 @@ def before_final_stage(
 ) -> tuple[RunContext, Manifest]:
     """For more measurements of a saved run, whose data, code and models must be as they were."""
     context, manifest = gather(with_kept_modules(saved.folder, saved.spec), saved.folder)
-    if (manifest.data.fingerprints, manifest.code) != (saved.manifest.data.fingerprints, saved.manifest.code):
-        raise InputError(
-            f"The data or the code has changed since {saved.folder} was trained. Use `raysearch run`."
-        )
-    if saved.spec.has_original and manifest.files[ORIGINAL] != saved.manifest.files.get(ORIGINAL):
-        raise InputError(
-            f"{saved.spec.model.weights} has changed since {saved.folder} was trained. Use `raysearch run`."
-        )
-    check_starting_weights(saved.spec, saved.folder, saved.manifest, manifest)
+    _check_unchanged(saved, manifest)
+
     inherit(manifest, saved.manifest, keep_analyses=True)
     manifest.exhausted = saved.manifest.exhausted
     manifest.left_out = saved.manifest.left_out
@@ -107,6 +101,20 @@ def before_final_stage(
     explain_rework(saved.spec, saved.folder, saved.manifest, manifest, watcher)
     _introduce(saved.spec, manifest, None, watcher)
     return context, manifest
+
+
+def _check_unchanged(saved: RunState, manifest: Manifest) -> None:
+    """Refuse data, code or weights that are no longer those that the run was trained with."""
+    earlier = saved.manifest
+    if manifest.data.fingerprints != earlier.data.fingerprints or manifest.code != earlier.code:
+        raise InputError(
+            f"The data or the code has changed since {saved.folder} was trained. Use `raysearch run`."
+        )
+    if saved.spec.has_original and manifest.files[ORIGINAL] != earlier.files.get(ORIGINAL):
+        raise InputError(
+            f"{saved.spec.model.weights} has changed since {saved.folder} was trained. Use `raysearch run`."
+        )
+    check_starting_weights(saved.spec, saved.folder, earlier, manifest)
 
 
 def before_plan(spec: Spec, folder: Folder | None = None, *, whole: bool, download: bool) -> Preview:
@@ -133,28 +141,32 @@ def gather(spec: Spec, folder: Folder, *, download_corruptions: bool = True) -> 
     sources = code.collect(spec.functions, spec.code)
     if spec.code:
         code.activate(sources, spec.code)
-    given_models.check_weights_files(spec)
-    dataset, descriptions = checked(spec, read_data(spec, folder)), read_descriptions(spec)
-    given_models.check_original(spec, dataset, descriptions)
+    given_checks.check_weights_files(spec)
+
+    dataset = checked(spec, read_data(spec, folder))
+    descriptions = read_descriptions(spec)
+    given_checks.check_original(spec, dataset, descriptions)
     manifest = describe(spec, dataset)
     official = find_official(spec, dataset, download_corruptions)
     context = RunContext(
         folder, spec, dataset, manifest.data, official, sources, {}, descriptions=descriptions
     )
     context = given_models.with_given_models(context)
+
     manifest.corruptions = corruption_facts(spec, dataset, official)
     if official and not official.layout.is_matched:
         manifest.data.warnings.append(UNMATCHED)
-    given_models.add_references(context, manifest)
-    given_models.check_normalisation(spec)  # After loading, since weights that do not fit come first.
-    manifest.starting_weights = given_models.starting_weight_digests(context, manifest)
-    manifest.data.warnings += given_models.model_warnings(context)
+    model_keys.add_references(context, manifest)
+    given_checks.check_normalisation(spec)  # After loading, since weights that do not fit come first.
+    manifest.starting_weights = model_keys.starting_weight_digests(context, manifest)
+    manifest.data.warnings += given_checks.model_warnings(context)
     try_own_corruptions(spec, dataset)
     return context, manifest
 
 
 def _introduce(spec: Spec, manifest: Manifest, earlier: Manifest | None, watcher: Watcher) -> None:
-    data, corruptions = manifest.data, manifest.corruptions
+    data = manifest.data
+    corruptions = manifest.corruptions
     sizes = ", ".join(f"{data.sizes[split]:,} {split}" for split in spec.used_splits)
     watcher.note(
         f"Data: {data.name}, {len(data.classes)} classes at {data.shape[1]}×{data.shape[2]}; {sizes}."

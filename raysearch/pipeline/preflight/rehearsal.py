@@ -20,7 +20,6 @@ from raysearch.spec.augment import Corrupt, Custom, Transform, leaves
 from raysearch.spec.consistency import split_at_loss
 from raysearch.spec.corruptions import own_functions
 from raysearch.spec.recipe import HEAD_IMAGES, Train
-from raysearch.store.folder import Folder
 from raysearch.tasks.runtime import task_runtime
 from raysearch.training.checkpoint import to_bytes
 from raysearch.training.trainer import Trainer, make_augmenter
@@ -29,8 +28,6 @@ from raysearch.training.trial import VALIDATION_BATCH
 CPU = torch.device("cpu")
 STEP_PIXELS = 2**20
 """A rehearsed training step has at most this many: 1,024 images at 32 px, or 16 at 224 px."""
-CHECKPOINTS_AT_ONCE = 16
-SCORE_BYTES = 32 * 1024
 
 
 @code.no_exit()
@@ -280,17 +277,3 @@ def _failing(what: str, advice: str = "") -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(f"{what}: {describe_error(error).rstrip('.')}. {advice}".strip()) from error
-
-
-def disk_needed(trials: int, weight_bytes: int) -> int:
-    """Every trial's weights, and checkpoints in flight: weights, up to two optimiser states, and a draft."""
-    return trials * (weight_bytes + SCORE_BYTES) + min(trials, CHECKPOINTS_AT_ONCE) * 4 * weight_bytes
-
-
-def check_room(folder: Folder, needed: int) -> None:
-    free = folder.make_room(needed)
-    if free is not None and free < needed:
-        raise InputError(
-            f"The run needs about {needed / 1e9:.2f} GB and {folder} has {free / 1e9:.2f} GB free. "
-            "Make room, or choose another `--out`."
-        )

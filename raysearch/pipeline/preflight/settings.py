@@ -11,7 +11,7 @@ from raysearch.corruptions.generate import MIN_SIDE
 from raysearch.data import Dataset
 from raysearch.errors import InputError
 from raysearch.models.classifier import Shape
-from raysearch.pipeline.preflight.given_models import check_normalisation, check_weights_files
+from raysearch.pipeline.preflight.given_checks import check_normalisation, check_weights_files
 from raysearch.spec import Configuration, Spec, code
 from raysearch.spec.augment import Patch, leaves
 from raysearch.spec.corruptions import BUILT_IN_CORRUPTIONS, parts_of
