@@ -29,7 +29,8 @@ from raysearch.store.folder import Folder
 from raysearch.store.inputs import with_kept_modules
 from raysearch.store.run import open_run, saved_edition
 
-TORCHVISION, TRANSFORMERS = "torchvision:", "transformers:"
+TORCHVISION = "torchvision:"
+TRANSFORMERS = "transformers:"
 WEIGHTS_ENDINGS = (".pth", ".pt", ".safetensors", ".ckpt")
 Named = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -45,21 +46,32 @@ def spec_and_folder(
     if not isinstance(source, Mapping | str | os.PathLike):
         raise InputError(f"A {type(source).__name__} is no spec. Give a file, a dict, or labelled images.")
     if holds_images(source):
-        search = FolderSearch.find(Path(str(source)), out, overrides)
-        if search.has_unplanned_run:
-            saved, _ = open_run(search.folder, search.overrides_with_source)
-            return with_descriptions(with_kept_modules(search.folder, saved)), search.folder
-        return search.spec(search.saved_plan() or search.new_plan(my_images())), search.folder
+        return _search_of_images(Path(str(source)), out, overrides)
     if not isinstance(source, Mapping) and ("://" in os.fspath(source) or os.path.isdir(source)):
-        saved, _ = open_run(Folder(source), overrides)
-        folder = search_folder(saved, out or source) if out or overrides else Folder(source)
-        return with_descriptions(with_kept_modules(Folder(source), saved)), folder
+        return _saved_search(source, out, overrides)
     spec = load_spec(source, overrides)
     folder = search_folder(spec, out)
     edition = saved_edition(folder, spec)
     if edition and edition.defaults != spec.defaults:  # A run keeps the defaults that it began with.
         spec = load_spec(source, overrides, defaults=edition.defaults)
     return with_descriptions(spec), folder
+
+
+def _search_of_images(images: Path, out: Location | None, overrides: list[str]) -> tuple[Spec, Folder]:
+    search = FolderSearch.find(images, out, overrides)
+    if search.has_unplanned_run:
+        saved, _ = open_run(search.folder, search.overrides_with_source)
+        return with_descriptions(with_kept_modules(search.folder, saved)), search.folder
+    plan = search.saved_plan() or search.new_plan(my_images())
+    return search.spec(plan), search.folder
+
+
+def _saved_search(run: Location, out: Location | None, overrides: list[str]) -> tuple[Spec, Folder]:
+    saved, _ = open_run(Folder(run), overrides)
+    folder = Folder(run)
+    if out or overrides:  # Either may bring other images to a folder that holds a search.
+        folder = search_folder(saved, out or run)
+    return with_descriptions(with_kept_modules(Folder(run), saved)), folder
 
 
 def audit_spec(
@@ -76,26 +88,24 @@ def audit_spec(
     """There is one file of `weights` for each model, or several files for one model."""
     settings = [_settings(model) for model in models]
     if weights:
-        if len(settings) not in (1, len(weights)):
-            raise InputError(
-                f"There are {len(models)} models and {len(weights)} --weights. Give one for each."
-            )
-        settings *= len(weights) // len(settings)
-        settings = [own | {"weights": os.fspath(file)} for own, file in zip(settings, weights, strict=True)]
+        settings = _with_weights(settings, weights)
     colours: dict[str, Any] = {"mean": mean and list(mean), "std": std and list(std), "bgr": bgr}
     colours = {key: value for key, value in colours.items() if value is not None}
     # Beside other tools' models, these settings are not meant for an export, which describes itself.
     exports = [model for model in settings if colours and _is_export(model)]
     if len(exports) == len(settings):
         exports = []
+
     references: dict[str, Any] = {}
-    for number, own in enumerate(settings, 1):
-        name = _name(own)
-        if own not in exports:
-            own = own | colours
-        if trust and own.get("file"):
-            own = own | {"trusted": True}
-        references[f"{name}_{number}" if name in references else name] = own
+    for number, model in enumerate(settings, 1):
+        name = _name(model)
+        if name in references:
+            name = f"{name}_{number}"
+        if model not in exports:
+            model = model | colours
+        if trust and model.get("file"):
+            model = model | {"trusted": True}
+        references[name] = model
     if not references:
         raise InputError("An audit needs at least one model.")
     if not isinstance(data, Mapping | str | os.PathLike):
@@ -104,6 +114,16 @@ def audit_spec(
     source = dict(data) if isinstance(data, Mapping) else {"source": os.fspath(data)}
     name = f"audit_{next(iter(references))}" if len(references) == 1 else "audit"
     return with_descriptions(load_spec({"name": name, "data": source, "references": references}, overrides))
+
+
+def _with_weights(
+    models: list[dict[str, Any]], weights: Sequence[str | os.PathLike[str]]
+) -> list[dict[str, Any]]:
+    if len(models) == 1:
+        models = models * len(weights)
+    if len(models) != len(weights):
+        raise InputError(f"There are {len(models)} models and {len(weights)} --weights. Give one for each.")
+    return [model | {"weights": os.fspath(file)} for model, file in zip(models, weights, strict=True)]
 
 
 def _is_export(settings: dict[str, Any]) -> bool:

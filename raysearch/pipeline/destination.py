@@ -47,15 +47,17 @@ def search_folder(spec: Spec, out: Location | None) -> Folder:
     usual = run_folder(spec, out)
     if spec.is_audit:  # The preflight places it, since that depends on its models too.
         return usual
-    folders = [usual] if out else [usual, *_numbered_folders(usual)]
-    searches = [search for folder in folders if (search := _SavedSearch.open(folder))]
+    folders = [usual]
+    if not out:
+        folders += _numbered_folders(usual)
+    searches = list(filter(None, map(_SavedSearch.open, folders)))
     for search in searches:
         if search.reads(spec.data.source) and search.has_images_left():
             return search.folder
     for search in searches:
         if search.has_images_of(spec):
             return search.folder
-    if not searches or searches[0].folder is not usual:
+    if not any(search.folder is usual for search in searches):
         return usual
     if out:
         from raysearch.tasks.runtime import task_runtime
@@ -120,13 +122,10 @@ class _SavedSearch:
 
     def has_images_left(self) -> bool:
         """False if it names its images' files and they are all gone, as when their folder was replaced."""
-        paths = [
-            path
-            for record in self._records
-            if record.kind == LabelsEvaluation.kind
-            for path in record.details.get("paths", ())
-            if path
-        ]
+        paths: list[str] = []
+        for record in self._records:
+            if record.kind == LabelsEvaluation.kind:
+                paths += filter(None, record.details.get("paths", ()))
         return not paths or any(map(os.path.exists, paths))
 
     def has_images_of(self, spec: Spec) -> bool:
@@ -140,14 +139,15 @@ class _SavedSearch:
         is_from_memory = saved_source.is_relative_to(cache_folder().absolute())
         has_moved = self.reads(spec.data.source) or is_from_memory or not saved_source.exists()
         for record in self._records:
-            if record.kind == TrainingImagesEvaluation.kind:
-                trained_on = unpack(record.details["identities"])
-                is_copy = np.array_equal(trained_on, data.trained_on)
-                found = np.any(
-                    [np.isin(trained_on, split.images) for split in data.listings.values()], axis=0
-                )
-                if is_copy or (has_moved and 2 * found.sum() >= len(trained_on)):
-                    return True
+            if record.kind != TrainingImagesEvaluation.kind:
+                continue
+            trained_on = unpack(record.details["identities"])
+            if np.array_equal(trained_on, data.trained_on):
+                return True
+            in_splits = [np.isin(trained_on, split.images) for split in data.listings.values()]
+            still_there = np.any(in_splits, axis=0).sum()
+            if has_moved and 2 * still_there >= len(trained_on):
+                return True
         return False
 
     def _read(self, spec: Spec) -> "Dataset | None":

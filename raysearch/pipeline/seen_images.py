@@ -27,7 +27,6 @@ def seen_images(state: RunState) -> SeenImages | None:
         dataset = read_data(state.spec, state.folder, download=False)
         saved = state.manifest.data.fingerprints
         if all(dataset.split(name).fingerprint == saved[name] for name in ("train", "validation")):
-            return seen_by_models(dataset.listings, state.spec).model_copy(
-                update={"splits": dataset.recorded}
-            )
+            seen = seen_by_models(dataset.listings, state.spec)
+            return seen.model_copy(update={"splits": dataset.recorded})
     return SeenImages(trained=details["identities"]) if details else None

@@ -12,9 +12,8 @@ from raysearch.training.trainer import make_augmenter, make_model
 
 
 def may_read_files(spec: Spec) -> bool:
-    return bool(spec.functions) or any(
-        each.reads_own_files for each in (*spec.trained_models, *spec.references.values())
-    )
+    models = (*spec.trained_models, *spec.references.values())
+    return bool(spec.functions) or any(model.reads_own_files for model in models)
 
 
 def starting_weights(context: RunContext) -> dict[Model, str]:
@@ -30,21 +29,26 @@ def _digest_of_loaded(model: Model, data: Dataset) -> str:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             built.append(make_model(Configuration(model=model), data).network.state_dict())
-    first, second = ({name: tensors_digest({name: own}) for name, own in state.items()} for state in built)
-    loaded = {name: own for name, own in built[0].items() if first[name] == second.get(name)}
+    first, second = built
+    loaded = {}
+    for name, tensor in first.items():
+        if name in second and tensors_digest({name: tensor}) == tensors_digest({name: second[name]}):
+            loaded[name] = tensor
     return tensors_digest(loaded)[:16]
 
 
 def try_functions(context: RunContext) -> None:
     """Call each reference, augmentation and corruption that is the user's own. Their errors pass through."""
-    spec, data = context.spec, context.data
+    spec = context.spec
+    data = context.data
     for name, model in spec.references.items():
         if model.reads_own_files:
             context.reference(name)
     batches = list(data.train.batches(2, "cpu", stop=2))
-    for example in {
-        tuple(each.step_functions): each for each in spec.examples if each.step_functions
-    }.values():
+    by_functions = {
+        tuple(example.step_functions): example for example in spec.examples if example.step_functions
+    }
+    for example in by_functions.values():
         make_augmenter(example, data)(batches[0][0], torch.Generator())
     for name in set(spec.corruption_names) & set(spec.functions):
         next(corrupted(batches, name, 1, context.task))

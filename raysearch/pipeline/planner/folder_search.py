@@ -43,8 +43,8 @@ class FolderSearch:
     @classmethod
     def find(cls, images: Path, out: Location | None, overrides: list[str]) -> "FolderSearch":
         source = str(images.absolute())
-        of_place = [assignment for assignment in overrides if _key(assignment)[0] in ("name", "data")]
-        spec = load_spec(_named_after(source, my_images()), of_place)
+        naming_the_run = [assignment for assignment in overrides if _key(assignment)[0] in ("name", "data")]
+        spec = load_spec(_named_after(source, my_images()), naming_the_run)
         return cls(source, search_folder(spec, out), overrides)
 
     @classmethod
@@ -85,7 +85,10 @@ class FolderSearch:
         content = self.folder.read(PLAN)
         if not content:
             return None
-        plan = given_values(self.folder.local / PLAN if self.folder.local else parse(content, PLAN))
+        if self.folder.local:  # Its relative paths then start at the file.
+            plan = given_values(self.folder.local / PLAN)
+        else:
+            plan = given_values(parse(content, PLAN))
         plan["data"]["source"] = self.images
         return plan
 
@@ -99,7 +102,7 @@ class FolderSearch:
         if self.sets("model") and not self.sets("families", BACKBONES):
             plan.get("families", {}).pop(BACKBONES, None)
         for key in self.set_keys:
-            if key[0] == "families" and key[1:] and key[1] in steps.FAMILIES:
+            if key[0] == "families" and len(key) > 1 and key[1] in steps.FAMILIES:
                 steps.add_family(key[1], plan)
         return plan
 
@@ -126,9 +129,9 @@ class FolderSearch:
             if family.get(BASED_ON) == BACKBONES:
                 del family[BASED_ON]
                 family.pop(RANK, None)
-        z = plan.get("selection", {}).get("min_clean_accuracy")
-        if isinstance(z, str):
-            plan["selection"]["min_clean_accuracy"] = z.replace(BACKBONES, BASELINE)
+        minimum = plan.get("selection", {}).get("min_clean_accuracy")
+        if isinstance(minimum, str):
+            plan["selection"]["min_clean_accuracy"] = minimum.replace(BACKBONES, BASELINE)
         return plan
 
 

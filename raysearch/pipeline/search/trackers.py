@@ -87,7 +87,8 @@ class TensorBoardTracker:
             shutil.rmtree(self._drafts, ignore_errors=True)
 
     def _close(self, trial_id: str) -> None:
-        (writer := self._writers.pop(trial_id)).close()
+        writer = self._writers.pop(trial_id)
+        writer.close()
         self._upload(writer)
 
     def _upload(self, writer: Any) -> None:
@@ -111,7 +112,9 @@ class MlflowTracker:
     name = "MLflow"
 
     def __init__(self, uri: str, experiment: str, folder: Folder) -> None:
-        self._uri, self._experiment, self._folder = uri, experiment, folder
+        self._uri = uri
+        self._experiment = experiment
+        self._folder = folder
         self._runs: dict[str, tuple[str, int]] = {}
         """For each trial that has not ended: its MLflow run, and the last epoch that it held already."""
 
@@ -128,7 +131,8 @@ class MlflowTracker:
 
     def close(self) -> None:
         while self._runs:
-            self._client.set_terminated(self._runs.popitem()[1][0], "KILLED")
+            _, (run_id, _) = self._runs.popitem()
+            self._client.set_terminated(run_id, "KILLED")
 
     @cached_property
     def _client(self) -> Any:
@@ -151,15 +155,17 @@ class MlflowTracker:
     def _find_or_create(self, trial: TrackedTrial) -> tuple[str, int]:
         from mlflow.entities import Param
 
-        client, key = self._client, digest([without_passwords(self._folder.location), trial.trial_id])
+        client = self._client
+        key = digest([without_passwords(self._folder.location), trial.trial_id])
         for run in client.search_runs([self._experiment_id], f"tags.raysearch = '{key}'"):
             client.update_run(run.info.run_id, "RUNNING")
             steps = [metric.step for metric in client.get_metric_history(run.info.run_id, "lr")]
             return run.info.run_id, max(steps, default=0)
         tags = {"raysearch": key, "trial_id": trial.trial_id, "family": trial.family}
         run_id = client.create_run(self._experiment_id, tags=tags, run_name=str(trial)[:250]).info.run_id
-        settings = {"seed": trial.seed, **trial.settings}.items()
-        client.log_batch(run_id, params=[Param(re.sub(r"\W", "_", name), str(own)) for name, own in settings])
+        settings = {"seed": trial.seed, **trial.settings}
+        parameters = [Param(re.sub(r"\W", "_", name), str(value)) for name, value in settings.items()]
+        client.log_batch(run_id, params=parameters)
         return run_id, 0
 
     def _send(self, run_id: str, epoch: int, figures: Mapping[str, float]) -> None:
@@ -170,7 +176,9 @@ class MlflowTracker:
 
 
 def trackers_for(spec: Spec, folder: Folder) -> list[Tracker]:
-    trackers: list[Tracker] = [TensorBoardTracker(folder)] if spec.tracking.tensorboard else []
+    trackers: list[Tracker] = []
+    if spec.tracking.tensorboard:
+        trackers.append(TensorBoardTracker(folder))
     if spec.tracking.mlflow:
         trackers.append(MlflowTracker(spec.tracking.mlflow, spec.name, folder))
     return trackers
