@@ -8,7 +8,7 @@ from benchmarks.process import fresh_process
 NAMES = (
     *("training", "augmentation", "launches", "streaming", "autoattack", "corruptions", "final_memory"),
     *("heat_map", "report", "guided", "scale", "search", "detection", "claims"),
-    *("robust_autoattack", "detection_report"),
+    *("robust_autoattack", "detection_report", "host"),
 )
 
 if __name__ == "__main__":

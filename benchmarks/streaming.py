@@ -1,6 +1,7 @@
 """Streaming at 224 px: speed against torchvision's ImageFolder, and memory as the data set grows.
 
-The images are hard links to a few JPEG files, so the disk is not what is measured.
+The images are hard links to a few JPEG files, so the disk is not what is measured. `stream: true` keeps
+them out of the cache, as for a set beyond its bound, so every round decodes every image.
 """
 
 import os
@@ -53,7 +54,7 @@ def _folder(root: Path, count: int, size: tuple[int, int]) -> Path:
 
 
 def _train(folder: Path) -> Split:
-    return prepare(Data(source=str(folder), validation=0, image_size=SIDE)).train
+    return prepare(Data(source=str(folder), validation=0, image_size=SIDE, stream=True)).train
 
 
 def _epoch(train: Split, workers: int) -> Iterable[Any]:

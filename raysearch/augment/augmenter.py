@@ -11,6 +11,7 @@ from torch.nn import functional
 from raysearch.augment.balance import balance_uint8
 from raysearch.augment.draws import chance, integers
 from raysearch.augment.external import check_transform, checked_function, takes_labels
+from raysearch.augment.layout import has_colour_planes, interleaved
 from raysearch.augment.registry import FUNCTIONS
 from raysearch.errors import InputError
 from raysearch.spec.augment import Augmentation, Bass, Custom, Cutout, OneOf, Transform, leaves
@@ -158,6 +159,10 @@ def flip_and_crop(
     per_image = (count, 1, 1, 1)
     top = integers(2 * down + 1, per_image, first, generator)
     left = integers(2 * across + 1, per_image, first, generator)
+    if not crop and len(views) == 1 and has_colour_planes(first):  # On a CPU, a gather is far slower.
+        mirrored = chance(0.5, first, generator).flatten().tolist() if flip else None
+        return [interleaved(first, mirrored)]
+
     rows = torch.arange(height, device=first.device)[:, None] + top
     columns = torch.arange(width, device=first.device) + left
     if flip:

@@ -106,8 +106,10 @@ def _facts_of(content: Content, with_thumbnail: bool) -> tuple[Any, ...]:
     seen = as_seen(image, "RGB", bits)
     if is_deep and not bits and np.asarray(seen).max() < 2 ** (8 - LOST_BITS):
         bits = DARK_COLOUR
-    identity = hashlib.sha256(f"{seen.width} {seen.height}".encode() + seen.tobytes()).digest()[:8]
-    facts = (digest_of(content), int.from_bytes(identity), *seen.size, image.mode in GREY_MODES, bits)
+    pixels_digest = hashlib.sha256(f"{seen.width} {seen.height}".encode())
+    pixels_digest.update(seen.tobytes())
+    identity = int.from_bytes(pixels_digest.digest()[:8])
+    facts = (digest_of(content), identity, *seen.size, image.mode in GREY_MODES, bits)
     return (*facts, thumbnail(seen)) if with_thumbnail else facts
 
 

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from raysearch.augment.layout import has_colour_planes, interleaved
 from raysearch.data import gpu_cache
 from raysearch.data.batch_keys import derived, with_key
 from raysearch.data.cache import key_of
@@ -213,6 +214,9 @@ def _shared(array: NDArray[Any]) -> Tensor:
 
 def to_float(images: Tensor) -> Tensor:
     """From uint8 to float in [0, 1], channels-last."""
-    # In place, since `/ 255` would fill a second float tensor.
-    pixels = images.contiguous(memory_format=torch.channels_last).to(torch.float32, copy=True).div_(255)
+    if has_colour_planes(images):
+        channels_last = interleaved(images)
+    else:
+        channels_last = images.contiguous(memory_format=torch.channels_last)
+    pixels = channels_last.to(torch.float32, copy=True).div_(255)  # `/ 255` would fill a second tensor.
     return derived(pixels, images, "float")

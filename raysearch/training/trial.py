@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from raysearch.data import Dataset
+from raysearch.data.split import to_float
 from raysearch.evaluation.outcomes import PerImage
 from raysearch.hardware import Hardware
 from raysearch.spec import Spec
@@ -200,5 +201,5 @@ def _outcome(trainer: Trainer, stop: int | None, dtype: torch.dtype) -> PerImage
     batches = trainer.data.validation.batches(size, hardware.device, stop=stop, workers=hardware.loaders)
     with torch.autocast(hardware.device.type, dtype, enabled=dtype != torch.float32):
         for images, labels in batches:
-            accumulator.add(model, images / 255, labels)
+            accumulator.add(model, to_float(images), labels)
     return accumulator.outcome()
