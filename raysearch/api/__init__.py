@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from raysearch.api.given_runs import runs_as_files
 from raysearch.api.results import Location, Results, load
 from raysearch.cluster.placement import Placement
-from raysearch.pipeline.arguments import Named, audit_spec, run_folder
+from raysearch.pipeline.audit_arguments import Named, audit_spec
+from raysearch.pipeline.destination import run_folder
 from raysearch.pipeline.planner.timed_search import timed_search
 from raysearch.results.progress import Watcher
 from raysearch.selection.rule import select

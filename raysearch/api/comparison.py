@@ -10,7 +10,7 @@ from raysearch.api.given_runs import is_run
 from raysearch.api.results import Location, Results
 from raysearch.api.trust import check_trusted
 from raysearch.errors import InputError
-from raysearch.pipeline.arguments import Named
+from raysearch.pipeline.audit_arguments import Named
 from raysearch.results.run_state import RunState
 from raysearch.spec import Spec
 from raysearch.spec.corruptions import own_functions

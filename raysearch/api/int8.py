@@ -27,7 +27,7 @@ from raysearch.measure.latency import onnx_latency_ms, size_mb
 from raysearch.models import export
 from raysearch.models.quantise import METHODS, Images
 from raysearch.pipeline import preflight, stages
-from raysearch.pipeline.arguments import audit_spec
+from raysearch.pipeline.audit_arguments import audit_spec
 from raysearch.report.wording import points
 from raysearch.results.progress import Watcher
 from raysearch.results.run_state import RunState

@@ -17,7 +17,7 @@ from raysearch.models.export import for_export, trace
 from raysearch.models.pt2 import program_bytes
 from raysearch.models.sources import interface_of_module
 from raysearch.models.sources.pt2_file import INTERFACE
-from raysearch.pipeline.arguments import Named, audit_spec
+from raysearch.pipeline.audit_arguments import Named, audit_spec
 from raysearch.pipeline.preflight.manifest import read_data
 from raysearch.results.lookup import find_trial
 from raysearch.results.run_state import RunState

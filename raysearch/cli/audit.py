@@ -40,7 +40,8 @@ def audit(
 ) -> None:
     """Measure how robust finished models are. Trains nothing."""
     from raysearch.api.given_runs import runs_as_files
-    from raysearch.pipeline.arguments import audit_spec, run_folder
+    from raysearch.pipeline.audit_arguments import audit_spec
+    from raysearch.pipeline.destination import run_folder
 
     placement = Placement(address, in_process)
     with runs_as_files(models, overrides or (), trust=trust) as (given, settings):

@@ -27,8 +27,10 @@ from raysearch.store.atomic import written_whole
 from raysearch.store.cache_folder import cache_folder
 from raysearch.training.trainer import Trainer, make_augmenter, make_model
 
-FEW_IMAGES, FEW_LARGE_IMAGES = 64, 16
-"""Enough to time a gradient or a corruption; and to time anything on large images with a CPU."""
+FEW_IMAGES = 64
+"""Enough to time a gradient or a corruption."""
+FEW_LARGE_IMAGES = 16
+"""Enough to time anything on large images with a CPU."""
 SECONDS_PER_PARAMETER = 4e-8
 """To build a network and read or write its weights: about a second for DINOv2-small."""
 EXPORT_SECONDS_PER_TENSOR = 0.04
@@ -65,7 +67,8 @@ class Stopwatch:
 
     def decode(self) -> float:
         """To read one image. Threads share that work."""
-        test, device = self._context.data.test, self.hardware.device
+        test = self._context.data.test
+        device = self.hardware.device
         if test.resident:
             return 0.0
 
@@ -79,7 +82,8 @@ class Stopwatch:
         """To score one image. None stands for the first model that the run was given."""
 
         def measure() -> float:
-            model, task = self._model_of(configuration), self._context.task
+            model = self._model_of(configuration)
+            task = self._context.task
             images, labels = self._batch
             pixels = to_float(images)
             with exact_convolutions():
@@ -142,7 +146,8 @@ class Stopwatch:
 
     def augment(self, configuration: Configuration) -> float:
         """To augment one image. Steps of the same kinds are taken to cost the same."""
-        data, device = self._context.data, self.hardware.device
+        data = self._context.data
+        device = self.hardware.device
         kinds = [step.title for step in leaves(configuration.augment)]
 
         def measure() -> float:
@@ -211,7 +216,8 @@ class Stopwatch:
             return self._models[network]
         if len(self._models) == KEPT_MODELS:
             self.rest()
-        context, device = self._context, self.hardware.device
+        context = self._context
+        device = self.hardware.device
         model: nn.Module
         if configuration is None:
             name, source = next(iter(context.spec.finished_models.items()))
@@ -248,8 +254,10 @@ class Stopwatch:
         return self._times[key]
 
     def _recall(self) -> None:
+        if self._file is None:
+            return
         with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):  # Then it is timed again.
-            began, times = json.loads(self._file.read_bytes()) if self._file else (0, {})
+            began, times = json.loads(self._file.read_bytes())
             if 0 <= time.time() - began < KEPT_SECONDS:
                 self._times = {key: float(seconds) for key, seconds in times.items()}
                 self._began = began

@@ -19,7 +19,7 @@ from raysearch.evaluation.kinds.pictures import MistakesEvaluation
 from raysearch.evaluation.models import EvaluatedModel
 from raysearch.hardware import Hardware
 from raysearch.measure.evaluator import Evaluator
-from raysearch.pipeline.arguments import audit_spec
+from raysearch.pipeline.audit_arguments import audit_spec
 from raysearch.pipeline.preflight import gather
 from raysearch.store.folder import Folder
 

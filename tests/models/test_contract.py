@@ -10,7 +10,7 @@ from PIL import Image
 from raysearch import InputError
 from raysearch.measure.context import Views
 from raysearch.models import export_model
-from raysearch.pipeline.arguments import audit_spec
+from raysearch.pipeline.audit_arguments import audit_spec
 from raysearch.pipeline.preflight import gather
 from raysearch.spec import load_spec
 from raysearch.store.folder import Folder

@@ -12,7 +12,7 @@ from PIL import Image
 import raysearch
 from raysearch import InputError
 from raysearch.models import load_reference
-from raysearch.pipeline.arguments import audit_spec
+from raysearch.pipeline.audit_arguments import audit_spec
 from raysearch.spec.recipe import Model
 from tests.project import accuracy, audit, put
 from tests.support import FORMAT_1

@@ -107,7 +107,8 @@ class Planner:
         """None if the step would change no work, or does not go with what the user has set."""
         wider = copy.deepcopy(plan)
         step(wider)
-        if wider == plan or any(_value_at(key, wider) != _value_at(key, plan) for key in self._set_keys):
+        changes_a_set_key = any(_value_at(key, wider) != _value_at(key, plan) for key in self._set_keys)
+        if wider == plan or changes_a_set_key:
             return None
         try:
             is_changed = _work(self._search.spec(wider)) != _work(self._search.spec(plan))
@@ -173,7 +174,8 @@ class _Costs:
 
     def attack_seconds(self, plan: Plan) -> float:
         """For the small AutoAttack, if every model is the slowest and every image survives."""
-        spec, stopwatch = self._search.spec(plan), self._stopwatch
+        spec = self._search.spec(plan)
+        stopwatch = self._stopwatch
         models = len(spec.spaces) + 2 * len(spec.most_further_seeds)
         passes = SURVIVOR_FORWARDS + FORWARDS_PER_GRADIENT * SURVIVOR_GRADIENTS
         slowest = max(map(stopwatch.forward, spec.examples))
@@ -194,7 +196,8 @@ class _Costs:
         return budget / max(latencies, default=budget)
 
     def _state(self, plan: Plan) -> RunState:
-        spec, context = self._search.spec(plan), self._context
+        spec = self._search.spec(plan)
+        context = self._context
         if spec.selection.max_latency:
             add_profiles(replace(context, spec=spec), self._manifest)
             self._exports_made |= self._exports(spec)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from raysearch.data.decode import Framing
 from raysearch.errors import InputError
-from raysearch.pipeline.arguments import run_folder
+from raysearch.pipeline.destination import run_folder
 from raysearch.results.progress import Watcher
 from raysearch.results.run_state import RunState
 from raysearch.spec import Spec
