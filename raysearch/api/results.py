@@ -65,7 +65,7 @@ class Run(SavedRun):
     @property
     def shipped(self) -> str:
         """The `trial_id` of the model that the verdict ships, which is `original` if it keeps that."""
-        if self.spec.is_audit:
+        if not self.spec.spaces:
             raise InputError(f"{self.folder} has no pick: an audit trains no model.")
         if self.verdict["trial_id"] is not None:
             return str(self.verdict["trial_id"])
@@ -256,12 +256,16 @@ class Results:
         """
         model_key = ["run", "family"] if self._with_run_column else ["family"]
         tested = self._overview_test_columns()
-        if all(run.spec.is_audit for run in self.runs.values()):
+        if not self._has_searches:
             return self.summary[[*model_key, "label", *tested]].dropna(axis="columns", how="all")
         key = [*model_key, "config_id"]
         picks = self.selection[[*key, *OVERVIEW_SELECTION_COLUMNS]]
         means = self.summary.groupby(key, as_index=False)[tested].mean()
         return picks.merge(means, on=key, how="left").drop(columns="config_id")
+
+    @property
+    def _has_searches(self) -> bool:
+        return any(run.spec.spaces for run in self.runs.values())
 
     def _overview_test_columns(self) -> list[str]:
         tasks = [run.spec.task_spec for run in self.runs.values()]
@@ -285,7 +289,7 @@ class Results:
 
     def _headline(self) -> str:
         sentences = [f"Results of {', '.join(self.runs)}."]
-        if not all(run.spec.is_audit for run in self.runs.values()):
+        if self._has_searches:
             statuses = self.trials["status"].value_counts()
             counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
             sentences.append(f"Trials: {counts or 'none yet'}.")

@@ -40,8 +40,8 @@ def show_plan(spec: Spec, folder: Folder, plan: "Plan", cost: "Cost | None", as_
         _show_trials(plan)
     print_lines([f"{name} is damaged or missing." for name in plan.damaged])
     source = without_passwords(spec.data.source)
-    if spec.is_audit:
-        print(f"{spec.name}: an audit of {', '.join(spec.references)} on {source}, in {folder}.")
+    if spec.audited_models:
+        print(f"{spec.name}: an audit of {', '.join(spec.audited_models)} on {source}, in {folder}.")
     else:
         trials = f"{total:,} trials of {spec.model_names} on {source}"
         print(f"\n{spec.name}: {trials}, {done:,} done, in {folder}.")

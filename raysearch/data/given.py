@@ -45,7 +45,8 @@ class Given:
         listed = [packed for images in seen.values() for packed in (images.trained, images.chose)]
         sketched = [images.trained_sketches for images in seen.values()]
         sketched += [images.chose_sketches for images in seen.values()]
-        splits = [images.splits for images in seen.values() if images.splits and spec.is_audit]
+        audited = [images for name, images in seen.items() if name in spec.audited_models]
+        splits = [images.splits for images in audited if images.splits]
         return cls(
             framing,
             started_from=unpack(original.trained if original else None),

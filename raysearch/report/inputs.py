@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -36,6 +36,8 @@ class ReportData(ABC):
     """The result of `bootstrap_configurations` on these tables, if the caller has it already."""
     location: str = "RUN"
     """The run folder, as suggested commands name it."""
+    _faults: dict[tuple[str, ...], Fault | None] = field(default_factory=dict, init=False, repr=False)
+    """Those that have been worked out, since most parts of the report ask."""
 
     # What differs between a search and an audit.
 
@@ -202,14 +204,17 @@ class ReportData(ABC):
 
     def fault_of(self, model: ComparedModel) -> Fault | None:
         """Why a tested model is of no use: in the trial that ships, or else in the mean over the seeds."""
-        for trial_ids in ([model.shipped], model.trial_ids):
-            if self.spec.task_spec.counts_errors:
-                fault = classifier_fault(trial_ids, self.tables, len(self.manifest.data.classes))
-            else:
-                fault = detector_fault(trial_ids, self.tables)
-            if fault:
-                return fault
-        return None
+        return self._fault_of_mean((model.shipped,)) or self._fault_of_mean(tuple(model.trial_ids))
+
+    def _fault_of_mean(self, trial_ids: tuple[str, ...]) -> Fault | None:
+        if trial_ids in self._faults:
+            return self._faults[trial_ids]
+        if self.spec.task_spec.counts_errors:
+            fault = classifier_fault(trial_ids, self.tables, len(self.manifest.data.classes))
+        else:
+            fault = detector_fault(trial_ids, self.tables)
+        self._faults[trial_ids] = fault
+        return fault
 
     def has_seeds(self, model: ComparedModel) -> bool:
         """Whether luck with a seed is ruled out, for it and for the baseline.

@@ -14,7 +14,7 @@ from raysearch.errors import InputError
 from raysearch.evaluation.corruption_error import WITHOUT_NOISE
 from raysearch.evaluation.plan import KINDS
 from raysearch.selection.rule import TOLERANCE
-from raysearch.spec import Spec
+from raysearch.spec import BASELINE, Spec
 from raysearch.spec.corruptions import BENCHMARK, CORRUPTION_GROUPS, CORRUPTIONS, SEVERITIES
 from raysearch.units import number, percent
 
@@ -55,7 +55,7 @@ class Requirement:
         amount = float(rule["amount"] or 0) / (100 if rule["unit"] == "%" else 1)
         if fault := _fault_of_amount(column, amount, rule["unit"], rule["comparison"], bool(rule["first"])):
             raise InputError(f"--require {text!r}: {fault}")
-        if rule["first"] and spec.is_audit and len(spec.references) == 1:
+        if rule["first"] and len(spec.audited_models) == 1:
             raise InputError(f"--require {text!r} needs a second model to set against the first.")
         return cls(text, column, measured[column], rule["comparison"], amount, bool(rule["first"]))
 
@@ -125,7 +125,8 @@ def measured_columns(spec: Spec) -> dict[str, str]:
     def covers(names: Sequence[str]) -> bool:
         return bool(settings and settings.severities == SEVERITIES and set(names) <= set(settings.names))
 
-    has_ce = is_classifier and bool(settings and (settings.normalize_by or not spec.is_audit))
+    has_divisor = bool(settings and (settings.normalize_by or BASELINE in spec.spaces))
+    has_ce = is_classifier and has_divisor
     is_measured = {
         "shifted_accuracy": bool(spec.data.shifted),
         "corruption_accuracy": bool(settings),
@@ -161,8 +162,8 @@ def judge(
     models, nobody = verdict["models"], dict[str, Any](family=None, trial_id=None, measures={})
     first = next((model for model in models if model["family"] == verdict["first"]), nobody)
     judged = [verdict]
-    if spec.is_audit:
-        names = list(spec.references)
+    if spec.audited_models:
+        names = list(spec.audited_models)
         by_name = {model["family"]: model for model in models}
         judged = [by_name.get(name, nobody | {"family": name}) for name in names[1:] or names]
     return [requirement.judge(model, first, summary) for requirement in requirements for model in judged]

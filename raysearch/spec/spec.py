@@ -150,6 +150,18 @@ class Spec(Settings):
             return {ORIGINAL: self.model, **self.references}
         return dict(self.references)
 
+    @property
+    def audited_models(self) -> dict[str, Model]:
+        """The given models that the run is about. A search has none: its references only stand beside it."""
+        return dict(self.references) if self.is_audit else {}
+
+    @property
+    def leading_models(self) -> list[str]:
+        """The names of the given models that the data is fitted to: the audited ones, or the original."""
+        if self.audited_models:
+            return list(self.audited_models)
+        return [ORIGINAL] if self.has_original else []
+
     def with_paths(self, paths: Mapping[str, str]) -> Self:
         """The same spec, with the files of these `finished_models` at other paths."""
         moved = {name: self.finished_models[name].with_path(path) for name, path in paths.items()}

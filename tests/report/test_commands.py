@@ -59,6 +59,7 @@ def of_doctored_scores(folder):
     yield from (item.command for item in misled_by_relative(run))
 
 
+@pytest.mark.slow
 def test_every_suggested_command_works_as_printed(tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folder = tmp_path / "it's my $run"

@@ -41,6 +41,7 @@ def clean_accuracy(tables, trial_id):
     return np.mean([right[labels == label].mean() for label in set(labels)])
 
 
+@pytest.mark.slow
 def test_the_verdict_the_gate_and_the_export_always_agree(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FORMAT_1.with_name("format-3"), tmp_path / "project"))
     run = Run("run")

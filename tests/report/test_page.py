@@ -127,6 +127,7 @@ def test_a_name_stays_text(page):
 
 
 @pytest.mark.parametrize(("width", "media"), [(1280, "screen"), (1280, "print"), (390, "screen")])
+@pytest.mark.slow
 def test_no_text_is_clipped_or_overlaps(page, width, media):
     # A printer gets the screen's charts, scaled down to the 690 px between the margins of A4.
     page.add_style_tag(content="@media print { body { width: 690px } }")

@@ -149,6 +149,7 @@ def test_training_time_counts_each_shared_start_once(simulated):
     assert facts["Training time"] == "15 minutes, summed over trials and 2 shared starts"
 
 
+@pytest.mark.slow
 def test_the_tables_of_an_older_version_lack_only_what_is_new():
     spec, manifest = open_run(Folder(FORMAT_1 / "run"))
     tables = {file.stem: pd.read_parquet(file) for file in (FORMAT_1 / "run" / "results").glob("*.parquet")}
@@ -217,6 +218,7 @@ def test_a_name_stays_text_in_latex(simulated):
     assert table.isascii()
 
 
+@pytest.mark.slow
 def test_a_thousand_trials_stay_small_and_need_neither_torch_nor_ray(request):
     script = (
         "import sys; from benchmarks.report import write_up, thousand_trials;"

@@ -48,6 +48,7 @@ def lag_of(results, folder):
     return worst_lag(AuditData(*open_run(Folder(folder / "run")), tables, ()), results.summary["trial_id"][0])
 
 
+@pytest.mark.slow
 def test_each_set_gets_its_classes_confusions_and_pictures(audit, tmp_path):
     results = audit(noon={"grey": (120, 10)}, night={"dark": (60, 10), "light": (120, 20)})
 
@@ -66,5 +67,6 @@ def test_each_set_gets_its_classes_confusions_and_pictures(audit, tmp_path):
     assert lag.sentence in (tmp_path / "run/report.md").read_text().split("## Next steps")[1]
 
 
+@pytest.mark.slow
 def test_a_lag_that_may_be_chance_is_not_reported(audit, tmp_path):
     assert lag_of(audit(night={"dark": (60, 4), "light": (120, 1)}), tmp_path) is None

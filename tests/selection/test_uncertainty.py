@@ -51,6 +51,7 @@ def table_of(models, z):
 
 
 @pytest.mark.parametrize(("seeds", "seed_noise"), [(1, 0), (3, 0), (3, 0.05), (3, 0.3)])
+@pytest.mark.slow
 def test_intervals_cover_the_truth(seeds, seed_noise):
     # Each configuration is one simulation, with images and seeds of its own.
     random, models = np.random.default_rng(seeds), {}

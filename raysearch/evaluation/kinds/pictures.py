@@ -73,7 +73,9 @@ class MistakesEvaluation(Evaluation):
 
     @classmethod
     def for_final_stage(cls, spec: Spec, manifest: Manifest) -> list[Self]:
-        return [cls(data=manifest.data.fingerprints["test"])] if spec.is_audit else []
+        if not spec.audited_models:
+            return []
+        return [cls(data=manifest.data.fingerprints["test"])]
 
     def cost(self, times: TimeEstimates, models: int) -> float:
         return times.data.sizes["test"] * (times.decode + models * times.forward)

@@ -53,7 +53,7 @@ def timed_search(
         search = FolderSearch.of_planned_run(source, overrides)
     if search is None or search.has_unplanned_run:
         spec, folder = spec_and_folder(source, out, overrides)
-        if minutes is not None and spec.is_audit:
+        if minutes is not None and not spec.spaces:
             raise InputError("--minutes leaves out the trials that do not fit, and an audit has none.")
         if minutes is None:
             return spec, folder, None

@@ -61,5 +61,5 @@ def _worked_out(read: Read, spec: Spec, saved: Spec | None, manifest: Manifest) 
 
 def _is_the_same(dataset: Dataset, manifest: Manifest, spec: Spec) -> bool:
     """Judged by the split that the saved work depends on most."""
-    name = "test" if spec.is_audit else "train"
+    name = "train" if "train" in spec.used_splits else "test"
     return dataset.split(name).fingerprint == manifest.data.fingerprints[name]

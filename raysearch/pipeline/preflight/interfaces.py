@@ -50,10 +50,11 @@ def read_interfaces(
 
 
 def covering_classes(spec: Spec, interfaces: Mapping[str, Interface], data: Dataset) -> tuple[str, ...]:
-    """In an audit: the first model's classes that has a name for each of the data's. Otherwise empty."""
-    if not spec.is_audit or isinstance(spec.data.classes, tuple):
+    """The classes of the first audited model that has a name for each of the data's. Otherwise empty."""
+    if isinstance(spec.data.classes, tuple):
         return ()
-    for interface in interfaces.values():
+    audited = [interface for name, interface in interfaces.items() if name in spec.audited_models]
+    for interface in audited:
         names = interface.output.classes
         if names == data.classes:
             return names
@@ -118,7 +119,7 @@ def interface_lines(
             continue
         taken = interface.input
         if taken.fit is None:
-            framing = own_framing(taken, data.image_sizes) if spec.is_audit else data.framing
+            framing = own_framing(taken, data.image_sizes) if name in spec.audited_models else data.framing
             taken = _framed(taken, framing, taken.size or framing.shape[1:])
         lines[name] = str(replace(interface, input=taken))
     return lines

@@ -5,6 +5,7 @@ import html
 import json
 import re
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -49,6 +50,11 @@ NAME_PART = re.compile(rf"[^_]{{1,{LONGEST_WORD}}}_{{0,3}}|_{{1,3}}")
 
 
 def to_html(document: Report) -> str:
+    return _template().render(document=document, plotly=get_plotlyjs())
+
+
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("raysearch.report.formats", "page"),
         autoescape=True,
@@ -65,7 +71,7 @@ def to_html(document: Report) -> str:
         "wrappable": wrappable,
         "whole_words": whole_words,
     }
-    return environment.get_template("report.html").render(document=document, plotly=get_plotlyjs())
+    return environment.get_template("report.html")
 
 
 def wrappable(text: str) -> Markup:
