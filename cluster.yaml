@@ -26,7 +26,7 @@ available_node_types:
       # PyPI's torch needs NVIDIA driver 580 or later, and Ray's default image is far older.
       # EC2 looks this name up at each launch: it is AWS's newest Deep Learning Base image for the region.
       ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
-      # Its role needs the rights to launch, stop and end machines, and to pass the workers their role.
+      # Its role needs the policy in docs/clusters.md.
       IamInstanceProfile: {Name: raysearch-head}
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
@@ -51,9 +51,10 @@ available_node_types:
       <<: *worker
       InstanceType: g5.48xlarge
 
-# These must leave Python 3.11 or later on the PATH, as `python`. They run again when a head is restarted.
+# These must leave your machine's version of Python on the PATH, as `python`. `submit` gives it to them in
+# RAYSEARCH_PYTHON. They run again when a head is restarted.
 setup_commands:
-  - '[ -d ~/venv ] || (pip3 install --user uv && python3 -m uv venv --seed --python 3.11 ~/venv)'
+  - '[ -d ~/venv ] || (pip3 install --user uv && python3 -m uv venv --seed --python $RAYSEARCH_PYTHON ~/venv)'
   - grep -q venv/bin/activate ~/.bashrc || echo 'source ~/venv/bin/activate' >> ~/.bashrc
 head_setup_commands: []
 worker_setup_commands: []
@@ -61,8 +62,8 @@ worker_setup_commands: []
 head_start_ray_commands:
   - ray stop
   - >-
-    ray start --head --port=6379 --object-manager-port=8076 --disable-usage-stats
+    ulimit -n 65536; ray start --head --port=6379 --object-manager-port=8076 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076 --disable-usage-stats
+  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076 --disable-usage-stats

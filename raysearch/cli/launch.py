@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import os
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 from typer import Argument, Option
 
+from raysearch.cli.ending import finish
 from raysearch.cli.options import Json, Out, RunFolder, Set, SpecOrRun
 from raysearch.errors import FatalError, InputError
 
@@ -38,6 +40,10 @@ def submit(
     python: Annotated[
         str | None, Option(metavar="PATH", help="With --hosts: their Python, if it is not on their PATH.")
     ] = None,
+    gpu_ids: Annotated[
+        list[str] | None,
+        Option(metavar="[HOST=]0,1", help="With --hosts: use only these GPUs there. Can be repeated."),
+    ] = None,
     slurm: Annotated[bool, Option("--slurm", help="Run as one Slurm job.")] = False,
     nodes: Annotated[int | None, Option(min=1, help="With --slurm: how many nodes. By default 1.")] = None,
     cluster: Annotated[Path | None, Option(help="A cluster.yaml for Ray's launcher, as for AWS.")] = None,
@@ -61,6 +67,8 @@ def submit(
         raise InputError(f"`{sbatch_options[0]}` is not an option of sbatch.")
     if python and hosts is None:
         raise InputError("--python needs --hosts.")
+    if gpu_ids and hosts is None:
+        raise InputError("--gpu-ids needs --hosts.")
     if max_hours is not None and not 0 < max_hours < math.inf:
         raise InputError("--max-hours should be a number above 0.")
     if address is not None and (max_hours or dry_run):
@@ -68,8 +76,12 @@ def submit(
             "--max-hours and --dry-run are for machines that `submit` starts, not for --address."
         )
     from raysearch.pipeline.arguments import spec_and_folder
+    from raysearch.pipeline.destination import check_edition_of_run
 
     checked, folder = spec_and_folder(spec, out, overrides or ())
+    is_on_head_only = address is not None and out and "://" not in out and not os.path.exists(out)
+    if not is_on_head_only:  # Otherwise only the job can see whether a saved run is there.
+        check_edition_of_run(checked, folder)
     if address is not None:
         from raysearch.cluster.submit import submit_job
 
@@ -79,8 +91,16 @@ def submit(
     from raysearch.cli.live import LiveWatcher
     from raysearch.cluster.launch.sites.base import Request
 
-    names = [] if hosts is None else [name.strip() for name in hosts.split(",")]
-    request = Request(names, python, slurm, nodes or 1, sbatch_options or (), cluster, max_hours)
+    request = Request(
+        hosts=[] if hosts is None else [name.strip() for name in hosts.split(",")],
+        python=python,
+        gpu_ids=gpu_ids or (),
+        slurm=slurm,
+        nodes=nodes or 1,
+        sbatch_options=sbatch_options or (),
+        cluster=cluster,
+        max_hours=max_hours,
+    )
     with LiveWatcher() as watcher:
         outcome = _launch(checked, folder, request, watcher, dry_run=dry_run, detach=detach)
     if outcome:
@@ -98,34 +118,38 @@ def _launch(
 
     earlier = last_launch(folder)
     if earlier and earlier.stage != "home" and not dry_run:
-        client, is_same = Client(folder, earlier, watcher), earlier.is_of(spec)
-        with _reaching(client):
+        client = Client(folder, earlier, watcher)
+        with _job_goes_on(client):
             if earlier.stage == "preparing":
                 if not live_lease(folder):  # That command was killed, perhaps with machines up.
                     client.close()
             elif client.site.state().running:
-                if not is_same:
+                if not earlier.is_of(spec):
                     cause = f"A job with other settings or modules is running for {folder}."
                     raise InputError(f"{cause}\n{client.command_hints}")
                 watcher.note("This search is running already.")
                 return None if detach else client.follow()
-            elif not (outcome := client.collect()).message and is_same:
-                watcher.note("The job that was submitted earlier has finished.")
-                return outcome
+            else:
+                outcome = client.collect()
+                if not outcome.message and earlier.is_of(spec):
+                    watcher.note("The job that was submitted earlier has finished.")
+                    return outcome
+
     plan = LaunchPlan(spec, folder, request, earlier, watcher)
     if dry_run:
         plan.describe()
         watcher.note("Nothing was started.")
         return None
     plan.start()
-    client = plan.client
-    watcher.note(f"The job goes on if this terminal closes.\n{client.command_hints}")
-    with _reaching(client):
-        return None if detach else client.follow()
+    watcher.note(f"The job goes on if this terminal closes.\n{plan.client.command_hints}")
+    if detach:
+        return None
+    with _job_goes_on(plan.client):
+        return plan.client.follow()
 
 
 @contextlib.contextmanager
-def _reaching(client: "Client") -> Iterator[None]:
+def _job_goes_on(client: "Client") -> Iterator[None]:
     """Losing the machines, or Ctrl-C, ends only this command."""
     try:
         yield
@@ -140,8 +164,6 @@ def _reaching(client: "Client") -> Iterator[None]:
 
 def _finish(folder: "Folder", outcome: "Outcome") -> NoReturn:
     """As `raysearch run` ends."""
-    from raysearch.api import load
-    from raysearch.cli.views import show_outcome
     from raysearch.pipeline.publish import publish_again
 
     if outcome.code == 2:
@@ -149,10 +171,7 @@ def _finish(folder: "Folder", outcome: "Outcome") -> NoReturn:
     if outcome.message:
         raise Ended(outcome.code, f"{outcome.message}\nFinished work is in {folder}. Submit again to resume.")
     published = publish_again(folder)
-    results = load(folder.location)
-    (run,) = results.runs.values()
-    show_outcome(results, published)
-    raise typer.Exit(0 if not published.unfinished and (len(results.selection) or run.spec.is_audit) else 1)
+    finish(published, is_complete=not published.unfinished)
 
 
 def fetch(run: RunFolder) -> None:
@@ -165,7 +184,7 @@ def fetch(run: RunFolder) -> None:
     if client.launch.stage != "started":
         print(f"There is nothing to fetch: {client.folder} has all that its jobs did.")
         return
-    with _reaching(client):
+    with _job_goes_on(client):
         outcome = client.fetch()
     if outcome:
         _finish(client.folder, outcome)
@@ -181,10 +200,12 @@ def stop(run: RunFolder) -> None:
 
     client = Client.of(Folder(run), LiveWatcher())
     if client.launch.stage != "home":
-        with _reaching(client):
+        with _job_goes_on(client):
             outcome = client.stop()
-        print(outcome.message or "The job had finished.")
-        if not outcome.message:
+        if outcome.message:
+            print(outcome.message)
+        else:
+            print("The job had finished.")
             publish_again(client.folder)
     print(f"Nothing is running, and finished work is in {client.folder}.")
 
@@ -199,27 +220,43 @@ def status(run: RunFolder, as_json: Json = False) -> None:
     from raysearch.store.folder import Folder
 
     folder = Folder(run)
-    if (launch := last_launch(folder)) is None or launch.stage == "home":
+    launch = last_launch(folder)
+    if launch is None or launch.stage == "home":
         show_status(RunState.open(folder), as_json)
         return
     client = Client(folder, launch, LiveWatcher())
-    with _reaching(client):
+    with _job_goes_on(client):
         _show_job(client, as_json)
 
 
 def _show_job(client: "Client", as_json: bool) -> None:
     if client.launch.stage == "preparing":
-        name, sentence = "starting", "`raysearch submit` is preparing the machines, or was killed as it did."
-    elif (state := client.site.state()).running and state.working:
-        head, flags = client.site.head, ["--json"] if as_json else []
-        print(head.run([head.python, "-P", "-m", "raysearch", "status", client.run_on_head, *flags]), end="")
+        sentence = "`raysearch submit` is preparing the machines, or was killed as it did."
+        _print_state("starting", sentence, as_json)
         return
-    elif state.running:
-        name, sentence = "starting", state.waiting_for
+    state = client.site.state()
+    if state.running and state.working:
+        head = client.site.head
+        command = [head.python, "-P", "-m", "raysearch", "status", client.run_on_head]
+        if as_json:
+            command.append("--json")
+        print(head.run(command), end="")
+        return
+    if state.running:
+        _print_state("starting", state.waiting_for, as_json)
+        return
+
+    advice = f"Bring the results home with: raysearch fetch {shlex.quote(str(client.folder))}"
+    if state.outcome is None:
+        _print_state("stopped", advice, as_json)
+    elif state.outcome.message:
+        _print_state("stopped", f"{state.outcome.message} {advice}", as_json)
     else:
-        name = "finished" if state.outcome and not state.outcome.message else "stopped"
-        cause = f"{state.outcome.message} " if state.outcome and state.outcome.message else ""
-        sentence = f"{cause}Bring the results home with: raysearch fetch {shlex.quote(str(client.folder))}"
-    print(
-        json.dumps({"state": name, "job": sentence}, indent=2) if as_json else f"{name.title()}. {sentence}"
-    )
+        _print_state("finished", advice, as_json)
+
+
+def _print_state(name: str, sentence: str, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"state": name, "job": sentence}, indent=2))
+    else:
+        print(f"{name.title()}. {sentence}")

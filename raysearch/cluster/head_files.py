@@ -22,7 +22,8 @@ from raysearch.store.inputs import INPUTS
 from raysearch.store.lease import read_lease
 from raysearch.store.records import checksum
 
-BATCH_BYTES, BATCH_FILES = 2**25, 2000
+BATCH_BYTES = 2**25
+BATCH_FILES = 2000
 Piece = tuple[str, int, int]
 """A file's name, and the start and length of a part of it."""
 
@@ -40,7 +41,8 @@ class _Server:
         return {str(path.relative_to(root)): path.stat().st_size for path in files}
 
     def read(self, root: str, pieces: list[Piece], host: str, progress: tuple[int, int]) -> list[bytes]:
-        self._copied[host], contents = progress, []
+        self._copied[host] = progress
+        contents = []
         for name, start, length in pieces:
             with Path(root, name).open("rb") as file:
                 file.seek(start)
@@ -66,12 +68,9 @@ class HeadFiles:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         actor: Any = ray.remote(_Server)
         options = {"num_cpus": 0, "max_concurrency": 8, "max_restarts": 3, "max_task_retries": 3}
+        server = actor.options(scheduling_strategy=here, **options).remote(folder)
         lease = read_lease(folder)
-        return cls(
-            folder.location,
-            lease.token if lease else None,
-            actor.options(scheduling_strategy=here, **options).remote(folder),
-        )
+        return cls(folder.location, lease.token if lease else None, server)
 
     def call(self, method: str, *arguments: object) -> Any:
         try:
@@ -85,8 +84,10 @@ class HeadFiles:
         """The run folder itself if this node can write to it, and otherwise the way through the head."""
         with contextlib.suppress(OSError, InputError):
             folder = Folder(self.location)
-            if (lease := read_lease(folder)) and lease.token == self.lease:
-                folder.write(probe := f"probes/{secrets.token_hex(8)}", b"")
+            lease = read_lease(folder)
+            if lease and lease.token == self.lease:
+                probe = f"probes/{secrets.token_hex(8)}"
+                folder.write(probe, b"")
                 folder.delete(probe)
                 return folder
         return RelayedFolder(self)
@@ -105,7 +106,8 @@ class HeadFiles:
             raise StorageError(f"{socket.gethostname()} cannot copy {root} from the head: {error}") from None
 
     def _contents(self, root: str, sizes: dict[str, int]) -> Iterator[tuple[str, bytes]]:
-        done, total = 0, sum(sizes.values())
+        total = sum(sizes.values())
+        done = 0
         for pieces in _batches(sizes):
             done += sum(length for *_, length in pieces)
             contents = self.call("read", root, pieces, socket.gethostname(), (done, total))
@@ -118,14 +120,17 @@ def _size(path: Path) -> int | None:
 
 def _batches(sizes: dict[str, int]) -> Iterator[list[Piece]]:
     """Small files go together, and a large one in parts."""
-    batch, held = list[Piece](), 0
+    batch: list[Piece] = []
+    batch_bytes = 0
     for name, size in sizes.items():
         for start in range(0, max(size, 1), BATCH_BYTES):
-            batch.append((name, start, length := min(size - start, BATCH_BYTES)))
-            held += length
-            if held >= BATCH_BYTES or len(batch) >= BATCH_FILES:
+            length = min(size - start, BATCH_BYTES)
+            batch.append((name, start, length))
+            batch_bytes += length
+            if batch_bytes >= BATCH_BYTES or len(batch) >= BATCH_FILES:
                 yield batch
-                batch, held = [], 0
+                batch = []
+                batch_bytes = 0
     if batch:
         yield batch
 
@@ -134,7 +139,9 @@ class RelayedFolder(Folder):
     """The run folder, on a node that cannot see it."""
 
     def __init__(self, head: HeadFiles) -> None:
-        self._head, self.location, self.local = head, head.location, None
+        self._head = head
+        self.location = head.location
+        self.local = None
 
     def __reduce__(self) -> Any:
         return RelayedFolder, (self._head,)
@@ -145,15 +152,21 @@ class RelayedFolder(Folder):
     def read(self, name: str) -> bytes | None:
         """The user's weights lie under their digest, so each node fetches them once."""
         parts = name.split("/")
-        digest = parts[1] if parts[0] == INPUTS and len(parts) > 2 else None
-        kept = Folder(cache_folder() / INPUTS)
-        if digest and (content := kept.read(digest)) and checksum(content).startswith(digest):
+        if parts[0] != INPUTS or len(parts) <= 2:
+            return self._read_from_head(name)
+        digest = parts[1]
+        cache = Folder(cache_folder() / INPUTS)
+        content = cache.read(digest)
+        if content and checksum(content).startswith(digest):
             return content
-        content = cast(bytes | None, self._head.call("on_folder", "read", name))
-        if digest and content and checksum(content).startswith(digest):
+        content = self._read_from_head(name)
+        if content and checksum(content).startswith(digest):
             with contextlib.suppress(StorageError):
-                kept.write(digest, content)
+                cache.write(digest, content)
         return content
+
+    def _read_from_head(self, name: str) -> bytes | None:
+        return cast(bytes | None, self._head.call("on_folder", "read", name))
 
     def checksum(self, name: str) -> str | None:
         return cast(str | None, self._head.call("on_folder", "checksum", name))

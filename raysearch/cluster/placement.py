@@ -1,8 +1,8 @@
 """Where a command's work runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from raysearch.errors import InputError
@@ -25,6 +25,10 @@ class Launched:
     """Copies on the head, which the other nodes fetch if the data is streamed."""
     model_folders: tuple[str, ...] = ()
     """Those that they always fetch."""
+    weight_caches: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """For each library's cache, the folder with the pretrained weights that the search needs of it."""
+    is_offline: bool = False
+    """Whether those are all that it needs of the Hugging Face Hub."""
 
 
 @dataclass(frozen=True)
@@ -70,14 +74,13 @@ class Placement:
             from raysearch.cluster.tuning import check_callbacks
 
             check_callbacks(self.callbacks)
-            with closing(
-                RayExecutor(
-                    context,
-                    watcher,
-                    private=private,
-                    devices=devices,
-                    callbacks=self.callbacks,
-                    launched=self.launched,
-                )
-            ) as executor:
+            executor = RayExecutor(
+                context,
+                watcher,
+                private=private,
+                devices=devices,
+                callbacks=self.callbacks,
+                launched=self.launched,
+            )
+            with closing(executor):
                 yield executor

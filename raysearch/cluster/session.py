@@ -66,12 +66,20 @@ def quiet_home(folder: Path) -> dict[str, str]:
     return {"HOME": str(folder), REAL_HOME: str(Path.home())}
 
 
+def restore_home() -> None:
+    """For a worker whose daemon has a `quiet_home`."""
+    if REAL_HOME in os.environ:
+        os.environ["HOME"] = os.environ[REAL_HOME]
+
+
 def _token() -> dict[str, str]:
     """The user's own token if there is one, since a process keeps the first that Ray reads."""
     saved = Path.home() / ".ray" / "auth_token"
     if os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}:
         return {}
-    return {"RAY_AUTH_TOKEN_PATH": str(saved)} if saved.is_file() else {"RAY_AUTH_TOKEN": _secret()}
+    if saved.is_file():
+        return {"RAY_AUTH_TOKEN_PATH": str(saved)}
+    return {"RAY_AUTH_TOKEN": _secret()}
 
 
 @functools.cache
@@ -106,7 +114,7 @@ def ray_session(address: str | None, log: TextIO, gpus: int | None = None) -> It
         else:
             _check_reachable(address or "")
         stack.callback(ray.shutdown)
-        with _own_sigterm():
+        with _keeping_sigterm_handler():
             try:
                 ray.init(**options)
             except (ConnectionError, ray.exceptions.AuthenticationError, RuntimeError) as error:
@@ -157,7 +165,7 @@ def _ray_logging(log: TextIO) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _own_sigterm() -> Iterator[None]:
+def _keeping_sigterm_handler() -> Iterator[None]:
     """`ray.init` replaces the handler with one that exits at once."""
     handler = signal.getsignal(signal.SIGTERM)
     try:

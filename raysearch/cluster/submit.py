@@ -32,8 +32,10 @@ def submit_job(spec: Spec, out: str, address: str, *, detach: bool) -> int:
     status = f"raysearch status {shlex.quote(without_passwords(out))}"
     print(f"Submitted job {job.job_id}. It goes on if this terminal closes.")
     print(f"See how far it is with: {status}", flush=True)
+    if detach:
+        return 0
     try:
-        return 0 if detach else job.follow(lambda text: print(without_passwords(text), end="", flush=True))
+        return job.follow(lambda text: print(without_passwords(text), end="", flush=True))
     except (OSError, RuntimeError) as error:
         print(without_passwords(f"Lost the connection to {address}: {first_line(error)}"), file=sys.stderr)
         print(f"The job goes on. See how far it is with: {status}", file=sys.stderr)
@@ -58,9 +60,11 @@ def pack_job(spec: Spec, folder: Path, kept: Container[str | None] = ()) -> None
 
 def send_large_files(spec: Spec, out: str) -> tuple[Spec, list[str | None]]:
     """Copy files that a job cannot carry into the run folder. Returns the spec for that, and their paths."""
-    if sum(len(read_model_file(model)) for model in spec.finished_models.values() if model.path) <= JOB_BYTES:
+    models_with_files = [model for model in spec.finished_models.values() if model.path]
+    if sum(len(read_model_file(model)) for model in models_with_files) <= JOB_BYTES:
         return spec, []
-    earlier_manifest(folder := Folder(out))
+    folder = Folder(out)
+    earlier_manifest(folder)  # It refuses a folder that the search cannot go on in.
     spec = keep_files(folder, spec, file_digests(spec))
     return spec, [model.path for model in spec.finished_models.values()]
 
@@ -102,4 +106,8 @@ class Submission:
             time.sleep(1)
         if job.driver_exit_code is None:
             write(f"{job.message}\n")
-        return int({"SUCCEEDED": 0, "STOPPED": 130}.get(job.status.value, max(job.driver_exit_code or 1, 1)))
+        if job.status.value == "SUCCEEDED":
+            return 0
+        if job.status.value == "STOPPED":
+            return 130
+        return max(int(job.driver_exit_code or 1), 1)  # A signal gives a negative code.

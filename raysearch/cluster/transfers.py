@@ -7,8 +7,12 @@ NOTE_SECONDS = 10
 
 
 def size(count: float) -> str:
-    unit, factor = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
-    return f"{count / factor:,.1f} {unit}"
+    """Of that many bytes, for people."""
+    if count >= 1e9:
+        return f"{count / 1e9:,.1f} GB"
+    if count >= 1e6:
+        return f"{count / 1e6:,.1f} MB"
+    return f"{count / 1e3:,.1f} kB"
 
 
 def percent_notes(note: Callable[[str], None], what: str) -> Callable[[int], None]:

@@ -15,9 +15,10 @@ from raysearch.cluster.session import environment
 from raysearch.cluster.worker import WorkerSetup, run_task
 from raysearch.errors import FatalError, InputError
 from raysearch.pipeline.execution.worker import LOST, LOST_WORKER_RETRIES
-from raysearch.pipeline.search.coordinator import Coordinator, failure
+from raysearch.pipeline.search.coordinator import Coordinator
 from raysearch.pipeline.search.messages import Task, TaskResult
 from raysearch.pipeline.search.trackers import TrackedTrial
+from raysearch.pipeline.search.tracking import failure
 from raysearch.results.progress import Watcher
 from raysearch.spec.metrics import trial_scores
 
@@ -43,12 +44,15 @@ class TuneExperiment:
         self,
         coordinator: Coordinator,
         watcher: Watcher,
+        on_step: Callable[[], None],
         on_idle: Callable[[], None],
         callbacks: Sequence[tune.Callback] = (),
     ) -> None:
-        self.coordinator, self.on_idle = coordinator, on_idle
-        self.users = [UserCallbacks(callbacks, watcher)] if callbacks else []
-        for tracker in self.users:
+        self.coordinator = coordinator
+        self.on_step = on_step
+        self.on_idle = on_idle
+        self.user_callbacks = [UserCallbacks(callbacks, watcher)] if callbacks else []
+        for tracker in self.user_callbacks:
             coordinator.trackers.add(tracker)
         self.tasks: dict[str, Task] = {}
         """By Tune's own id for the trial."""
@@ -68,18 +72,20 @@ class TuneExperiment:
             tempfile.TemporaryDirectory(prefix="raysearch-tune") as scratch,
             _Scheduler(self) as scheduler,
         ):
+            storage = scratch
+            if self.user_callbacks:  # What their loggers write goes there too.
+                storage = self.coordinator.state.folder.location_of("tune")
             tune.run(
                 trainable,
                 name="search",
                 num_samples=-1,
                 search_alg=_Searcher(self),
                 scheduler=scheduler,
-                callbacks=[_Events(self), *self.users],
+                callbacks=[_Events(self), *self.user_callbacks],
                 reuse_actors=True,
                 max_failures=LOST_WORKER_RETRIES,
                 raise_on_failed_trial=False,
-                # What the user's loggers write goes there too.
-                storage_path=self.coordinator.state.folder.location_of("tune") if self.users else scratch,
+                storage_path=storage,
                 trial_dirname_creator=lambda trial: trial.config["task"].task_id,
                 verbose=0,
             )
@@ -100,10 +106,13 @@ class _Searcher(Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         coordinator = self._experiment.coordinator
-        if (task := coordinator.next_task()) is None:
-            return Searcher.FINISHED if coordinator.is_finished else None
+        task = coordinator.next_task()
+        if task is None and coordinator.is_finished:
+            return Searcher.FINISHED
+        if task is None:  # Tune asks again later.
+            return None
         self._experiment.tasks[trial_id] = task
-        if not self._experiment.users:
+        if not self._experiment.user_callbacks:
             return {"task": task}
         shown = coordinator.trackers.describe(task)
         return {"task": task, "family": shown.family, "seed": shown.seed, **shown.settings}
@@ -111,8 +120,11 @@ class _Searcher(Searcher):
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        experiment, reported = self._experiment, result or {}
-        ending = TaskResult(error=f"{LOST} See ray.log.") if error else reported.get("result", TaskResult())
+        experiment = self._experiment
+        if error:
+            ending = TaskResult(error=f"{LOST} See ray.log.")
+        else:
+            ending = (result or {}).get("result", TaskResult())
         with experiment.deferring_fatal_errors():
             experiment.coordinator.ended(experiment.tasks.pop(trial_id), ending)
 
@@ -150,7 +162,8 @@ class _Scheduler(FIFOScheduler):
 
 class _Events(tune.Callback):
     def __init__(self, experiment: TuneExperiment) -> None:
-        self._experiment, self._coordinator = experiment, experiment.coordinator
+        self._experiment = experiment
+        self._coordinator = experiment.coordinator
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self._coordinator.started(self._experiment.tasks[trial.trial_id])
@@ -161,6 +174,7 @@ class _Events(tune.Callback):
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         if self._experiment.fatal_error:
             raise self._experiment.fatal_error
+        self._experiment.on_step()
         self._coordinator.show_progress()
         if self._coordinator.is_idle:
             self._experiment.on_idle()
@@ -181,7 +195,8 @@ class UserCallbacks(tune.Callback):
     name = "Tune's callbacks"
 
     def __init__(self, callbacks: Sequence[tune.Callback], watcher: Watcher) -> None:
-        self._callbacks, self._watcher = list(callbacks), watcher
+        self._callbacks = list(callbacks)
+        self._watcher = watcher
         self._waiting: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for hook in PASSED_ON:
             setattr(self, hook, partial(self._call, hook))
@@ -212,9 +227,9 @@ class UserCallbacks(tune.Callback):
         self._call("on_trial_error", iteration=iteration, trials=trials, trial=trial)
 
     def _pass_results(self, iteration: int, trials: Any, trial: Any, reported: dict[str, Any]) -> None:
-        tunes_own = {key: value for key, value in reported.items() if key not in INTERNAL}
+        from_tune = {key: value for key, value in reported.items() if key not in INTERNAL}
         for figures in self._waiting.pop(trial.config["task"].task_id, []):
-            result = tunes_own | figures
+            result = from_tune | figures
             self._call("on_trial_result", iteration=iteration, trials=trials, trial=trial, result=result)
 
     def _call(self, hook: str, *arguments: Any, **keywords: Any) -> None:

@@ -1,6 +1,7 @@
 """What runs in Ray's workers."""
 
 import os
+import socket
 import traceback
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -14,8 +15,9 @@ import torch
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from raysearch import hardware
-from raysearch.cluster.probe import NodeInputs
-from raysearch.cluster.session import REAL_HOME
+from raysearch.cluster.node_inputs import NodeInputs
+from raysearch.cluster.pretrained import use_sent_weights
+from raysearch.cluster.session import restore_home
 from raysearch.errors import FatalError, RankLost, StorageError
 from raysearch.evaluation.base import Evaluation, Job
 from raysearch.hardware import Hardware, describe_error
@@ -44,40 +46,49 @@ class WorkerSetup:
 @lru_cache(maxsize=1)
 def _worker(setup: WorkerSetup) -> Worker:
     """A reused process keeps this, and with it the images on its device."""
-    if REAL_HOME in os.environ:
-        os.environ["HOME"] = os.environ[REAL_HOME]
+    restore_home()
     context = ray.get(setup.context)
-    if setup.node_inputs:
-        if problem := setup.node_inputs.fetch(context.streamed):  # This node may have joined late.
+    if inputs := setup.node_inputs:
+        if problem := inputs.fetch(context.streamed):  # This node may have joined late.
             raise StorageError(f"Node {ray.util.get_node_ip_address()} {problem.removesuffix('.')}")
-        context = replace(context, folder=setup.node_inputs.head.folder())
+        if inputs.launched:
+            use_sent_weights(inputs.launched)
+        context = replace(context, folder=inputs.head.folder())
         read_through(context.folder)
     if context.sources:
         code.install(context.sources, context.spec.code)
     hardware.keep_freed_memory()
-    torch.set_num_threads(threads := max(int(setup.request.cpu), 1))
+    threads = max(int(setup.request.cpu), 1)
+    torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
-    # A worker that was given no GPU may still see them all.
     host = ray.util.get_node_ip_address()
-    device = hardware.assigned_gpu(host) if ray.get_gpu_ids() else torch.device("cpu")
+    device = torch.device("cpu")
+    if ray.get_gpu_ids():  # A worker that was given no GPU may still see them all.
+        device = hardware.assigned_gpu(host)
     return Worker(context, Hardware(device, threads), _ActorLauncher(setup, host))
 
 
 @contextmanager
-def _exit_if_broken() -> Iterator[None]:
-    """Ray then counts the worker as lost, and tries its task in a new process."""
+def _task_result(setup: WorkerSetup) -> Iterator[TaskResult]:
+    """A result to fill in. In a launch, its error names the machine, since the fault may lie there.
+
+    A broken process exits. Ray then counts the worker as lost, and tries its task in a new one.
+    """
     try:
-        yield
+        with task_result() as result:
+            yield result
     except (torch.AcceleratorError, RankLost) as error:
         traceback.print_exception(error)
         os._exit(1)
+    if result.error and setup.node_inputs and setup.node_inputs.launched:
+        result.error += f" (on {socket.gethostname()})"
 
 
 def run_task(config: dict[str, Any], setup: WorkerSetup, evaluations: list[Evaluation]) -> dict[str, Any]:
     """A Tune trainable. Its task is no dict, since Tune would search that for axes of its own."""
     from ray import tune
 
-    with _exit_if_broken(), task_result() as result:
+    with _task_result(setup) as result:
         worker = _worker(setup)
         worker.run_task(config["task"], evaluations, lambda update: tune.report({"update": update}), result)
     return {"result": result}
@@ -98,7 +109,7 @@ class WorkerActor:
         """Returns once Ray has placed it."""
 
     def run_job(self, job: Job) -> TaskResult:
-        with _exit_if_broken(), task_result() as result:
+        with _task_result(self.setup) as result:
             _worker(self.setup).run_job(job, result)
         return result
 
@@ -107,7 +118,8 @@ class WorkerActor:
             worker = _worker(self.setup)
         except FatalError as error:
             return error
-        context, host = worker.context, ray.util.get_node_ip_address()
+        context = worker.context
+        host = ray.util.get_node_ip_address()
         follow(context.spec, context.data, worker.hardware, assignment, rank, host)
         return None
 
@@ -123,12 +135,10 @@ class _ActorLauncher:
     def launch(self, assignment: Assignment) -> Iterator[list[Future[Any]]]:
         group = ray.util.get_current_placement_group()
         assert group
-        actors = {
-            rank: WorkerActor.start(
-                self.setup, scheduling_strategy=PlacementGroupSchedulingStrategy(group, rank)
-            )
-            for rank in range(1, assignment.trial.configuration.train.devices)
-        }
+        actors = {}
+        for rank in range(1, assignment.trial.configuration.train.devices):
+            in_its_bundle = PlacementGroupSchedulingStrategy(group, rank)
+            actors[rank] = WorkerActor.start(self.setup, scheduling_strategy=in_its_bundle)
         try:
             yield [actor.follow.remote(assignment, rank).future() for rank, actor in actors.items()]
         finally:
@@ -149,5 +159,5 @@ def try_own_code(setup: WorkerSetup) -> tuple[str | None, dict[Model, str]]:
 def measure_memory(setup: WorkerSetup, configurations: list[Configuration]) -> float:
     """The share of its GPU's memory that the hungriest of these trials needs."""
     worker = _worker(setup)
-    context = worker.context
-    return max(memory_share(each, context.data, worker.hardware) for each in configurations)
+    data = worker.context.data
+    return max(memory_share(configuration, data, worker.hardware) for configuration in configurations)

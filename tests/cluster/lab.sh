@@ -20,6 +20,8 @@ printf 'export PATH=%q OMP_NUM_THREADS=1 SLURM_CONF=/srv/slurm.conf RAY_worker_n
   RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9 AWS_EC2_METADATA_DISABLED=true MLFLOW_DISABLE_TELEMETRY=true\n' \
   "$BIN:$PATH" > home/.bashrc
 echo "export RAY_OVERRIDE_RESOURCES='{\"CPU\": 1}'" >> home/.bashrc  # So that a small search needs both hosts.
+printf 'export PYTHONPATH=%q\n' "$CHECKOUT" >> home/.bashrc
+echo 'ulimit -Sn 1024' >> home/.bashrc  # As on most machines.
 echo '. ~/.bashrc' > home/.profile
 echo '{}' > home/ray_bootstrap_config.yaml  # With this file, a Ray head asks no metadata address.
 printf '127.0.0.1 localhost\n10.77.0.1 laptop\n10.77.0.2 head\n10.77.0.3 worker\n10.77.0.4 absent\n' > hosts
@@ -38,9 +40,11 @@ StateSaveLocation=/run/slurm
 SlurmdSpoolDir=/run/slurm
 AuthInfo=cred_expire=30
 MessageTimeout=60
-NodeName=head,worker CPUs=1 RealMemory=8000
+GresTypes=gpu
+NodeName=head,worker CPUs=1 RealMemory=16000 Gres=gpu:1
 PartitionName=lab Nodes=ALL Default=YES
 END
+echo 'Name=gpu File=/dev/zero' > srv/gres.conf  # Slurm hands it out as a GPU, and Ray finds none.
 ip link add lan type bridge
 ip addr add 10.77.0.1/24 dev lan
 ip link set lan up

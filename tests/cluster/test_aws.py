@@ -1,10 +1,17 @@
-"""What can be checked of a launch on AWS without AWS: with Ray's scheduler, and moto's EC2 on loopback."""
+"""What can be checked of a launch on AWS without AWS: with Ray's scheduler, and moto's EC2 on loopback.
+
+Ray's launcher itself runs against moto in test_lab.py.
+"""
 
 import json
 import os
 import re
+import subprocess
+import sys
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,8 +19,9 @@ from raysearch import InputError
 from raysearch.cluster.launch.record import Launch
 from raysearch.cluster.launch.remote import release
 from raysearch.cluster.launch.remote.job import JobSettings
-from raysearch.cluster.launch.sites import cluster_file
+from raysearch.cluster.launch.sites import aws, cluster_file, cluster_setup
 from raysearch.cluster.launch.sites.cluster import Cluster
+from raysearch.errors import FatalError
 from raysearch.results.progress import Watcher
 from raysearch.spec import load_spec
 from tests.support import ROOT, TINY
@@ -80,6 +88,39 @@ def test_the_nodes_get_this_raysearch_and_the_extras_that_the_spec_needs(tmp_pat
     assert "tensorboardX==" in on_head and "boto3==" in on_head
 
 
+def test_the_nodes_get_this_machines_python(monkeypatch):
+    newer = SimpleNamespace(version_info=SimpleNamespace(major=3, minor=99))
+    monkeypatch.setattr(cluster_setup, "sys", newer)
+    commands = fitted()["setup_commands"]
+    (making_python,) = [command for command in commands if "uv venv" in command]
+    assert making_python.startswith("export RAYSEARCH_PYTHON=3.99; ")
+    assert "--python $RAYSEARCH_PYTHON" in making_python and cluster_setup.python_check("3.99") in commands
+
+    variables = {"PATH": str(Path(sys.executable).parent)}
+    for wanted, code in ((f"3.{sys.version_info.minor}", 0), ("3.99", 1)):
+        check = cluster_setup.python_check(wanted)
+        assert subprocess.run(check, shell=True, env=variables, capture_output=True).returncode == code
+
+    fixed = cluster_file.read_cluster_file(FILE) | {"setup_commands": ["uv venv --python 3.11 ~/venv"]}
+    with pytest.raises(InputError, match="RAYSEARCH_PYTHON"):
+        cluster_file.fitted(fixed, load_spec(TINY, ["resources.gpu=1"]), "0123456789")
+
+
+def test_a_private_key_without_its_name_is_refused_before_anything_starts(tmp_path):
+    config = cluster_file.read_cluster_file(FILE)
+    config["auth"]["ssh_private_key"] = "~/.ssh/mine.pem"
+    (tmp_path / "cluster.yaml").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="KeyName"):
+        cluster_file.read_cluster_file(tmp_path / "cluster.yaml")
+
+
+def test_a_clean_up_that_cannot_reach_aws_says_what_may_be_left(monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    with pytest.raises(FatalError, match="ray-cluster-name=raysearch-0123456789"):
+        aws.clean_up(fitted(), print, keep_stopped=True)
+
+
 def test_the_autoscalers_reason_is_passed_on():
     from ray.autoscaler.v2.schema import ClusterStatus, LaunchRequest
 
@@ -125,3 +166,14 @@ def test_the_head_releases_every_machine_and_keeps_the_only_copy(s3, tmp_path, m
     states = [ec2.Instance(each.id).state["Name"] for each in (*own, other)]
     assert states == [head, "terminated", "terminated", "running"]
     assert not site.state().running
+
+    monkeypatch.setattr(aws, "POLL_SECONDS", 1)
+    group = f"ray-autoscaler-{config['cluster_name']}"
+    ec2.create_security_group(GroupName=group, Description="The launcher's")
+    if head == "stopped":
+        with pytest.raises(FatalError, match=f"{own[0].id}.*{group}"):
+            aws.clean_up(config, print, keep_stopped=True)
+        assert ec2.Instance(own[0].id).state["Name"] == "stopped"
+    aws.clean_up(config, print, keep_stopped=False)
+    assert [ec2.Instance(each.id).state["Name"] for each in (own[0], other)] == ["terminated", "running"]
+    assert group not in [found.group_name for found in ec2.security_groups.all()]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -15,8 +16,9 @@ from PIL import Image
 
 import raysearch
 from raysearch.version import __version__
+from tests.cluster.hub_cache import SMALL_TIMM, put_in_hub_cache
 from tests.cluster.network import HOSTS, PATIENCE, network
-from tests.support import TINY, assert_same_tables, stamps
+from tests.support import ROOT, TINY, assert_same_tables, stamps
 
 pytestmark = pytest.mark.cluster
 PHOTOS = "my photos; $(touch owned) 'x'"
@@ -75,11 +77,15 @@ def neighbour(hosts):
     theirs = hosts.processes("worker")
     daemons = {each for each in theirs if each.command.split()[0].endswith(("raylet", "gcs_server"))}
     assert len(daemons) == 2
+    their_files = temporary_files(hosts)
 
     def is_alone():
         now, sessions = hosts.processes("worker"), {each.session for each in theirs}
         assert daemons <= now
-        return not hosts.processes("head") and all(each.session in sessions for each in now)
+        if hosts.processes("head") or any(process.session not in sessions for process in now):
+            return False
+        assert temporary_files(hosts) == their_files
+        return True
 
     return is_alone
 
@@ -92,6 +98,15 @@ def lab(hosts, local):
     (hosts.control / f"hold-{HOLD + 1}").touch()
     yield hosts
     release(hosts)
+
+
+def temporary_files(lab):
+    return {(host, name) for host in HOSTS for name in lab.on(host, "ls", "-A", "/tmp").splitlines()}
+
+
+def pid_of(lab, host, pattern):
+    (process,) = [process for process in lab.processes(host) if re.search(pattern, process.command)]
+    return process.pid
 
 
 def until(condition, client=None):
@@ -205,12 +220,45 @@ def test_streamed_data_reaches_the_worker_and_a_killed_worker_and_client_lose_no
     assert_at_home(lab.home / "streamed", local, finishers={"head"})  # It may end before the worker is back.
 
 
+def test_a_worker_without_weights_or_a_network_fine_tunes_and_killed_hosts_leave_nothing(lab, neighbour):
+    put_in_hub_cache(lab.home / ".cache" / "huggingface" / "hub", SMALL_TIMM)
+    space = SPACE | {"model": {"timm": SMALL_TIMM, "pretrained": True}, "references": {}}
+    (lab.home / "pretrained.yaml").write_text(json.dumps(space))
+    nvidia_smi = lab.folder / "worker" / "nvidia-smi"
+    nvidia_smi.write_text("#!/bin/sh\necho 0; echo 1")
+    nvidia_smi.chmod(0o755)
+    (lab.folder / "worker" / ".bash_profile").write_text(". ~/.bashrc; PATH=~:$PATH")
+    submit = ("raysearch", "submit", "pretrained.yaml", "--hosts", "head,worker", "--out", "pretrained")
+    assert "worker has no GPU 2" in lab.run(*submit, "--gpu-ids", "worker=2", expected=2)
+
+    client = lab.start(*submit, "--gpu-ids", "worker=1")
+    held_on_both(lab, client)
+    raylet = pid_of(lab, "worker", r"^\S+/raylet .*/tmp/raysearch-")
+    assert "CUDA_VISIBLE_DEVICES=1" in lab.on("worker", "cat", f"/proc/{raylet}/environ").split("\0")
+    assert int(re.search(r"open files +(\d+)", lab.on("worker", "cat", f"/proc/{raylet}/limits"))[1]) > 1024
+    (lab.control / "hold-1").touch()
+    for step in (HOLD + 1, HOLD):
+        (lab.control / f"hold-{step}").unlink()
+    held_on_both(lab, client, step=1)  # Each host has finished a trial.
+
+    lab.on("worker", "kill", "-9", pid_of(lab, "worker", "remote work$"))
+    until(lambda: "worker (10.77.0.3) is lost" in client.log.read_text(), client)
+    os.killpg(client.pid, signal.SIGKILL)
+    lab.on("head", "kill", "-9", pid_of(lab, "head", "remote supervise"))
+    assert "ray stop" not in lab.run("raysearch", "stop", "pretrained") + lab.job_logs()
+    until(neighbour)
+    trials = raysearch.load(lab.home / "pretrained").trials
+    assert set(trials.query("status == 'done'")["node"]) == set(HOSTS)
+    assert "failed" not in set(trials["status"])
+    assert not any((lab.folder / host / ".cache" / "huggingface" / "hub").exists() for host in HOSTS)
+
+
 def test_a_slurm_job_that_is_requeued_loses_nothing(lab, local, neighbour):
     submit = ("raysearch", "submit", "/mnt/laptop/space.yaml", "--out", "/mnt/laptop/slurm", *STREAMED)
-    client = lab.start(*submit, "--slurm", "--nodes", 2, "--", "--comment=a b; c", cwd="/srv")
+    client = lab.start(*submit, "--slurm", "--nodes", 2, "--", "--comment=a b; c", "--gpus=2", cwd="/srv")
     held_on_both(lab, client)
-    job, comment = lab.run("squeue", "--noheader", "--format=%i %k").strip().split(maxsplit=1)
-    assert comment == "a b; c"
+    job, memory, comment = lab.run("squeue", "--noheader", "--format=%i %m %k").strip().split(maxsplit=2)
+    assert (memory, comment) == ("12G", "a b; c")
     lab.run("scontrol", "requeue", job)
     until(lambda: "Waiting in Slurm's queue" in client.log.read_text().rpartition("Search:")[2], client)
     assert "queue" in lab.run("raysearch", "status", "slurm")
@@ -226,6 +274,14 @@ def test_max_hours_ends_a_job_without_the_laptop(lab, neighbour):
     assert "reached --max-hours 0.004" in lab.run("raysearch", "fetch", "/srv/shared", expected=1)
 
 
+def test_rays_launcher_starts_wakes_and_releases_on_moto_within_the_manuals_policy(hosts):
+    only_loopback = ("unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
+    output = hosts.run(*only_loopback, "python", Path(__file__).with_name("launch_on_moto.py"))
+    needed = set(json.loads(output.splitlines()[-1]))
+    (policy,) = re.findall(r"```json\n(.*?)```", (ROOT / "docs" / "clusters.md").read_text(), re.S)
+    assert {action for part in json.loads(policy)["Statement"] for action in part["Action"]} == needed
+
+
 def test_the_launchers_cluster_stops_without_the_laptop(lab, local):
     """The last, since the launcher ends every Ray on its machines."""
     lab.run(
@@ -237,3 +293,11 @@ def test_the_launchers_cluster_stops_without_the_laptop(lab, local):
     assert "raysearch fetch up" in lab.run("raysearch", "status", "up")
     assert "Report: up/report.html" in lab.run("raysearch", "fetch", "up")
     assert_at_home(lab.home / "up", local)
+
+    # The head's key was trusted once. Under another, the launch sends nothing.
+    known_hosts = lab.home / ".ssh" / "known_hosts"
+    assert "10.77.0.2" in lab.run("ssh-keygen", "-F", "10.77.0.2")
+    lab.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "other")
+    known_hosts.write_text(f"10.77.0.2 {(lab.home / 'other.pub').read_text()}")
+    output = lab.run("raysearch", "submit", "space.yaml", "--cluster", "cluster.yaml", expected=2)
+    assert "Host key verification failed" in output

@@ -18,7 +18,7 @@ from raysearch.cluster.launch.host import Host, launcher_host
 from raysearch.cluster.launch.inputs import SpecFiles
 from raysearch.cluster.launch.record import Launch, last_launch
 from raysearch.cluster.launch.sites.base import Request
-from raysearch.cluster.launch.sites.slurm import sbatch_defaults
+from raysearch.cluster.launch.sites.hosts import gpu_ids_by_host
 from raysearch.report.commands import run_with
 from raysearch.spec import load_spec
 from raysearch.store.folder import Folder
@@ -108,11 +108,13 @@ def test_arguments_reach_the_other_machine_as_text(host, tmp_path):
     assert done.stdout.decode().endswith(TEXT)
 
 
-def test_slurm_is_asked_for_a_trials_share_unless_the_user_asks_otherwise():
-    spec = load_spec(TINY, ["resources={cpu: 4, gpu: 1}", "train.devices=4"])
-    asked = sbatch_defaults(spec, Request(nodes=2, max_hours=1.5))
-    assert {"--nodes=2", "--cpus-per-task=8", "--gpus-per-node=2", "--time=95", "--requeue"} <= set(asked)
-    assert "gpu" not in " ".join(sbatch_defaults(spec, Request(sbatch_options=["--gres=gpu:a100:4"])))
+def test_a_hosts_own_choice_of_gpus_comes_before_that_for_all():
+    assert gpu_ids_by_host(["ada@b=3", "1,0,1", "c=none"], ["a", "ada@b", "c"]) == {
+        "a": "0,1",
+        "ada@b": "3",
+        "c": "",
+    }
+    assert gpu_ids_by_host(["b=0"], ["a", "b"]) == {"b": "0"}
 
 
 def test_a_moved_run_keeps_its_launch_and_a_copy_or_a_strangers_has_none(tmp_path, monkeypatch):
@@ -132,6 +134,9 @@ def test_a_moved_run_keeps_its_launch_and_a_copy_or_a_strangers_has_none(tmp_pat
         (["--hosts", "a", "--slurm"], "Give either"),
         (["--hosts", "a,a"], "each machine once"),
         (["--hosts", "a,"], "is not a host"),
+        (["--slurm", "--gpu-ids", "0"], "needs --hosts"),
+        (["--hosts", "a", "--gpu-ids", "b=0"], "not among --hosts"),
+        (["--hosts", "a", "--gpu-ids", "0-3"], "0,1 or none"),
         (["--hosts", "a", "--nodes", "2"], "need --slurm"),
         (["--slurm", "other.yaml"], "not an option of sbatch"),
         (["--slurm", "--max-hours", "nan"], "above 0"),

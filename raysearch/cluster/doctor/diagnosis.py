@@ -22,13 +22,14 @@ class Diagnosis:
 def diagnose(address: str | None) -> list[Diagnosis]:
     """Examine each node of the Ray at `address`, or this machine if there is none."""
     here = this_machine()
-    found = _examine_cluster(address) if address else {here.host: examine(None)}
-    return [
-        Diagnosis(node, None, [own])
-        if isinstance(own, str)
-        else Diagnosis(node, own, list(advice(own, here)))
-        for node, own in found.items()
-    ]
+    answers = _examine_cluster(address) if address else {here.host: examine(None)}
+    diagnoses = []
+    for node, answer in answers.items():
+        if isinstance(answer, str):  # Why it has no examination.
+            diagnoses.append(Diagnosis(node, None, [answer]))
+        else:
+            diagnoses.append(Diagnosis(node, answer, list(advice(answer, here))))
+    return diagnoses
 
 
 def _examine_cluster(address: str) -> dict[str, Examination | str]:

@@ -17,7 +17,8 @@ from raysearch.spec.recipe import Model, Train
 from raysearch.training.trainer import Trainer
 
 CPU = torch.device("cpu")
-SPEED_MODEL, SPEED_SECONDS = "resnet18", 3.0
+SPEED_MODEL = "resnet18"
+SPEED_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -52,20 +53,25 @@ class Examination:
 def examine(gpus: int | None) -> Examination:
     """`gpus` is how many Ray counts here. With None, as many as the driver shows."""
     machine = this_machine()
-    count = max(torch.cuda.device_count(), machine.driver is not None) if gpus is None else gpus
-    problems = {index: gpu_problem(index) for index in range(count)}
+    if gpus is None:
+        gpus = torch.cuda.device_count()
+        if machine.driver is not None:  # There is a card, even if torch sees none.
+            gpus = max(gpus, 1)
+    problems = {index: gpu_problem(index) for index in range(gpus)}
     working = [index for index, problem in problems.items() if not problem]
+    device = CPU
     if working:
         torch.cuda.set_device(working[0])
-    hardware = Hardware(torch.device("cuda") if working else CPU, torch.get_num_threads())
+        device = torch.device("cuda")
+    hardware = Hardware(device, torch.get_num_threads())
     with exact_convolutions():
         checks = [check(exercise, hardware.device) for exercise in exercises()]
-    can_train = not any(each.problem for each in checks if each.name in ("sgd", "mixed precision"))
+    can_train = not any(result.problem for result in checks if result.name in ("sgd", "mixed precision"))
     cache_free_bytes, cache_problem = _try_cache()
     return Examination(
         machine=machine,
         gpus=[torch.cuda.get_device_name(index) for index in working],
-        gpu_problems=[f"GPU {index} cannot be used: {own}" for index, own in problems.items() if own],
+        gpu_problems=[f"GPU {index} cannot be used: {cause}" for index, cause in problems.items() if cause],
         cache_free_bytes=cache_free_bytes,
         cache_problem=cache_problem,
         device=hardware.name,
@@ -76,7 +82,8 @@ def examine(gpus: int | None) -> Examination:
 
 
 def check(exercise: Exercise, device: torch.device) -> Check:
-    kind, name = exercise.kind, exercise.name
+    kind = exercise.kind
+    name = exercise.name
     try:
         answer = exercise.answer(device).cpu()
         expected = None if device == CPU else exercise.answer(CPU)
@@ -87,8 +94,10 @@ def check(exercise: Exercise, device: torch.device) -> Check:
     if expected is None:
         return Check(kind, name, None)
     difference = float((answer - expected).abs().mean())
+    if difference <= exercise.tolerance:
+        return Check(kind, name, difference)
     problem = f"its answer is {difference:.2g} from the CPU's, where {exercise.tolerance:.2g} is allowed"
-    return Check(kind, name, difference, problem if difference > exercise.tolerance else None)
+    return Check(kind, name, difference, problem)
 
 
 def _try_cache() -> tuple[int | None, str | None]:
@@ -105,7 +114,8 @@ def _images_per_second(hardware: Hardware) -> float:
     data = made_up_data(128 if hardware.device == CPU else 2560)
     trainer = Trainer(Configuration(model=Model(name=SPEED_MODEL), train=Train(lr=0.001)), 0, data, hardware)
     trainer.run_epoch()  # Warms up.
-    started, images = time.perf_counter(), 0
+    started = time.perf_counter()
+    images = 0
     while time.perf_counter() - started < SPEED_SECONDS:
         trainer.run_epoch()
         images += len(data.train)

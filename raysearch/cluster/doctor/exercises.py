@@ -95,7 +95,8 @@ def _augmented(step: Augmentation, device: torch.device) -> Tensor:
     augmenter.labelled(images, labels, torch.Generator(device))  # As training draws.
     if step.kind == "prime":  # A CPU draws only for the images that take a primitive, and a GPU for all.
         strength = torch.ones(len(images), 1, 1, 1, device=device)
-        return torch.cat([each(images / 255, strength, _seeded()) for each in (warp, recolour, refilter)])
+        primitives = (warp, recolour, refilter)
+        return torch.cat([primitive(images / 255, strength, _seeded()) for primitive in primitives])
     return torch.cat(augmenter.labelled(images, labels, _seeded())[0])
 
 

@@ -1,5 +1,6 @@
 """What can be read off a machine at once. Importing this does not load torch."""
 
+import contextlib
 import os
 import platform
 import re
@@ -13,7 +14,8 @@ from pathlib import Path
 from raysearch.version import __version__
 
 LIBRARIES = ("torch", "torchvision", "timm", "pyautoattack", "ray")
-NVIDIA_DRIVER, SHARED_MEMORY = Path("/proc/driver/nvidia/version"), Path("/dev/shm")
+NVIDIA_DRIVER = Path("/proc/driver/nvidia/version")
+SHARED_MEMORY = Path("/dev/shm")
 ENOUGH_SHARED_MEMORY = 2**30
 
 
@@ -34,10 +36,13 @@ class Machine:
 
 
 def this_machine() -> Machine:
-    libraries = {
-        name: found.version for name in LIBRARIES for found in list(metadata.distributions(name=name))[:1]
-    }
-    driver = re.search(r"\d+\.\d+(\.\d+)?", NVIDIA_DRIVER.read_text()) if NVIDIA_DRIVER.exists() else None
+    libraries = {}
+    for name in LIBRARIES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            libraries[name] = metadata.version(name)
+    driver = None
+    if NVIDIA_DRIVER.exists():
+        driver = re.search(r"\d+\.\d+(\.\d+)?", NVIDIA_DRIVER.read_text())
     return Machine(
         host=platform.node(),
         system=f"{platform.system()} {platform.machine()}",
@@ -51,14 +56,15 @@ def this_machine() -> Machine:
 
 def other_versions(machine: Machine, here: Machine) -> Iterator[str]:
     """A build for CPUs and one for CUDA count as the same version, since a head needs no GPU."""
-    for name, own in here.versions.items():
+    for name, ours in here.versions.items():
         theirs = machine.versions.get(name, "missing")
-        if name != "python" and theirs.partition("+")[0] != own.partition("+")[0]:
-            yield f"{name} is {theirs} there and {own} here. Install the same version on every node."
+        if name != "python" and theirs.partition("+")[0] != ours.partition("+")[0]:
+            yield f"{name} is {theirs} there and {ours} here. Install the same version on every node."
 
 
 def little_shared_memory(machine: Machine) -> Iterator[str]:
-    if (size := machine.shared_memory_bytes) is not None and size < ENOUGH_SHARED_MEMORY:
+    size = machine.shared_memory_bytes
+    if size is not None and size < ENOUGH_SHARED_MEMORY:
         yield (
             f"/dev/shm holds only {size / 2**20:,.0f} MiB. Ray keeps the images there, and GPUs talk "
             "through it. Start the container with --shm-size=8g, or mount an emptyDir of medium Memory."

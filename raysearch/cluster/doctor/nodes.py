@@ -3,25 +3,21 @@
 import time
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raysearch.cluster.doctor.examination import Examination, examine
-from raysearch.cluster.probe import live_nodes, node_names
+from raysearch.cluster.probe import live_nodes, node_names, on_node
 
 PATIENCE_SECONDS = 300
 
 
 def examine_nodes() -> dict[str, Examination | str]:
     """By node: its examination, or why there is none. Each takes all its node's CPUs and GPUs."""
-    names, task = node_names(), ray.remote(max_retries=0, max_calls=1)(examine)
-    answers = {
-        names[node]: task.options(
-            num_cpus=share.cpu,
-            num_gpus=share.gpu,
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False),
-        ).remote(int(share.gpu))
-        for node, share in live_nodes().items()
-    }
+    names = node_names()
+    task = ray.remote(max_retries=0, max_calls=1)(examine)
+    answers = {}
+    for node_id, share in live_nodes().items():
+        placed = task.options(num_cpus=share.cpu, num_gpus=share.gpu, scheduling_strategy=on_node(node_id))
+        answers[names[node_id]] = placed.remote(int(share.gpu))
     deadline = time.monotonic() + PATIENCE_SECONDS
     return {name: _outcome(answer, deadline) for name, answer in answers.items()}
 

@@ -27,18 +27,23 @@ class Client:
     """A run folder, and the machines of its launch."""
 
     def __init__(self, folder: Folder, launch: Launch, watcher: Watcher) -> None:
-        self.folder, self.launch, self.watcher = folder, launch, watcher
+        self.folder = folder
+        self.launch = launch
+        self.watcher = watcher
         self.site = SITES[launch.way](launch, watcher)
 
     @classmethod
     def of(cls, folder: Folder, watcher: Watcher) -> "Client":
-        if (launch := last_launch(folder)) is None:
+        launch = last_launch(folder)
+        if launch is None:
             raise InputError(f"{folder} holds no search that `raysearch submit` launched from this machine.")
         return cls(folder, launch, watcher)
 
     @property
     def run_on_head(self) -> str:
-        return self.folder.location if self.launch.is_shared else f"{self.launch.job}/run"
+        if self.launch.is_shared:
+            return self.folder.location
+        return f"{self.launch.job}/run"
 
     @property
     def command_hints(self) -> str:
@@ -78,35 +83,47 @@ class Client:
             return self.collect()
         self.site.stop()
         self.watcher.note("Stopping the job.")
-        for _ in self.site.updates():
+        for _ in self.site.updates():  # They end with the job.
             pass
         return self.collect(otherwise=STOPPED)
 
     def collect(self, otherwise: Outcome | None = None) -> Outcome:
-        """For a job that has ended. The machines are released only once its results are here."""
+        """Fetch the results of a job that has ended, and only then release its machines.
+
+        `otherwise` is the outcome if the job has written none.
+        """
         with FileLock(self.launch.folder / "lock"):  # `stop` ends the job that a `submit` is following.
-            if (saved := last_launch(self.folder)) and saved.outcome:
+            saved = last_launch(self.folder)
+            if saved and saved.outcome:
                 return saved.outcome
-            is_there = self.site.wake()
-            state = self.site.state() if is_there else JobState(running=False, log="Its head is gone.")
+
+            has_head = self.site.wake()
+            state = self.site.state() if has_head else JobState(running=False, log="Its head is gone.")
             if self.launch.is_shared:
                 outwait_lease(self.folder)
             with hold_lease(self.folder):
-                if is_there and not self.launch.is_shared:
+                if has_head and not self.launch.is_shared:
                     self._copy_results()
                 restore_paths(self.folder, self.launch)
-            if not is_there and self.launch.is_shared and self._is_published():
-                otherwise = Outcome(0)
-            lost = Outcome(1, f"The job ended without saying why. {state.log}".strip())
-            self.launch.outcome = state.outcome or otherwise or lost
+
+            if state.outcome:
+                outcome = state.outcome
+            elif not has_head and self.launch.is_shared and self._is_published():
+                outcome = Outcome(0)  # The head has deleted itself after a run that went through.
+            elif otherwise:
+                outcome = otherwise
+            else:
+                outcome = Outcome(1, f"The job ended without saying why. {state.log}".strip())
+            self.launch.outcome = outcome
             self.close()
-            return self.launch.outcome
+            return outcome
 
     def _is_published(self) -> bool:
         manifest = read_manifest(self.folder)
         return bool(manifest and manifest.settled)
 
     def close(self) -> None:
+        """Release the machines, and note that the launch is over."""
         try:
             self.site.release()
         finally:
@@ -115,6 +132,7 @@ class Client:
 
     def _copy_results(self) -> None:
         head = self.site.head
-        self.watcher.note(f"Fetching the results{f' from {head}' if head.name else ''}.")
+        source = f" from {head}" if head.name else ""
+        self.watcher.note(f"Fetching the results{source}.")
         on_percent = percent_notes(self.watcher.note, "Fetching the results")
         head.pull(self.run_on_head, self.folder.location, *FETCH_OPTIONS, on_percent=on_percent)

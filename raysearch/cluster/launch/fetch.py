@@ -26,7 +26,8 @@ FETCH_OPTIONS = (
 
 
 def spec_checksum(folder: Folder) -> str | None:
-    return checksum(content) if (content := folder.read(SPEC)) else None
+    content = folder.read(SPEC)
+    return checksum(content) if content else None
 
 
 def restore_paths(folder: Folder, launch: Launch) -> None:
@@ -38,7 +39,8 @@ def restore_paths(folder: Folder, launch: Launch) -> None:
         return
     records = Records(folder)
     for score in records.scores_of(DATA.key):
-        if (values := _restored(score.model_dump(), launch.copies)) != score.model_dump():
+        values = _restored(score.model_dump(), launch.copies)
+        if values != score.model_dump():
             records.save_score(DATA.key, Score.model_validate(values))
     manifest = Manifest.model_validate(_restored(manifest.model_dump(), launch.copies))
     manifest.spec_checksum = checksum(launch.spec.encode())
@@ -48,6 +50,7 @@ def restore_paths(folder: Folder, launch: Launch) -> None:
 
 
 def _restored(node: Any, copies: Mapping[str, str]) -> Any:
+    """The values, with each path into a copy on the machines replaced by the original's."""
     if isinstance(node, dict):
         return {_restored(key, copies): _restored(item, copies) for key, item in node.items()}
     if isinstance(node, list):

@@ -7,14 +7,18 @@ import shlex
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from raysearch.cluster.launch.remote.processes import remote_command
 from raysearch.errors import FatalError, InputError
 
 SSH_SETTINGS = ("BatchMode=yes", "ConnectTimeout=8", "ServerAliveInterval=10", "ServerAliveCountMax=3")
-SSH_FAILED, FILES_VANISHED = 255, 24
+SSH_FAILED = 255
+FILES_VANISHED = 24
+"""rsync's exit code when a file went as it copied, as a running job's checkpoints do."""
+HOSTS_AT_ONCE = 32
 COMMAND_SECONDS = 300
 NAME = re.compile(r"\w[\w.@+-]*", re.ASCII)
 PROGRESS = re.compile(r"\s*[\d,.]+\s+(\d+)%")
@@ -45,6 +49,12 @@ class Host:
     def __str__(self) -> str:
         return self.name or "this machine"
 
+    def known_as(self, alias: str, known_hosts: Path) -> "Host":
+        """The same host, whose key ssh keeps in that file and under that name, whatever its address."""
+        file = str(known_hosts).replace("%", "%%")
+        options = (f"-oHostKeyAlias={alias}", f'-oUserKnownHostsFile="{file}"', "-oCheckHostIP=no")
+        return replace(self, options=(*self.options, *options))
+
     def run(self, command: Sequence[str], given: str = "", seconds: float = COMMAND_SECONDS) -> str:
         """Returns its output. Raises `FatalError` if it fails."""
         try:
@@ -63,7 +73,8 @@ class Host:
 
     def ask(self, verb: str, argument: str = "", given: object = None) -> Any:
         """One of the verbs of `remote/__main__.py`."""
-        return last_answer(self.run(remote_command(verb, argument, python=self.python), json.dumps(given)))
+        command = remote_command(verb, argument, python=self.python)
+        return last_answer(self.run(command, json.dumps(given)))
 
     def listen(self, verb: str, argument: str) -> Iterator[Any]:
         """Each answer as it comes."""
@@ -86,22 +97,25 @@ class Host:
         return ["ssh", *self.options, *(f"-o{setting}" for setting in SSH_SETTINGS)]
 
     @property
-    def _entry(self) -> list[str]:
+    def _docker_exec(self) -> list[str]:
         return ["docker", "exec", "-i", self.container] if self.container else []
 
     def _wrapped(self, command: Sequence[str]) -> list[str]:
         if self.name is None:
             return list(command)
-        return [*self._ssh, "--", self.name, shlex.join([*self._entry, *self.shell, shlex.join(command)])]
+        in_login_shell = [*self._docker_exec, *self.shell, shlex.join(command)]
+        return [*self._ssh, "--", self.name, shlex.join(in_login_shell)]
 
     def _rsync(self, arguments: list[str], on_percent: Callable[[int], None]) -> None:
         command = ["rsync", "--recursive", "--times", "--protect-args", "--info=progress2", "--timeout=600"]
-        command += [f"--rsh={shlex.join(self._ssh)}", f"--rsync-path={shlex.join([*self._entry, 'rsync'])}"]
+        command.append(f"--rsh={shlex.join(self._ssh)}")
+        command.append(f"--rsync-path={shlex.join([*self._docker_exec, 'rsync'])}")
         for line in self._lines([*command, *arguments], harmless=FILES_VANISHED):
             if progress := PROGRESS.match(line):
                 on_percent(int(progress[1]))
 
     def _lines(self, command: list[str], harmless: int = 0) -> Iterator[str]:
+        """Its output as it comes. The exit code `harmless` counts as success."""
         with tempfile.TemporaryFile("w+", errors="replace") as errors:
             with subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors, errors="replace"
@@ -111,8 +125,9 @@ class Host:
                 except BaseException:
                     process.terminate()
                     raise
-            errors.seek(0)
-            self._check(0 if process.returncode == harmless else process.returncode, errors.read())
+            if process.returncode != harmless:
+                errors.seek(0)
+                self._check(process.returncode, errors.read())
 
     def _check(self, code: int, errors: str) -> None:
         cause = errors.strip()[-2000:].rstrip(".") or f"exit code {code}"
@@ -128,15 +143,21 @@ def last_answer(output: str) -> Any:
     return json.loads(answers[-1]) if answers else None
 
 
-def launcher_host(config: dict[str, Any], address: str, python: str = "python3") -> Host:
-    """A machine of a cluster file, reached as Ray's launcher reaches it."""
+def launcher_host(
+    config: dict[str, Any], address: str, python: str = "python3", launcher_key: str | None = None
+) -> Host:
+    """A machine of a cluster file, reached as Ray's launcher reaches it.
+
+    Unlike the launcher, it trusts the machine's own key only the first time, and checks it from then on.
+    """
     auth = config["auth"]
-    options = ["-oStrictHostKeyChecking=no", f"-oUserKnownHostsFile={os.devnull}", "-oLogLevel=ERROR"]
-    if key := auth.get("ssh_private_key"):
+    options = ["-oStrictHostKeyChecking=accept-new", "-oLogLevel=ERROR"]
+    if key := auth.get("ssh_private_key", launcher_key):
         options += ["-i", os.path.expanduser(key), "-oIdentitiesOnly=yes"]
     if proxy := auth.get("ssh_proxy_command"):
         options.append(f"-oProxyCommand={proxy}")
     if user := auth.get("ssh_user"):
         options += ["-l", user]
     shell = ("bash", "-lic", 'source ~/.bashrc; eval "$0"')
-    return Host(address, python, tuple(options), shell, (config.get("docker") or {}).get("container_name"))
+    docker = config.get("docker") or {}
+    return Host(address, python, tuple(options), shell, docker.get("container_name"))

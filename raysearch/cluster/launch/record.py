@@ -4,7 +4,6 @@ It names hosts and commands, so it is kept in the user's home. A run folder, whi
 only its id.
 """
 
-import contextlib
 import json
 import re
 import secrets
@@ -14,6 +13,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from raysearch.cluster.launch.remote.job import Outcome, Way
+from raysearch.cluster.launch.sites import aws
 from raysearch.passwords import without_passwords
 from raysearch.spec import Spec, code, dump_spec
 from raysearch.spec.identity import digest
@@ -25,17 +25,27 @@ STATE_FOLDER = ".raysearch"
 
 
 class Launch(BaseModel):
+    """All that a later command needs to find a job's machines."""
+
     launch_id: str = Field(default_factory=lambda: secrets.token_hex(5))
     """A run keeps it from launch to launch, and with it its folders on the machines."""
     out: str
+    """The run folder, as this machine names it."""
     way: Way
     flags: list[str] = Field(default_factory=list)
     """Those of `submit` that say where it runs, for the commands that the report suggests."""
     stage: Literal["preparing", "started", "home"] = "preparing"
+    """`home` once the results are fetched and the machines released."""
     pythons: dict[str, str] = Field(default_factory=dict)
-    """By host, the head first."""
+    """The path of Python on each host, the head first."""
     cluster: dict[str, Any] = Field(default_factory=dict)
-    """The cluster file as Ray's launcher got it."""
+    """The cluster file as Ray's launcher got it. It finds a stopped head again only with the same file."""
+    launcher_key: str | None = None
+    """The private key that the launcher chose, if the cluster file names none."""
+    head_id: str | None = None
+    """The cloud's id for the head, which outlasts its address."""
+    slurm_cluster: str | None = None
+    """The cluster that `sbatch` says it has sent the job to. Empty for the default one."""
     job: str = ""
     """The job folder on the head."""
     is_shared: bool = False
@@ -49,14 +59,15 @@ class Launch(BaseModel):
     copies: dict[str, str] = Field(default_factory=dict)
     """For each folder of inputs on the machines, the one here that it came from."""
     outcome: Outcome | None = None
-    """Once its results are home."""
+    """Set once its results are fetched."""
 
     @property
     def folder(self) -> Path:
-        return _folder(self.launch_id)
+        return _state_folder(self.launch_id)
 
     def is_of(self, spec: Spec) -> bool:
-        return (self.spec, self.modules) == (dump_spec(spec), modules_digest(spec))
+        """Whether it runs these very settings and modules."""
+        return self.spec == dump_spec(spec) and self.modules == modules_digest(spec)
 
     def save(self, run: Folder) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -72,28 +83,52 @@ def modules_digest(spec: Spec) -> str:
 
 def last_launch(run: Folder) -> Launch | None:
     """None if this machine has launched no search there. A moved folder keeps its launch; a copy has none."""
-    if not (launch_id := _launch_id(run)):
+    launch_id = _launch_id(run)
+    if launch_id is None:
         return None
     try:
-        launch = Launch.model_validate_json((_folder(launch_id) / LAUNCH_FILE).read_bytes())
+        launch = Launch.model_validate_json((_state_folder(launch_id) / LAUNCH_FILE).read_bytes())
     except (OSError, ValueError):
         return None
-    if launch.out != (location := without_passwords(run.location)):
-        original = Folder(launch.out)
-        if not (run.local and original.local):
-            return None
-        if _launch_id(original) == launch_id and not run.local.samefile(original.local):
-            return None
-        launch.out = location
+    location = without_passwords(run.location)
+    if launch.out != location and not _was_moved(launch, run):
+        return None
+    launch.out = location
+    if "launcher_key" not in launch.model_fields_set:
+        _separate_launcher_key(launch)
     return launch
 
 
+def _separate_launcher_key(launch: Launch) -> None:
+    """Earlier records have the launcher's key inside the cluster file, which the launcher then refuses."""
+    if not launch.cluster or not aws.is_aws(launch.cluster):
+        return
+    auth = launch.cluster["auth"]
+    head = launch.cluster["available_node_types"][launch.cluster["head_node_type"]]
+    has_launchers_name = Path(auth.get("ssh_private_key", "")).name.startswith("ray-autoscaler_")
+    if aws.type_without_key_name(launch.cluster) or (
+        has_launchers_name and "KeyName" not in head["node_config"]
+    ):
+        launch.launcher_key = auth.pop("ssh_private_key")
+
+
+def _was_moved(launch: Launch, run: Folder) -> bool:
+    """Whether `run` is the launch's own folder under another path, and not a copy of it."""
+    original = Folder(launch.out)
+    if not (run.local and original.local):
+        return False
+    if _launch_id(original) != launch.launch_id:
+        return True
+    return run.local.samefile(original.local)
+
+
 def _launch_id(run: Folder) -> str | None:
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        found = re.fullmatch("[0-9a-f]{10}", json.loads(run.read(LAUNCH_FILE) or "{}")["launch_id"])
-        return found[0] if found else None
-    return None
+    try:
+        launch_id: str = json.loads(run.read(LAUNCH_FILE) or "{}")["launch_id"]
+        return launch_id if re.fullmatch("[0-9a-f]{10}", launch_id) else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
 
 
-def _folder(launch_id: str) -> Path:
+def _state_folder(launch_id: str) -> Path:
     return Path.home() / STATE_FOLDER / "launches" / launch_id

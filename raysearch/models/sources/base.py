@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
 from PIL import Image
 from torch import Tensor, nn
@@ -54,6 +55,10 @@ class ModelSource(ABC):
     def check_name(self, model: Model) -> None:
         """Refuse a model that the source does not have. It downloads nothing."""
         return None
+
+    def download(self, model: Model, *, with_weights: bool) -> list[Path]:
+        """Fetch what building it would, and return those files in the caches of `models.downloads`."""
+        return []
 
     def patch_size(self, model: Model, saved: Collection[str]) -> int:
         """The images' sides are rounded up to a multiple of this, unless `input_size` is a number."""

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from raysearch.errors import InputError
+from raysearch.models.downloads import file_of_url, files_of_repository
 from raysearch.models.external import check_has_weights, timm_config
 from raysearch.models.sources.base import ModelSource, Request
-from raysearch.spec.recipe import Model
+from raysearch.spec.recipe import HUB, LOCAL_DIR, Model
 from raysearch.store.interface import Interface, ModelInput, ModelOutput
 
 DEFAULTS: dict[str, Any] = {
@@ -55,6 +57,23 @@ class Timm(ModelSource):
                 ) from error
             raise
         return network
+
+    def download(self, model: Model, *, with_weights: bool) -> list[Path]:
+        import timm
+
+        name = str(model)
+        if name.startswith(LOCAL_DIR):
+            return []
+        config = timm_config(name)
+        if with_weights:
+            timm.create_model(name, pretrained=True)  # Only timm knows which of its files it prefers.
+        if model.is_on_hub:
+            return files_of_repository(name.removeprefix(HUB), with_weights=with_weights)
+        if not with_weights or config.get("file") or config.get("state_dict"):
+            return []
+        if config.get("hf_hub_id"):
+            return files_of_repository(config["hf_hub_id"], with_weights=True)
+        return [file_of_url(config["url"])]
 
     def check_name(self, model: Model) -> None:
         if not model.is_on_hub:

@@ -1,12 +1,14 @@
 """torchvision's classifiers."""
 
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
 from raysearch.models.classifier import Classifier
+from raysearch.models.downloads import file_of_url
 from raysearch.models.external import unknown_model
 from raysearch.models.sources.base import ModelSource, Request
 from raysearch.models.weights import transforms_input
@@ -64,6 +66,16 @@ class Torchvision(ModelSource):
             network.load_state_dict(state)
         built: nn.Module = network
         return built
+
+    def download(self, model: Model, *, with_weights: bool) -> list[Path]:
+        from torchvision import models
+
+        if not with_weights:
+            return []
+        weights = models.get_model_weights(str(model)).DEFAULT
+        if not file_of_url(weights.url).exists():
+            weights.get_state_dict(progress=False, check_hash=True)
+        return [file_of_url(weights.url)]
 
     def check_name(self, model: Model) -> None:
         from torchvision import models

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from PIL import Image
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from raysearch.errors import InputError
 from raysearch.models.classifier import Classifier
+from raysearch.models.downloads import files_of_repository
 from raysearch.models.external import blaming
 from raysearch.models.hub import SAVED_AS, Architecture, architecture_of, from_transformers, image_processor
 from raysearch.models.image_processor import measure_input, processed
@@ -49,6 +51,14 @@ class Transformers(ModelSource):
                 "Save its image processor there too, or give the `mean` and `std` that it was trained with."
             )
         return from_transformers(str(model), architecture, request.classes, request.pretrained)
+
+    def download(self, model: Model, *, with_weights: bool) -> list[Path]:
+        if not model.is_on_hub:
+            return []
+        architecture = architecture_of(str(model), ())
+        if with_weights:  # Only the library knows which of its files it prefers.
+            from_transformers(str(model), architecture, classes=2, pretrained=True)
+        return files_of_repository(str(model), with_weights=with_weights)
 
     def patch_size(self, model: Model, saved: Collection[str]) -> int:
         with blaming(str(model)):

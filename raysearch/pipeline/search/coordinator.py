@@ -7,7 +7,6 @@ from raysearch.pipeline.search.messages import Task, TaskResult, TrialTask, Tria
 from raysearch.pipeline.search.pruner import Pruner
 from raysearch.pipeline.search.queue import TrialQueue
 from raysearch.pipeline.search.tracking import Trackers
-from raysearch.pipeline.search.tracking import failure as failure
 from raysearch.results.families import FamilyTrial
 from raysearch.results.progress import Progress, Watcher
 from raysearch.results.run_state import RunState

@@ -1,6 +1,7 @@
 """What the client asks of a machine. An answer is a line of JSON, and a refusal goes to standard error."""
 
 import json
+import os
 import socket
 import sys
 import time
@@ -11,8 +12,6 @@ from raysearch.cluster.launch.remote.job import Job
 from raysearch.cluster.launch.remote.processes import await_unlocked, remote_command, start_detached
 from raysearch.cluster.launch.remote.supervisor import supervise
 from raysearch.cluster.scratch import make_scratch
-
-LEAVE_SECONDS = 90
 
 
 def start(job: Job) -> object:
@@ -26,6 +25,7 @@ def start(job: Job) -> object:
 
 
 def join(connection: node.Connection) -> None:
+    """Start a worker that outlives this command, and return once it is a part of the job's Ray."""
     try:
         node.check_listening(connection.address)
     except OSError as error:
@@ -66,8 +66,12 @@ def main(verb: str, argument: str = "") -> None:
             join(node.Connection(**json.load(sys.stdin)))
         case "work":
             sys.exit(node.work(node.Connection(**json.load(sys.stdin))))
+        case "work-unless-on":
+            connection = node.Connection(**json.load(sys.stdin))
+            if os.environ["SLURMD_NODENAME"] != argument:
+                sys.exit(node.work(connection))
         case "leave":
-            await_unlocked(node.node_lock(argument), LEAVE_SECONDS)
+            node.leave(argument)
 
 
 if __name__ == "__main__":

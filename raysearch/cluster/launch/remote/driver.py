@@ -32,8 +32,9 @@ class JobWatcher(Watcher):
 
     def search(self, progress: Progress) -> None:
         leaders = json.loads(progress.leaders.to_json(orient="split", index=False))
-        lists = {"running": list(map(asdict, progress.running)), "leaders": leaders}
-        write_json(self._job.progress, update := {"search": vars(progress) | lists})
+        running = [asdict(trial) for trial in progress.running]
+        update = {"search": vars(progress) | {"running": running, "leaders": leaders}}
+        write_json(self._job.progress, update)
         if not (progress.running or progress.left):  # The final stage may replace it before it is read.
             self._job.add_event(update)
 
@@ -71,10 +72,21 @@ def drive(job: Job) -> None:
 
 
 def _run(job: Job) -> None:
+    from raysearch.cluster.pretrained import use_sent_weights
     from raysearch.pipeline import stages
 
-    settings, watcher = job.settings, JobWatcher(job)
+    settings = job.settings
+    launched = Launched(
+        launch_id=settings.launch_id,
+        nodes=settings.nodes,
+        data_folders=tuple(settings.data_folders),
+        model_folders=tuple(settings.model_folders),
+        weight_caches=settings.weight_caches,
+        is_offline=settings.is_offline,
+    )
+    use_sent_weights(launched)
     spec, folder = spec_and_folder(job.given / "spec.yaml", settings.run, ())
+    watcher = JobWatcher(job)
     while not job.connection.exists():  # The supervisor ends this process if Ray does not start.
         time.sleep(0.1)
     connection = Connection(**json.loads(job.connection.read_bytes()))
@@ -82,15 +94,12 @@ def _run(job: Job) -> None:
     if os.environ.get("SLURM_RESTART_COUNT"):
         watcher.note("Slurm has started the job again, and it goes on from the records.")
     outwait_lease(folder)
-    launched = Launched(
-        settings.launch_id, settings.nodes, (*settings.data_folders,), (*settings.model_folders,)
-    )
-    with _own_mlflow_database(job, folder):
+    with _local_mlflow_database(job, folder):
         stages.run(spec, folder, Placement(connection.address, launched=launched), watcher)
 
 
 @contextlib.contextmanager
-def _own_mlflow_database(job: Job, folder: Folder) -> Iterator[None]:
+def _local_mlflow_database(job: Job, folder: Folder) -> Iterator[None]:
     """SQLite needs a disk, so the database lies in the job folder while the job runs."""
     database = job.state / MLFLOW_DATABASE
     if not database.exists() and (earlier := folder.read(MLFLOW_DATABASE)):

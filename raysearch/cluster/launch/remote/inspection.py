@@ -12,7 +12,7 @@ from typing import Any
 def inspect(libraries: "list[str]", paths: "list[str]") -> "dict[str, Any]":
     home = os.path.expanduser("~")
     cache = os.path.abspath(os.path.expanduser(os.environ.get("RAYSEARCH_CACHE") or "~/.cache/raysearch"))
-    versions = {"python": platform.python_version(), "raysearch": _own_version()}
+    versions = {"python": platform.python_version(), "raysearch": _raysearch_version()}
     return {
         "python": sys.executable,
         "system": platform.system(),
@@ -34,7 +34,7 @@ def stamp(path: str) -> "list[int] | None":
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def _own_version() -> "str | None":
+def _raysearch_version() -> "str | None":
     try:
         from raysearch.version import __version__
     except ImportError:

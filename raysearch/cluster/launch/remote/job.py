@@ -14,6 +14,7 @@ Way = Literal["hosts", "slurm", "cluster"]
 Update = dict[str, Any]
 """A `note`, a `warning`, or the progress of the `search` or the `final` stage. Empty, it is a heartbeat."""
 MLFLOW_DATABASE = "mlflow.db"
+SETTINGS_FILE = "orders.json"
 POLL_SECONDS = 0.5
 LOG_LINES = 15
 
@@ -32,6 +33,12 @@ class JobSettings:
     data_folders: list[str] = field(default_factory=list)
     """The copies of the user's data that the client sent."""
     model_folders: list[str] = field(default_factory=list)
+    """Those of the user's models and of pretrained weights."""
+    weight_caches: dict[str, str] = field(default_factory=dict)
+    is_offline: bool = False
+    """These two are as in `Launched`."""
+    gpu_ids: str | None = None
+    """The GPUs that the head offers, such as `0,1`. None for all that it sees."""
 
 
 @dataclass(frozen=True)
@@ -46,19 +53,23 @@ class Outcome:
 
 class Job:
     def __init__(self, folder: str | Path) -> None:
-        self.folder = folder = Path(folder)
-        self.given = folder / "given"
-        """From the client: `orders.json`, `spec.yaml` and the user's modules."""
-        self.state = state = folder / "state"
+        self.folder = Path(folder)
+        self.given = self.folder / "given"
+        """From the client: the settings, `spec.yaml` and the user's modules."""
+        self.state = self.folder / "state"
         """Emptied for each launch."""
-        self.lock, self.log, self.events = state / "lock", state / "log", state / "events.jsonl"
-        self.connection, self.progress = state / "connection.json", state / "progress.json"
-        self.stop_request, self.outcome = state / "stop", state / "outcome.json"
-        self.began = state / "began"
+        self.lock = self.state / "lock"
+        self.log = self.state / "log"
+        self.events = self.state / "events.jsonl"
+        self.connection = self.state / "connection.json"
+        self.progress = self.state / "progress.json"
+        self.stop_request = self.state / "stop"
+        self.outcome = self.state / "outcome.json"
+        self.began = self.state / "began"
 
     @property
     def settings(self) -> JobSettings:
-        return JobSettings(**json.loads((self.given / "orders.json").read_bytes()))
+        return JobSettings(**json.loads((self.given / SETTINGS_FILE).read_bytes()))
 
     @property
     def is_running(self) -> bool:
@@ -70,16 +81,23 @@ class Job:
 
     def updates(self, is_running: Callable[[], bool]) -> Iterator[Update]:
         """Everything that the job has said, and then what it says until it ends."""
-        position, shown, goes_on = 0, None, True
-        while goes_on:
-            goes_on = is_running()
-            text = _read(self.events, position).rpartition(b"\n")[0]
-            position += len(text) + bool(text)
-            yield from map(json.loads, text.splitlines())
+        position = 0
+        shown_progress = b""
+        while True:
+            was_running = is_running()  # Asked first, so that the last round reads all that it wrote.
+            for line in _read(self.events, position).splitlines(keepends=True):
+                if line.endswith(b"\n"):  # Otherwise it is still being written.
+                    position += len(line)
+                    yield json.loads(line)
             progress = _read(self.progress)
-            yield json.loads(progress) if progress and progress != shown else {}
-            shown = progress
-            time.sleep(POLL_SECONDS * goes_on)
+            if progress and progress != shown_progress:
+                yield json.loads(progress)
+            else:
+                yield {}
+            shown_progress = progress
+            if not was_running:
+                return
+            time.sleep(POLL_SECONDS)
 
     def log_tail(self) -> str:
         return "\n".join(_read(self.log).decode(errors="replace").splitlines()[-LOG_LINES:])

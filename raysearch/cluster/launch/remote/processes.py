@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import fcntl
+import resource
 import signal
 import subprocess
 import sys
@@ -14,7 +15,11 @@ from typing import Any
 
 import psutil
 
-PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
+"""From <linux/prctl.h>."""
+OPEN_FILES = 65536
+"""What Ray's own cluster files set."""
 RAY = [sys.executable, "-P", "-m", "ray.scripts.scripts"]
 
 
@@ -36,6 +41,23 @@ def owning_descendants() -> Iterator[None]:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
             psutil.wait_procs(descendants, timeout=2)
+
+
+def kill_processes_with(variable: str, value: str) -> None:
+    """Those that were started with this variable, which marks them as one job's."""
+    marked = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get(variable) == value:
+                process.kill()
+                marked.append(process)
+    psutil.wait_procs(marked, timeout=5)
+
+
+def raise_open_files_limit() -> None:
+    """For this process and its children. Ray has several sockets for each worker, and 1,024 is usual."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 
 
 def start_child(command: list[str], **options: Any) -> "subprocess.Popen[bytes]":
@@ -81,6 +103,7 @@ def is_locked(path: Path) -> bool:
 
 
 def await_unlocked(path: Path, seconds: float) -> bool:
+    """False if it is still locked after that long."""
     deadline = time.monotonic() + seconds
     while is_locked(path) and time.monotonic() < deadline:
         time.sleep(0.2)

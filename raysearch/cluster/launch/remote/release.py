@@ -10,6 +10,7 @@ from typing import Any
 from raysearch.cluster.launch.host import launcher_host
 from raysearch.cluster.launch.remote.job import JobSettings
 from raysearch.cluster.launch.remote.processes import RAY
+from raysearch.cluster.scratch import scratch_folder
 from raysearch.errors import FatalError
 
 COLLECTION_SECONDS = 600
@@ -17,18 +18,20 @@ COLLECTION_SECONDS = 600
 Config = dict[str, Any]
 
 
-def release_workers() -> None:
-    config = _own_config()
+def release_workers(settings: JobSettings) -> None:
+    config = _launcher_config()
     subprocess.run([*RAY, "stop", "--force"], check=False)  # Or its autoscaler would replace them.
     if config["provider"]["type"] == "local":  # This provider only marks its machines as free.
         for address in config["provider"].get("worker_ips", ()):
+            worker = launcher_host(config, address)
             with contextlib.suppress(FatalError):  # Without a head, its Ray ends within a minute anyway.
-                launcher_host(config, address).run(["ray", "stop", "--force"])
+                worker.run(["ray", "stop", "--force"])
+                worker.run(["rm", "-rf", str(scratch_folder(settings.launch_id))])
     end_machines(config, "worker", keep_disks=False)
 
 
 def release_head(settings: JobSettings) -> None:
-    config = _own_config()
+    config = _launcher_config()
     if config["provider"]["type"] != "local":
         time.sleep(COLLECTION_SECONDS)
         end_machines(config, "head", keep_disks="://" not in settings.run)
@@ -44,5 +47,5 @@ def end_machines(config: Config, kind: str, *, keep_disks: bool) -> None:
     provider.terminate_nodes(provider.non_terminated_nodes({TAG_RAY_NODE_KIND: kind}))
 
 
-def _own_config() -> Any:
+def _launcher_config() -> Any:
     return json.loads((Path.home() / "ray_bootstrap_config.yaml").read_bytes())

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from raysearch.cluster.launch.checks import Inspection, check_room, inspect
+from raysearch.cluster.launch.checks import Inspection, check_room, has_path, inspect
 from raysearch.cluster.launch.host import Host
 from raysearch.cluster.launch.record import STATE_FOLDER, Launch
 from raysearch.cluster.launch.remote.inspection import stamp
-from raysearch.cluster.launch.remote.job import Outcome, Update
+from raysearch.cluster.launch.remote.job import Outcome, Update, Way
 from raysearch.cluster.scratch import cache_link
 from raysearch.results.progress import Watcher
 from raysearch.spec import Spec
@@ -30,20 +30,36 @@ class Request:
     sbatch_options: Sequence[str] = ()
     cluster: Path | None = None
     max_hours: float | None = None
+    gpu_ids: Sequence[str] = ()
+    """Each is `0,1` for every host, or `HOST=0,1`."""
+
+    @property
+    def way(self) -> Way:
+        if self.hosts:
+            return "hosts"
+        if self.slurm:
+            return "slurm"
+        return "cluster"
 
     @property
     def flags(self) -> list[str]:
         """As they would be typed again."""
-        values = {
-            "--hosts": ",".join(self.hosts),
-            "--python": self.python,
-            "--nodes": self.slurm and self.nodes,
-            "--cluster": self.cluster,
-            "--max-hours": self.max_hours,
-        }
-        flags = ["--slurm"] if self.slurm else []
-        flags += [word for flag, value in values.items() if value for word in (flag, str(value))]
-        return [*flags, "--", *self.sbatch_options] if self.sbatch_options else flags
+        flags = []
+        if self.hosts:
+            flags += ["--hosts", ",".join(self.hosts)]
+        if self.python:
+            flags += ["--python", self.python]
+        for choice in self.gpu_ids:
+            flags += ["--gpu-ids", choice]
+        if self.slurm:
+            flags += ["--slurm", "--nodes", str(self.nodes)]
+        if self.cluster:
+            flags += ["--cluster", str(self.cluster)]
+        if self.max_hours:
+            flags += ["--max-hours", str(self.max_hours)]
+        if self.sbatch_options:
+            flags += ["--", *self.sbatch_options]
+        return flags
 
 
 @dataclass(frozen=True)
@@ -67,6 +83,8 @@ class Site(ABC):
     """Of the machines that have been checked, the head first."""
     nodes: int | None = None
     """How many will take part. None if an autoscaler decides."""
+    gpu_ids: dict[str, str] = field(default_factory=dict)
+    """CUDA_VISIBLE_DEVICES for each host whose GPUs the user has chosen."""
 
     @property
     @abstractmethod
@@ -84,7 +102,7 @@ class Site(ABC):
         """Make the machines exist."""
 
     def release(self) -> None:  # noqa: B027
-        """Once the results are home, or the launch has failed: see that nothing of it is left."""
+        """Once the results are fetched, or the launch has failed: see that nothing of it is left."""
 
     def wake(self) -> bool:
         """Make the head answer, if it has stopped itself. False if it is gone for good."""
@@ -92,21 +110,22 @@ class Site(ABC):
 
     def has(self, path: str) -> bool:
         """Whether the machines have a path that this one lacks."""
-        return all(inspect(host, paths=[path]).stamps[path] for host in self.inspections)
+        return all(has_path(host, path) for host in self.inspections)
 
     def shares(self, paths: Sequence[str]) -> bool:
         """Whether the machines see the very same files as this one."""
-        here = {path: stamp(path) for path in paths}
-        return bool(self.inspections) and all(
-            inspect(host, paths=paths).stamps == here for host in self.inspections
-        )
+        if not self.inspections:
+            return False
+        stamps_here = {path: stamp(path) for path in paths}
+        return all(inspect(host, paths=paths).stamps == stamps_here for host in self.inspections)
 
     def check_room(self, sizes: dict[str, int]) -> None:
         """`sizes` are those of the inputs, by their digests. A machine that has one needs no room for it."""
-        for host, own in self.inspections.items():
-            places = {posixpath.join(own.cache, INPUTS, name): size for name, size in sizes.items()}
+        for host, inspection in self.inspections.items():
+            places = {posixpath.join(inspection.cache, INPUTS, name): size for name, size in sizes.items()}
             stamps = inspect(host, paths=list(places)).stamps if places else {}
-            check_room(host, own, sum(size for place, size in places.items() if not stamps[place]))
+            missing_bytes = sum(size for place, size in places.items() if not stamps[place])
+            check_room(host, inspection, missing_bytes)
 
     @property
     def job_folder(self) -> str:
@@ -135,5 +154,6 @@ class Site(ABC):
 
 
 def job_state(summary: dict[str, Any]) -> JobState:
+    """From `Job.summary`."""
     outcome = Outcome(**summary["outcome"]) if summary["outcome"] else None
     return JobState(summary["running"], summary["working"], outcome, summary["log"])
