@@ -248,7 +248,7 @@ def test_a_worker_without_weights_or_a_network_fine_tunes_and_killed_hosts_leave
     assert "ray stop" not in lab.run("raysearch", "stop", "pretrained") + lab.job_logs()
     until(neighbour)
     trials = raysearch.load(lab.home / "pretrained").trials
-    assert set(trials.query("status == 'done'")["node"]) == set(HOSTS)
+    assert set(trials.query("status == 'completed'")["node"]) == set(HOSTS)
     assert "failed" not in set(trials["status"])
     assert not any((lab.folder / host / ".cache" / "huggingface" / "hub").exists() for host in HOSTS)
 
