@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from raysearch.errors import InputError
-from raysearch.spec import ORIGINAL, Spec
+from raysearch.spec import Spec
 from raysearch.spec.final import Corruptions
 from raysearch.spec.recipe import Model, RetinaNet
 from raysearch.store.folder import read_file, read_if_there
@@ -212,11 +212,14 @@ def with_descriptions(spec: Spec) -> Spec:
     return spec.model_copy(update={"data": data})
 
 
+def leading_descriptions(spec: Spec, descriptions: Mapping[str, Description]) -> list[Description]:
+    """Those of `Spec.leading_models`, which the data is fitted to."""
+    return [descriptions[name] for name in spec.leading_models if name in descriptions]
+
+
 def leading(spec: Spec, descriptions: Mapping[str, Description]) -> Description | None:
-    """The one that the data is fitted to: the original's or, in an audit, the first."""
-    if spec.is_audit:
-        return next(iter(descriptions.values()), None)
-    return descriptions.get(ORIGINAL) if spec.has_original else None
+    """The first of those: the original's or, in an audit, that of the first export."""
+    return next(iter(leading_descriptions(spec, descriptions)), None)
 
 
 def _described(model: Model, description: Description) -> Model:

@@ -23,7 +23,7 @@ from raysearch.pipeline.preflight.interfaces import (
 )
 from raysearch.spec import Spec
 from raysearch.spec.data import Data
-from raysearch.store.description import Description, leading, read_seen_images
+from raysearch.store.description import Description, leading_descriptions, read_seen_images
 
 
 def given_by(spec: Spec, descriptions: Mapping[str, Description], *, download: bool = True) -> Given:
@@ -36,11 +36,7 @@ def given_by(spec: Spec, descriptions: Mapping[str, Description], *, download: b
 
 def _largest_export(spec: Spec, descriptions: Mapping[str, Description]) -> Framing | None:
     """For a task whose images keep their proportions. In a search only the original counts."""
-    exports = list(descriptions.values())
-    if not spec.is_audit:
-        original = leading(spec, descriptions)
-        exports = [original] if original else []
-    inputs = [export.preprocessing for export in exports]
+    inputs = [export.preprocessing for export in leading_descriptions(spec, descriptions)]
     framings = [Framing(*saved.shape, bit_depth=saved.bit_depth) for saved in inputs]
     return max(framings, key=lambda framing: max(framing.shape), default=None)
 
