@@ -47,7 +47,8 @@ class Requirement:
         if not (rule := RULE.fullmatch("".join(text.replace("−", "-").split()))):
             examples = "'corruption_accuracy >= 70%' or 'test_accuracy >= first - 1%'"
             raise InputError(f"--require {text!r} should be such as {examples}, in quotes.")
-        column, measured = rule["column"], measured_columns(spec)
+        column = rule["column"]
+        measured = measured_columns(spec)
         if column not in measured:
             raise InputError(
                 f"--require: this run does not measure `{column}`. It has {', '.join(measured)}."
@@ -120,7 +121,8 @@ def _fault_of_amount(column: str, amount: float, unit: str | None, comparison: s
 
 def measured_columns(spec: Spec) -> dict[str, str]:
     """For each name that a rule may use, its column of `summary`."""
-    settings, is_classifier = spec.final.corruptions, spec.task_spec.counts_errors
+    settings = spec.final.corruptions
+    is_classifier = spec.task_spec.counts_errors
 
     def covers(names: Sequence[str]) -> bool:
         return bool(settings and settings.severities == SEVERITIES and set(names) <= set(settings.names))
@@ -159,7 +161,8 @@ def judge(
     requirements: Sequence[Requirement], spec: Spec, verdict: Mapping[str, Any], summary: pd.DataFrame
 ) -> list[dict[str, Any]]:
     """A search is judged by the model to ship. An audit is by each model after the first, or its only one."""
-    models, nobody = verdict["models"], dict[str, Any](family=None, trial_id=None, measures={})
+    models = verdict["models"]
+    nobody: dict[str, Any] = {"family": None, "trial_id": None, "measures": {}}
     first = next((model for model in models if model["family"] == verdict["first"]), nobody)
     judged = [verdict]
     if spec.audited_models:
