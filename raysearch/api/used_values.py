@@ -63,7 +63,7 @@ class UsedValues:
         if id(value) not in self._parts:
             steps = sorted(self._steps[id(value)])
             is_dict = steps[0].is_key
-            part = {} if is_dict else types.SimpleNamespace()
+            part: Any = {} if is_dict else types.SimpleNamespace()
             self._parts[id(value)] = part  # Before its members, one of which may lead back to it.
             members = part if isinstance(part, dict) else vars(part)
             for step in steps:
