@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
 from raysearch.data.images import Content
 from raysearch.store.interface import CropOffset, Fit
@@ -177,10 +178,30 @@ class Framing:
         top = rounded((down - self.height) / 2)
         return (across, down), (left, top, left + self.width, top + self.height)
 
-    def render(self, content: Content, random: Random | None = None) -> NDArray[np.uint8]:
-        """C×H×W: the centre crop or, given `random`, a random resized crop."""
-        image = open_image(content)
-        image = self._random_crop(image, random) if random else self._centre_crop(image)
+    def render(self, content: Content) -> NDArray[np.uint8]:
+        """C×H×W: the centre crop."""
+        return self._planes(self._centre_crop(open_image(content)))
+
+    def random_crops(self, content: Content, randoms: Sequence[Random]) -> Iterator[NDArray[np.uint8]]:
+        """C×H×W: a random resized crop for each of `randoms`. They share the work of decoding."""
+        whole = open_image(content)
+        size = upright_size(whole)
+        decoded: dict[tuple[int, int], Image.Image] = {}
+        for random in randoms:
+            image = whole
+            box = _random_box(*size, random)
+            # JPEG decodes several times faster at 1/2, 1/4 or 1/8 scale. Staying at twice the size that
+            # is needed leaves the antialiasing to the resize.
+            spare = int(min((box[2] - box[0]) / self.width, (box[3] - box[1]) / self.height) / 2)
+            if spare >= 2 and isinstance(whole, JpegImagePlugin.JpegImageFile):
+                image = open_image(content)
+                box = _reduce(image, box, spare)
+            scale = image.size
+            if scale not in decoded:
+                decoded[scale] = self._decoded(image)
+            yield self._planes(decoded[scale].resize((self.width, self.height), self._filter, box))
+
+    def _planes(self, image: Image.Image) -> NDArray[np.uint8]:
         return np.asarray(image).reshape(self.height, self.width, self.channels).transpose(2, 0, 1)
 
     def _centre_crop(self, image: Image.Image) -> Image.Image:
@@ -193,15 +214,6 @@ class Framing:
             kept = np.multiply(box, image.size * 2) / ((across, down) * 2)
             return image.resize((self.width, self.height), self._filter, tuple(kept))
         return image.resize((across, down), self._filter).crop(box)
-
-    def _random_crop(self, image: Image.Image, random: Random) -> Image.Image:
-        box = _random_box(*upright_size(image), random)
-        # JPEG decodes several times faster at 1/2, 1/4 or 1/8 scale. Staying at twice the size that
-        # is needed leaves the antialiasing to the resize.
-        spare = int(min((box[2] - box[0]) / self.width, (box[3] - box[1]) / self.height) / 2)
-        if spare >= 2:
-            box = _reduce(image, box, spare)
-        return self._decoded(image).resize((self.width, self.height), self._filter, box)
 
     def _decoded(self, image: Image.Image) -> Image.Image:
         return as_seen(image, "L" if self.channels == 1 else "RGB", self.bit_depth)

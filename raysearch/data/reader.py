@@ -2,10 +2,10 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import astuple, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from random import Random
 from typing import TypeVar
@@ -44,19 +44,21 @@ class Reader:
         return all(self.images.reachable(int(row)) for row in self.rows[:: len(self.rows) // 32 + 1])
 
     def decode(
-        self, batches: Iterable[Rows], workers: int, seed: int | None = None, *, cached: bool = False
+        self, batches: Iterable[Rows], workers: int, seeds: Sequence[int] = (), *, cached: bool = False
     ) -> Iterator[Pixels]:
-        """N×C×H×W for each batch of positions; with a `seed`, as random resized crops.
+        """N×C×H×W for each batch of positions; with `seeds`, as the random resized crops of the first.
 
         If `cached`, each image is rendered once on this machine, for all workers, where the cache has room.
+        An image that has to be decoded is then also cropped for the other seeds, which come next.
+
         Pillow releases the interpreter lock while it decodes and resizes, and the threads write
         straight into the batch, so nothing is pickled, collated or copied between processes.
         """
-        file = self._pixel_file(seed) if cached else None
+        fill = self._filler(seeds, cached)
         if workers == 0:
             for positions in batches:
                 pixels = self._empty(len(positions))
-                self._fill(pixels, positions, seed, file)
+                fill(pixels, positions)
                 yield pixels
             return
 
@@ -74,7 +76,7 @@ class Reader:
                 pixels = self._empty(len(positions))
                 count = min(workers, len(positions))
                 shares = zip(np.array_split(pixels, count), np.array_split(positions, count), strict=True)
-                pending.append((pixels, [pool.submit(self._fill, *share, seed, file) for share in shares]))
+                pending.append((pixels, [pool.submit(fill, *share) for share in shares]))
                 if len(pending) > BATCHES_AHEAD:
                     yield oldest()
             while pending:
@@ -101,26 +103,47 @@ class Reader:
     def _empty(self, count: int) -> Pixels:
         return np.empty((count, *self.framing.shape), np.uint8)
 
-    def _pixel_file(self, seed: int | None) -> PixelFile | None:
-        """Trials with the same seed get the same random crops in each epoch, so those are shared too."""
-        if not isinstance(self.images, Encoded):
-            return None
-        shelf = "decoded" if seed is None else "random-crops"
-        key = cache.key_of(cache.code_version(), self.key, str(seed))
+    def _filler(self, seeds: Sequence[int], cached: bool) -> Callable[[Pixels, Rows], None]:
+        """A function that writes the images at some positions into a batch."""
+        cached = cached and isinstance(self.images, Encoded)
+        if not seeds:
+            return partial(self._fill_centre_crops, self._pixel_file("decoded") if cached else None)
+        # Trials with the same seed get the same crops in each epoch, so those are shared too.
+        files = {}
+        for seed in seeds if cached else ():
+            if file := self._pixel_file("random-crops", seed):
+                files[seed] = file
+        return partial(self._fill_random_crops, seeds[0], files)
+
+    def _pixel_file(self, shelf: str, *seed: int) -> PixelFile | None:
+        key = cache.key_of(cache.code_version(), self.key, seed)
         return PixelFile.find(shelf, key, len(self.rows), math.prod(self.framing.shape))
 
-    def _fill(self, pixels: Pixels, positions: Rows, seed: int | None, file: PixelFile | None) -> None:
+    def _fill_centre_crops(self, file: PixelFile | None, pixels: Pixels, positions: Rows) -> None:
         wanted = positions.tolist()
         missing = file.read(wanted, pixels) if file else range(len(wanted))
         for row in missing:
-            pixels[row] = self._render(wanted[row], seed)
+            pixels[row] = self.resized(wanted[row], self.framing.render)
         if file and missing:
             file.write({wanted[row]: pixels[row] for row in missing})
 
-    def _render(self, position: int, seed: int | None) -> Pixels:
-        if seed is None:
-            return self.resized(position, self.framing.render)
-        return self.framing.render(self.content(position), Random(f"{seed} {position}"))
+    def _fill_random_crops(
+        self, seed: int, files: dict[int, PixelFile], pixels: Pixels, positions: Rows
+    ) -> None:
+        wanted = positions.tolist()
+        missing = files[seed].read(wanted, pixels) if seed in files else range(len(wanted))
+        if not missing:
+            return
+        crops: dict[int, dict[int, Pixels]] = {crop_seed: {} for crop_seed in (seed, *files)}
+        for row in missing:
+            position = wanted[row]
+            randoms = [Random(f"{crop_seed} {position}") for crop_seed in crops]
+            rendered = self.framing.random_crops(self.content(position), randoms)
+            for by_position, crop in zip(crops.values(), rendered, strict=True):
+                by_position[position] = np.ascontiguousarray(crop)
+            pixels[row] = crops[seed][position]
+        for crop_seed, file in files.items():
+            file.write(crops[crop_seed])
 
 
 def readable_batches(

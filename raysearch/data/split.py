@@ -3,7 +3,7 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -78,12 +78,21 @@ class Split(ABC):
 
     @abstractmethod
     def training_batches(
-        self, order: Tensor, batch_size: int, device: Device, *, crop: bool, seed: int, workers: int
+        self,
+        order: Tensor,
+        batch_size: int,
+        device: Device,
+        *,
+        crop: bool,
+        seed: int,
+        workers: int,
+        next_seeds: Sequence[int] = (),
     ) -> Iterator[tuple[Tensor, Labels, Tensor]]:
         """Images, labels and positions, following the positions in `order`, a CPU tensor.
 
         With `crop`, large images come as random resized crops that depend on `seed` and the position
-        alone, so give each epoch its own seed.
+        alone, so give each epoch its own seed. Given the next few epochs' `next_seeds`, one decoding of
+        an image can serve them all.
         """
 
 
@@ -111,7 +120,15 @@ class ResidentSplit(Split):
             yield with_key(images[batch], self.fingerprint, first), labels[batch]
 
     def training_batches(
-        self, order: Tensor, batch_size: int, device: Device, *, crop: bool, seed: int, workers: int
+        self,
+        order: Tensor,
+        batch_size: int,
+        device: Device,
+        *,
+        crop: bool,
+        seed: int,
+        workers: int,
+        next_seeds: Sequence[int] = (),
     ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         images, labels = self.on(device)
         order = send(order, device)
@@ -150,7 +167,15 @@ class StreamedSplit(Split):
             yield with_key(images, self.reader.key, first), labels
 
     def training_batches(
-        self, order: Tensor, batch_size: int, device: Device, *, crop: bool, seed: int, workers: int
+        self,
+        order: Tensor,
+        batch_size: int,
+        device: Device,
+        *,
+        crop: bool,
+        seed: int,
+        workers: int,
+        next_seeds: Sequence[int] = (),
     ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         chosen = order.numpy()
         parts = [slice(first, first + batch_size) for first in range(0, len(order), batch_size)]
@@ -159,7 +184,7 @@ class StreamedSplit(Split):
         positions = send(order, device)
 
         if crop and self.large:
-            served = self._decoded(batches, device, workers, seed)
+            served = self._decoded(batches, device, workers, (seed, *next_seeds))
         elif held := self._held_on(torch.device(device)):
             served = self._through_gpu(held, batches, device, workers)
         else:
@@ -168,9 +193,9 @@ class StreamedSplit(Split):
             yield images, labels[part], positions[part]
 
     def _decoded(
-        self, batches: list[Rows], device: Device, workers: int, seed: int | None = None
+        self, batches: list[Rows], device: Device, workers: int, seeds: Sequence[int] = ()
     ) -> Iterator[Tensor]:
-        for pixels in self.reader.decode(batches, workers, seed, cached=self.cached):
+        for pixels in self.reader.decode(batches, workers, seeds, cached=self.cached):
             yield send(torch.from_numpy(pixels), device)
 
     def _held_on(self, device: torch.device) -> _HeldImages | None:

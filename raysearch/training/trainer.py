@@ -31,6 +31,8 @@ from raysearch.training.ranks import ALONE
 BATCHES_AT_ONCE = 16
 PIXELS_AT_ONCE = 2**22
 """A GPU augments up to this many batches in one call, and no more pixels than this."""
+EPOCHS_CROPPED_AHEAD = 3
+"""A photograph that is decoded for one epoch is also cropped for this many more, into the cache."""
 
 
 def make_model(configuration: Configuration, data: Dataset, *, download: bool = True) -> TaskModel:
@@ -194,13 +196,16 @@ class Trainer:
         return order.view(shape)[:, self.ranks.rank]
 
     def _images(self, order: Tensor, at_once: int) -> Iterator[tuple[Tensor, Labels, Tensor]]:
+        epoch = len(self.history)
+        next_epochs = range(epoch + 1, self.train.epochs)[:EPOCHS_CROPPED_AHEAD]
         return self.data.train.training_batches(
             order.flatten(),
             self.batch_size * at_once,
             self.hardware.device,
             crop=self.train.crop,
-            seed=stream_seed("augment", self.seed, len(self.history)),
+            seed=stream_seed("augment", self.seed, epoch),
             workers=self.hardware.loaders,
+            next_seeds=[stream_seed("augment", self.seed, later) for later in next_epochs],
         )
 
     def _seed_generators(self) -> None:

@@ -1,14 +1,17 @@
 """What trials share: decoded images, random crops, noise, corruptions and features."""
 
+import io
 import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from random import Random
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 from raysearch.data import batch_keys, cache, gpu_cache
@@ -49,8 +52,8 @@ def train(load):
 
 @pytest.fixture
 def rendered(monkeypatch, train):
-    calls, render = [], Framing.render
-    monkeypatch.setattr(Framing, "render", lambda *arguments: calls.append(1) or render(*arguments))
+    calls, decode = [], Framing._decoded
+    monkeypatch.setattr(Framing, "_decoded", lambda *arguments: calls.append(1) or decode(*arguments))
     return calls
 
 
@@ -69,6 +72,26 @@ def test_each_image_is_rendered_once_and_keeps_its_pixels(train, rendered, seed)
     first = epoch(train, seed, workers=2)
     assert torch.equal(epoch(replace(train), seed), first) and len(rendered) == IMAGES
     assert torch.equal(epoch(replace(train, cached=False), seed), first) and len(rendered) == 2 * IMAGES
+
+
+def test_one_decoding_serves_the_next_epochs(train, rendered):
+    list(
+        train.training_batches(
+            torch.arange(IMAGES), 4, "cpu", crop=True, seed=0, workers=2, next_seeds=[1, 2]
+        )
+    )
+    cached = [epoch(train, seed) for seed in range(3)]
+    assert len(rendered) == IMAGES
+    assert all(torch.equal(cached[seed], epoch(replace(train, cached=False), seed)) for seed in range(3))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_crops_at_several_scales_are_the_same_together_and_alone(kit, kind):
+    Image.fromarray(kit.noise(1, height=150, width=200)[0]).save(file := io.BytesIO(), kind)
+    framing = Framing(3, 16, 16)
+    together = framing.random_crops(file.getvalue(), [Random(seed) for seed in range(20)])
+    for seed, crop in enumerate(together):
+        assert np.array_equal(crop, next(framing.random_crops(file.getvalue(), [Random(seed)])))
 
 
 def test_another_seed_framing_or_file_gets_its_own_pixels(load, train, tmp_path):

@@ -108,7 +108,15 @@ class BoxSplit(Split):
             yield with_key(images, self.fingerprint, int(positions[0])), targets
 
     def training_batches(
-        self, order: Tensor, batch_size: int, device: Device, *, crop: bool, seed: int, workers: int
+        self,
+        order: Tensor,
+        batch_size: int,
+        device: Device,
+        *,
+        crop: bool,
+        seed: int,
+        workers: int,
+        next_seeds: Sequence[int] = (),
     ) -> Iterator[tuple[Tensor, list[Target], Tensor]]:
         loaded = self._loaded(order.tolist(), workers, BATCHES_AHEAD * batch_size)
         for first in range(0, len(order), batch_size):
