@@ -12,6 +12,7 @@ from torch import nn
 import raysearch
 from raysearch import InputError
 from tests.project import accuracy, audit, noise, put, put_levels, search
+from tests.support import slow_cases
 
 pytestmark = pytest.mark.usefixtures("in_project")
 
@@ -31,7 +32,7 @@ def held_out(results):
     return set(results.labels["path"])
 
 
-@pytest.mark.parametrize("form", ["model.pth", "model.pt2", "in memory"])
+@pytest.mark.parametrize("form", ["model.pth", *slow_cases("model.pt2", "in memory")])
 def test_an_audit_of_an_export_has_its_size_and_normalisation_and_only_its_test_images(searched, form):
     if form == "model.pt2":
         searched.export("baseline", form)
@@ -44,6 +45,7 @@ def test_an_audit_of_an_export_has_its_size_and_normalisation_and_only_its_test_
     assert accuracy(audited) == pytest.approx(accuracy(searched, "baseline"))
 
 
+@pytest.mark.slow
 def test_an_audit_leaves_out_other_copies_of_the_photographs_that_trained_an_export(random):
     for folder, copy, count in (("photos", "a", 20), ("more", "b", 30)):
         for number in range(count):
@@ -77,6 +79,7 @@ def test_exports_with_other_sizes_and_orders_are_audited_together(searched, rand
     assert accuracy(together, "other") == pytest.approx(accuracy(audit("other.pt2", "new")), abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_search_from_an_export_neither_selects_nor_tests_on_its_training_images(searched):
     model = {"function": NET, "weights": "model.pth"}
     tuned = search("photos", "data.test=50%", "data.validation=10%", out="tuned", model=model)
@@ -128,6 +131,7 @@ def perfect_model(random, order):
     return nn.Sequential(nn.Flatten(), linear)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("order", "setting"),
     [
@@ -143,6 +147,7 @@ def test_outputs_in_another_order_stop_the_audit_and_the_named_order_mends_it(ra
     assert accuracy(audit(model, "photos", f"data.classes={setting}", mean=[0], std=[1])) == 1
 
 
+@pytest.mark.slow
 def test_a_foreign_file_that_wants_normalised_pixels_stops_the_audit(random):
     for number in range(80):
         put(f"photos/{'ab'[number % 2]}/{number}.png", noise(random) // 4 + np.uint8(40 + 110 * (number % 2)))

@@ -130,6 +130,7 @@ def test_reading_a_run_runs_none_of_its_modules(project, cli):
     assert not (project.folder / "ran").exists()
 
 
+@pytest.mark.slow
 def test_weights_too_large_for_a_job_go_through_the_run_folder(searched, tmp_path, monkeypatch):
     monkeypatch.setattr(submit, "JOB_BYTES", 100)
     (job := tmp_path / "job").mkdir()

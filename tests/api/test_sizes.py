@@ -58,11 +58,13 @@ def test_the_same_model_at_two_sizes_meets_the_same_damage():
     assert alone["test_gaussian_accuracy"].item() < figures.loc["small", "test_gaussian_accuracy"] - 0.1
 
 
+@pytest.mark.slow
 def test_a_smaller_first_model_does_not_blur_the_images_of_the_next():
     results = audit([saved(Brightness(), 8, "small.pt2"), saved(Stripes(), 32, "large.pt2")])
     assert results.summary.set_index("family")["test_accuracy"].to_dict() == {"small": 1, "large": 1}
 
 
+@pytest.mark.slow
 def test_probabilities_get_the_calibration_of_their_logits():
     models = [
         saved(Brightness(), 32, "a.pt2"),
@@ -87,6 +89,7 @@ def test_an_audit_from_before_the_correction_says_why_it_is_scored_again(monkeyp
     assert raysearch.load("audit").unfinished == [] and Path("audit/report.md").exists()
 
 
+@pytest.mark.slow
 def test_a_larger_model_joins_an_audit_but_other_images_do_not_replace_it():
     models = [saved(Brightness(), 8, "small.pt2"), saved(Brightness(), 32, "large.pt2")]
     audit(models[0], out="audit")

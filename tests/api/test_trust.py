@@ -85,6 +85,7 @@ def test_a_network_that_this_process_defined_is_trusted_without_the_cache(monkey
         raysearch.audit("./run", "photos", overrides=QUICK, in_process=True)
 
 
+@pytest.mark.slow
 def test_only_installed_libraries_count_where_the_run_has_no_copy():
     search(model="small", families={})
     state = RunState.open(Folder("run"))

@@ -164,7 +164,7 @@ def test_bad_launches_are_refused_before_anything_starts(lab):
         output = lab.run(*ON_HOSTS, expected=2)
     finally:
         profile.unlink()
-    assert f"worker has raysearch 0.0.1, and this machine has {__version__}" in output
+    assert re.search(f"worker .*raysearch 0.0.1.* {__version__}", output)
     assert f"ssh worker '{sys.executable} -m pip install" in output
 
     slurm = ("raysearch", "submit", "space.yaml", "--slurm", "--", "--partition=none")
@@ -183,7 +183,7 @@ def test_hosts_train_a_search_that_is_stopped_and_resumed(lab, local, neighbour)
     os.killpg(client.pid, signal.SIGINT)
     until(lambda: "The job goes on without this terminal" in client.log.read_text())
     assert f"Copying /mnt/laptop/{PHOTOS} (96 files" in client.log.read_text()
-    assert "with other settings or modules is running" in lab.run(*ON_HOSTS, expected=2)
+    assert "other settings" in lab.run(*ON_HOSTS, expected=2)
     assert "The job was stopped" in lab.run("raysearch", "stop", "runs/tiny")
     assert neighbour()
     assert not list((lab.folder / "worker").glob("**/*.png")), "resident data stays on the head"

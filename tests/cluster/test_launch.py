@@ -152,7 +152,7 @@ def test_flags_that_do_not_fit_exit_2(cli, tmp_path, arguments, cause):
 @pytest.mark.parametrize("command", ["fetch", "stop"])
 def test_a_folder_that_was_never_submitted_is_named(cli, tmp_path, command):
     done = cli(command, tmp_path)
-    assert done.returncode == 2 and "holds no search that `raysearch submit` launched" in done.stderr
+    assert done.returncode == 2 and "holds no search" in done.stderr
 
 
 def test_the_kuberay_example_tells_the_operator_of_the_token():

@@ -209,6 +209,7 @@ def test_a_network_that_sees_part_of_the_image_is_a_warning(command, overrides, 
     assert [seen in warning for warning in warnings] == [True] * bool(seen)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [

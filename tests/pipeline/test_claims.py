@@ -49,6 +49,7 @@ def test_each_optimiser_on_an_axis_gets_its_rate():
     assert [example.train.lr for example in spec.spaces["own"].examples()] == [0.1, 1e-3]
 
 
+@pytest.mark.slow
 def test_with_weights_z_and_mce_are_relative_to_the_original(random):
     put_levels(random)
     search().export("baseline", "prod.pth")

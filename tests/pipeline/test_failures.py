@@ -56,6 +56,7 @@ def test_when_every_trial_fails_the_cause_is_said_once(run, tmp_path):
     assert "9 failed" in repr(results)
 
 
+@pytest.mark.slow
 def test_a_mask_is_no_divergence_and_an_augmentations_nan_is_its_own_fault(run, tmp_path):
     done = run(model="faulty:Masked", families={"nan": {"augment": ["faulty:not_a_number"]}})
     trials = raysearch.load(tmp_path / "run").trials

@@ -69,6 +69,7 @@ def test_a_familys_model_is_exported_and_predicts(searched, tmp_path, cli):
     assert printed.splitlines()[1].split(",")[1] == str(answer)
 
 
+@pytest.mark.slow
 def test_the_estimate_covers_another_model(searched, tmp_path, cli):
     shutil.copytree(searched, tmp_path / "run")
     wider = "families.networks.model=[small, wrn-10-1, wrn-10-2]"
@@ -128,6 +129,7 @@ def test_every_built_in_loss_has_its_function():
     assert tuple(LOSSES) == BUILT_IN_LOSSES
 
 
+@pytest.mark.slow
 def test_a_users_loss_trains_and_its_source_is_in_the_id(with_loss, tmp_path):
     trials = with_loss(["own_losses:same", "own_losses:focal"]).trials
     assert list(trials["train_loss"]) == ["cross_entropy", "own_losses:same", "own_losses:focal"]

@@ -86,6 +86,7 @@ def test_more_minutes_buy_a_better_backbone_then_fine_tuning_then_grids_and_repe
     assert {str(spec.selection.min_clean_accuracy) for spec in (least, short, long)} == {"backbones - 2%"}
 
 
+@pytest.mark.slow
 def test_too_few_minutes_get_the_least_that_would_do():
     with pytest.raises(InputError, match="The least that would do") as refusal:
         planned(0.5)
@@ -118,6 +119,7 @@ def test_images_grow_with_the_time_and_never_past_the_photographs_own():
     assert planned(2000, "data.image_size=64", source="large")[0].data.image_size == 64
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("override", ["model=planned_nets:make", "families.backbones=null"])
 def test_without_backbones_the_model_is_fine_tuned_and_z_falls_back_to_the_baseline(override):
     spec, _ = planned(40, override)
@@ -200,6 +202,7 @@ def test_a_latency_budget_bounds_the_baseline_and_the_size(monkeypatch, budget, 
     assert str(spec.model).startswith(baseline) and spec.data.image_size == size
 
 
+@pytest.mark.slow
 def test_the_time_to_export_each_network_is_planned_for(monkeypatch):
     free, _ = planned(40, *SMALL)
     monkeypatch.setattr(Stopwatch, "export", lambda *_: 36 * 60.0)
@@ -209,6 +212,7 @@ def test_the_time_to_export_each_network_is_planned_for(monkeypatch):
     assert costly.trial_count < free.trial_count
 
 
+@pytest.mark.slow
 def test_editing_the_mix_changes_nothing_else_in_the_plan():
     model = "model=planned_nets:make"
     usual, edited = planned(200, model)[0], planned(200, model, "families.corrupted.train.lr=0.01")[0]

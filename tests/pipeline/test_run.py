@@ -96,6 +96,7 @@ def test_a_wider_grid_trains_only_the_new_points_and_a_narrower_one_hides_the_re
     assert (len(results.trials), new) == (3, [])
 
 
+@pytest.mark.slow
 def test_another_attack_computes_only_that_attack(out):
     attacks = json.dumps([*SPACE["final"]["attacks"], {"name": "cw", "eps": [0.02, 0.05], "images": 10}])
     results, new = again(out, f"final.attacks={attacks}")
