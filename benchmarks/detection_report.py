@@ -22,7 +22,7 @@ from raysearch.evaluation.matches import DETECTION, OBJECT, Matches
 from raysearch.results.run_state import RunState
 from raysearch.spec.corruptions import BENCHMARK, SEVERITIES
 from raysearch.store.folder import Folder
-from raysearch.store.records import checksum, seal
+from raysearch.store.seals import checksum, seal
 
 IMAGES, CLASSES, OBJECTS, DETECTIONS = 5000, 80, 36_000, 100
 MODELS = ("first", "second", "third")

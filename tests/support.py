@@ -19,8 +19,10 @@ from raysearch.results.tables import table_schemas
 from raysearch.spec import load_spec
 from raysearch.spec.revisions import current_revisions
 from raysearch.store.folder import Folder
+from raysearch.store.layout import WEIGHTS, trial_file
 from raysearch.store.manifest import CorruptionFacts, DataFacts, Manifest
-from raysearch.store.records import WEIGHTS, TrialRecord, checksum, pack, trial_file
+from raysearch.store.records import TrialRecord, pack
+from raysearch.store.seals import checksum
 
 ROOT = Path(__file__).resolve().parents[1]
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"

@@ -8,6 +8,7 @@ import pytest
 
 import raysearch
 from raysearch import InputError
+from raysearch.pipeline.arguments import spec_and_folder
 from raysearch.spec import load_spec
 from raysearch.store.folder import Folder
 from raysearch.store.run import check_edition, open_run
@@ -112,6 +113,23 @@ def test_no_command_starts_a_run_under_former_conventions(in_project, random, cl
     assert not Path("runs").exists()
 
 
+def test_a_launch_goes_on_with_a_saved_run_and_starts_none(saved, cli, monkeypatch):
+    """A path that only the head has is left for the job to check."""
+    submitted = []
+    monkeypatch.setattr(
+        "raysearch.cluster.submit.submit_job", lambda spec, *_, **__: submitted.append(spec.edition) or 0
+    )
+    command = ("submit", "space.yaml", "--address", "unused", "--set", f"defaults={saved.defaults}")
+
+    assert cli(*command, "--out", "run").returncode == 0
+    assert cli(*command, "--out", "/on/the/head").returncode == 0
+    refused = cli(*command)
+
+    assert submitted == [saved, saved]
+    assert refused.returncode == 2
+    assert "--set defaults=3" in refused.stderr
+
+
 @pytest.mark.parametrize("setting", FORMER)
 def test_nor_does_python(in_project, random, setting):
     put_levels(random, count=6)
@@ -129,8 +147,6 @@ def test_a_run_cannot_go_back_to_earlier_conventions_than_its_own(tmp_path, monk
 
 
 def test_a_search_does_not_take_the_conventions_of_an_audit_in_its_folder(tmp_path, monkeypatch):
-    from raysearch.pipeline.arguments import spec_and_folder
-
     monkeypatch.chdir(shutil.copytree(FORMAT_1.with_name("format-3-near-copies"), tmp_path / "moved"))
 
     assert spec_and_folder("space.yaml", "run", [])[0].edition == Edition(2, 2)

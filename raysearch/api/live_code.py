@@ -21,8 +21,8 @@ from raysearch.spec import Spec, code
 from raysearch.spec.identity import digest
 from raysearch.store.folder import Folder
 from raysearch.store.inputs import saved_modules
-from raysearch.store.records import checksum
 from raysearch.store.run import earlier_manifest
+from raysearch.store.seals import checksum
 
 MODULE = '''"""`{name}`, as raysearch was given it in memory. Importing this runs its code."""
 

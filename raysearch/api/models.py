@@ -22,8 +22,8 @@ from raysearch.results.run_state import RunState
 from raysearch.spec import code
 from raysearch.spec.trial import Trial
 from raysearch.store.inputs import kept_modules
-from raysearch.store.records import read_weights
 from raysearch.store.splits import SeenImages
+from raysearch.store.weights import read_weights
 from raysearch.tasks.runtime import TaskModel, task_runtime
 
 FOLDERS = re.compile(r"(?<![\w.])/(?:[^/,()]+/)+")

@@ -19,7 +19,7 @@ from raysearch.selection.rule import select
 from raysearch.spec import ORIGINAL
 from raysearch.spec.threshold import Threshold
 from raysearch.store.folder import Folder
-from raysearch.store.records import checksum
+from raysearch.store.seals import checksum
 
 if TYPE_CHECKING:
     from torch import nn

@@ -20,7 +20,7 @@ from raysearch.store.cache_folder import cache_folder
 from raysearch.store.folder import Folder
 from raysearch.store.inputs import INPUTS
 from raysearch.store.lease import read_lease
-from raysearch.store.records import checksum
+from raysearch.store.seals import checksum
 
 BATCH_BYTES = 2**25
 BATCH_FILES = 2000

@@ -67,7 +67,7 @@ class Placement:
 
         from raysearch.cluster.session import ray_session
         from raysearch.hardware import usable_gpu_count
-        from raysearch.store.run import log_file
+        from raysearch.store.ray_log import log_file
 
         with log_file(context.folder) as log, ray_session(self.address, log, usable_gpu_count()) as private:
             from raysearch.cluster.executor import RayExecutor

@@ -27,7 +27,7 @@ from raysearch.pipeline.execution.worker import Worker, task_result
 from raysearch.pipeline.search.messages import TaskResult
 from raysearch.spec import Configuration, code
 from raysearch.spec.recipe import Model
-from raysearch.store.folder import read_through
+from raysearch.store.user_files import read_through
 from raysearch.training.memory import memory_share
 from raysearch.training.parallel import Assignment, follow
 

@@ -22,7 +22,8 @@ from raysearch.evaluation.spread import Window
 from raysearch.hardware import Hardware
 from raysearch.measure.context import RunContext, Views
 from raysearch.measure.kinds import MEASUREMENTS
-from raysearch.store.records import Score, read_weights
+from raysearch.store.records import Score
+from raysearch.store.weights import read_weights
 
 FIRST_SPLIT = 128
 UNDAMAGED = ("shifted", "mistakes", "boxes")

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from raysearch.errors import InputError, first_line
-from raysearch.store.folder import read_file
+from raysearch.store.user_files import read_file
 
 StateDict = dict[str, Tensor]
 MAX_DEPTH = 8

@@ -28,7 +28,7 @@ from raysearch.store.description import (
     private_file,
 )
 from raysearch.store.model_files import parse_onnx
-from raysearch.store.records import checksum
+from raysearch.store.seals import checksum
 from raysearch.store.splits import SeenImages
 
 WHOLE_MODELS, STATE_DICTS = (".pt2", ".onnx"), (".safetensors", ".pth", ".pt")

@@ -11,8 +11,9 @@ from raysearch.results.finalists import former_finalists
 from raysearch.results.progress import Progress
 from raysearch.results.run_state import RunState
 from raysearch.store.folder import Folder
+from raysearch.store.layout import CHECKPOINT, CLEANED, WEIGHTS, trial_file
 from raysearch.store.lease import hold_lease
-from raysearch.store.records import CHECKPOINT, CLEANED, WEIGHTS, Records, trial_file
+from raysearch.store.record_store import Records
 
 
 @dataclass(frozen=True)

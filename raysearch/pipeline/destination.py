@@ -20,7 +20,8 @@ from raysearch.store.cache_folder import cache_folder
 from raysearch.store.description import with_descriptions
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
-from raysearch.store.records import Records, Score
+from raysearch.store.record_store import Records
+from raysearch.store.records import Score
 from raysearch.store.run import check_edition, earlier_manifest, open_run
 from raysearch.store.splits import unpack
 

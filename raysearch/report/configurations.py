@@ -7,8 +7,9 @@ from typing import Any
 import pandas as pd
 
 from raysearch.spec import Configuration, Spec
+from raysearch.spec.axes import Axis
 from raysearch.spec.problems import SpecError
-from raysearch.spec.space import Axis, Space
+from raysearch.spec.space import Space
 
 
 def configuration_of(row: Mapping[str, Any], spec: Spec, side: int) -> Configuration:

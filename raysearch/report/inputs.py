@@ -16,8 +16,8 @@ from raysearch.selection.outcomes import read_seeds
 from raysearch.selection.rule import KEY, resolve
 from raysearch.selection.uncertainty import bootstrap_configurations
 from raysearch.spec import BASELINE, ORIGINAL, Spec
+from raysearch.spec.axes import Axis
 from raysearch.spec.corruptions import BENCHMARK, SEVERITIES
-from raysearch.spec.space import Axis
 from raysearch.store.manifest import Manifest
 
 CLOSE_CALL = 0.8

@@ -13,9 +13,9 @@ from raysearch.results.tables import tables_and_bootstrap, trials_table
 from raysearch.results.unfinished import unfinished
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
-from raysearch.store.records import checksum
 from raysearch.store.run import open_run, spec_was_changed
 from raysearch.store.schemas import TableBuilder
+from raysearch.store.seals import checksum
 
 
 class SavedRun:

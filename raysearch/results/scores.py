@@ -13,8 +13,10 @@ from raysearch.spec import ORIGINAL, Configuration, Spec
 from raysearch.spec.metrics import trial_scores
 from raysearch.spec.trial import Trial
 from raysearch.store.folder import Folder
+from raysearch.store.layout import WEIGHTS, trial_file
 from raysearch.store.manifest import Manifest
-from raysearch.store.records import WEIGHTS, Records, Score, TrialRecord, trial_file
+from raysearch.store.record_store import Records
+from raysearch.store.records import Score, TrialRecord
 
 
 class RunScores:

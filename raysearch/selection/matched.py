@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from raysearch.evaluation.matches import Floats, RecordedMatches
 from raysearch.selection.strata import resampler
 from raysearch.store.matches import StoredMatches, Sums
-from raysearch.store.records import checksum
+from raysearch.store.seals import checksum
 
 MANY_OBJECTS = 5000
 SUMMED_DRAWS = 250

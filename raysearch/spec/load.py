@@ -12,8 +12,6 @@ from raysearch.passwords import without_passwords
 from raysearch.spec.checks import check_spec
 from raysearch.spec.document import Document
 from raysearch.spec.paths import check_paths, make_absolute
-from raysearch.spec.paths import file_settings as file_settings
-from raysearch.spec.paths import transformers_names as transformers_names
 from raysearch.spec.problems import SpecError, explain
 from raysearch.spec.spec import Spec
 from raysearch.spec.threshold import ORIGINAL, Threshold

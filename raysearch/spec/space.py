@@ -10,9 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from raysearch.spec.axes import Axis as Axis
-from raysearch.spec.axes import Range as Range
-from raysearch.spec.axes import find_axes
+from raysearch.spec.axes import Axis, find_axes
 from raysearch.spec.configuration import Cell, Configuration, show
 from raysearch.spec.problems import KeyPath, SpecError, explain
 from raysearch.spec.recipe import MODEL_SOURCES, Model, Train, names_files

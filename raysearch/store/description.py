@@ -14,11 +14,11 @@ from raysearch.errors import InputError
 from raysearch.spec import Spec
 from raysearch.spec.final import Corruptions
 from raysearch.spec.recipe import Model, RetinaNet
-from raysearch.store.folder import read_file, read_if_there
 from raysearch.store.interface import CropOffset, Fit, Interface, ModelInput, ModelOutput
 from raysearch.store.model_files import DESCRIPTION, PRIVATE, beside
-from raysearch.store.records import checksum
+from raysearch.store.seals import checksum
 from raysearch.store.splits import Packed, SeenImages
+from raysearch.store.user_files import read_file, read_if_there
 
 INSIDE = "raysearch.json"
 MAX_BYTES = 2**28

@@ -27,7 +27,8 @@ class Folder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         location = os.fspath(location)
         if "://" not in location:
-            self._fs, self._root = fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(location))
+            self._fs = fs.LocalFileSystem()
+            self._root = os.path.abspath(os.path.expanduser(location))
         else:
             try:
                 path, options = split_options(location)
@@ -43,8 +44,9 @@ class Folder:
         return Folder, (self.location,)
 
     def __str__(self) -> str:
-        is_near = self.local and self.local.is_relative_to(Path.cwd())
-        return os.path.relpath(self.location) if is_near else without_passwords(self.location)
+        if self.local and self.local.is_relative_to(Path.cwd()):
+            return os.path.relpath(self.location)
+        return without_passwords(self.location)
 
     def location_of(self, name: str) -> str:
         """The path or URI of something in it."""
@@ -120,9 +122,8 @@ class Folder:
 
     def sizes(self, name: str) -> dict[str, int]:
         """The size of every file under a subfolder, by its path in this folder."""
-        found = self._fs.get_file_info(
-            fs.FileSelector(self._path(name), allow_not_found=True, recursive=True)
-        )
+        selector = fs.FileSelector(self._path(name), allow_not_found=True, recursive=True)
+        found = self._fs.get_file_info(selector)
         return {posixpath.relpath(file.path, self._root): file.size for file in found if file.is_file}
 
     def free_bytes(self) -> int | None:
@@ -145,32 +146,7 @@ class Folder:
 
 def split_options(location: str) -> tuple[str, str]:
     """A URI keeps its options at its end, from the `?` on. In a path, that is an ordinary character."""
-    path, mark, options = location.partition("?") if "://" in location else (location, "", "")
+    if "://" not in location:
+        return location, ""
+    path, mark, options = location.partition("?")
     return path, mark + options
-
-
-def read_through(folder: Folder) -> None:
-    """From now on, `read_file` asks this folder for what lies in it. A node may have no other way there."""
-    _READ_THROUGH[:] = [folder]
-
-
-_READ_THROUGH: list[Folder] = []
-
-
-def read_file(location: str) -> bytes:
-    """One of the user's files, by its path or URI."""
-    if (content := read_if_there(location)) is None:
-        raise InputError(f"{location} does not exist. A path in a spec starts from the spec's own folder.")
-    return content
-
-
-def read_if_there(location: str) -> bytes | None:
-    path, options = split_options(location)
-    parent, name = posixpath.split(path)
-    try:
-        for folder in _READ_THROUGH:
-            if path.startswith(top := f"{split_options(folder.location)[0]}/"):
-                return folder.read(path.removeprefix(top))
-        return Folder(parent + options).read(name)
-    except OSError as error:
-        raise InputError(f"Cannot read {location}: {error}") from None

@@ -13,7 +13,7 @@ from raysearch.store.description import read_descriptions
 from raysearch.store.folder import Folder, split_options
 from raysearch.store.manifest import Manifest
 from raysearch.store.model_files import read_companions, read_model_file
-from raysearch.store.records import checksum
+from raysearch.store.seals import checksum
 
 INPUTS = "run-inputs"
 CODE = f"{INPUTS}/code"
@@ -22,23 +22,33 @@ CODE = f"{INPUTS}/code"
 def file_digests(spec: Spec) -> dict[str, str]:
     """For each of the `finished_models` that has a file."""
     models = spec.finished_models.items()
-    return {name: checksum(read_model_file(model))[:16] for name, model in models if model.path}
+    return {name: _digest(read_model_file(model)) for name, model in models if model.path}
+
+
+def _digest(content: bytes) -> str:
+    return checksum(content)[:16]
 
 
 def keep_files(folder: Folder, spec: Spec, digests: dict[str, str]) -> Spec:
     """Copy the models' files into the folder, unless they are there. Returns a spec that names the copies."""
-    described = read_descriptions(spec)
-    for name, copy in _copies(spec, digests).items():
+    descriptions = read_descriptions(spec)
+    copies = _copies(spec, digests)
+    for name, copy in copies.items():
         model = spec.finished_models[name]
-        if checksum(folder.read(copy) or b"")[:16] != digests[name]:
+        if _digest(folder.read(copy) or b"") != digests[name]:
             content = read_model_file(model)
-            if checksum(content)[:16] != digests[name]:
+            if _digest(content) != digests[name]:
                 raise InputError(f"{model.path} changed as the run began. Run the command again.")
             folder.write(copy, content)
-        for suffix, content in read_companions(str(model.path)).items() if name in described else ():
-            if folder.read(copy + suffix) != content:
-                folder.write(copy + suffix, content)
-    return spec.with_paths({name: folder.location_of(copy) for name, copy in _copies(spec, digests).items()})
+        if name in descriptions:
+            for suffix, content in read_companions(str(model.path)).items():
+                _write_if_changed(folder, copy + suffix, content)
+    return spec.with_paths({name: folder.location_of(copy) for name, copy in copies.items()})
+
+
+def _write_if_changed(folder: Folder, name: str, content: bytes) -> None:
+    if folder.read(name) != content:
+        folder.write(name, content)
 
 
 def missing_files(spec: Spec) -> set[str]:
@@ -48,29 +58,28 @@ def missing_files(spec: Spec) -> set[str]:
 
 def with_kept_files(folder: Folder, spec: Spec, manifest: Manifest, paths: Container[str]) -> Spec:
     """The run's copies in place of these paths."""
-    return spec.with_paths(
-        {
-            name: folder.location_of(copy)
-            for name, copy in _copies(spec, manifest.files).items()
-            if spec.finished_models[name].path in paths
-        }
-    )
+    locations = {}
+    for name, copy in _copies(spec, manifest.files).items():
+        if spec.finished_models[name].path in paths:
+            locations[name] = folder.location_of(copy)
+    return spec.with_paths(locations)
 
 
 def _copies(spec: Spec, digests: dict[str, str]) -> dict[str, str]:
-    return {
-        name: f"{INPUTS}/{digests[name]}/{posixpath.basename(split_options(model.path)[0])}"
-        for name, model in spec.finished_models.items()
-        if model.path and name in digests
-    }
+    """Where in the run folder each model's file is kept."""
+    copies = {}
+    for name, model in spec.finished_models.items():
+        if model.path and name in digests:
+            path, _ = split_options(model.path)
+            copies[name] = f"{INPUTS}/{digests[name]}/{posixpath.basename(path)}"
+    return copies
 
 
 def keep_modules(folder: Folder, sources: code.Sources) -> None:
     for name in set(_modules(folder)) - set(sources):
         folder.delete(f"{CODE}/{name}")
     for name, text in sources.items():
-        if folder.read(f"{CODE}/{name}") != text.encode():
-            folder.write(f"{CODE}/{name}", text.encode())
+        _write_if_changed(folder, f"{CODE}/{name}", text.encode())
 
 
 def saved_modules(folder: Folder) -> code.Sources:
@@ -82,7 +91,8 @@ def saved_modules(folder: Folder) -> code.Sources:
 
 def kept_modules(folder: Folder) -> str | None:
     """A local folder with the modules that the run last used, if it has any."""
-    if not (names := _modules(folder)):
+    names = _modules(folder)
+    if not names:
         return None
     if folder.local:
         return str(folder.local / CODE)

@@ -42,15 +42,14 @@ class Lease(BaseModel):
 
     @property
     def is_live(self) -> bool:
-        if self.machine == _machine():
-            with contextlib.suppress(psutil.NoSuchProcess):
-                driver = psutil.Process(self.pid)
-                # A process that started after the last heartbeat only inherited the number.
-                return bool(
-                    driver.status() != psutil.STATUS_ZOMBIE and driver.create_time() < self.renewed + 1
-                )
+        if self.machine != _machine():
+            return self.seconds_left > 0
+        try:
+            driver = psutil.Process(self.pid)
+            # A process that started after the last heartbeat only inherited the number.
+            return bool(driver.status() != psutil.STATUS_ZOMBIE and driver.create_time() < self.renewed + 1)
+        except psutil.NoSuchProcess:
             return False
-        return self.seconds_left > 0
 
 
 def _machine() -> str:
@@ -62,7 +61,8 @@ def _machine() -> str:
 def read_lease(folder: Folder) -> Lease | None:
     """An object store gives the size and then the bytes, so a heartbeat between the two can cut one read."""
     for _ in range(3):
-        if (content := folder.read(LEASE)) is None:
+        content = folder.read(LEASE)
+        if content is None:
             break
         with contextlib.suppress(ValidationError):
             return Lease.model_validate_json(content)
@@ -84,7 +84,8 @@ def outwait_lease(folder: Folder) -> None:
 @contextlib.contextmanager
 def hold_lease(folder: Folder, running: Callable[[], Running] = dict) -> Iterator[None]:
     """Keep other drivers out of the folder. Raises `InputError` if one is in it already."""
-    token, done = secrets.token_hex(8), threading.Event()
+    token = secrets.token_hex(8)
+    done = threading.Event()
 
     def other_driver() -> Lease | None:
         lease = live_lease(folder)
@@ -98,11 +99,17 @@ def hold_lease(folder: Folder, running: Callable[[], Running] = dict) -> Iterato
             )
 
     def renew() -> None:
-        place = {"host": socket.gethostname(), "machine": _machine(), "pid": os.getpid()}
-        lease = Lease.model_validate({"token": token, "renewed": time.time(), "running": running(), **place})
+        lease = Lease(
+            token=token,
+            host=socket.gethostname(),
+            machine=_machine(),
+            pid=os.getpid(),
+            renewed=time.time(),
+            running=running(),
+        )
         folder.write(LEASE, lease.model_dump_json().encode())
 
-    def beat() -> None:
+    def renew_until_done() -> None:
         while not done.wait(HEARTBEAT_SECONDS):
             with contextlib.suppress(OSError):
                 if other_driver():  # This driver was silent past the expiry, and another took over.
@@ -116,13 +123,13 @@ def hold_lease(folder: Folder, running: Callable[[], Running] = dict) -> Iterato
         raise InputError(str(error)) from None
     time.sleep(SETTLE_SECONDS)
     refuse_if_taken()
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
+    heartbeat = threading.Thread(target=renew_until_done, daemon=True)
+    heartbeat.start()
     try:
         yield
     finally:
         done.set()
-        heart.join()
+        heartbeat.join()
         with contextlib.suppress(OSError):
             if not other_driver():
                 folder.delete(LEASE)

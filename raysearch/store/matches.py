@@ -44,7 +44,8 @@ class Sums:
     def save(self) -> None:
         """Those that were asked for replace the file."""
         if self._folder and self._used.keys() != self._saved.keys():
-            np.savez(file := io.BytesIO(), allow_pickle=False, **self._used)
+            file = io.BytesIO()
+            np.savez(file, allow_pickle=False, **self._used)
             self._folder.write(SUMS, file.getvalue())
 
     @cached_property

@@ -8,7 +8,8 @@ from typing import Any
 
 from raysearch.errors import InputError, first_line
 from raysearch.spec.recipe import Model
-from raysearch.store.folder import read_file, read_if_there, split_options
+from raysearch.store.folder import split_options
+from raysearch.store.user_files import read_file, read_if_there
 
 DESCRIPTION, PRIVATE = ".json", ".private.json"
 """What an export's two other files add to its name."""

@@ -3,12 +3,9 @@
 import contextlib
 import json
 import os
-import tempfile
-from collections.abc import Iterable, Iterator
-from typing import TextIO
+from collections.abc import Iterable
 
 from raysearch.errors import InputError
-from raysearch.passwords import without_passwords
 from raysearch.spec import Spec, dump_spec, load_spec
 from raysearch.spec.document import parse
 from raysearch.store.atomic import PARTIAL
@@ -16,10 +13,14 @@ from raysearch.store.folder import Folder
 from raysearch.store.inputs import INPUTS, missing_files, with_kept_files
 from raysearch.store.lease import LEASE, read_lease
 from raysearch.store.manifest import Manifest
-from raysearch.store.records import Records, checksum, seal
+from raysearch.store.ray_log import LOG
+from raysearch.store.record_store import Records
+from raysearch.store.seals import checksum, seal
 from raysearch.upgrade import Edition, check_goes_on, current_edition, earliest_edition, upgrade_manifest
 
-MANIFEST, SPEC, PLAN, LOG = "manifest.json", "spec.yaml", "plan.yaml", "ray.log"
+MANIFEST = "manifest.json"
+SPEC = "spec.yaml"
+PLAN = "plan.yaml"
 SPLITS = {"train", "validation", "test"}
 NOBODYS_FILES = {LOG, INPUTS, "probes", "launch.json", "lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"}
 """What a run that was refused, or the operating system, leaves in a folder that is still as good as empty."""
@@ -49,34 +50,37 @@ def read_manifest(folder: Folder) -> Manifest | None:
     except (ValueError, KeyError, TypeError, AttributeError):
         raise DamagedManifest(folder) from None
     is_intact = sealed == seal(values) or (sealed is None and not manifest.contents.has_sealed_manifest)
-    if not is_intact or not manifest.data.sizes.keys() == manifest.data.fingerprints.keys() == SPLITS:
+    has_every_split = manifest.data.sizes.keys() == manifest.data.fingerprints.keys() == SPLITS
+    if not is_intact or not has_every_split:
         raise DamagedManifest(folder)
     return manifest
 
 
 def write_manifest(folder: Folder, manifest: Manifest) -> None:
     values = json.loads(manifest.model_dump_json())
-    folder.write(
-        MANIFEST, json.dumps(values | {"sha256": seal(values)}, indent=2, ensure_ascii=False).encode()
-    )
+    sealed = values | {"sha256": seal(values)}
+    folder.write(MANIFEST, json.dumps(sealed, indent=2, ensure_ascii=False).encode())
 
 
 def open_run(folder: Folder, overrides: Iterable[str] = ()) -> tuple[Spec, Manifest]:
     """A saved run's spec, with any `--set` assignments, and its manifest."""
     manifest = read_manifest(folder)
-    content = manifest and folder.read(SPEC)
+    content = folder.read(SPEC) if manifest else None
     if not manifest or not content:
         raise InputError(f"{folder} is not a run folder: it needs {MANIFEST} and {SPEC}.")
     again = "`raysearch run SPEC` writes it again"
     try:
-        spec = load_spec(saved := parse(content, SPEC) or {}, defaults=manifest.defaults)
+        values = parse(content, SPEC) or {}
+        spec = load_spec(values, defaults=manifest.defaults)
     except (InputError, TypeError) as error:
         raise InputError(f"{folder}/{SPEC} is damaged ({error}). {again}.") from None
     if unknown := {*spec.functions, *spec.finished_models} - {*manifest.code, *manifest.references}:
         raise InputError(f"{folder}/{SPEC} names `{min(unknown)}`, which {MANIFEST} lacks. {again}.")
+
     missing = missing_files(spec)
-    if overrides := list(overrides):
-        spec = load_spec(saved, overrides, defaults=manifest.defaults)
+    overrides = list(overrides)
+    if overrides:
+        spec = load_spec(values, overrides, defaults=manifest.defaults)
     spec = with_kept_files(folder, spec, manifest, missing)
     if spec.code and not os.path.isdir(spec.code):  # The project moved, or this was a job. Digests guard it.
         spec = spec.model_copy(update={"code": os.getcwd()})
@@ -119,14 +123,18 @@ def saved_edition(folder: Folder, spec: Spec) -> Edition | None:
 
 def check_edition(spec: Spec, folder: Folder) -> None:
     """Refuse a spec that would start a run in this folder as an earlier version did."""
-    if spec.edition != current_edition() and (saved := saved_edition(folder, spec)):
+    if spec.edition == current_edition():
+        return
+    saved = saved_edition(folder, spec)
+    if saved is not None:
         check_goes_on(spec.edition, saved, str(folder))
 
 
 def earlier_manifest(folder: Folder) -> Manifest | None:
     """For a run about to start here. Refuses a folder that holds anything but a run."""
     with contextlib.suppress(DamagedManifest):
-        if manifest := read_manifest(folder):
+        manifest = read_manifest(folder)
+        if manifest:
             return manifest
     names = {name for name in folder.names() - NOBODYS_FILES if not name.endswith(PARTIAL)}
     if read_lease(folder):
@@ -136,26 +144,3 @@ def earlier_manifest(folder: Folder) -> Manifest | None:
             f"{folder} is not a run folder, and is not empty: it holds {min(names)}. Choose another --out."
         )
     return None
-
-
-@contextlib.contextmanager
-def log_file(folder: Folder) -> Iterator[TextIO]:
-    """Ray's log, which ends up in the run folder without any password."""
-    if folder.local:
-        file = (folder.local / LOG).open("a", buffering=1, encoding="utf-8")
-        try:
-            yield file
-        finally:
-            with contextlib.suppress(OSError):  # On a full disk, this would hide the error that matters.
-                file.close()
-                log_text = (folder.local / LOG).read_text("utf-8", errors="replace")
-                if without_passwords(log_text) != log_text:
-                    folder.write(LOG, without_passwords(log_text).encode())
-        return
-    with tempfile.TemporaryFile("w+", encoding="utf-8") as log:  # An object store cannot append.
-        try:
-            yield log
-        finally:
-            log.seek(0)
-            with contextlib.suppress(OSError):
-                folder.write(LOG, without_passwords(log.read()).encode())

@@ -3,6 +3,7 @@
 Accuracies are fractions from 0 to 1.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -109,7 +110,8 @@ class TableBuilder:
 
     def __init__(self, schemas: Mapping[str, TableSchema], settings: Columns) -> None:
         """`settings` are the columns that the spec adds to the tables that show settings."""
-        self._schemas, self._settings = schemas, settings
+        self._schemas = schemas
+        self._settings = settings
         self._columns = {
             name: schema.columns | (settings if schema.has_settings else {}) | schema.columns
             for name, schema in schemas.items()
@@ -122,7 +124,8 @@ class TableBuilder:
         row = {column: value for part in (*parts, more) for column, value in part.items()}
         if undeclared := row.keys() - self._columns[table].keys():
             raise KeyError(f"The table `{table}` declares no column {', '.join(sorted(undeclared))}")
-        self._rows[table].setdefault(tuple(map(row.get, self._schemas[table].key)), {}).update(row)
+        key = tuple(row.get(column) for column in self._schemas[table].key)
+        self._rows[table].setdefault(key, {}).update(row)
 
     def add_columns(self, table: str, /, **columns: Any) -> None:
         """Many new rows at once, for a table that is too long to fill row by row."""
@@ -146,7 +149,8 @@ class TableBuilder:
 
     def frame(self, name: str) -> pd.DataFrame:
         """With a detector's matches as `StoredMatches`."""
-        if not (stored := self.stored_matches(name)):
+        stored = self.stored_matches(name)
+        if not stored:
             return self.table(name).to_pandas()
         rows = [row | {"matches": None} for row in self._rows[name].values()]
         return self._of_rows(name, rows).to_pandas().assign(matches=stored)
@@ -157,16 +161,18 @@ class TableBuilder:
     def _of_rows(self, name: str, rows: Sequence[TableRow]) -> pa.Table:
         columns = self._columns[name]
         arrays = [_array([row.get(column) for row in rows], kind) for column, kind in columns.items()]
-        return pa.table(
-            arrays, schema=pa.schema(columns, metadata={"key": ",".join(self._schemas[name].key)})
-        )
+        metadata = {"key": ",".join(self._schemas[name].key)}
+        return pa.table(arrays, schema=pa.schema(columns, metadata=metadata))
+
+
+def _is_number(value: Any) -> bool:
+    """NaN stands for a missing value."""
+    return isinstance(value, int) or (isinstance(value, float) and not math.isnan(value))
 
 
 def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
     if kind == TEXT:  # A user's own parameter may be a number in one configuration and a word in the next.
-        values = [
-            show(value) if isinstance(value, int | float) and value == value else value for value in values
-        ]
+        values = [show(value) if _is_number(value) else value for value in values]
     if kind == FLOAT:  # pyarrow refuses to round a whole number above 2**53.
         values = [float(value) if type(value) is int else value for value in values]
     return pa.array(values, kind, from_pandas=True)

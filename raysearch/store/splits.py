@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from raysearch.store.folder import Folder
-from raysearch.store.records import seal
+from raysearch.store.seals import seal
 
 SPLITS_FILE = "splits.json"
 SKETCH_WORDS = 4

@@ -29,7 +29,7 @@ from raysearch.spec.data import Data, is_large
 from raysearch.spec.recipe import Model, Train
 from raysearch.spec.tasks import task_spec
 from raysearch.store.manifest import DataFacts
-from raysearch.store.records import BACKBONE_KEY
+from raysearch.store.weights import BACKBONE_KEY
 from raysearch.tasks.feature_targets import FeatureTargets
 from raysearch.tasks.pictures import Damaged
 

@@ -17,18 +17,10 @@ from raysearch.hardware import Hardware
 from raysearch.spec import Spec
 from raysearch.spec.trial import Start, Trial
 from raysearch.store.folder import Folder
-from raysearch.store.records import (
-    BACKBONE_KEY,
-    CHECKPOINT,
-    WEIGHTS,
-    Epoch,
-    StartRecord,
-    TrialRecord,
-    checksum,
-    save_backbone,
-    start_file,
-    trial_file,
-)
+from raysearch.store.layout import CHECKPOINT, WEIGHTS, start_file, trial_file
+from raysearch.store.records import Epoch, StartRecord, TrialRecord
+from raysearch.store.seals import checksum
+from raysearch.store.weights import BACKBONE_KEY, save_backbone
 from raysearch.training.checkpoint import as_tensor, restore, snapshot, to_bytes
 from raysearch.training.parallel import Launcher, leading
 from raysearch.training.trainer import Trainer, trainer_for

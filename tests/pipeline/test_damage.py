@@ -13,7 +13,7 @@ from raysearch.errors import StorageError
 from raysearch.pipeline import publish
 from raysearch.store.folder import Folder
 from raysearch.store.lease import hold_lease
-from raysearch.store.records import checksum
+from raysearch.store.seals import checksum
 from tests.support import FORMAT_1, TINY, assert_same_tables, stamps
 
 SPACE = TINY | {

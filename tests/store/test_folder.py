@@ -5,8 +5,9 @@ import pytest
 
 from raysearch.pipeline.search.trackers import TensorBoardTracker, TrackedTrial
 from raysearch.spec import load_spec
-from raysearch.store.folder import Folder, read_file
+from raysearch.store.folder import Folder
 from raysearch.store.inputs import file_digests, keep_files
+from raysearch.store.user_files import read_file
 from tests.support import TINY
 
 

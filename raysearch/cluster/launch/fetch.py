@@ -8,8 +8,10 @@ from raysearch.cluster.launch.record import Launch
 from raysearch.evaluation.models import DATA
 from raysearch.store.folder import Folder
 from raysearch.store.manifest import Manifest
-from raysearch.store.records import Records, Score, checksum
+from raysearch.store.record_store import Records
+from raysearch.store.records import Score
 from raysearch.store.run import SPEC, DamagedManifest, read_manifest, write_manifest
+from raysearch.store.seals import checksum
 
 RUN_OPTIONS = ("--delete", "--exclude=*.partial", "--exclude=/lease.json", "--exclude=/launch.json")
 """For rsync, with a run folder in either direction."""

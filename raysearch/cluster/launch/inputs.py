@@ -13,7 +13,7 @@ from raysearch.cluster.launch.bundle import Bundle
 from raysearch.errors import InputError
 from raysearch.spec import Spec, dump_spec
 from raysearch.spec.document import parse
-from raysearch.spec.load import file_settings, transformers_names
+from raysearch.spec.paths import file_settings, transformers_names
 from raysearch.spec.problems import KeyPath
 from raysearch.spec.recipe import LOCAL_DIR
 

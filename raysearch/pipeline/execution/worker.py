@@ -14,7 +14,8 @@ from raysearch.hardware import Hardware, describe_error
 from raysearch.measure.context import RunContext
 from raysearch.measure.evaluator import Evaluator
 from raysearch.pipeline.search.messages import StartTask, Task, TaskResult, TrialUpdate
-from raysearch.store.records import Epoch, Records
+from raysearch.store.record_store import Records
+from raysearch.store.records import Epoch
 from raysearch.training.parallel import Launcher
 from raysearch.training.trial import OnEpoch, TrialRunner
 

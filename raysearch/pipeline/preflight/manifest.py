@@ -24,7 +24,7 @@ from raysearch.store.description import read_descriptions
 from raysearch.store.folder import Folder
 from raysearch.store.inputs import file_digests
 from raysearch.store.manifest import CorruptionFacts, DataFacts, Manifest, ShiftedFacts
-from raysearch.store.records import checksum
+from raysearch.store.seals import checksum
 from raysearch.store.splits import RecordedSplits
 from raysearch.tasks.runtime import task_runtime
 from raysearch.version import __version__

@@ -16,7 +16,7 @@ from raysearch.pipeline.preflight.interfaces import (
 from raysearch.spec.identity import digest
 from raysearch.spec.trial import for_id
 from raysearch.store.manifest import Manifest
-from raysearch.store.records import checksum
+from raysearch.store.seals import checksum
 
 
 def add_references(context: RunContext, manifest: Manifest) -> None:

@@ -10,15 +10,10 @@ from raysearch.pipeline.search.tracking import Trackers
 from raysearch.results.families import FamilyTrial
 from raysearch.results.progress import Progress, Watcher
 from raysearch.results.run_state import RunState
+from raysearch.store.layout import CHECKPOINT, start_file, trial_file
 from raysearch.store.lease import Running
-from raysearch.store.records import (
-    CHECKPOINT,
-    Records,
-    StartRecord,
-    TrialRecord,
-    start_file,
-    trial_file,
-)
+from raysearch.store.record_store import Records
+from raysearch.store.records import StartRecord, TrialRecord
 
 if TYPE_CHECKING:
     from raysearch.pipeline.search.deadline import Deadline

@@ -12,8 +12,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.samplers import BaseSampler
 
 from raysearch.selection.rule import TOLERANCE
+from raysearch.spec.axes import Axis
 from raysearch.spec.identity import stream_seed
-from raysearch.spec.space import Axis
 from raysearch.spec.values import is_share, read_number
 
 Point = tuple[Any, ...]

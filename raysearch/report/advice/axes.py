@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
-from raysearch.spec.space import Axis, Range, Space
+from raysearch.spec.axes import Axis, Range
+from raysearch.spec.space import Space
 
 End = Literal["low", "high"]
 EDGE = 0.1

@@ -13,8 +13,8 @@ from raysearch.report.commands import run_with
 from raysearch.report.inputs import ReportData
 from raysearch.selection.rule import TOLERANCE
 from raysearch.spec import BASELINE
+from raysearch.spec.axes import Axis
 from raysearch.spec.configuration import show
-from raysearch.spec.space import Axis
 from raysearch.spec.values import is_share, pixels
 
 NEAR = 0.01

@@ -11,8 +11,8 @@ from raysearch.report import wording
 from raysearch.report.charts import INK, Chart, figure, spaced, text, wrapped
 from raysearch.report.inputs import ReportData
 from raysearch.selection.rule import TOLERANCE, pick
+from raysearch.spec.axes import Axis
 from raysearch.spec.configuration import show
-from raysearch.spec.space import Axis
 from raysearch.units import percent
 
 PLOT_AXES = ("xaxis", "yaxis")
