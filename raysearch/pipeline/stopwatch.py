@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from raysearch.attacks.modes import exact_convolutions
+from raysearch.data import gpu_cache
 from raysearch.data.split import Labels, to_float
 from raysearch.hardware import Hardware, torch_settings, usable_gpu_count
 from raysearch.measure.context import RunContext
@@ -231,6 +232,7 @@ class Stopwatch:
     def rest(self) -> None:
         """Give the device's memory back. Later questions are still answered."""
         self._models.clear()
+        gpu_cache.release()
         torch.cuda.empty_cache()
 
     def _time(self, action: Callable[[], object], budget: float) -> float:

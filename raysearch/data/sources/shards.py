@@ -28,7 +28,7 @@ from raysearch.data.cache import cache_folder, key_of
 from raysearch.data.images import QUICK_IMAGES, SAMPLE_IMAGES, Content, Encoded, Images, Rows
 from raysearch.errors import InputError
 from raysearch.store.atomic import written_whole
-from raysearch.store.cache_folder import cache_has_room, give_up_room
+from raysearch.store.cache_folder import SHELF_BYTES, cache_has_room, give_up_room
 
 ROW = struct.Struct("<QII")
 """An image's offset, size and checksum."""
@@ -76,7 +76,7 @@ class Shard:
             path.unlink(missing_ok=True)
             path.with_suffix("").unlink(missing_ok=True)  # An earlier version's copy, without checksums.
             if not cache_has_room(self.version[0]):
-                give_up_room(path, self.version[0], ("features", "derived"))
+                give_up_room(path, self.version[0], (*SHELF_BYTES, "derived"))
             if not cache_has_room(self.version[0]) and self._fits_in_memory():
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             self._copy_images(path)
