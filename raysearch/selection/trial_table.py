@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from raysearch.selection.bootstrap import Floats
 from raysearch.spec.metrics import trial_scores
-from raysearch.store.schemas import MODEL_COLUMNS, search_schemas
+from raysearch.store.schemas import MODEL_COLUMNS, TEXT, search_schemas
 
 Flags = NDArray[np.bool_]
 
@@ -87,4 +88,8 @@ def in_table_order(rows: pd.DataFrame, table: str, trials: pd.DataFrame) -> pd.D
         columns.insert(0, "run")
     if label not in rows:
         rows = rows.assign(label=None)
-    return rows.sort_values("first_row", ignore_index=True).reindex(columns=columns)
+    rows = rows.sort_values("first_row", ignore_index=True)
+    for column, kind in MODEL_COLUMNS.items():
+        if kind == TEXT and column not in rows:  # An earlier version's table. `reindex` would give floats.
+            rows[column] = pa.nulls(len(rows), TEXT).to_pandas()
+    return rows.reindex(columns=columns)
