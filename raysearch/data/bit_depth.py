@@ -32,13 +32,14 @@ def choose_bit_depth(bits: NDArray[Any], settings: Data, trained_at: int | None 
         return None
     if settings.bit_depth:
         return settings.bit_depth
-    most, usual = int(bits.max()), int(np.sort(bits)[len(bits) // 2])
+    most = int(bits.max())
+    usual = int(np.sort(bits)[len(bits) // 2])
     depth = trained_at or most
     if most > depth or usual <= depth - LOST_BITS:
         others = f"the model's training images used {depth}" if trained_at else f"the brightest uses {most}"
-        own = f"Some 16-bit images use {most}" if most > depth else f"Most 16-bit images use {usual}"
+        finding = f"Some 16-bit images use {most}" if most > depth else f"Most 16-bit images use {usual}"
         raise InputError(
-            f"{own} bits, and {others}. Set data.bit_depth to the number that white has, such as 12. "
+            f"{finding} bits, and {others}. Set data.bit_depth to the number that white has, such as 12. "
             "Brighter pixels then become white."
         )
     return depth

@@ -32,7 +32,8 @@ def choose_classes(sizes: Mapping[str, int], settings: Data) -> Classes:
     spellings = defaultdict(list)
     for name in sizes:
         spellings[plain(name) if settings.conventions.merges_spellings else name].append(name)
-    of_label, notes = {}, []
+    of_label = {}
+    notes = []
     for key, twins in spellings.items():
         if len(twins) > 1 and len(key) == 1 and key.isalpha():
             raise InputError(
@@ -52,10 +53,10 @@ def choose_classes(sizes: Mapping[str, int], settings: Data) -> Classes:
 def matched(names: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
     """For each name that has one: the class of that spelling, or else the only one that resembles it."""
     alike = defaultdict(list)
-    for each in classes:
-        alike[plain(each)].append(each)
+    for class_name in classes:
+        alike[plain(class_name)].append(class_name)
     found = {name: [name] if name in alike[plain(name)] else alike[plain(name)] for name in names}
-    return {name: own[0] for name, own in found.items() if len(own) == 1}
+    return {name: matches[0] for name, matches in found.items() if len(matches) == 1}
 
 
 def plain(name: str) -> str:

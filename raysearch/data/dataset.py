@@ -85,7 +85,7 @@ class Dataset:
 
     def split(self, name: str) -> Split:
         """`train`, `validation`, `test`, or `shifted/NAME`."""
-        shifted = {f"shifted/{key}": own.images for key, own in self.shifted.items()}
+        shifted = {f"shifted/{key}": shifted_set.images for key, shifted_set in self.shifted.items()}
         return {"train": self.train, "validation": self.validation, "test": self.test, **shifted}[name]
 
 
@@ -110,63 +110,58 @@ def prepare(
     index = sources.read(settings, download, audit)
     survey = Survey(index, settings.root or settings.source, thumbnails=finds_copies(settings))
     division = divide(index, settings, survey, audit, given)
-    rows = division.rows
-    facts = survey.facts(np.concatenate(list(rows.values())))
+    facts = survey.facts(np.concatenate(list(division.rows.values())))
     framing, image_sizes = choose_framing(facts, index, settings, given.choose_framing)
     large = is_large(framing.height, framing.width)
-    stream = streams(settings, large, len(facts) * math.prod(framing.shape))
+    is_streamed = streams(settings, large, len(facts) * math.prod(framing.shape))
 
-    readers = {
-        name: Reader(index.images, own, survey.facts(own)["digest"].copy(), framing)
-        for name, own in rows.items()
-    }
-
-    def serve(reader: Reader, labels: NDArray[np.int64], origin: Rows) -> Split:
+    def split_of(reader: Reader, labels: NDArray[np.int64], origin: Rows) -> Split:
         fingerprint = cache.key_of(_content_key(reader), labels, len(index.classes))
-        if stream:
+        if is_streamed:
             return StreamedSplit(labels, origin, fingerprint, reader, large, cached=settings.stream == "auto")
         return ResidentSplit(labels, origin, fingerprint, _all_pixels(reader))
 
-    splits = {
-        name: serve(reader, index.labels[reader.rows], _origin(index, name, reader.rows))
-        for name, reader in readers.items()
-    }
-    warnings = [*index.warnings, *division.notes, *([] if audit else data_warnings(index, readers, settings))]
-    scored = {name: readers[name] for name in ("validation", "test")}
-    subjects = {name: division.keys[rows[name]] for name in scored}
-    shifted, halves = {}, {}
+    readers = {}
+    splits = {}
+    for name, rows in division.rows.items():
+        readers[name] = Reader(index.images, rows, survey.facts(rows)["digest"].copy(), framing)
+        splits[name] = split_of(readers[name], index.labels[rows], _origin(index, name, rows))
+
+    warnings = [*index.warnings, *division.notes]
+    if not audit:
+        warnings += data_warnings(index, readers, settings)
+
+    paths = {name: _paths(readers[name]) for name in ("validation", "test")}
+    subjects = {name: division.keys[division.rows[name]] for name in ("validation", "test")}
+    shifted = {}
+    halves = {}
     for name, source in settings.shifted.items():
-        own = index_shifted(name, settings, index.classes)
-        own_survey = Survey(own, source, thumbnails=finds_copies(settings, shifted=True))
-        half = halve(name, own, own_survey, settings, division, facts["identity"], given)
-        halves[f"shifted/{name}"] = half
-        own_facts = own_survey.facts(half.rows)
-        own_framing = replace(
-            framing, bit_depth=choose_bit_depth(own_facts["bits"], settings, framing.bit_depth)
-        )
-        reader = Reader(own.images, half.rows, own_facts["digest"].copy(), own_framing)
-        shifted[name] = ShiftedSet(serve(reader, own.labels[half.rows], half.rows), half.first)
-        scored[f"shifted/{name}"], subjects[f"shifted/{name}"] = reader, half.keys
-        warnings += half.notes
+        shifted_index = index_shifted(name, settings, index.classes)
+        shifted_survey = Survey(shifted_index, source, thumbnails=finds_copies(settings, shifted=True))
+        halved = halve(name, shifted_index, shifted_survey, settings, division, facts["identity"], given)
+        reader = _shifted_reader(shifted_index, shifted_survey, halved.rows, framing, settings)
+        images = split_of(reader, shifted_index.labels[halved.rows], halved.rows)
+        shifted[name] = ShiftedSet(images, halved.first)
+        halves[f"shifted/{name}"] = halved
+        paths[f"shifted/{name}"] = _paths(reader)
+        subjects[f"shifted/{name}"] = halved.keys
+        warnings += halved.notes
+
     mean, std = _statistics(splits["train"], readers["train"])
     return Dataset(
-        sources.name_of(settings.source),
-        index.classes,
-        framing.shape,
-        tuple(mean.tolist()),
-        tuple(std.tolist()),
-        splits["train"],
-        splits["validation"],
-        splits["test"],
-        framing.crop_fraction,
-        tuple(map(printable, warnings)),
-        shifted,
-        tuple(
-            os.path.basename(index.images.name(row))
-            for row in rows["test"]
-            if isinstance(index.images, Files)
-        ),
-        {name: tuple(map(reader.images.path, reader.rows.tolist())) for name, reader in scored.items()},
+        name=sources.name_of(settings.source),
+        classes=index.classes,
+        shape=framing.shape,
+        mean=tuple(mean.tolist()),
+        std=tuple(std.tolist()),
+        train=splits["train"],
+        validation=splits["validation"],
+        test=splits["test"],
+        crop_fraction=framing.crop_fraction,
+        warnings=tuple(map(printable, warnings)),
+        shifted=shifted,
+        test_files=_file_names(readers["test"]),
+        paths=paths,
         bit_depth=framing.bit_depth,
         framing=framing,
         image_sizes=image_sizes,
@@ -174,6 +169,25 @@ def prepare(
         listings=listings_of(division, halves, given),
         recorded=record_of(division, halves),
     )
+
+
+def _shifted_reader(
+    index: ImageIndex, survey: Survey, rows: Rows, framing: Framing, settings: Data
+) -> Reader:
+    """A shifted set is framed as the run's images are, but may have another bit depth."""
+    facts = survey.facts(rows)
+    bit_depth = choose_bit_depth(facts["bits"], settings, framing.bit_depth)
+    return Reader(index.images, rows, facts["digest"].copy(), replace(framing, bit_depth=bit_depth))
+
+
+def _paths(reader: Reader) -> tuple[str | None, ...]:
+    return tuple(reader.images.path(row) for row in reader.rows.tolist())
+
+
+def _file_names(reader: Reader) -> tuple[str, ...]:
+    if not isinstance(reader.images, Files):
+        return ()
+    return tuple(os.path.basename(reader.images.name(row)) for row in reader.rows.tolist())
 
 
 def streams(settings: Data, large: bool, size: int) -> bool:
@@ -212,7 +226,9 @@ def _all_pixels(reader: Reader) -> Pixels:
 
 def moments(histogram: NDArray[np.int64]) -> NDArray[np.float64]:
     """From C×256 counts of grey levels to the mean and deviation, 2×C, from 0 to 1."""
-    mean, square = (histogram @ np.arange(256) ** power / histogram.sum(1) for power in (1, 2))
+    levels = np.arange(256)
+    mean = histogram @ levels / histogram.sum(1)
+    square = histogram @ levels**2 / histogram.sum(1)
     # A constant channel must not make normalisation divide by zero.
     return np.stack([mean / 255, np.sqrt(np.maximum(square - mean**2, 1)) / 255])
 

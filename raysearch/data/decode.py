@@ -27,7 +27,8 @@ CROP_ASPECT = 4 / 3
 SLIVER = 100
 """Of an image this many times longer than wide, only the centre is resized: the whole might fill memory."""
 
-JPEG_START, EXIF_START = b"\xff\xd8", b"Exif\0\0"
+JPEG_START = b"\xff\xd8"
+EXIF_START = b"Exif\0\0"
 PNG_PROFILE_BYTES = 64 * 2**20
 """How large a PNG's colour profile or text may be. Pillow's own 1 MB is too little for slide scanners."""
 TO_UPRIGHT = {
@@ -225,7 +226,8 @@ class Framing:
 
 def _reduce(image: Image.Image, box: Box, factor: int) -> Box:
     """Have a JPEG decoded up to `factor` times smaller, and say where `box` then lies."""
-    full_width, (width, height) = image.width, upright_size(image)
+    full_width = image.width
+    width, height = upright_size(image)
     if not (drafted := image.draft(None, (image.width // factor, image.height // factor))):
         return box
     scale = drafted[1][2] / full_width

@@ -19,6 +19,7 @@ from raysearch.spec.data import Data
 from raysearch.store.splits import RecordedSplits, unpack
 
 AUDIT_SAMPLE = 256
+NO_ROWS: Rows = np.zeros(0, np.int64)
 UNRELATED = (
     "If images of one group or file name, or that look the same, are unrelated, set data.group_by: false."
 )
@@ -50,7 +51,7 @@ class _Leak:
     what: str
     """What they are or did, for a sentence."""
     rows: Rows
-    suspected: Rows = field(default_factory=lambda: np.zeros(0, np.int64))
+    suspected: Rows = field(default_factory=lambda: NO_ROWS)
     """More of them, which an unchecked split was not compared with."""
 
 
@@ -61,9 +62,10 @@ def divide(
     if audit:
         settings = settings.model_copy(update={"validation": 0, "train_limit": AUDIT_SAMPLE})
     is_fixed = has_fixed_splits(settings)
-    every = np.arange(len(index.labels))
-    others = every[:0] if index.learnt_from is None or is_fixed else index.learnt_from
-    opened = every[:0]
+    others = NO_ROWS
+    if index.learnt_from is not None and not is_fixed:
+        others = index.learnt_from
+    opened = NO_ROWS
     if not is_fixed or len(given.trained_on):
         opened = np.unique(np.concatenate([others, *index.splits.values()]))
     subjects, copy_notes = _find_subjects(index, settings, survey, opened)
@@ -79,24 +81,27 @@ def divide(
     like_started_from = opened[resembling(index, survey, opened, started_from, original_sketches)]
     met = np.flatnonzero(subjects.listed_in(given.trained_on))
     like_met = opened[resembling(index, survey, opened, met, given.sketches)]
-    chose = may_have_chosen(index, subjects, given) if audit and not is_fixed else every[:0]
+    chose = NO_ROWS
+    if audit and not is_fixed:
+        chose = may_have_chosen(index, subjects, given)
     is_unchecked = "test" in earlier.unchecked
     if given.knows_every_model and not is_unchecked and _tests_on_validation(index, [met, like_met, chose]):
         # The models' searches held their test images out of train, and the lists tell which those are.
         held["test"] = opened
-        learnt_from = every[:0]
+        learnt_from = NO_ROWS
     leaks = {
         "validation": [
             _Leak("trained a model that this run was given", started_from, like_started_from),
-            _Leak("are in train", every[:0] if is_fixed else train),
+            _Leak("are in train", NO_ROWS if is_fixed else train),
         ],
         "test": [
             _Leak(MET_A_MODEL, met, like_met),
-            _Leak("are those that an earlier export's search would validate on", every[:0], chose),
-            _Leak("are in train or validation", every[:0] if is_fixed else learnt_from),
+            _Leak("are those that an earlier export's search would validate on", NO_ROWS, chose),
+            _Leak("are in train or validation", NO_ROWS if is_fixed else learnt_from),
         ],
     }
-    notes, unchecked = [], []
+    notes = []
+    unchecked = []
     for name in ("validation", "test"):
         excused = earlier.excused(name)
         has_copies = (excused & (subjects.copies > 0))[held[name]].any()
@@ -174,7 +179,8 @@ def _without_leaks(
 ) -> tuple[Rows, list[str], list[str]]:
     """The rows that are left of a split, sentences on those left out, and on leaks that were `excused`."""
     where = f"the {name} split"
-    left_out_notes, kept_notes = [], []
+    left_out_notes = []
+    kept_notes = []
     for leak in leaks:
         shared = subjects[rows].also_in(subjects[np.concatenate([leak.rows, leak.suspected])])
         was_known = subjects[rows].without_copies().also_in(subjects[leak.rows])
@@ -215,7 +221,8 @@ def for_audit(index: ImageIndex, settings: Data) -> ImageIndex:
     if "test" in settings.model_fields_set and "test" not in index.splits:
         return index
     tested = next(name for name in ("test", "validation", "train") if name in index.splits)
-    rows, others = index.splits[tested], [own for name, own in index.splits.items() if name != tested]
+    rows = index.splits[tested]
+    others = [split_rows for name, split_rows in index.splits.items() if name != tested]
     return replace(
         index,
         splits={"train": rows, "test": rows},
@@ -228,7 +235,8 @@ def _held_out(
     index: ImageIndex, settings: Data, subjects: Subjects | None, earlier: EarlierSplits
 ) -> tuple[Rows, dict[str, Rows]]:
     """What is left to train on, and the other two splits. Without `subjects` they are drawn by position."""
-    train, held = index.splits["train"], {}
+    train = index.splits["train"]
+    held = {}
     total = len(train)
     # Test comes first, so that changing data.validation leaves it as it is.
     for name, amount in (("test", settings.test), ("validation", settings.validation)):
@@ -240,22 +248,24 @@ def _held_out(
                 raise InputError(f"data.test is 0, but {settings.source} has no test split. Try 20%.")
             held[name] = train[:0]
             continue
-        count, labels = (
-            amount if isinstance(amount, int) else max(1, round(amount * total)),
-            index.labels[train],
-        )
+        count = amount
+        if not isinstance(count, int):  # A share.
+            count = max(1, round(count * total))
+        labels = index.labels[train]
         if count >= len(train):
             raise InputError(
                 f"data.{name} holds out {count:,} images, but there are {len(train):,}. Lower it."
             )
         if subjects is None:
-            marks = by_position(labels, None if index.groups is None else index.groups[train], count)
+            groups = None if index.groups is None else index.groups[train]
+            marks = by_position(labels, groups, count)
         else:
             keys = subjects.keys(earlier.excused(name))[train]
             was_held, was_kept = earlier.draw(name, train)
             marks = as_before(labels, keys, amount, was_held, was_kept, from_top=name == "validation")
         _check_marks(index, name, labels, marks)
-        held[name], train = train[marks], train[~marks]
+        held[name] = train[marks]
+        train = train[~marks]
     return train, held
 
 

@@ -51,7 +51,8 @@ class QuickSurvey(Survey):
 
     def __init__(self, index: ImageIndex, source: str, *, thumbnails: bool) -> None:
         super().__init__(index, source, thumbnails=thumbnails)
-        images, every = index.images, np.concatenate(list(index.splits.values()))
+        images = index.images
+        every = np.concatenate(list(index.splits.values()))
         self.sample = images.sample(every) if isinstance(images, Encoded) else None
 
     def identities(self, rows: Rows) -> Keys:
@@ -86,17 +87,23 @@ def preview(settings: Data, *, audit: bool = False, given: Given = NOTHING_GIVEN
     framing, image_sizes = choose_framing(facts, index, settings, given.choose_framing)
     streams(settings, is_large(framing.height, framing.width), 0)
 
-    digests = {name: survey.facts(own[:0] if survey.sample else own)["digest"] for name, own in rows.items()}
-    readers = {name: Reader(index.images, own, digests[name], framing) for name, own in rows.items()}
+    digests = {
+        name: survey.facts(split_rows[:0] if survey.sample else split_rows)["digest"]
+        for name, split_rows in rows.items()
+    }
+    readers = {
+        name: Reader(index.images, split_rows, digests[name], framing) for name, split_rows in rows.items()
+    }
     warnings = [*index.warnings, *division.notes, *([] if audit else data_warnings(index, readers, settings))]
-    labels, opened = {name: index.labels[own] for name, own in rows.items()}, len(seen)
+    labels = {name: index.labels[split_rows] for name, split_rows in rows.items()}
+    opened = len(seen)
     for name, source in settings.shifted.items():
-        own = index_shifted(name, settings, index.classes)
-        own_survey = QuickSurvey(own, source, thumbnails=finds_copies(settings, shifted=True))
-        half = halve(name, own, own_survey, settings, division, facts["identity"], given)
-        labels[f"shifted/{name}"] = own.labels[half.rows]
+        shifted_index = index_shifted(name, settings, index.classes)
+        shifted_survey = QuickSurvey(shifted_index, source, thumbnails=finds_copies(settings, shifted=True))
+        half = halve(name, shifted_index, shifted_survey, settings, division, facts["identity"], given)
+        labels[f"shifted/{name}"] = shifted_index.labels[half.rows]
         warnings += half.notes
-        opened += len(own_survey.look(half.rows)[1])
+        opened += len(shifted_survey.look(half.rows)[1])
 
     few = np.resize(seen, STAND_IN_IMAGES)
     pixels = np.stack([framing.render(images.read(row)) for row in few.tolist()])
@@ -114,6 +121,9 @@ def preview(settings: Data, *, audit: bool = False, given: Given = NOTHING_GIVEN
         image_sizes=image_sizes,
         warnings=tuple(map(printable, warnings)),
     )
-    counts = {name: np.bincount(own, minlength=len(index.classes)).tolist() for name, own in labels.items()}
-    sizes = {name: len(own) for name, own in labels.items()}
+    counts = {
+        name: np.bincount(split_labels, minlength=len(index.classes)).tolist()
+        for name, split_labels in labels.items()
+    }
+    sizes = {name: len(split_labels) for name, split_labels in labels.items()}
     return Preview(stand_in, counts, sizes, max(sum(sizes.values()) - opened, 0))

@@ -22,10 +22,7 @@ FACTS = np.dtype(
     [
         ("stamp", "<u8"),
         ("digest", "<u8"),  # Of the file.
-        (
-            "identity",
-            "<u8",
-        ),  # Of its pixels, so that a copy in another format or with other tags has the same.
+        ("identity", "<u8"),  # Of its pixels, so that a copy in another format or with other tags matches.
         ("width", "<i4"),
         ("height", "<i4"),
         ("grey", "?"),
@@ -34,8 +31,9 @@ FACTS = np.dtype(
 )
 FACTS_AND_THUMBNAIL = np.dtype([*FACTS.descr, ("thumbnail", "u1", SHAPE)])
 
-WORTH_CACHING, PIXELS_WORTH_CACHING = 1000, 10**8
-"""Fewer images than this, with fewer pixels in all, are decoded again by every command."""
+WORTH_CACHING = 1000
+PIXELS_WORTH_CACHING = 10**8
+"""Fewer images than `WORTH_CACHING`, with fewer pixels in all than this, are scanned by every command."""
 
 
 def threads_for(pixels: float) -> int:
@@ -47,7 +45,8 @@ class Survey:
     """The facts of a source's images. Each is scanned when it is first asked for."""
 
     def __init__(self, index: ImageIndex, source: str, *, thumbnails: bool) -> None:
-        self._images, self._source = index.images, source
+        self._images = index.images
+        self._source = source
         self._facts = np.zeros(len(index.labels), FACTS)
         self._thumbnails = np.zeros((len(index.labels), *SHAPE), np.uint8) if thumbnails else None
 
@@ -87,7 +86,8 @@ def scan(images: Images, rows: Rows, source: str, *, thumbnails: bool = False) -
     facts[seen] = known[np.searchsorted(known["stamp"], facts["stamp"][seen])]
 
     problems = _examine(images, rows, facts, np.flatnonzero(~seen), thumbnails)
-    learnt, pixels = facts[~seen & (facts["width"] > 0)], facts["width"].astype(float) @ facts["height"]
+    learnt = facts[~seen & (facts["width"] > 0)]
+    pixels = facts["width"].astype(float) @ facts["height"]
     if len(learnt) and (len(rows) >= WORTH_CACHING or pixels >= PIXELS_WORTH_CACHING):
         known = np.concatenate([known, learnt])
         cache.keep(key, known[np.argsort(known["stamp"])])

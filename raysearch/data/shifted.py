@@ -48,13 +48,15 @@ def index_shifted(name: str, settings: Data, classes: tuple[str, ...]) -> ImageI
     index = sources.read_shifted(name, settings)
     present = index.class_names(np.unique(index.labels))
     of_label = matched(present, classes)
-    if unknown := [each for each in present if each not in of_label]:
+    if unknown := [label for label in present if label not in of_label]:
         raise InputError(
             f"data.shifted.{name} has classes that the data lacks: {some(unknown)}. "
             f"Name them as the data does ({some(classes)}), or leave their images out."
         )
-    numbers = {each: number for number, each in enumerate(classes)}
-    index.labels = np.array([numbers.get(of_label.get(each, ""), -1) for each in index.classes])[index.labels]
+    numbers = {class_name: number for number, class_name in enumerate(classes)}
+    index.labels = np.array([numbers.get(of_label.get(label, ""), -1) for label in index.classes])[
+        index.labels
+    ]
     index.classes = classes
     return index
 
@@ -72,7 +74,9 @@ def halve(
 
     `data_identities` are those of the images that the run uses of its data.
     """
-    rows, where, notes = np.concatenate(list(index.splits.values())), f"the shifted set `{name}`", []
+    rows = np.concatenate(list(index.splits.values()))
+    where = f"the shifted set `{name}`"
+    notes = []
     subjects = Subjects.of(index, rows, survey.identities(rows), settings)
     groups = None if index.groups is None else index.groups[rows]
     is_unchecked = False
@@ -88,7 +92,8 @@ def halve(
             subjects = subjects.with_copies(sets)
             notes += copies_found(index, rows[~shared], sets[~shared], f" of {where}")
         notes += left_out(index, rows, shared, where, "are in the data")
-        rows, subjects = rows[~shared], subjects[~shared]
+        rows = rows[~shared]
+        subjects = subjects[~shared]
         distinct, numbers = np.unique(subjects.keys(), return_inverse=True)
         groups = numbers if len(distinct) < len(rows) else None
     if len(rows) < 2:

@@ -132,7 +132,7 @@ class Subjects:
 
     def also_in(self, others: "Subjects") -> Mask:
         pairs = zip(self._each_kind, others._each_kind, strict=True)
-        shared: Mask = np.any([(own > 0) & np.isin(own, theirs) for own, theirs in pairs], axis=0)
+        shared: Mask = np.any([(ours > 0) & np.isin(ours, theirs) for ours, theirs in pairs], axis=0)
         return shared
 
     @property

@@ -41,7 +41,9 @@ def _copies_across_classes(index: ImageIndex, splits: list[Reader]) -> Iterator[
     rows = np.concatenate([split.rows[: len(split.digests)] for split in splits])
     labels = index.labels[rows]
     order = np.lexsort((labels, digests))
-    digests, labels, rows = digests[order], labels[order], rows[order]
+    digests = digests[order]
+    labels = labels[order]
+    rows = rows[order]
     clashes = np.flatnonzero((digests[1:] == digests[:-1]) & (labels[1:] != labels[:-1]))
     if not len(clashes):
         return

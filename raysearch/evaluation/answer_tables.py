@@ -49,21 +49,26 @@ def add_rows(tables: TableBuilder, results: list[Measured], state: RunView) -> N
             tested[model.columns["family"], model.columns["trial_id"]].append(result)
         elif model.is_finalist and isinstance(evaluation, ShiftedEvaluation):
             _add_shifted_confusions(tables, result, state)
-    settings, listed = state.spec.final.corruptions, set()
-    for (_, trial_id), own in tested.items():
-        cells = [each for each in own if isinstance(each.evaluation, CorruptionEvaluation)]
-        clean = [each for each in own if isinstance(each.evaluation, GaussianEvaluation)]
+    settings = state.spec.final.corruptions
+    listed = set()
+    for (_, trial_id), model_results in tested.items():
+        cells = [
+            measured for measured in model_results if isinstance(measured.evaluation, CorruptionEvaluation)
+        ]
+        clean = [
+            measured for measured in model_results if isinstance(measured.evaluation, GaussianEvaluation)
+        ]
         _add_classes(tables, cells, state)
         is_whole = settings and len(cells) == len(settings.names) * len(settings.severities)
         for measure, column, parts in (
             ("clean", "ece", clean),
             ("corruption", "corruption_ece", cells if is_whole else []),
         ):
-            answers = [found for each in parts if (found := Answers.read(each.scores[0]))]
+            answers = [found for measured in parts if (found := Answers.read(measured.scores[0]))]
             if not parts or len(answers) < len(parts):
                 continue
-            bins = pooled(each.bins for each in answers)
-            add_summary(tables, own[0].model, **{column: calibration_error(bins)})
+            bins = pooled(part_answers.bins for part_answers in answers)
+            add_summary(tables, model_results[0].model, **{column: calibration_error(bins)})
             if (trial_id, measure) not in listed:  # Two families can share a trial.
                 listed.add((trial_id, measure))
                 key = {"trial_id": trial_id, "measure": measure}
@@ -71,7 +76,7 @@ def add_rows(tables: TableBuilder, results: list[Measured], state: RunView) -> N
                 _add_confusions(tables, key, answers, state.manifest.data.classes)
                 _add_predictions(tables, key, parts, answers)
         if trial_id in validation and (chosen_on := Answers.read(validation[trial_id].scores[0])):
-            add_summary(tables, own[0].model, reject_threshold=reject_threshold(chosen_on.bins))
+            add_summary(tables, model_results[0].model, reject_threshold=reject_threshold(chosen_on.bins))
             _add_bins(
                 tables, {"trial_id": trial_id, "split": "validation", "measure": "clean"}, chosen_on.bins
             )
@@ -85,17 +90,20 @@ def _images(evaluation: Any, count: int) -> NDArray[np.int64]:
 
 def _add_classes(tables: TableBuilder, cells: list[Measured], state: RunView) -> None:
     """Each class under each corruption, over its severities. A detector's AP is the mean over those."""
-    labels, facts, names = state.labels("test"), state.manifest.corruptions, state.manifest.data.classes
+    labels = state.labels("test")
+    corruptions = state.manifest.corruptions
+    names = state.manifest.data.classes
     scored = defaultdict(list)
     for cell, _, (score,) in cells:
         # Official files may not line up with the test images.
-        if labels is not None and facts and (facts.is_paired or cell.source == "generated"):
+        if labels is not None and corruptions and (facts.is_paired or cell.source == "generated"):
             scored[cell.name].append(
                 class_scores(outcome_of(score), labels[_images(cell, score.total)], len(names))
             )
     for corruption, severities in scored.items():
         totals, accuracies = map(np.array, zip(*severities, strict=True))
-        total, right = totals.sum(0), np.nansum(totals * accuracies, axis=0)
+        total = totals.sum(0)
+        right = np.nansum(totals * accuracies, axis=0)
         key = {column: cells[0].model.columns[column] for column in MODEL_KEY} | {"corruption": corruption}
         for at in np.flatnonzero(total):
             correct = round(right[at]) if cells[0].scores[0].bits else None
@@ -120,8 +128,10 @@ def _add_confusions(
     tables: TableBuilder, key: dict[str, str], answers: list[Answers], names: list[str]
 ) -> None:
     counts: Counter[tuple[int, int]] = Counter()
-    for each in answers:
-        counts.update({(label, predicted): count for label, predicted, count in each.confusions.tolist()})
+    for cell_answers in answers:
+        counts.update(
+            {(label, predicted): count for label, predicted, count in cell_answers.confusions.tolist()}
+        )
     for (label, predicted), count in counts.most_common(CONFUSIONS_LISTED):
         tables.add("confusions", key, class_name=names[label], predicted=names[predicted], count=count)
 

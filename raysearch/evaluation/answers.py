@@ -37,15 +37,17 @@ class Answers(NamedTuple):
         cls, labels: NDArray[np.int64], predicted: NDArray[np.int64], confidence: NDArray[Any], kept: int
     ) -> "Answers":
         """With `kept` at 0 there are only the bins."""
-        each = np.zeros(len(labels), BIN)
-        each["bin"] = np.clip(np.ceil(confidence.astype(float) * BINS) - 1, 0, BINS - 1)
-        each["total"], each["correct"], each["confidence"] = 1, labels == predicted, confidence
+        per_image = np.zeros(len(labels), BIN)
+        per_image["bin"] = np.clip(np.ceil(confidence.astype(float) * BINS) - 1, 0, BINS - 1)
+        per_image["total"] = 1
+        per_image["correct"] = labels == predicted
+        per_image["confidence"] = confidence
         wrong = np.stack([labels, predicted], 1)[(labels != predicted) & (predicted >= 0)]
         pairs, counts = np.unique(wrong, axis=0, return_counts=True)
         commonest = np.argsort(-counts, kind="stable")[: CONFUSIONS_KEPT if kept else 0]
         confusions = np.array([(*pairs[at], counts[at]) for at in commonest], CONFUSION)
         first = np.array(list(zip(predicted[:kept], confidence[:kept], strict=True)), ANSWER)
-        return cls(pooled([each]), confusions, first)
+        return cls(pooled([per_image]), confusions, first)
 
     def packed(self) -> list[str]:
         return [base64.b64encode(part.tobytes()).decode() for part in self]
@@ -61,7 +63,8 @@ class Answers(NamedTuple):
 
 def pooled(parts: Iterable[NDArray[Any]]) -> NDArray[Any]:
     """The bins of several sets of images as one. Empty bins are left out."""
-    rows, bins = np.concatenate(list(parts)), np.zeros(BINS, BIN)
+    rows = np.concatenate(list(parts))
+    bins = np.zeros(BINS, BIN)
     bins["bin"] = np.arange(BINS)
     for field in ("total", "correct", "confidence"):
         bins[field] = np.bincount(rows["bin"], rows[field], BINS)
@@ -76,10 +79,12 @@ def calibration_error(bins: NDArray[Any]) -> float:
 
 def reject_threshold(bins: NDArray[Any]) -> float | None:
     """The lowest confidence, in hundredths, above which answers are wrong at most half as often as all."""
-    images, errors = int(bins["total"].sum()), int((bins["total"] - bins["correct"]).sum())
+    images = int(bins["total"].sum())
+    errors = int((bins["total"] - bins["correct"]).sum())
     for hundredths in range(100):
         above = bins[bins["bin"] >= hundredths * (BINS // 100)]
-        answered, wrong = int(above["total"].sum()), int((above["total"] - above["correct"]).sum())
+        answered = int(above["total"].sum())
+        wrong = int((above["total"] - above["correct"]).sum())
         if answered and 2 * wrong * images <= errors * answered:
             return hundredths / 100
     return None

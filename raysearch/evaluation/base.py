@@ -173,7 +173,7 @@ class Evaluation(ABC):
     def scores(self, result: Result, seconds: float) -> list[Score]:
         """Its own, and those of `beside`."""
         pairs = list(zip([self, *self.beside], [result, *result.get("beside", ())], strict=True))
-        return [evaluation.score(own, seconds / len(pairs)) for evaluation, own in pairs]
+        return [evaluation.score(its_result, seconds / len(pairs)) for evaluation, its_result in pairs]
 
     def __str__(self) -> str:
         parts = (self.settings.get(key) for key in ("name", "severity"))

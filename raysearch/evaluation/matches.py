@@ -86,7 +86,10 @@ class Matches(_AveragePrecisions):
     @cached_property
     def class_table(self) -> Floats:
         once = np.ones((self.images, 1), np.float32)
-        rows = [[label, len(own), *_precision(found, own, once)[0]] for label, found, own in self._classes()]
+        rows = [
+            [label, len(objects), *_precision(found, objects, once)[0]]
+            for label, found, objects in self._classes()
+        ]
         return np.array(rows, np.float64).reshape(-1, 2 + len(THRESHOLDS))
 
     def weighted(self, times: NDArray[np.uint8]) -> Floats:
@@ -94,21 +97,24 @@ class Matches(_AveragePrecisions):
 
         As in pycocotools, a class without objects in a draw is left out. NaN if no class has any.
         """
-        total, classes, by_class = np.zeros(len(times)), np.zeros(len(times)), list(self._classes())
+        total = np.zeros(len(times))
+        classes = np.zeros(len(times))
+        by_class = list(self._classes())
         for start in range(0, len(times), DRAWS_AT_ONCE):
             part = slice(start, start + DRAWS_AT_ONCE)
             taken = np.ascontiguousarray(times[part].T, np.float32)
             for _, found, objects in by_class:
-                own = _precision(found, objects, taken).mean(1)
-                total[part] += np.nan_to_num(own)
-                classes[part] += ~np.isnan(own)
+                precision = _precision(found, objects, taken).mean(1)
+                total[part] += np.nan_to_num(precision)
+                classes[part] += ~np.isnan(precision)
         return total / np.where(classes > 0, classes, np.nan)
 
     def _classes(self) -> Iterator[tuple[int, NDArray[Any], NDArray[np.int32]]]:
         """Each class with objects: its label, its detections from the surest down, its objects' images."""
         labels = self.detections["label"]
         order = np.argsort(labels.astype(np.min_scalar_type(labels.max(initial=0))), kind="stable")
-        known, sorted_labels = np.unique(self.objects["label"]), labels[order]
+        known = np.unique(self.objects["label"])
+        sorted_labels = labels[order]
         starts, stops = np.searchsorted(sorted_labels, known), np.searchsorted(sorted_labels, known, "right")
         for label, start, stop in zip(known.tolist(), starts, stops, strict=True):
             found = self.detections.take(order[start:stop])
@@ -148,19 +154,24 @@ def _precision(found: NDArray[Any], objects: NDArray[np.int32], taken: NDArray[n
 
     `taken` is images × draws. Precision rises only at a hit, so it is worked out at the hits alone.
     """
-    wanted, images = taken[objects].sum(0).astype(np.int32), np.ascontiguousarray(found["image"])
+    wanted = taken[objects].sum(0).astype(np.int32)
+    images = np.ascontiguousarray(found["image"])
     hits = np.flatnonzero(found["hit"])
     ignored = np.flatnonzero(found["ignored"][: hits.max(initial=0) + 1])
-    hit_bits, ignored_bits = found["hit"][hits] & ~found["ignored"][hits], found["ignored"][ignored]
+    hit_bits = found["hit"][hits] & ~found["ignored"][hits]
+    ignored_bits = found["ignored"][ignored]
     hit_weights, ignored_weights = (taken[images[rows]].astype(np.int32) for rows in (hits, ignored))
-    so_far, reached = _taken_up_to(images, hits + 1, taken), _recalls_reached(wanted)
+    so_far = _taken_up_to(images, hits + 1, taken)
+    reached = _recalls_reached(wanted)
     result = np.zeros((len(THRESHOLDS), len(wanted)))
     for level in range(len(THRESHOLDS)):
-        own, left_out = np.flatnonzero(hit_bits >> level & 1), np.flatnonzero(ignored_bits >> level & 1)
-        true, counted = _running_total(hit_weights[own])[1:], so_far[own]
+        level_hits = np.flatnonzero(hit_bits >> level & 1)
+        left_out = np.flatnonzero(ignored_bits >> level & 1)
+        true = _running_total(hit_weights[level_hits])[1:]
+        counted = so_far[level_hits]
         if len(left_out):
             counted -= _running_total(ignored_weights[left_out])[
-                np.searchsorted(ignored[left_out], hits[own])
+                np.searchsorted(ignored[left_out], hits[level_hits])
             ]
         best = true / np.maximum(counted, 1, out=counted)
         np.maximum.accumulate(best[::-1], out=best[::-1])

@@ -17,12 +17,12 @@ PerImage = NDArray[np.bool_] | Matches | RecordedMatches
 def score_fields(outcomes: Mapping[str, PerImage]) -> dict[str, Any]:
     """The fields of a `Score` that hold these outcomes, by condition."""
     fields: dict[str, Any] = {}
-    for condition, own in outcomes.items():
-        fields["total"] = len(own)
-        if isinstance(own, Matches):
-            fields.setdefault("matches", {})[condition] = base64.b64encode(own.to_bytes()).decode()
+    for condition, outcome in outcomes.items():
+        fields["total"] = len(outcome)
+        if isinstance(outcome, Matches):
+            fields.setdefault("matches", {})[condition] = base64.b64encode(outcome.to_bytes()).decode()
         else:
-            fields.setdefault("bits", {})[condition] = pack(np.asarray(own))
+            fields.setdefault("bits", {})[condition] = pack(np.asarray(outcome))
     return fields
 
 
@@ -49,9 +49,12 @@ def class_scores(
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """Each class's images or objects, and its accuracy or AP. That is NaN for a class without any."""
     if not isinstance(outcome, np.ndarray):
-        objects, scores, table = np.zeros(classes, np.int64), np.full(classes, np.nan), outcome.class_table
+        objects = np.zeros(classes, np.int64)
+        scores = np.full(classes, np.nan)
+        table = outcome.class_table
         known = table[:, 0].astype(np.int64)
-        objects[known], scores[known] = table[:, 1], table[:, 2:].mean(1)
+        objects[known] = table[:, 1]
+        scores[known] = table[:, 2:].mean(1)
         return objects, scores
     totals = np.bincount(labels, minlength=classes)
     return totals, np.bincount(labels, outcome, classes) / np.where(totals, totals, np.nan)

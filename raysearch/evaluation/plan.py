@@ -46,7 +46,8 @@ class EvaluationPlan:
     """What a run measures of every trial, and what it measures in the final stage."""
 
     def __init__(self, spec: Spec, manifest: Manifest) -> None:
-        self._spec, self._manifest = spec, manifest
+        self._spec = spec
+        self._manifest = manifest
         self._kinds = [kind for kind in KINDS.values() if kind.suits(spec.task_spec)]
         for name, metric in METRICS.items():
             if metric.evaluation not in KINDS:
@@ -61,24 +62,32 @@ class EvaluationPlan:
         if not self._spec.spaces:
             return []
         return self._planned(
-            each for kind in self._kinds for each in kind.for_selection(self._spec, self._manifest)
+            evaluation
+            for kind in self._kinds
+            for evaluation in kind.for_selection(self._spec, self._manifest)
         )
 
     @cached_property
     def for_final_stage(self) -> list[Evaluation]:
         return self._planned(
-            each for kind in self._kinds for each in kind.for_final_stage(self._spec, self._manifest)
+            evaluation
+            for kind in self._kinds
+            for evaluation in kind.for_final_stage(self._spec, self._manifest)
         )
 
     @cached_property
     def clean_and_gaussian(self) -> Evaluation:
         """The one of `for_selection` that gives clean accuracy."""
-        return next(each for each in self.for_selection if isinstance(each, GaussianEvaluation))
+        return next(
+            evaluation for evaluation in self.for_selection if isinstance(evaluation, GaussianEvaluation)
+        )
 
     @cached_property
     def clean_test(self) -> Evaluation:
         """The same of `for_final_stage`."""
-        return next(each for each in self.for_final_stage if isinstance(each, GaussianEvaluation))
+        return next(
+            evaluation for evaluation in self.for_final_stage if isinstance(evaluation, GaussianEvaluation)
+        )
 
     @property
     def selection_parts(self) -> list[Evaluation]:
@@ -118,5 +127,8 @@ class EvaluationPlan:
 
     def _planned(self, evaluations: Iterable[Evaluation]) -> list[Evaluation]:
         revisions = self._manifest.revisions
-        revised = (replace(each, revision=revision_of(self.methods(each), revisions)) for each in evaluations)
-        return list({each.evaluation_id: each for each in revised}.values())
+        revised = (
+            replace(evaluation, revision=revision_of(self.methods(evaluation), revisions))
+            for evaluation in evaluations
+        )
+        return list({evaluation.evaluation_id: evaluation for evaluation in revised}.values())

@@ -55,7 +55,7 @@ class RunContext:
     def streamed(self) -> dict[str, Split | Official]:
         """The files that each node must reach for itself, by their description."""
         splits = {"training": self.data.train, "test": self.data.test}
-        splits |= {f"shifted `{name}`": own.images for name, own in self.data.shifted.items()}
+        splits |= {f"shifted `{name}`": shifted.images for name, shifted in self.data.shifted.items()}
         for name, views in self.views.items():
             if views.clean and self.data.test.resident:
                 splits[f"test (for `{name}`)"] = views.clean.test
@@ -64,7 +64,9 @@ class RunContext:
             for name, split in splits.items()
             if not split.resident
         }
-        return files | ({f"the files of {self.official.name}": self.official} if self.official else {})
+        if self.official:
+            files[f"the files of {self.official.name}"] = self.official
+        return files
 
     def reference(self, name: str) -> nn.Module:
         """One of the spec's `finished_models`, taking the data's images and answering in its classes."""
@@ -76,8 +78,11 @@ class RunContext:
         if model.weights and name not in self.descriptions:  # It is built for the images' channels.
             shape = (seen.shape[0], *shape[1:])
         outputs = self.named_outputs(name)
-        classes = interface.output.classes if outputs else self.data.classes
-        outputs = outputs or list(range(len(classes)))
+        if outputs:
+            classes = interface.output.classes
+        else:
+            classes = self.data.classes
+            outputs = list(range(len(classes)))
 
         # Only the original is built as the trials are, since they start from it.
         is_former = self.data.has_former_models and self.spec.has_original and name == ORIGINAL

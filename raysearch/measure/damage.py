@@ -17,9 +17,10 @@ def damaged_images(
     evaluation: DamageEvaluation, evaluator: "Evaluator", models: Sequence[EvaluatedModel]
 ) -> list[Result]:
     """One batch at most, which for a task of large images is fewer than `evaluation.images`."""
-    task, batch = evaluator.task, next(iter(evaluator.batches("test", stop=evaluation.images)))
+    task = evaluator.task
+    batch = next(iter(evaluator.batches("test", stop=evaluation.images)))
     versions = {
         name: next(corrupted([batch], name, evaluation.severity, task))[0] for name in evaluation.names
     }
     shown = Damaged(*batch, versions, evaluator.context.data.classes)
-    return [{"details": {"images": task.damage_pictures(evaluator.model(each), shown)}} for each in models]
+    return [{"details": {"images": task.damage_pictures(evaluator.model(model), shown)}} for model in models]

@@ -1,6 +1,7 @@
 """The models and images that evaluations measure, on one device and within its memory."""
 
 import copy
+import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -49,7 +50,9 @@ class Limits:
             return Limits(models_loaded // 2, self.images)
         if self.images == 1:
             raise MemoryError(TOO_SMALL)
-        return Limits(1, self.images // 2 if self.images else FIRST_SPLIT)
+        if self.images is None:
+            return Limits(1, FIRST_SPLIT)
+        return Limits(1, self.images // 2)
 
 
 class InPasses(nn.Module):
@@ -60,13 +63,15 @@ class InPasses(nn.Module):
 
     def __init__(self, model: nn.Module, size: int) -> None:
         super().__init__()
-        self.model, self.size, self.training = model, size, False
+        self.model = model
+        self.size = size
+        self.training = False
 
     def forward(self, images: Tensor, sizes: Sequence[tuple[int, int]] | None = None) -> Any:
         if sizes is not None:  # A model of padded images returns a list.
             passes = (slice(start, start + self.size) for start in range(0, len(images), self.size))
             return [found for part in passes for found in self.model(images[part], sizes[part])]
-        parts = images.tensor_split(-(-len(images) // self.size))
+        parts = images.tensor_split(math.ceil(len(images) / self.size))
         if len(parts) > 1 and images.requires_grad and torch.is_grad_enabled():
             return torch.cat([checkpoint(self.model, part, use_reentrant=False) for part in parts])
         keyed = [derived(part, images, "pass", number, len(parts)) for number, part in enumerate(parts)]
@@ -77,7 +82,9 @@ class Evaluator:
     """Runs jobs on one device. It loads the models, serves the images, and retries in less memory."""
 
     def __init__(self, context: RunContext, hardware: Hardware) -> None:
-        self.context, self.hardware, self.task = context, hardware, context.task
+        self.context = context
+        self.hardware = hardware
+        self.task = context.task
         self._data = context.data
         """The run's own, also in a copy that serves other images."""
         self.loaded = lru_cache(MODELS_PER_JOB)(self._load)
@@ -107,7 +114,9 @@ class Evaluator:
 
     def run(self, job: Job) -> list[Score]:
         """For each of the job's models in turn: its score, and those of the evaluation's `beside`."""
-        started, kind, results = time.perf_counter(), job.evaluation.kind, dict[EvaluatedModel, Result]()
+        started = time.perf_counter()
+        kind = job.evaluation.kind
+        results: dict[EvaluatedModel, Result] = {}
         while waiting := [evaluated for evaluated in job.models if evaluated not in results]:
             limits = self._limits[kind]
             try:
@@ -116,23 +125,27 @@ class Evaluator:
                 gpu_cache.release()
                 self._limits[kind] = limits.lowered(self.loaded.cache_info().currsize)
         seconds = (time.perf_counter() - started) / len(results)
-        return [score for each in job.models for score in job.evaluation.scores(results[each], seconds)]
+        return [score for model in job.models for score in job.evaluation.scores(results[model], seconds)]
 
     def _measure_some(
         self, evaluation: Evaluation, waiting: list[EvaluatedModel], limits: Limits
     ) -> dict[EvaluatedModel, Result]:
         """As many as fit, of those that see the same images as the first."""
-        views = [self._views(evaluated) for evaluated in waiting]
-        framings = [view.clean if evaluation.kind in UNDAMAGED else view.damaged for view in views]
-        alike = [evaluated for evaluated, own in zip(waiting, framings, strict=True) if own is framings[0]]
+        data = self._data_for(waiting[0], evaluation)
+        alike = [model for model in waiting if self._data_for(model, evaluation) is data]
+        models = alike[: limits.models]
         if limits != Limits():
             self.forget_models()
-        models, self._pass_size = alike[: limits.models], limits.images
-        evaluator = self._reframed(framings[0]) if framings[0] else self
+        self._pass_size = limits.images
+        evaluator = self._reframed(data) if data else self
         with exact_convolutions():
-            return dict(
-                zip(models, MEASUREMENTS[evaluation.kind](evaluation, evaluator, models), strict=True)
-            )
+            results = MEASUREMENTS[evaluation.kind](evaluation, evaluator, models)
+        return dict(zip(models, results, strict=True))
+
+    def _data_for(self, evaluated: EvaluatedModel, evaluation: Evaluation) -> Dataset | None:
+        """The images as this model gets them in this evaluation. None stands for the run's own."""
+        views = self._views(evaluated)
+        return views.clean if evaluation.kind in UNDAMAGED else views.damaged
 
     def _views(self, evaluated: EvaluatedModel) -> Views:
         return self.context.views.get(evaluated.reference or "", Views())
@@ -151,14 +164,16 @@ class Evaluator:
         return other
 
     def batches(self, split: str, start: int = 0, stop: int | None = None) -> Batches:
-        data, hardware = self.context.data, self.hardware
+        data = self.context.data
+        hardware = self.hardware
         return data.split(split).batches(
             self.task.chunk_size(data.shape), hardware.device, start, stop, hardware.loaders
         )
 
     def cell_batches(self, split: str, images: int, window: Window | None) -> Batches:
         """The clean images of a corruption's cell."""
-        for start, stop in window.ranges(images) if window else [(0, images)]:
+        ranges = window.ranges(images) if window else [(0, images)]
+        for start, stop in ranges:
             yield from self.batches(split, start, stop)
 
     def images(self, split: str, start: int, stop: int) -> tuple[Tensor, Tensor]:
@@ -167,7 +182,8 @@ class Evaluator:
         return torch.cat(images) / 255, torch.cat(labels)
 
     def _load(self, evaluated: EvaluatedModel) -> nn.Module:
-        context, device = self.context, self.hardware.device
+        context = self.context
+        device = self.hardware.device
         if evaluated.reference:
             source = context.spec.finished_models[evaluated.reference]
             reference = self.task.place_reference(context.reference(evaluated.reference), source, device)

@@ -18,6 +18,8 @@ from raysearch.evaluation.kinds.labels import LabelsEvaluation, TrainingImagesEv
 from raysearch.evaluation.kinds.pictures import SamplesEvaluation
 from raysearch.evaluation.models import EvaluatedModel
 from raysearch.evaluation.outcomes import PerImage
+from raysearch.evaluation.spread import Window
+from raysearch.hardware import send
 from raysearch.measure.damage import damaged_images
 from raysearch.measure.damaged_batches import corrupted
 from raysearch.measure.scoring import on_shared_images, sample_strip, shared_outcomes, under_noise
@@ -46,44 +48,49 @@ def _gaussian(evaluation: GaussianEvaluation, evaluator: "Evaluator", models: Mo
 
 
 def _corruption(cell: CorruptionEvaluation, evaluator: "Evaluator", models: Models) -> list[Result]:
-    modules = [evaluator.model(each) for each in models]
-    conditions = {"": False, "balanced": True} if cell.balanced_images else {"": False}
+    modules = [evaluator.model(model) for model in models]
+    conditions = {"": False}
+    if cell.balanced_images:
+        conditions["balanced"] = True
     return on_shared_images(modules, _corrupted_batches(cell, evaluator), conditions, evaluator.task)
 
 
 def _corrupted_batches(cell: CorruptionEvaluation, evaluator: "Evaluator") -> Batches:
-    context, hardware = evaluator.context, evaluator.hardware
+    context = evaluator.context
+    hardware = evaluator.hardware
     if context.official is None or cell.source == "generated":
         clean = evaluator.cell_batches("test", cell.images, cell.window)
         return corrupted(clean, cell.name, cell.severity, evaluator.task)
     size = evaluator.task.chunk_size(context.data.shape)
     batches = context.official.batches(cell.name, cell.severity, size, hardware.threads)
-    return ((images.to(hardware.device), labels.to(hardware.device)) for images, labels in batches)
+    return ((send(images, hardware.device), send(labels, hardware.device)) for images, labels in batches)
 
 
 def _selection_corruption(
     evaluation: SelectionCorruptionEvaluation, evaluator: "Evaluator", models: Models
 ) -> list[Result]:
-    modules = [evaluator.model(each) for each in models]
-    clean_batches = cache(
-        lambda window: list(evaluator.cell_batches(evaluation.split, evaluation.images, window))
-    )
+    modules = [evaluator.model(model) for model in models]
+
+    @cache
+    def clean_batches(window: Window | None) -> Batches:
+        return list(evaluator.cell_batches(evaluation.split, evaluation.images, window))
+
     outcomes: list[dict[str, PerImage]] = [{} for _ in modules]
     for severity, window in evaluation.cells:
         batches = corrupted(clean_batches(window), evaluation.name, severity, evaluator.task, cached=True)
         cell = shared_outcomes(modules, batches, {str(severity): False}, evaluator.task)
-        for own, outcome in zip(outcomes, cell, strict=True):
-            own |= outcome
+        for by_severity, outcome in zip(outcomes, cell, strict=True):
+            by_severity |= outcome
     return list(map(result_of, outcomes))
 
 
 def _balanced(evaluation: BalancedEvaluation, evaluator: "Evaluator", models: Models) -> list[Result]:
-    modules = [evaluator.model(each) for each in models]
+    modules = [evaluator.model(model) for model in models]
     return on_shared_images(modules, evaluator.batches(evaluation.split), {"": True}, evaluator.task)
 
 
 def _attack(shard: AttackEvaluation, evaluator: "Evaluator", models: Models) -> list[Result]:
-    return [_attack_one(shard, evaluator, each) for each in models]
+    return [_attack_one(shard, evaluator, model) for model in models]
 
 
 def _attack_one(shard: AttackEvaluation, evaluator: "Evaluator", model: EvaluatedModel) -> Result:
@@ -99,7 +106,8 @@ def _attack_one(shard: AttackEvaluation, evaluator: "Evaluator", model: Evaluate
         budgets = [shard.eps, *shard.further_eps]
         first, *others = autoattack_at(*shared, budgets, shard.start, screen=bool(shard.screen))
         return {**_attacked(first), "beside": list(map(_attacked, others))}
-    return _attacked({"pgd": pgd, "cw": cw}[shard.name](*shared, shard.eps, shard.start, steps=shard.steps))
+    attack = {"pgd": pgd, "cw": cw}[shard.name]
+    return _attacked(attack(*shared, shard.eps, shard.start, steps=shard.steps))
 
 
 def _attacked(result: AttackResult) -> Result:
@@ -108,29 +116,39 @@ def _attacked(result: AttackResult) -> Result:
 
 
 def _analysis(evaluation: AnalysisEvaluation, evaluator: "Evaluator", models: Models) -> list[Result]:
-    name, settings = evaluation.name, evaluation.analyses
+    name = evaluation.name
+    settings = evaluation.analyses
     images, labels = evaluator.images(evaluation.split, 0, settings.images)
-    modules = (None if name == "spectrum" else evaluator.in_passes(evaluator.loaded(each)) for each in models)
-    findings = (analyze(name, module, images, labels, settings) for module in modules)
-    return [{"details": {"tables": finding.tables, "note": finding.note}} for finding in findings]
+    results: list[Result] = []
+    for model in models:
+        module = None
+        if name != "spectrum":  # That one looks at the images alone.
+            module = evaluator.in_passes(evaluator.loaded(model))
+        finding = analyze(name, module, images, labels, settings)
+        results.append({"details": {"tables": finding.tables, "note": finding.note}})
+    return results
 
 
 def _by_the_task(evaluation: Evaluation, evaluator: "Evaluator", models: Models) -> list[Result]:
     """For the kinds that read a model's raw answers, which only its task understands."""
-    task, data = evaluator.task, evaluator.context.data
+    task = evaluator.task
+    data = evaluator.context.data
     return [
-        task.measure(evaluation, evaluator.model(each), evaluator.batches("test"), data) for each in models
+        task.measure(evaluation, evaluator.model(model), evaluator.batches("test"), data) for model in models
     ]
 
 
 def _samples(evaluation: SamplesEvaluation, evaluator: "Evaluator", models: Models) -> list[Result]:
-    configurations = [each.configuration for each in models if each.configuration]
-    return [{"details": {"png": sample_strip(each, evaluator.context.data)}} for each in configurations]
+    configurations = [model.configuration for model in models if model.configuration]
+    strips = [sample_strip(configuration, evaluator.context.data) for configuration in configurations]
+    return [{"details": {"png": strip}} for strip in strips]
 
 
 def _labels(evaluation: LabelsEvaluation, evaluator: "Evaluator", models: Models) -> list[Result]:
     data = evaluator.context.data
-    labels, paths, subjects = [], list[str | None](), []
+    labels = []
+    paths: list[str | None] = []
+    subjects = []
     for name, start, stop in evaluation.ranges or [(evaluation.split, 0, None)]:
         labels += data.split(name).labels[start:stop].tolist()
         paths += data.paths[name][start:stop]

@@ -55,13 +55,9 @@ def under_noise(
             pattern = noise_pattern(clean, index)
             for sigma in sigmas:
                 accumulators[str(sigma)].add(model, noisy(clean, pattern, index, sigma), labels)
-    return result_of(
-        {condition: accumulator.outcome() for condition, accumulator in accumulators.items()},
-        top_class_share={
-            condition: accumulator.top_class_share() for condition, accumulator in accumulators.items()
-        },
-        **packed_answers(accumulators[""], kept),
-    )
+    shares = {condition: accumulator.top_class_share() for condition, accumulator in accumulators.items()}
+    answers = packed_answers(accumulators[""], kept)
+    return result_of(_outcomes(accumulators), top_class_share=shares, **answers)
 
 
 def on_shared_images(
@@ -69,8 +65,8 @@ def on_shared_images(
 ) -> list[Result]:
     """Show each batch to every model. `balanced` says, for each condition, whether BaSS is applied first."""
     return [
-        result_of(_outcomes(own), **packed_answers(own.get(""), CELL_KEPT))
-        for own in accumulated(models, batches, balanced, task)
+        result_of(_outcomes(by_condition), **packed_answers(by_condition.get(""), CELL_KEPT))
+        for by_condition in accumulated(models, batches, balanced, task)
     ]
 
 
@@ -82,11 +78,13 @@ def shared_outcomes(
 
 
 def _outcomes(accumulators: Mapping[str, ScoreAccumulator]) -> dict[str, PerImage]:
-    return {condition: each.outcome() for condition, each in accumulators.items()}
+    return {condition: accumulator.outcome() for condition, accumulator in accumulators.items()}
 
 
 def packed_answers(accumulator: ScoreAccumulator | None, kept: int) -> dict[str, list[str]]:
-    return {"answers": accumulator.answers(kept).packed()} if isinstance(accumulator, HasConfidence) else {}
+    if not isinstance(accumulator, HasConfidence):
+        return {}
+    return {"answers": accumulator.answers(kept).packed()}
 
 
 @torch.no_grad()
@@ -97,8 +95,8 @@ def accumulated(
     for images, labels in batches:
         for condition, balance in balanced.items():
             shown = to_float(_balanced(images) if balance else images)
-            for model, own in zip(models, accumulators, strict=True):
-                own[condition].add(model, shown, labels)
+            for model, by_condition in zip(models, accumulators, strict=True):
+                by_condition[condition].add(model, shown, labels)
     return accumulators
 
 

@@ -88,13 +88,15 @@ def _name_classes(index: ImageIndex, settings: Data) -> None:
     names, of_label, notes = choose_classes(dict(zip(index.classes, sizes, strict=True)), settings)
     numbers = {name: number for number, name in enumerate(names)}
     renumbered = np.array([numbers.get(of_label.get(name, ""), -1) for name in index.classes], np.int64)
-    index.classes, index.labels = tuple(names), renumbered[index.labels]
+    index.classes = tuple(names)
+    index.labels = renumbered[index.labels]
     index.warnings += notes
 
 
 def read_shifted(name: str, settings: Data) -> ImageIndex:
     """Index `data.shifted.<name>`. It needs no training images, and may have a single class."""
-    source, key = settings.shifted[name], f"data.shifted.{name}"
+    source = settings.shifted[name]
+    key = f"data.shifted.{name}"
     try:
         return _reader(source, key)(source, ReadOptions.for_shifted(settings))
     except DataAbsent as error:

@@ -65,7 +65,7 @@ def names_differing_by_split(names: list[str]) -> dict[str, str]:
         if split := split_in(name):
             rest = re.sub("|".join(sorted(SPLIT_NAMES, key=len, reverse=True)), "", name.lower())
             alike[re.sub(r"[\W\d_]|set|data|images", "", rest)][split] = name
-    return next((own for own in alike.values() if "train" in own and len(own) > 1), {})
+    return next((by_split for by_split in alike.values() if "train" in by_split and len(by_split) > 1), {})
 
 
 def _named_like_splits(names: list[str]) -> str | None:
@@ -92,9 +92,9 @@ def _repeated_subfolders(classes: dict[str, list[str]]) -> str | None:
                 "Remove it, or give the right folder as data.source or in data.splits."
             )
         shared = defaultdict(list)
-        for each in sorted(inner):
-            if not DATE.fullmatch(each) and (other := first_with.setdefault(each, name)) != name:
-                shared[other].append(each)
+        for inner_name in sorted(inner):
+            if not DATE.fullmatch(inner_name) and (other := first_with.setdefault(inner_name, name)) != name:
+                shared[other].append(inner_name)
         for other, both in shared.items():
             if names_differing_by_split(both):
                 return (
@@ -119,10 +119,10 @@ def _mask_folder(classes: dict[str, list[str]]) -> str | None:
     for name, files in classes.items():
         if not (kind := COMPANION_FOLDER.fullmatch(name)):
             continue
-        others = {other: own for other, own in classes.items() if other != name}
+        others = {other: class_files for other, class_files in classes.items() if other != name}
         if any(kind[1].lower() in other.lower() for other in others):  # `mask` and `no_mask`
             continue
-        stems = {_stem(file) for own in others.values() for file in own}
+        stems = {_stem(file) for class_files in others.values() for file in class_files}
         if 2 * sum(COMPANION_MARK.sub("", _stem(file)) in stems for file in files) > len(files):
             return (
                 f"the files of {name} are named after those of {some(list(others))}, so it may be no class. "
@@ -136,7 +136,7 @@ def unused_split(layout: SplitFolders, classes: set[str]) -> str | None:
     present = {split: folder.name for split, folder in layout.parts}
     for folder in layout.others:
         split = split_in(folder.name) or ("test" if looks_like_split(folder.name) else None)
-        if split and split not in present and classes & {each.name for each in subfolders(folder)}:
+        if split and split not in present and classes & {subfolder.name for subfolder in subfolders(folder)}:
             setting = ", ".join(f"{key}: {name}" for key, name in (present | {split: folder.name}).items())
             return f"{folder} may be a split. Name the folders to use, as in data.splits: {{{setting}}}."
     return None

@@ -78,7 +78,8 @@ def _cifar(kind: Any, root: Path, download: bool) -> ImageIndex:
     from torchvision.datasets.utils import check_integrity, extract_archive
 
     def load() -> ImageIndex:
-        train, test = kind(root, train=True), kind(root, train=False)
+        train = kind(root, train=True)
+        test = kind(root, train=False)
         return _train_test_index([train.data, test.data], [train.targets, test.targets], train.classes)
 
     with suppress(RuntimeError):  # torchvision found the files missing or damaged
@@ -128,7 +129,8 @@ RESTRICTED = {
     "insect": (300, 319),
 }
 
-KAGGLE_IMAGES, KAGGLE_LABELS = "ILSVRC/Data/CLS-LOC", "LOC_val_solution.csv"
+KAGGLE_IMAGES = "ILSVRC/Data/CLS-LOC"
+KAGGLE_LABELS = "LOC_val_solution.csv"
 USUAL_FOLDERS = ("imagenet", KAGGLE_IMAGES, f"imagenet/{KAGGLE_IMAGES}")
 
 LabelledFile = tuple[str, str, str]

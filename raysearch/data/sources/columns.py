@@ -33,10 +33,10 @@ def label_headings(options: ReadOptions) -> tuple[str, ...]:
 def _headings(
     given: str | tuple[str, ...] | None, usual: tuple[str, ...], options: ReadOptions
 ) -> tuple[str, ...]:
-    own = _as_tuple(given)
-    if own and not options.is_shifted:
-        return own
-    return (*own, *usual)
+    named = _as_tuple(given)
+    if named and not options.is_shifted:
+        return named
+    return (*named, *usual)
 
 
 def _as_tuple(given: str | tuple[str, ...] | None) -> tuple[str, ...]:
@@ -58,9 +58,9 @@ def find_path(table: Table, options: ReadOptions) -> int:
 
 def find_labels(table: Table, options: ReadOptions) -> list[int]:
     """Return the position of the label column, or of each class's one-hot column, or an empty list."""
-    own = _as_tuple(options.columns.label or None)
-    if own and (not options.is_shifted or table.find(own) is not None):
-        return [table.named(heading, "data.columns.label") for heading in own]
+    named = _as_tuple(options.columns.label or None)
+    if named and (not options.is_shifted or table.find(named) is not None):
+        return [table.named(heading, "data.columns.label") for heading in named]
     if (position := table.find(LABEL_COLUMNS)) is not None:
         return [position]
     taken = [table.find([heading or ""]) for heading in (options.columns.split or None, options.group_by)]
@@ -177,7 +177,8 @@ def find_split(
         return table.named(heading, "data.columns.split") if heading else None
     if (position := table.find(["split"])) is not None or is_divided or options.is_shifted:
         return position
-    clear, unclear = [], []
+    clear = []
+    unclear = []
     for position, (name, cells) in enumerate(zip(table.header, table.columns, strict=True)):
         if position not in used and 1 < len(values := set(cells) - {""}) <= MAX_FOLDS:
             if _is_clearly_split(name, cells, values, options):
@@ -189,7 +190,8 @@ def find_split(
     if not (candidates := clear or unclear):
         return None
     headings = some([repr(table.header[position]) for position in candidates])
-    name, found = table.header[candidates[0]], sorted(set(table.columns[candidates[0]]))
+    name = table.header[candidates[0]]
+    found = sorted(set(table.columns[candidates[0]]))
     raise InputError(
         f"{table.path}: the column {headings} may be a split, with the values {some(found)}. "
         f"To use it, set data.columns.split to {name!r} and say in data.splits which values are train, "
@@ -221,7 +223,8 @@ def _split_of(value: str, options: ReadOptions) -> str | None:
 
 def splits_of(table: Table, position: int, options: ReadOptions) -> list[str]:
     """Each row's split."""
-    cells, heading = table.filled(position), table.header[position]
+    cells = table.filled(position)
+    heading = table.header[position]
     meanings = {value: _split_of(value, options) for value in set(cells)}
     key = column_key(heading)
     if marked := SPLIT_NAMES.get(flag[1] if (flag := FLAG.fullmatch(key)) else key):
@@ -272,7 +275,9 @@ def infer_groups(
     """
     if not options.settings.finds_groups:
         return []
-    shared, single, unclear = dict[str, int](), dict[str, int](), list[str]()
+    shared = dict[str, int]()
+    single = dict[str, int]()
+    unclear = list[str]()
     for heading, cells in columns.items():
         subject = SUBJECT.fullmatch(column_key(heading))
         if not (subject or (words(heading) or [""])[-1] in IDS):

@@ -31,7 +31,9 @@ class Finder:
 
     def __init__(self, root: Path, files: Iterable[str] | None = None, advice: str = SET_IMAGES) -> None:
         """`advice` ends a message about an image that is missing or in doubt."""
-        self.root, self._files, self.advice = root, files, advice
+        self.root = root
+        self._files = files
+        self.advice = advice
 
     @cached_property
     def images(self) -> list[str]:
@@ -40,14 +42,19 @@ class Finder:
     @cached_property
     def previews(self) -> set[str]:
         """The images of folders such as `AnnotationsVisualization`, if most are named after other images."""
-        marked, names = defaultdict(list), set()
+        marked = defaultdict(list)
+        names = set()
         for image in self.images:
             if _is_preview_folder(folder := os.path.dirname(within(self.root, image))):
                 marked[folder].append(image)
             else:
                 names.add(_name(image))
-        copies = (own for own in marked.values() if 2 * sum(_name(each) in names for each in own) > len(own))
-        return {image for own in copies for image in own}
+        copies = (
+            variants
+            for variants in marked.values()
+            if 2 * sum(_name(variant) in names for variant in variants) > len(variants)
+        )
+        return {image for variants in copies for image in variants}
 
     def has_name(self, stated: str) -> bool:
         return (_name(stated),) in self._by_end
@@ -61,12 +68,13 @@ class Finder:
 
         `homes` are the folders that the paths may start from as they are written.
         """
-        paths, by_folder = [path.replace("\\", "/") for path in stated], defaultdict(list)
+        paths = [path.replace("\\", "/") for path in stated]
+        by_folder = defaultdict(list)
         for path in dict.fromkeys(paths):
             by_folder[os.path.dirname(path)].append(path)
         found: dict[str, str | None] = {}
-        for own in by_folder.values():
-            found |= zip(own, self._of_one_folder(own, named_in, homes), strict=True)
+        for folder_paths in by_folder.values():
+            found |= zip(folder_paths, self._of_one_folder(folder_paths, named_in, homes), strict=True)
         first: dict[str, str] = {}
         for path, image in found.items():
             other = first.setdefault(image, path) if image else path
@@ -119,11 +127,13 @@ class Finder:
         return dict(found)
 
     def _best(self, stated: str, named_in: str) -> tuple[Fit, list[str]]:
-        parts, tried = ("", *_parts(stated)), set[str]()
+        parts = ("", *_parts(stated))
+        tried = set[str]()
         for start in range(1, len(parts)):
-            own, images = _split_of(parts[start - 1]), []
+            named_split = _split_of(parts[start - 1])
+            images = []
             for image, folder in self._by_end.get(parts[start:], {}).items():
-                is_other_split = own and _split_of(folder) not in (own, None)
+                is_other_split = named_split and _split_of(folder) not in (named_split, None)
                 is_preview = image in self.previews and not _is_preview_folder("/".join(parts[start:-1]))
                 if not (image in tried or is_other_split or is_preview):
                     images.append(image)

@@ -18,12 +18,16 @@ IGNORE_LISTS = "To use no list, set data.splits: {train: .}."
 
 def divide_by_lists(index: ImageIndex, layout: SplitFolders, paths: list[str], options: ReadOptions) -> None:
     """Lists give the splits that the folders do not. `paths` are those of the index's images."""
-    finder, names = Finder(layout.root, paths, f"Mend the list. {IGNORE_LISTS}"), SplitNames({})
+    finder = Finder(layout.root, paths, f"Mend the list. {IGNORE_LISTS}")
+    names = SplitNames({})
     inner = (
-        each for level in layout.levels for each in subfolders(level) if each.name.lower() in LIST_FOLDERS
+        subfolder
+        for level in layout.levels
+        for subfolder in subfolders(level)
+        if subfolder.name.lower() in LIST_FOLDERS
     )
     files = lists_among(
-        (each.path for home in (*layout.levels, *inner) for each in entries(home)), finder, names
+        (entry.path for home in (*layout.levels, *inner) for entry in entries(home)), finder, names
     )
     if has_folders := layout.parts != [("train", layout.root)]:
         files = [file for file in files if names.within(file.stem) not in index.splits]
@@ -33,25 +37,25 @@ def divide_by_lists(index: ImageIndex, layout: SplitFolders, paths: list[str], o
         return
     options.files_used.update(file for listed in lists for file in (listed.origin, *listed.images))
     rows = {path: row for row, path in enumerate(paths)}
-    own = {
+    by_folders = {
         paths[row]: Placed(paths[row], split if has_folders else None, "")
         for split, members in index.splits.items()
         for row in members
     }
-    placed, warnings = place(own, lists, names)
-    placed = [each for each in placed if each.image in rows]
-    if unclear := sorted({each.origin for each in placed if each.split is None and each.origin}):
+    placed, warnings = place(by_folders, lists, names)
+    placed = [entry for entry in placed if entry.image in rows]
+    if unclear := sorted({entry.origin for entry in placed if entry.split is None and entry.origin}):
         raise InputError(
             f"{some(unclear)} may be a split. Call the lists train, val and test. {IGNORE_LISTS}"
         )
-    tested = {each.image for each in placed if each.split == "test"}
-    placed = [each for each in placed if each.split != "validation" or each.image not in tested]
-    if twice := [image for image, times in Counter(each.image for each in placed).items() if times > 1]:
-        origins = " and ".join(each.origin for each in placed if each.image == twice[0])
+    tested = {entry.image for entry in placed if entry.split == "test"}
+    placed = [entry for entry in placed if entry.split != "validation" or entry.image not in tested]
+    if twice := [image for image, times in Counter(entry.image for entry in placed).items() if times > 1]:
+        origins = " and ".join(entry.origin for entry in placed if entry.image == twice[0])
         raise InputError(f"{origins} both list {twice[0]}. Keep it in one. {IGNORE_LISTS}")
-    splits = sorted({each.split or "train" for each in placed})
+    splits = sorted({entry.split or "train" for entry in placed})
     index.splits = {
-        split: np.sort([rows[each.image] for each in placed if (each.split or "train") == split])
+        split: np.sort([rows[entry.image] for entry in placed if (entry.split or "train") == split])
         for split in splits
     }
     index.warnings += warnings

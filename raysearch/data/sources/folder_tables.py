@@ -152,25 +152,30 @@ def _refuse_unused_groups(table: Table, folders: dict[int, str], options: ReadOp
 
 def read_by_tables(tables: list[Table], layout: SplitFolders, options: ReadOptions) -> ImageIndex:
     """An image's split is that of a split column, or else that of the folder it lies in."""
-    source, homes = layout.levels[0], _split_by_prefix(layout, options)
+    source = layout.levels[0]
+    homes = _split_by_prefix(layout, options)
     is_divided = len(set(homes.values())) > 1
-    files, listed = LabelledFiles([], [], [], []), dict[str, str]()
+    files = LabelledFiles([], [], [], [])
+    listed = dict[str, str]()
     for table in tables:
         folder = Path(options.images or os.path.dirname(table.path))
-        own, has_split_column = labelled_files(table, folder, options, is_divided=is_divided)
-        for row, name in enumerate(own.names):
+        table_files, has_split_column = labelled_files(table, folder, options, is_divided=is_divided)
+        for row, name in enumerate(table_files.names):
             path = os.path.normpath(os.path.join(folder, name))
             if (other := listed.setdefault(path, table.path)) != table.path:
                 raise InputError(f"Both {other} and {table.path} list {name}. Remove one of the tables.")
             if homes and not has_split_column:
-                own.splits[row] = next((split for home, split in homes.items() if path.startswith(home)), "")
-            if own.splits[row]:
+                table_files.splits[row] = next(
+                    (split for home, split in homes.items() if path.startswith(home)), ""
+                )
+            if table_files.splits[row]:
                 files.names.append(within(source, path))
-                files.labels.append(own.labels[row])
-                files.splits.append(own.splits[row])
-                files.groups.append(own.groups[row] if own.groups else "")
+                files.labels.append(table_files.labels[row])
+                files.splits.append(table_files.splits[row])
+                files.groups.append(table_files.groups[row] if table_files.groups else "")
     options.files_used.update(listed, (table.path for table in tables))
-    index, kept = files.index(source), set(files.names)
+    index = files.index(source)
+    kept = set(files.names)
     images = (within(source, path) for path in walk(source) if is_image(path))
     if left_out := [name for name in images if name not in kept]:
         index.warnings.append(f"Left out, as unlabelled or in no split: {some(left_out)}.")

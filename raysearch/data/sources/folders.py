@@ -43,7 +43,8 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
         raise DataAbsent(f"{source} has no class folders with images, such as cat/1.jpg: it is empty.")
     # With a split column, `data.splits` gives its values and not folders.
     layout = split_folders(folder, {} if options.columns.split else options.splits)
-    contents, warnings = _list(layout), list[str]()
+    contents = _list(layout)
+    warnings = list[str]()
     if contents.tables and options.columns.label is not False:
         labels = {
             f"{part}{os.sep}{file}": name
@@ -73,12 +74,17 @@ def _list(layout: SplitFolders) -> _Contents:
     contents = _Contents()
     contents.skipped += [f"{folder.name}/" for folder in layout.others]
     for level in dict.fromkeys([*layout.levels, *(part for _, part in layout.parts)]):
-        contents.tables += [each.path for each in entries(level) if each.name.lower().endswith(TABLE_ENDINGS)]
+        contents.tables += [
+            entry.path for entry in entries(level) if entry.name.lower().endswith(TABLE_ENDINGS)
+        ]
     for _, part in layout.parts:
         contents.classes[part] = {}
-        contents.skipped += [within(layout.root, each.path) for each in entries(part) if is_image(each.name)]
+        contents.skipped += [
+            within(layout.root, entry.path) for entry in entries(part) if is_image(entry.name)
+        ]
         for folder in subfolders(part):
-            paths, start = list(walk(folder)), len(str(part)) + 1
+            paths = list(walk(folder))
+            start = len(str(part)) + 1
             images = [path[start:] for path in paths if is_image(path)]
             if len(images) < len(paths):
                 contents.tables += filter(is_metadata, paths)
@@ -119,7 +125,9 @@ def _refuse_ambiguous_layouts(
 
 
 def _index(layout: SplitFolders, contents: _Contents) -> ImageIndex:
-    names, labels, splits = list[str](), list[str](), list[str]()
+    names = list[str]()
+    labels = list[str]()
+    splits = list[str]()
     for split, part in layout.parts:
         start = within(layout.root, f"{part}{os.sep}")
         for label, files in contents.classes[part].items():

@@ -71,7 +71,11 @@ def split_folders(source: Path, given: dict[str, str]) -> SplitFolders:
     if given:
         return _as_given(levels, given)
     folders = subfolders(levels[-1])
-    parts = [(SPLIT_NAMES[each.name.lower()], each) for each in folders if each.name.lower() in SPLIT_NAMES]
+    parts = [
+        (SPLIT_NAMES[subfolder.name.lower()], subfolder)
+        for subfolder in folders
+        if subfolder.name.lower() in SPLIT_NAMES
+    ]
     if any(subfolders(folder) for _, folder in parts) or len(parts) == len(folders) > 0:
         others = [folder for folder in folders if folder.name.lower() not in SPLIT_NAMES]
         return SplitFolders(
@@ -85,7 +89,7 @@ def _as_given(levels: list[Path], given: dict[str, str]) -> SplitFolders:
     for name, split in given.items():
         places = (Path(os.path.normpath(level / name)) for level in (*reversed(levels), levels[0].parent))
         if (folder := next(filter(os.path.isdir, places), None)) is None:
-            there = some([each.name for each in subfolders(levels[-1])], 20) or "none"
+            there = some([subfolder.name for subfolder in subfolders(levels[-1])], 20) or "none"
             raise InputError(f"data.splits.{split}: {levels[-1]} has no folder {name}. It has {there}.")
         parts.append((split, folder))
     folders = [folder for _, folder in parts]
@@ -95,9 +99,9 @@ def _as_given(levels: list[Path], given: dict[str, str]) -> SplitFolders:
                 f"data.splits: {folder} is also part of another split. Give folders that are apart."
             )
     others = [
-        each
-        for each in subfolders(levels[-1])
-        if not any(folder.is_relative_to(each) or each.is_relative_to(folder) for folder in folders)
+        subfolder
+        for subfolder in subfolders(levels[-1])
+        if not any(folder.is_relative_to(subfolder) or subfolder.is_relative_to(folder) for folder in folders)
     ]
     return SplitFolders(levels, [(split, _skip_repeated_folder(folder)) for split, folder in parts], others)
 

@@ -44,7 +44,9 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
         return _texts(values, f"{source}: {stems[0]}")
 
     sizes: dict[str, int] = {}
-    parts, labels, splits = [], [], []
+    parts = []
+    labels = []
+    splits = []
     for split in ("train", "validation", "test"):
         if (images := find(IMAGE_KEYS, split)) is not None and images.size:
             parts.append(_pixels(images, source))

@@ -96,7 +96,7 @@ def _index(source: str, parts: list[_ParquetPart], options: ReadOptions) -> Imag
     if classes is None:
         refuse_several_labels(labels, options, partial(_place_of_row, parts))
     splits, is_divided = _splits(parts, options)
-    every_split = [split for own in splits for split in own]
+    every_split = [split for part_splits in splits for split in part_splits]
     shards = [part.images for part in parts if isinstance(part.images, Shard)]
     if len(shards) == len(parts):
         if options.images:
@@ -114,9 +114,9 @@ def _index(source: str, parts: list[_ParquetPart], options: ReadOptions) -> Imag
         )
     folder = Path(options.images or (source if os.path.isdir(source) else Path(source).parent))
     files = LabelledFiles([], labels, every_split, groups)
-    for part, own in zip(parts, splits, strict=True):
+    for part, part_splits in zip(parts, splits, strict=True):
         assert isinstance(part.images, list)
-        files.names += find_files(part.table, part.images, folder, own)
+        files.names += find_files(part.table, part.images, folder, part_splits)
     if not is_divided:
         split_by_folders(files, source, options)
     return files.index(folder, classes)
@@ -164,10 +164,10 @@ def _splits(parts: list[_ParquetPart], options: ReadOptions) -> tuple[list[list[
         heading = "split"
     positions = [part.table.find([heading]) for part in parts]
     splits = [
-        [part.split] * len(part.labels) if own is None else splits_of(part.table, own, options)
-        for part, own in zip(parts, positions, strict=True)
+        [part.split] * len(part.labels) if position is None else splits_of(part.table, position, options)
+        for part, position in zip(parts, positions, strict=True)
     ]
-    return splits, by_name or any(own is not None for own in positions)
+    return splits, by_name or any(position is not None for position in positions)
 
 
 def _holds_data(name: str) -> bool:
@@ -218,7 +218,8 @@ def _read_part(
     try:
         with system.open_input_file(info.path) as stream:
             file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
-            schema, table = file.schema_arrow, plain_columns(file, info.path)
+            schema = file.schema_arrow
+            table = plain_columns(file, info.path)
             image = _image_column(schema, options)
             label = find_column(schema.names, label_headings(options))
             one_hot = find_labels(table, options) if label is None or _lists_classes(options) else []
@@ -226,13 +227,14 @@ def _read_part(
                 raise InputError(
                     f"{info.path} needs a column of encoded images (binary, or a struct with `bytes`) or of "
                     "paths, and a column `label`. "
-                    f"It has {some([f'{each.name} ({each.type})' for each in schema], 12)}. "
+                    f"It has {some([f'{field.name} ({field.type})' for field in schema], 12)}. "
                     "Name other headings in data.columns."
                 )
             used = [table.header[position] for position in one_hot] or [schema.names[label]]
             classes = None if one_hot else class_names(schema, used[0])
             values = labels_of(table, one_hot) if one_hot else _column(file, used[0])
-            groups, paths = _groups(file, info.path, options.group_by), _paths(file, image, info.path)
+            groups = _groups(file, info.path, options.group_by)
+            paths = _paths(file, image, info.path)
     except pa.ArrowException as error:
         raise InputError(f"{info.path} cannot be read as Parquet: {error}") from error
     return _ParquetPart(

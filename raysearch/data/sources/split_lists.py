@@ -48,9 +48,11 @@ def lists_among(files: Iterable[str], finder: Finder, names: SplitNames) -> list
 
 def read_lists(files: Iterable[Path], finder: Finder, names: SplitNames) -> tuple[list[ImageList], list[str]]:
     """Those of the files that list images, and warnings. A log or VOC's list for one class does not."""
-    lists, warnings = [], []
+    lists = []
+    warnings = []
     for file in files:
-        entries, is_of_voc = entries_of(file), "imagesets" in map(str.lower, file.parts[-3:])
+        entries = entries_of(file)
+        is_of_voc = "imagesets" in map(str.lower, file.parts[-3:])
         is_list = is_of_voc and names.exactly(file.stem)
         if not (is_list or any(is_image(entry) or finder.has_name(entry) for entry in entries)):
             continue
@@ -74,39 +76,45 @@ def entries_of(file: Path) -> list[str]:
 
 
 def place(
-    own: Mapping[str, Placed], lists: Sequence[ImageList], names: SplitNames
+    by_folders: Mapping[str, Placed], lists: Sequence[ImageList], names: SplitNames
 ) -> tuple[list[Placed], list[str]]:
     """Each image's split, and warnings. `own` has the labelled images, with the splits of their folders.
 
     A list counts whole if it has a split's very name, or if no such list gives its split. Others, such as
     `trainval` or `train_small`, count for the images that are left. An image may come out in two splits.
     """
-    split_of = {each.name: names.within(each.name) for each in lists}
-    exact = {names.exactly(each.name) for each in lists} | {None}
+    split_of = {image_list.name: names.within(image_list.name) for image_list in lists}
+    exact = {names.exactly(image_list.name) for image_list in lists} | {None}
 
     def counts_whole(name: str) -> bool:
         return bool(names.exactly(name)) or not (split_of[name] in exact or TRAINVAL.search(name))
 
     placed: dict[tuple[str, str | None], str] = {}
-    for each in (each for each in lists if counts_whole(each.name)):
-        placed |= {(image, split_of[each.name]): each.origin for image in each.images}
-    given, seen = {split for _, split in placed}, {image for image, _ in placed}
-    for each in sorted(lists, key=lambda each: split_of[each.name] is None):
-        is_rest_validation = TRAINVAL.search(each.name) and "train" in given and "validation" not in given
-        split = "validation" if is_rest_validation else split_of[each.name]
-        for image in set(each.images) - seen:
-            placed[image, split or (own[image].split if image in own else None)] = each.origin
-        seen.update(each.images)
+    for image_list in (image_list for image_list in lists if counts_whole(image_list.name)):
+        placed |= {(image, split_of[image_list.name]): image_list.origin for image in image_list.images}
+    given = {split for _, split in placed}
+    seen = {image for image, _ in placed}
+    for image_list in sorted(lists, key=lambda image_list: split_of[image_list.name] is None):
+        is_rest_validation = (
+            TRAINVAL.search(image_list.name) and "train" in given and "validation" not in given
+        )
+        split = "validation" if is_rest_validation else split_of[image_list.name]
+        for image in set(image_list.images) - seen:
+            placed[image, split or (by_folders[image].split if image in by_folders else None)] = (
+                image_list.origin
+            )
+        seen.update(image_list.images)
 
-    given, left_out = set(filter(None, split_of.values())), []
-    for image, split, origin in (each for each in own.values() if each.image not in seen):
+    given = set(filter(None, split_of.values()))
+    left_out = []
+    for image, split, origin in (entry for entry in by_folders.values() if entry.image not in seen):
         split = (split or "train") if given else split
         if split in given:
             left_out.append(image)
         else:
             placed[image, split] = origin
     found = [Placed(image, split, origin) for (image, split), origin in placed.items()]
-    return sorted(found, key=lambda each: each.image), in_no_list(left_out)
+    return sorted(found, key=lambda entry: entry.image), in_no_list(left_out)
 
 
 def in_no_list(images: Sequence[str]) -> list[str]:

@@ -80,8 +80,10 @@ def labelled_files(
     table: Table, folder: Path, options: ReadOptions, *, is_divided: bool = False
 ) -> tuple[LabelledFiles, bool]:
     """The table's rows, and whether a column gave their splits. If none did, all are `train`."""
-    path, label_columns = find_path(table, options), find_labels(table, options)
-    cells, labels = table.filled(path), labels_of(table, label_columns)
+    path = find_path(table, options)
+    label_columns = find_labels(table, options)
+    cells = table.filled(path)
+    labels = labels_of(table, label_columns)
     if len(label_columns) == 1:
         refuse_several_labels(labels, options, table.where)
     used = [path, *label_columns]
@@ -122,14 +124,15 @@ def _named_splits(homes: set[str], labels: set[str]) -> dict[str, str | None]:
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     # A class may be called `train`, and so may a folder that holds the whole data.
     parts = {home: home.split(os.sep)[shared:] for home in homes}
-    for own in parts.values():
-        if classes := [at for at, part in enumerate(own) if part in labels]:
-            del own[classes[-1]]
-    names = {part for own in parts.values() for part in own}
+    for home_parts in parts.values():
+        if classes := [at for at, part in enumerate(home_parts) if part in labels]:
+            del home_parts[classes[-1]]
+    names = {part for home_parts in parts.values() for part in home_parts}
     known = {name: SPLIT_NAMES[name.lower()] for name in names if name.lower() in SPLIT_NAMES}
     known |= {name: split for split, name in names_differing_by_split(sorted(names - set(known))).items()}
     meanings = {
-        home: next((known[part] for part in own if part in known), None) for home, own in parts.items()
+        home: next((known[part] for part in home_parts if part in known), None)
+        for home, home_parts in parts.items()
     }
     return meanings if len(set(meanings.values())) > 1 else {}
 
@@ -143,8 +146,8 @@ def find_files(table: Table, cells: Sequence[str], folder: Path, splits: Sequenc
     typed = [normalise_path(cell) for cell in cells]
     found = _files_as_listed(folder, typed)
     if not any(found):
-        own = split_in(Path(table.path).stem) or "train"
-        wanted = (own if split == "train" else split for split in splits)
+        table_split = split_in(Path(table.path).stem) or "train"
+        wanted = (table_split if split == "train" else split for split in splits)
         found = list(map(_prefer_split, matches(typed, _images_below(folder)), wanted))
     if not any(found):  # The paths may be another machine's.
         images = Finder(folder).find(cells, table.path)
@@ -223,8 +226,8 @@ def _prefer_split(files: list[str], split: str) -> list[str]:
     """
     homes = [_split_of_folder(file.partition(os.sep)[0]) for file in files]
     placed = list(zip(files, homes, strict=True))
-    if own := [file for file, home in placed if home == split]:
-        return own + [file for file, home in placed if home is None]
+    if in_split := [file for file, home in placed if home == split]:
+        return in_split + [file for file, home in placed if home is None]
     return [file for file, home in placed if home != "test"]
 
 

@@ -58,7 +58,8 @@ class Table:
 
     def filled(self, position: int) -> list[str]:
         """Return a column's cells. Raise `InputError` unless each holds exactly one line of text."""
-        heading, cells = self.header[position], self.columns[position]
+        heading = self.header[position]
+        cells = self.columns[position]
         for other, same in zip(self.header, self.columns, strict=True):
             if other == heading and same != cells:
                 raise InputError(f"{self.path} has two different columns {heading!r}. Rename one.")

@@ -79,7 +79,8 @@ class AnalysisEvaluation(Evaluation):
 
     @classmethod
     def for_final_stage(cls, spec: Spec, manifest: Manifest) -> list[Self]:
-        wanted, data = manifest.analyses or spec.final.analyses, manifest.data
+        wanted = manifest.analyses or spec.final.analyses
+        data = manifest.data
         if wanted is None:
             return []
         analyses = wanted.model_copy(update={"images": min(wanted.images, data.sizes["test"])})
@@ -106,7 +107,7 @@ class AnalysisEvaluation(Evaluation):
 
     @classmethod
     def add_rows(cls, tables: TableBuilder, results: list[Measured], state: RunView) -> None:
-        names = [each.name for each in cls.for_final_stage(state.spec, state.manifest)]
+        names = [planned.name for planned in cls.for_final_stage(state.spec, state.manifest)]
         in_order = sorted(results, key=lambda result: names.index(result.evaluation.name))
         for analysis, model, (score,) in in_order:
             for name, table in score.details["tables"].items():

@@ -71,7 +71,8 @@ class AttackEvaluation(Evaluation):
 
     @classmethod
     def of(cls, attack: Attack, eps: float, split: str, manifest: Manifest) -> Self:
-        images, is_autoattack = min(attack.images, manifest.data.sizes[split]), attack.name == "autoattack"
+        images = min(attack.images, manifest.data.sizes[split])
+        is_autoattack = attack.name == "autoattack"
         return cls(
             split=split,
             data=manifest.data.fingerprints[split],
@@ -135,9 +136,9 @@ class AttackEvaluation(Evaluation):
 
     def survivor_cost(self, times: TimeEstimates, models: int) -> float:
         """What AutoAttack adds if every image survives it."""
-        each = SURVIVOR_FORWARDS * times.forward + SURVIVOR_GRADIENTS * times.gradient
-        each += len(self.further_eps) * (each - FAB_STEPS * (times.forward + times.gradient))
-        return models * self._size * each if self.name == "autoattack" else 0.0
+        per_survivor = SURVIVOR_FORWARDS * times.forward + SURVIVOR_GRADIENTS * times.gradient
+        per_survivor += len(self.further_eps) * (per_survivor - FAB_STEPS * (times.forward + times.gradient))
+        return models * self._size * per_survivor if self.name == "autoattack" else 0.0
 
     @property
     def _size(self) -> int:
@@ -152,7 +153,8 @@ class AttackEvaluation(Evaluation):
         for attack, model, shards in results:
             if not model.is_finalist:
                 continue
-            key, robust = model.columns | {"evaluation_id": attack.evaluation_id}, _robust(shards)
+            key = model.columns | {"evaluation_id": attack.evaluation_id}
+            robust = _robust(shards)
             warnings = dict.fromkeys(warning for shard in shards for warning in shard.details["warnings"])
             tables.add(
                 "attacks",

@@ -83,23 +83,27 @@ class CorruptionEvaluation(Evaluation):
 
     @classmethod
     def for_final_stage(cls, spec: Spec, manifest: Manifest) -> list[Self]:
-        settings, facts = spec.final.corruptions, manifest.corruptions
-        if settings is None or facts is None:
+        settings = spec.final.corruptions
+        corruptions = manifest.corruptions
+        if settings is None or corruptions is None:
             return []
-        cells, size = [], manifest.data.sizes["test"]
-        windows = spread(settings.names, settings.severities, facts.images, size) if settings.spread else {}
+        cells = []
+        size = manifest.data.sizes["test"]
+        windows = (
+            spread(settings.names, settings.severities, corruptions.images, size) if settings.spread else {}
+        )
         for name, severity in itertools.product(settings.names, settings.severities):
-            is_official = facts.source == "official" and name in CORRUPTIONS
+            is_official = corruptions.source == "official" and name in CORRUPTIONS
             cell = cls(
-                data=facts.fingerprint if is_official else manifest.data.fingerprints["test"],
+                data=corruptions.fingerprint if is_official else manifest.data.fingerprints["test"],
                 source="official" if is_official else "generated",
-                images=facts.images,
+                images=corruptions.images,
                 balanced_images=spec.final.balanced_images,
                 name=name,
                 severity=severity,
                 code=_code(name, manifest),
                 window=windows.get((name, severity)),
-                pixels=facts.digests[name][severity - 1] if name in facts.digests else None,
+                pixels=corruptions.digests[name][severity - 1] if name in corruptions.digests else None,
             )
             cells.append(cell)
         return cells
@@ -197,14 +201,18 @@ def _add_errors(
     settings: Corruptions,
     state: RunView,
 ) -> None:
-    accuracies, facts = _accuracies(cells, settings), state.manifest.corruptions
-    if not accuracies or facts is None:
+    accuracies = _accuracies(cells, settings)
+    corruptions = state.manifest.corruptions
+    if not accuracies or corruptions is None:
         return
-    model, sources = cells[0].model, {cell.name: cell.source for cell, _, _ in cells}
+    model = cells[0].model
+    sources = {cell.name: cell.source for cell, _, _ in cells}
     has_all_severities = settings.severities == SEVERITIES
     errors = {name: 1 - accuracy for name, accuracy in accuracies.items()}
     ce = corruption_errors(errors, divisors)
-    alexnet = corruption_errors(errors, ALEXNET) if facts.name == "ImageNet-C" and has_all_severities else {}
+    alexnet = (
+        corruption_errors(errors, ALEXNET) if corruptions.name == "ImageNet-C" and has_all_severities else {}
+    )
     for name, error in errors.items():
         row = {"corruption": name, "group": GROUP_OF.get(name, "other"), "benchmark": name in BENCHMARK}
         row |= {"error": error, "ce": ce.get(name), "ce_alexnet": alexnet.get(name)}
@@ -214,7 +222,7 @@ def _add_errors(
     add_summary(
         tables,
         model,
-        corruption_source=facts.source,
+        corruption_source=corruptions.source,
         trained_corruptions=" ".join(name for name in settings.names if _trained_on(model, name)) or None,
         normalized_by=(settings.normalize_by or BASELINE) if state.spec.task_spec.counts_errors else None,
         corruption_accuracy_subset=mean_over(accuracies, settings.names),
@@ -249,7 +257,8 @@ class SelectionCorruptionEvaluation(Evaluation):
 
     @classmethod
     def for_selection(cls, spec: Spec, manifest: Manifest) -> list[Self]:
-        settings, split = spec.selection.scored_corruptions, spec.selection.split
+        settings = spec.selection.scored_corruptions
+        split = spec.selection.split
         if settings is None:
             return []
         size = manifest.data.sizes[split]
@@ -263,7 +272,9 @@ class SelectionCorruptionEvaluation(Evaluation):
                 name=name,
                 severities=settings.severities,
                 code=_code(name, manifest),
-                windows=tuple(windows[name, each] for each in settings.severities) if windows else None,
+                windows=tuple(windows[name, severity] for severity in settings.severities)
+                if windows
+                else None,
             )
             for name in settings.names
         ]

@@ -90,9 +90,9 @@ def _add_test_figures(
         return
     names = state.manifest.data.classes
     totals, scores = class_scores(clean, labels, len(names))
-    under_noise = np.mean([class_scores(each, labels, len(names))[1] for each in noisy], axis=0)
-    for name, total, own, own_under_noise in zip(names, totals, scores, under_noise, strict=True):
-        figures = {"test_accuracy": own, "test_gaussian_accuracy": own_under_noise}
+    under_noise = np.mean([class_scores(outcome, labels, len(names))[1] for outcome in noisy], axis=0)
+    for name, total, accuracy, noisy_accuracy in zip(names, totals, scores, under_noise, strict=True):
+        figures = {"test_accuracy": accuracy, "test_gaussian_accuracy": noisy_accuracy}
         tables.add("classes", model.columns, figures, class_name=name, total=total)
 
 

@@ -82,7 +82,8 @@ class MistakesEvaluation(Evaluation):
 
     @classmethod
     def add_rows(cls, tables: TableBuilder, results: list[Measured], state: RunView) -> None:
-        classes, paths = state.manifest.data.classes, state.paths("test")
+        classes = state.manifest.data.classes
+        paths = state.paths("test")
         for _, model, (score,) in results:
             for found in score.details["images"]:
                 row = {key: found[key] for key in ("image", "probability", "loss")}
@@ -116,7 +117,8 @@ class DamageEvaluation(Evaluation):
 
     @classmethod
     def for_final_stage(cls, spec: Spec, manifest: Manifest) -> list[Self]:
-        settings, facts = spec.final.corruptions, manifest.corruptions
+        settings = spec.final.corruptions
+        facts = manifest.corruptions
         if settings is None or facts is None or not spec.conventions.pictures_damage:
             return []
         return [

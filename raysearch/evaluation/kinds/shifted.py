@@ -61,7 +61,8 @@ class ShiftedEvaluation(Evaluation):
 
     @classmethod
     def of(cls, split: str, spec: Spec, manifest: Manifest) -> list[Self]:
-        sets, ranges = manifest.data.shifted, []
+        sets = manifest.data.shifted
+        ranges = []
         for name, facts in sets.items():
             if split == "validation":
                 ranges.append((name, 0, facts.validation))

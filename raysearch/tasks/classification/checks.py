@@ -21,7 +21,9 @@ from raysearch.tasks.runtime import Doubts, task_runtime
 
 Classes = NDArray[np.int64]
 
-FEWEST_IMAGES, IMAGES_PER_CLASS, MOST_IMAGES = 256, 16, 2000
+FEWEST_IMAGES = 256
+IMAGES_PER_CLASS = 16
+MOST_IMAGES = 2000
 NORMALISATION_IMAGES = 96
 SIGNIFICANCE = 0.005
 LEAST_BGR_GAIN = 0.15
@@ -67,7 +69,8 @@ def _other_order(name: str, classes: tuple[str, ...], labels: Classes, answers: 
     half[np.argsort(labels, kind="stable")[::2]] = True
     fitted = [_best_order(labels[part], answers[part], count)[answers] for part in (~half, half)]
     if _is_clearly_better(alphabetical[answers], answers, labels, count):
-        order, setting = alphabetical, "alphabetical"
+        order = alphabetical
+        setting = "alphabetical"
     elif _is_clearly_better(np.where(half, *fitted), answers, labels, count):
         order = _best_order(labels, answers, count)
         setting = f"[{some([repr(classes[at]) for at in order], 100)}]"
@@ -175,8 +178,10 @@ def _fed(module: nn.Module, colours: _Colours) -> Iterator[nn.Module]:
 
 def _is_clearly_better(other: Classes, answers: Classes, labels: Classes, classes: int) -> bool:
     """Whether `other` is at least halfway from guessing to perfect, and mends far more than it breaks."""
-    right, was_right = other == labels, answers == labels
-    mended, broken = int(np.sum(right & ~was_right)), int(np.sum(was_right & ~right))
+    right = other == labels
+    was_right = answers == labels
+    mended = int(np.sum(right & ~was_right))
+    broken = int(np.sum(was_right & ~right))
     if right.mean() < (1 + 1 / classes) / 2 or mended - broken < max(np.sum(~was_right) / 4, 1):
         return False
     by_chance = bdtrc(mended - 1, mended + broken, 0.5)  # Of mending at least as many: a sign test.
@@ -193,7 +198,8 @@ def _answers(module: nn.Module, split: Split, data: Dataset, count: int) -> Clas
 
 def unseen_pixels(model: Classifier, source: Model, shape: Shape) -> Iterator[str]:
     """A warning if the network drops the last rows or columns of images of this shape."""
-    network, (height, width) = model.body.eval(), shape[1:]
+    network = model.body.eval()
+    height, width = shape[1:]
     rows, columns = (_seen(network, shape, axis) for axis in (1, 2))
     if rows * columns < SEEN_ENOUGH * height * width:
         yield (

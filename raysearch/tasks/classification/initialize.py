@@ -39,15 +39,16 @@ def _features(
 ) -> tuple[Tensor, Tensor]:
     """What the head receives for each training image, N×D, and the labels."""
     features: list[Tensor] = []
-    labels, dtype = [], hardware.dtype(train.precision)
+    labels = []
+    dtype = hardware.dtype(train.precision)
     batches = data.train.batches(train.pass_size, hardware.device, stop=HEAD_IMAGES, workers=hardware.loaders)
     with (
         head.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0].float().flatten(1))),
         torch.autocast(hardware.device.type, dtype, enabled=dtype != torch.float32),
     ):
-        for images, own in batches:
+        for images, batch_labels in batches:
             model.eval()(images.contiguous(memory_format=torch.channels_last) / 255)
-            labels.append(own)
+            labels.append(batch_labels)
     return torch.cat(features), torch.cat(labels)
 
 

@@ -63,12 +63,16 @@ class Objective(nn.Module):
         self, model: Classifier, train: Train, jsd_weight: float, generator: torch.Generator
     ) -> None:
         super().__init__()
-        self.model, self._recipe, self._jsd_weight, self._generator = model, train, jsd_weight, generator
+        self.model = model
+        self._recipe = train
+        self._jsd_weight = jsd_weight
+        self._generator = generator
 
     def forward(self, views: Sequence[Tensor], labels: Tensor) -> Tensor:
         network: nn.Module = self.model
         if self._recipe.balance and self._recipe.balance.threat_model == "after_balancing":
-            network, views = self.model.body, [self.model.balance(view) for view in views]
+            network = self.model.body
+            views = [self.model.balance(view) for view in views]
         return batch_loss(
             network, views, labels, self._recipe, jsd_weight=self._jsd_weight, generator=self._generator
         )
@@ -82,7 +86,9 @@ class WithFeatureLoss(nn.Module):
 
     def __init__(self, objective: Objective, head: Head, weight: float) -> None:
         super().__init__()
-        self.objective, self._head, self._weight = objective, head, weight
+        self.objective = objective
+        self._head = head
+        self._weight = weight
         head.listen()
 
     def forward(self, views: Sequence[Tensor], targets: FeatureTargets) -> Tensor:
@@ -108,7 +114,8 @@ def batch_loss(
     The objective sees the first view. Further views add `jsd_weight` times the Jensen-Shannon divergence.
     `labels` is N classes or, except for MART, N×K class probabilities.
     """
-    settings, criterion = train.adversarial, criterion_for(train)
+    settings = train.adversarial
+    criterion = criterion_for(train)
     if settings is None:
         logits = _logits(model, views)
         loss = criterion(logits[0], labels)
@@ -122,7 +129,9 @@ def batch_loss(
             loss = objective(logits[0], attacked, labels, beta, criterion)
         else:
             loss = criterion(attacked, labels)
-    return loss + jsd_weight * jensen_shannon(logits) if len(views) > 1 else loss
+    if len(views) > 1:
+        loss = loss + jsd_weight * jensen_shannon(logits)
+    return loss
 
 
 def trades(clean: Tensor, attacked: Tensor, labels: Tensor, beta: float, criterion: Criterion) -> Tensor:
@@ -154,7 +163,8 @@ def perturb(
     model: nn.Module, images: Tensor, labels: Tensor, settings: Adversarial, generator: torch.Generator
 ) -> Tensor:
     """The objective's L∞ PGD examples. The model runs in eval mode and its weights get no gradient."""
-    ball, kind = Ball("Linf", settings.eps), images.device.type
+    ball = Ball("Linf", settings.eps)
+    kind = images.device.type
     is_half = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) == torch.float16
     if settings.objective in DEFAULT_BETA:
         noise = torch.randn(images.shape, generator=generator, device=generator.device)

@@ -114,7 +114,8 @@ def _built_in_steps(configuration: Configuration, data: Dataset) -> str | None:
 def _gathered(batches: Iterable[Examples], rows: int, head: Head) -> Examples:
     """Into one tensor that is made first, since joining them at the end would take twice the memory."""
     features = torch.empty(rows, head.width, device=head.device)
-    labels, done = [], 0
+    labels = []
+    done = 0
     for batch_features, batch_labels in batches:
         features[done : done + len(batch_labels)] = batch_features
         labels.append(batch_labels)
@@ -136,22 +137,29 @@ def fit_probe(head: Head, training: Examples, validation: Examples | None, train
     centre = mean if head.has_bias else torch.zeros_like(mean)
     scale = features.sub_(centre).norm().div(math.sqrt(len(features))).clamp_min(1e-12)
     fits = _path(features.div_(scale), labels, head.classes, head.has_bias, criterion_for(train))
-    best, worse, loss = math.inf, 0, math.nan
-    for penalty, weight, bias, own_loss in fits:
+    best_score = math.inf
+    best_loss = math.nan
+    fits_since_best = 0
+    for penalty, weight, bias, loss in fits:
         weight = weight / scale
         bias = bias - weight @ centre
         if validation is None:
             score = abs(math.log(penalty / USUAL_PENALTY))
         else:
-            score = float(
-                functional.cross_entropy(functional.linear(validation[0], weight, bias), validation[1])
-            )
-        if score < best:
-            best, worse, loss = score, 0, own_loss
+            validation_features, validation_labels = validation
+            logits = functional.linear(validation_features, weight, bias)
+            score = float(functional.cross_entropy(logits, validation_labels))
+
+        if score < best_score:
+            best_score = score
+            best_loss = loss
+            fits_since_best = 0
             head.set(weight, bias)
-        elif (worse := worse + 1) == PATIENCE:
-            break
-    return loss
+        else:
+            fits_since_best += 1
+            if fits_since_best == PATIENCE:
+                break
+    return best_loss
 
 
 def _path(
@@ -163,8 +171,10 @@ def _path(
     chunks = list(zip(features.split(ROWS_AT_ONCE), labels.split(ROWS_AT_ONCE), strict=True))
 
     def losses() -> Iterator[Tensor]:
-        for rows, own in chunks:
-            yield criterion(functional.linear(rows, weight, bias), own) * (len(own) / len(labels))
+        for rows, row_labels in chunks:
+            yield criterion(functional.linear(rows, weight, bias), row_labels) * (
+                len(row_labels) / len(labels)
+            )
 
     for penalty in PENALTIES:
         learnt = [weight, bias] if has_bias else [weight]

@@ -145,7 +145,7 @@ class Classification(TaskRuntime):
         return SharedBackbone(model, data.shape, len(data.classes))
 
     def input_size(self, model: nn.Module, shape: Shape) -> int:
-        sizes = (each.size for each in model.modules() if isinstance(each, InputResize | Resize))
+        sizes = (layer.size for layer in model.modules() if isinstance(layer, InputResize | Resize))
         return int(min(next(sizes, shape[1:])))
 
     def export_metadata(self, model: Classifier, source: Model, data: DataFacts) -> dict[str, Any]:

@@ -27,7 +27,8 @@ def predict(model: nn.Module, images: Tensor) -> Tensor:
 def answer(model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
     """The class of each image and its probability: −1 and 0 where the logits are not finite."""
     logits = model(images).detach()
-    is_finite, probability = logits.isfinite().all(1), logits.float().softmax(1).amax(1)
+    is_finite = logits.isfinite().all(1)
+    probability = logits.float().softmax(1).amax(1)
     return torch.where(is_finite, logits.argmax(1), -1), torch.where(is_finite, probability, 0)
 
 
@@ -74,8 +75,8 @@ def worst_images(model: nn.Module, batches: Batches, count: int) -> list[dict[st
             worst.append(found | figures | {"png": images[at].clone()})
         worst = sorted(worst, key=lambda found: -found["loss"])[:count]
         seen += len(labels)
-    for each in worst:
-        each["png"] = as_png(each["png"], THUMBNAIL_SIDE)
+    for mistake in worst:
+        mistake["png"] = as_png(mistake["png"], THUMBNAIL_SIDE)
     return worst
 
 
@@ -85,10 +86,11 @@ def flipped_images(model: nn.Module, shown: Damaged) -> list[dict[str, Any]]:
 
     The corruptions that turn the most come first. Each shows its surest mistake on an image not yet shown.
     """
-    labels, flips = shown.labels.tolist(), {}
+    labels = shown.labels.tolist()
+    flips = {}
     clean = predict(model, to_float(shown.clean)).tolist()
     for name, images in shown.corrupted.items():
-        given, confidence = (own.tolist() for own in answer(model, to_float(images)))
+        given, confidence = (part.tolist() for part in answer(model, to_float(images)))
         turned = (
             at for at, label in enumerate(labels) if clean[at] == label and given[at] not in (label, -1)
         )
@@ -112,7 +114,8 @@ def write_labels(
     model: nn.Module, classes: Sequence[str], batches: Iterable[list[tuple[Path, Pixels]]], out: TextIO
 ) -> None:
     """Write each file's path, label and probability as CSV."""
-    device, writer = next(model.buffers()).device, csv.writer(out, lineterminator="\n")
+    device = next(model.buffers()).device
+    writer = csv.writer(out, lineterminator="\n")
     writer.writerow(["path", "label", "probability"])
     for batch in batches:
         files, images = zip(*batch, strict=True)

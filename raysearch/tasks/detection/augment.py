@@ -41,7 +41,8 @@ class BoxAugmenter(Augmenter):
         self, images: Tensor, labels: Labels, generator: torch.Generator, balanced: Tensor | None = None
     ) -> tuple[list[Tensor], Labels]:
         if self._flips:
-            images, labels = images.clone(), list(labels)
+            images = images.clone()
+            labels = list(labels)
             for at in chance(0.5, images, generator).flatten().nonzero().flatten().tolist():
                 labels[at] = _flip(images[at], labels[at])
         return super().labelled(images, labels, generator)
@@ -65,7 +66,8 @@ class BoxAugmenter(Augmenter):
                 return padded_apr(images, sizes, step.strength, step.probability, generator), targets
 
             def on_one_shape(alike: Tensor) -> Tensor:
-                (height, width), least = alike.shape[2:], _least_side(step)
+                height, width = alike.shape[2:]
+                least = _least_side(step)
                 if min(height, width) < least:
                     alike = mirrored(alike, max(height, least), max(width, least))
                 return whole(alike, targets, generator)[0][..., :height, :width]

@@ -34,7 +34,8 @@ class Detector(WrappedNetwork):
 
         super().__init__()
         keep_boxes_in_float32(network)
-        self.normalize, self.network = Normalize(mean, std), network
+        self.normalize = Normalize(mean, std)
+        self.network = network
         self.register_buffer("classes", torch.tensor(classes), persistent=False)
 
     def forward(
@@ -55,7 +56,10 @@ class Detector(WrappedNetwork):
         labels: Sequence[Tensor],
     ) -> Tensor:
         """In training mode: the sum of the network's losses."""
-        targets = [{"boxes": corners, "labels": own + 1} for corners, own in zip(boxes, labels, strict=True)]
+        targets = [
+            {"boxes": corners, "labels": image_labels + 1}
+            for corners, image_labels in zip(boxes, labels, strict=True)
+        ]
         losses = self.network(self._unpadded(images, sizes), targets)
         return torch.stack([loss.float() for loss in losses.values()]).sum()
 
@@ -80,7 +84,8 @@ def build_detector(
     model: Model, *, shape: Shape, classes: int, download: bool = True, saved: Collection[str] = ()
 ) -> Detector:
     """In training mode. Without `download` no weights are read, and `saved` are those that will be loaded."""
-    side, labels = max(shape[1:]), classes + 1
+    side = max(shape[1:])
+    labels = classes + 1
     weights = read_weights_file(model.weights) if model.weights and download else {}
     if model.function:
         network = from_function(model.function, labels)
@@ -103,7 +108,8 @@ def load_detector(model: Model, *, shape: Shape, names: Sequence[str]) -> Detect
 
     check_detector_name(model)
     weights = models.get_model_weights(model.torchvision).DEFAULT
-    known, wanted = weights.meta["categories"], [name.casefold() for name in names]
+    known = weights.meta["categories"]
+    wanted = [name.casefold() for name in names]
     if unknown := [name for name in names if name.casefold() not in known]:
         raise InputError(
             f"{model} was trained on COCO, which has no class {unknown[0]!r}. Give it `weights`."
@@ -138,12 +144,10 @@ def _from_torchvision(model: Model, side: int, labels: int, download: bool) -> n
     with warnings.catch_warnings(action="ignore"):  # That all layers are trained.
         network: nn.Module = models.get_model(str(model), weights_backbone=None, num_classes=labels)
     if model.pretrained and download:  # torchvision loads them only into COCO's head, so copy what fits.
-        saved, own = (
-            models.get_model(str(model), weights="DEFAULT", progress=False).state_dict(),
-            network.state_dict(),
-        )
+        saved = models.get_model(str(model), weights="DEFAULT", progress=False).state_dict()
+        current = network.state_dict()
         network.load_state_dict(
-            own | {key: value for key, value in saved.items() if value.shape == own[key].shape}
+            current | {key: value for key, value in saved.items() if value.shape == current[key].shape}
         )
     return network
 
@@ -151,7 +155,8 @@ def _from_torchvision(model: Model, side: int, labels: int, download: bool) -> n
 def _wrapped(network: Any, model: Model, shape: Shape, classes: Sequence[int]) -> Detector:
     """A library's network is kept from resizing again, which would smooth the noise. SSD still does."""
     if not model.function:
-        network.transform.min_size, network.transform.max_size = (max(shape[1:]),), max(shape[1:])
+        network.transform.min_size = (max(shape[1:]),)
+        network.transform.max_size = max(shape[1:])
         if model.mean:
             network.transform.image_mean, network.transform.image_std = UNCHANGED
     detector = Detector(network, classes, model.mean or UNCHANGED[0], model.std or UNCHANGED[1])

@@ -13,7 +13,8 @@ COLOURS = ("#E69F00", "#0072B2", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F
 OTHERS = "#6B7280"
 SIDE, GAP, LINE = 320, 6, 26
 """In pixels: an image's longer side, the space between two, and a line of the key."""
-KEY_WIDTH, NAME_LENGTH = 200, 18
+KEY_WIDTH = 200
+NAME_LENGTH = 18
 
 
 def panels(rows: Sequence[Sequence[tuple[Tensor, Target]]], names: Sequence[str]) -> Tensor:
@@ -24,13 +25,15 @@ def panels(rows: Sequence[Sequence[tuple[Tensor, Target]]], names: Sequence[str]
     key = [(" ".join(names[label].split())[:NAME_LENGTH], colour) for label, colour in colours.items()]
     key += [("others", OTHERS)] if len(counts) > len(colours) else []
     drawn = [[_panel(image, target, colours) for image, target in row] for row in rows]
-    step, width = max(own.height for row in drawn for own in row) + GAP, len(rows[0]) * (SIDE + GAP) - GAP
+    step = max(picture.height for row in drawn for picture in row) + GAP
+    width = len(rows[0]) * (SIDE + GAP) - GAP
     across = width // KEY_WIDTH
     sheet = Image.new("RGB", (width, len(rows) * step + LINE * -(-len(key) // across)), "white")
     for down, row in enumerate(drawn):
         for right, panel in enumerate(row):
             sheet.paste(panel, (right * (SIDE + GAP), down * step))
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(16)
+    pen = ImageDraw.Draw(sheet)
+    font = ImageFont.load_default(16)
     for number, (name, colour) in enumerate(key):
         left, top = number % across * KEY_WIDTH, len(rows) * step + number // across * LINE
         pen.rectangle((left, top + 2, left + 16, top + 18), fill=colour)
@@ -40,7 +43,8 @@ def panels(rows: Sequence[Sequence[tuple[Tensor, Target]]], names: Sequence[str]
 
 
 def _panel(image: Tensor, target: Target, colours: dict[int, str]) -> Image.Image:
-    (height, width), scale = target.size, SIDE / max(target.size)
+    height, width = target.size
+    scale = SIDE / max(target.size)
     panel: Image.Image = to_pil_image(image[:, :height, :width].cpu()).convert("RGB")
     panel = panel.resize((max(round(width * scale), 1), max(round(height * scale), 1)))
     pen = ImageDraw.Draw(panel)

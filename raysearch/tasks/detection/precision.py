@@ -22,7 +22,8 @@ WITH_ANCHORS = (RetinaNet, FCOS, SSD, RegionProposalNetwork)
 
 def keep_boxes_in_float32(network: nn.Module) -> None:
     """The parts may lie anywhere in `network`, and their heads and anchor generators may be the user's."""
-    generators, heads = set[nn.Module](), set[nn.Module]()
+    generators = set[nn.Module]()
+    heads = set[nn.Module]()
     for module in network.modules():
         if isinstance(module, GENERATORS):
             generators.add(module)

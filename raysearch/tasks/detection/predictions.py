@@ -23,14 +23,16 @@ def write_coco(
 
     The boxes come first and are not kept, so memory holds only each image's name and size.
     """
-    ids, device = data.category_ids or range(1, len(data.classes) + 1), next(model.buffers()).device
+    ids = data.category_ids or range(1, len(data.classes) + 1)
+    device = next(model.buffers()).device
     categories = [{"id": number, "name": name} for number, name in zip(ids, data.classes, strict=True)]
-    images, box_ids = list[dict[str, object]](), count(1)
+    images = list[dict[str, object]]()
+    box_ids = count(1)
     out.write(f'{{"categories": {json.dumps(categories)}, "annotations": [')
     for batch in batches:
-        shown, originals = zip(*(own for _, own in batch), strict=True)
+        shown, originals = zip(*(rendered for _, rendered in batch), strict=True)
         pixels = to_float(stacked(shown).to(device))
-        found = detect(model, pixels, [own.shape[:2] for own in shown], originals)
+        found = detect(model, pixels, [resized.shape[:2] for resized in shown], originals)
         for (file, _), (height, width), detections in zip(batch, originals, found, strict=True):
             image = {"id": len(images) + 1, "file_name": printable(str(file))}
             images.append(image | {"width": width, "height": height})

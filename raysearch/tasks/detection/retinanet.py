@@ -30,7 +30,8 @@ def anchor_sizes(settings: RetinaNet, side: int) -> list[tuple[float, ...]]:
 
 def retinanet(model: Model, side: int, labels: int, download: bool) -> nn.Module:
     """For images whose longer side is `side`. `labels` counts the background too."""
-    settings, config = model.retinanet, timm_config(str(model))
+    settings = model.retinanet
+    config = timm_config(str(model))
     padded = math.ceil(side / STRIDES[-1]) * STRIDES[-1]
     is_fixed = config.get("fixed_input_size")  # Such a backbone gets every image padded to one square.
     backbone = Pyramid(model, settings.channels, download, {"img_size": padded} if is_fixed else {})
@@ -57,7 +58,8 @@ class Pyramid(nn.Module):
         import timm
 
         super().__init__()
-        pretrained, last = model.pretrained and download, tuple(range(-len(STRIDES), 0))
+        pretrained = model.pretrained and download
+        last = tuple(range(-len(STRIDES), 0))
         self.body = timm.create_model(str(model), pretrained, features_only=True, out_indices=last, **options)
         widths = self.body.feature_info.channels()
         self.fpn = FeaturePyramidNetwork(widths, channels, LastLevelP6P7(channels, channels))
@@ -65,11 +67,13 @@ class Pyramid(nn.Module):
 
     def forward(self, images: Tensor) -> Any:
         maps = {}
-        for stride, own in zip(STRIDES, self.body(images), strict=True):
-            own = own.permute(0, 3, 1, 2) if getattr(self.body, "output_fmt", None) == "NHWC" else own
+        for stride, stage in zip(STRIDES, self.body(images), strict=True):
+            stage = stage.permute(0, 3, 1, 2) if getattr(self.body, "output_fmt", None) == "NHWC" else stage
             size = [length // stride for length in images.shape[2:]]
             # A plain transformer has one stride throughout, so its maps are resized, as in ViTDet.
-            maps[str(stride)] = own if list(own.shape[2:]) == size else functional.interpolate(own, size)
+            maps[str(stride)] = (
+                stage if list(stage.shape[2:]) == size else functional.interpolate(stage, size)
+            )
         return self.fpn(maps)
 
 
@@ -78,7 +82,8 @@ class FocalHead(library.RetinaNetHead):  # type: ignore[misc]
 
     def __init__(self, settings: RetinaNet, labels: int) -> None:
         super().__init__(settings.channels, len(ASPECTS) * len(OCTAVE), labels, partial(nn.GroupNorm, GROUPS))
-        self.alpha, self.gamma = settings.focal_alpha, settings.focal_gamma
+        self.alpha = settings.focal_alpha
+        self.gamma = settings.focal_gamma
 
     def compute_loss(
         self,
@@ -88,9 +93,13 @@ class FocalHead(library.RetinaNetHead):  # type: ignore[misc]
         matched: list[Tensor],
     ) -> dict[str, Tensor]:
         """`matched` has, for each anchor, its box; or −1 for the background, or −2 to be left out."""
-        logits, boxes = outputs["cls_logits"], torch.stack(matched)
+        logits = outputs["cls_logits"]
+        boxes = torch.stack(matched)
         labels = torch.stack(
-            [functional.pad(own["labels"], (0, 2))[at] for own, at in zip(targets, matched, strict=True)]
+            [
+                functional.pad(target["labels"], (0, 2))[at]
+                for target, at in zip(targets, matched, strict=True)
+            ]
         )
         wanted = torch.zeros_like(logits).scatter_(2, labels[..., None], (boxes >= 0)[..., None].float())
         losses = sigmoid_focal_loss(logits, wanted, self.alpha, self.gamma).sum(2) * (boxes != -2)

@@ -50,7 +50,9 @@ class BoxObjective(nn.Module):
         self.model = model
 
     def forward(self, views: Sequence[Tensor], targets: Sequence[Target]) -> Tensor:
-        sizes, boxes, labels = zip(*((own.size, own.boxes, own.labels) for own in targets), strict=True)
+        sizes, boxes, labels = zip(
+            *((target.size, target.boxes, target.labels) for target in targets), strict=True
+        )
         return self.model.loss(views[0], sizes, boxes, labels)
 
 

@@ -43,17 +43,21 @@ def match(detections: Sequence[Detections], truths: Sequence[NDArray[Any]], size
     """`truths` are each image's boxes, as a `BoxSplit` holds them. Only objects of this `size` count."""
     from pycocotools.cocoeval import COCOeval
 
-    true, found = [_as_coco(boxes) for boxes in truths], [own.as_coco() for own in detections]
+    true = [_as_coco(boxes) for boxes in truths]
+    found = [detected.as_coco() for detected in detections]
     labels = {box["category_id"] for boxes in (*true, *found) for box in boxes}
     with contextlib.redirect_stdout(io.StringIO()):
         evaluation = COCOeval(_index(true, labels), _index(found, labels), "bbox")
-        evaluation.params.areaRng, evaluation.params.maxDets = [SIZES[size]], [MOST_DETECTIONS]
+        evaluation.params.areaRng = [SIZES[size]]
+        evaluation.params.maxDets = [MOST_DETECTIONS]
         evaluation.evaluate()
-    bits, rows, objects = 1 << np.arange(len(THRESHOLDS)), [], []
+    bits = 1 << np.arange(len(THRESHOLDS))
+    rows = []
+    objects = []
     for entry in sorted(filter(None, evaluation.evalImgs), key=lambda entry: entry["image_id"]):
         key = (entry["image_id"], entry["category_id"])
         marks = (entry["dtScores"], bits @ (entry["dtMatches"] > 0), bits @ entry["dtIgnore"])
-        rows += [(*key, *own) for own in zip(*marks, strict=True)]
+        rows += [(*key, *row) for row in zip(*marks, strict=True)]
         objects += [key] * int((entry["gtIgnore"] == 0).sum())
     return Matches(len(truths), np.array(rows, DETECTION), np.array(objects, OBJECT))
 
@@ -77,7 +81,7 @@ def _index(images: list[list[dict[str, Any]]], labels: set[int]) -> Any:
     """Not `loadRes`, which fails without detections. Ids count from 1, since 0 stands for no match."""
     from pycocotools.coco import COCO
 
-    boxes = [box | {"image_id": image} for image, own in enumerate(images) for box in own]
+    boxes = [box | {"image_id": image} for image, image_boxes in enumerate(images) for box in image_boxes]
     index = COCO()
     index.dataset = {
         "images": [{"id": image} for image in range(len(images))],
@@ -102,7 +106,7 @@ def detect(
 
 
 def detect_targets(model: nn.Module, images: Tensor, targets: Sequence[Target]) -> list[Detections]:
-    return detect(model, images, [own.size for own in targets], [own.original for own in targets])
+    return detect(model, images, [target.size for target in targets], [target.original for target in targets])
 
 
 class MatchedDetections:
@@ -112,7 +116,7 @@ class MatchedDetections:
         self._parts: list[Matches] = []
 
     def add(self, model: nn.Module, images: Tensor, labels: list[Target]) -> None:
-        self._parts.append(match(detect_targets(model, images, labels), [own.truth for own in labels]))
+        self._parts.append(match(detect_targets(model, images, labels), [target.truth for target in labels]))
 
     def outcome(self) -> Matches:
         return Matches.joined(self._parts)
@@ -128,14 +132,14 @@ def by_size(model: nn.Module, batches: Batches, names: Sequence[str]) -> Result:
     for images, targets in batches:
         png = png or _picture(model, images[:SHOWN], targets[:SHOWN], names)
         found = detect_targets(model, to_float(images), targets)
-        for size, own in parts.items():
-            own.append(match(found, [target.truth for target in targets], size))
-    return result_of({size: Matches.joined(own) for size, own in parts.items()}, png=png)
+        for size, size_parts in parts.items():
+            size_parts.append(match(found, [target.truth for target in targets], size))
+    return result_of({size: Matches.joined(size_parts) for size, size_parts in parts.items()}, png=png)
 
 
 def _picture(model: nn.Module, images: Tensor, targets: list[Target], names: Sequence[str]) -> str:
     """Above, the true boxes. Below, the model's."""
-    rows = [list(zip(images, own, strict=True)) for own in (targets, _surest(model, images, targets))]
+    rows = [list(zip(images, boxes, strict=True)) for boxes in (targets, _surest(model, images, targets))]
     return as_png(panels(rows, names))
 
 
@@ -143,7 +147,9 @@ def _picture(model: nn.Module, images: Tensor, targets: list[Target], names: Seq
 def _surest(model: nn.Module, images: Tensor, targets: Sequence[Target]) -> list[Target]:
     """As many of the model's surest boxes as each image has objects, since scores have no common scale."""
     answers = []
-    for found, target in zip(model(to_float(images), [own.size for own in targets]), targets, strict=True):
+    for found, target in zip(
+        model(to_float(images), [target.size for target in targets]), targets, strict=True
+    ):
         surest = found["scores"].argsort(descending=True)[: len(target.labels)]
         answers.append(replace(target, boxes=found["boxes"][surest], labels=found["labels"][surest]))
     return answers
@@ -170,7 +176,8 @@ def with_boxes_drawn(images: Tensor, targets: Sequence[Target]) -> Tensor:
     """Uint8 N×3×H×W on the CPU, white where it was padding."""
     drawn = torch.full(images.shape, 255, dtype=torch.uint8)
     for image, target, canvas in zip(images.cpu(), targets, drawn, strict=True):
-        (height, width), labels = target.size, target.labels.tolist()
+        height, width = target.size
+        labels = target.labels.tolist()
         image = image[:, :height, :width]
         if labels:
             colours = [COLOURS[label % len(COLOURS)] for label in labels]

@@ -90,7 +90,8 @@ def _check_step(path: KeyPath, step: Augmentation) -> None:
 
 
 def _check_scoring(spec: Spec) -> None:
-    selection, final = spec.selection, spec.final
+    selection = spec.selection
+    final = spec.final
     if final.attacks:
         raise SpecError(("final", "attacks"), f"{final.attacks[0].name} attacks classifiers, and {UNUSABLE}")
     if final.analyses:

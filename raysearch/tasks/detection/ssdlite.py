@@ -13,7 +13,8 @@ from torchvision.models import mobilenet_v3_large
 from torchvision.models.detection import ssdlite as library
 
 NAME = "ssdlite320_mobilenet_v3_large"
-TAIL_KEY, FULL_WIDTH = "backbone.features.1.0.3.0.weight", 160
+TAIL_KEY = "backbone.features.1.0.3.0.weight"
+FULL_WIDTH = 160
 TRAINED_STAGES = 6
 
 

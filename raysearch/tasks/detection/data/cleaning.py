@@ -44,7 +44,8 @@ class Cleaner:
         rows = [
             (box.corners, box.area, self._labels[box.name], box.crowd, box.difficult) for box in image.boxes
         ]
-        boxes, sides = np.array(rows, BOX), np.array([width, height] * 2)
+        boxes = np.array(rows, BOX)
+        sides = np.array([width, height] * 2)
         # A rectangle may have been dragged from any of its corners.
         corners = np.sort(boxes["corners"].reshape(-1, 2, 2), axis=1).reshape(-1, 4)
         in_pixels = np.array([not box.in_fractions for box in image.boxes], bool)
@@ -58,8 +59,8 @@ class Cleaner:
         for fault, marks in (("flat", ~had_area), ("outside", had_area & ~has_area), ("clipped", is_clipped)):
             self._changed[fault] += [image.path] * int(marks.sum())
         boxes["corners"] = inside
-        own_area = (inside[:, 2:] - inside[:, :2]).prod(1)
-        boxes["area"] = np.where(boxes["area"] > 0, boxes["area"], own_area).round(2 * DIGITS)
+        box_area = (inside[:, 2:] - inside[:, :2]).prod(1)
+        boxes["area"] = np.where(boxes["area"] > 0, boxes["area"], box_area).round(2 * DIGITS)
         kept: NDArray[Any] = boxes[has_area]
         return kept
 

@@ -36,7 +36,8 @@ JSON_BYTES = 2 * 2**30
 OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 """How the files start that come with COCO and hold no object boxes."""
 USUAL_NAME = re.compile(r"instances_|_annotations|(train|val|valid|test)\.json")
-MARK, SPLIT_MARK = b'"annotations"', rb'"annotations"|"file_name"|\A\Z'
+MARK = b'"annotations"'
+SPLIT_MARK = rb'"annotations"|"file_name"|\A\Z'
 SHAPE = "It should hold lists of `images`, `annotations` and `categories`."
 
 
@@ -101,12 +102,13 @@ def read(source: Source, splits: Mapping[str, str | None]) -> Annotations:
         with _blaming(file):
             document = msgspec.json.decode(_content(file), type=_Document)
             objects = document.get("annotations", []) if split == "test" else document["annotations"]
-            names, own_parents = _categories(document, file, source.conventions)
+            names, file_parents = _categories(document, file, source.conventions)
             by_id = _images(document, file, split, source)
             _add_boxes(by_id, objects, names, file)
         images += by_id.values()
         source.files_used.update([file], (image.path for image in by_id.values()))
-        ids, parents = {name: number for number, name in names.items()} | ids, parents | own_parents
+        ids = {name: number for number, name in names.items()} | ids
+        parents = parents | file_parents
     for name in parents - {box.name for image in images for box in image.boxes}:
         del ids[name]
     are_numbers = all(type(number) is int for number in ids.values()) and len({*ids.values()}) == len(ids)
@@ -161,10 +163,13 @@ def _categories(
     otherwise gets its id.
     """
     categories = document["categories"]
-    names = {each["id"]: class_name("" if each["name"] is None else each["name"]) for each in categories}
+    names = {
+        category["id"]: class_name("" if category["name"] is None else category["name"])
+        for category in categories
+    }
     if len(names) < len(categories):
         raise InputError(f"{file} gives two of its `categories` the same id.")
-    parent_of = {each["id"]: class_name(each.get("supercategory")) for each in categories}
+    parent_of = {category["id"]: class_name(category.get("supercategory")) for category in categories}
     children = Counter(parent_of.values())
     parents = {
         number
@@ -181,9 +186,10 @@ def _categories(
 
 
 def _images(document: _Document, file: str, split: str | None, source: Source) -> dict[Any, Annotation]:
-    own, folder = Path(file).stem.removeprefix("instances_"), source.finder.root
+    stem = Path(file).stem.removeprefix("instances_")
+    folder = source.finder.root
     bases = [Path(file).parent, folder] if folder == source.root else [folder]
-    homes = [base / inner for inner in (own, f"images/{own}", "", "images", "data") for base in bases]
+    homes = [base / inner for inner in (stem, f"images/{stem}", "", "images", "data") for base in bases]
     stated = [str(image["file_name"]) for image in document["images"]]
     found = source.finder.find(stated, file, homes)
     if split == "test" and not document.get(
@@ -213,33 +219,33 @@ def _add_boxes(
         ("category_id", "categories"): set(),
         ("image_id", "images"): set(),
     }
-    for each in map(decoder.decode, objects):
-        if each["category_id"] not in names:
-            unknown["category_id", "categories"].add(repr(each["category_id"]))
-        elif each["image_id"] not in by_id:
-            unknown["image_id", "images"].add(repr(each["image_id"]))
+    for entry in map(decoder.decode, objects):
+        if entry["category_id"] not in names:
+            unknown["category_id", "categories"].add(repr(entry["category_id"]))
+        elif entry["image_id"] not in by_id:
+            unknown["image_id", "images"].add(repr(entry["image_id"]))
         else:
-            image = by_id[each["image_id"]]
-            image.boxes.append(_box(each, names[each["category_id"]], image, file))
-    for (key, listed), own in unknown.items():
-        if own:
+            image = by_id[entry["image_id"]]
+            image.boxes.append(_box(entry, names[entry["category_id"]], image, file))
+    for (key, listed), values in unknown.items():
+        if values:
             raise InputError(
-                f"{file} has boxes whose {key} is not among its `{listed}`: {some(sorted(own))}."
+                f"{file} has boxes whose {key} is not among its `{listed}`: {some(sorted(values))}."
             )
 
 
-def _box(each: _Object, name: str, image: Annotation, file: str) -> Box:
-    left, top, width, height = numbers(each["bbox"], 4, f"{file}: a `bbox` of {image.path}")
+def _box(entry: _Object, name: str, image: Annotation, file: str) -> Box:
+    left, top, width, height = numbers(entry["bbox"], 4, f"{file}: a `bbox` of {image.path}")
     corners: tuple[float, ...] = (left, top, left + width, top + height)
-    attributes = each.get("attributes")
+    attributes = entry.get("attributes")
     rotation = attributes.get("rotation") if isinstance(attributes, dict) else 0  # CVAT's, in degrees.
     area, crowd, degrees = numbers(
-        [each.get("area") or 0, each.get("iscrowd") or 0, rotation or 0],
+        [entry.get("area") or 0, entry.get("iscrowd") or 0, rotation or 0],
         3,
         f"{file}: the `area`, `iscrowd` and rotation of a box of {image.path}",
     )
     # Label Studio alone writes a polygon as shares of the upright image, times the stated size.
-    is_polygon = image.is_upright and re.search(rb"\d", bytes(each.get("segmentation", b"")))
+    is_polygon = image.is_upright and re.search(rb"\d", bytes(entry.get("segmentation", b"")))
     if is_polygon and image.size and all(image.size):
         shares = tuple(value / side for value, side in zip(corners, image.size * 2, strict=True))
         return Box(shares, name, area or math.nan, bool(crowd), in_fractions=True)
@@ -248,19 +254,22 @@ def _box(each: _Object, name: str, image: Annotation, file: str) -> Box:
 
 def _with_lists(found: Annotations, source: Source) -> Annotations:
     """Lists such as `test.txt` give the splits that the files do not."""
-    names, given = source.names, {image.split for image in found.images} - {None}
+    names = source.names
+    given = {image.split for image in found.images} - {None}
     files = [
-        own for own in lists_among(source.files, source.finder, names) if names.within(own.stem) not in given
+        list_file
+        for list_file in lists_among(source.files, source.finder, names)
+        if names.within(list_file.stem) not in given
     ]
     lists, found.warnings = source.read_lists(files)
     by_path = {image.path: image for image in found.images}
     if lists and len(by_path) == len(found.images):
-        own = {path: Placed(path, image.split, image.origin) for path, image in by_path.items()}
-        placed, notes = place(own, lists, names)
+        by_documents = {path: Placed(path, image.split, image.origin) for path, image in by_path.items()}
+        placed, notes = place(by_documents, lists, names)
         found.warnings += notes
         found.images = [
             replace(by_path[path], split=split, origin=origin)
             for path, split, origin in placed
-            if path in own
+            if path in by_documents
         ]
     return found

@@ -47,13 +47,15 @@ class _Source:
     cleaner: Cleaner
 
     def split(self, rows: Rows, framing: Framing, classes: Sequence[str]) -> BoxSplit:
-        facts, side = self.survey.facts(rows), framing.height
+        facts = self.survey.facts(rows)
+        side = framing.height
         originals = np.stack([facts["height"], facts["width"]], axis=1)
-        each = [
+        by_image = [
             self.cleaner.boxes(self.found.images[row], width, height)
             for row, (height, width) in zip(rows.tolist(), originals.tolist(), strict=True)
         ]
-        boxes, starts = np.concatenate([np.zeros(0, BOX), *each]), np.cumsum([0, *map(len, each)])
+        boxes = np.concatenate([np.zeros(0, BOX), *by_image])
+        starts = np.cumsum([0, *map(len, by_image)])
         reader = Reader(self.index.images, rows, facts["digest"].copy(), framing)
         labels = np.array([classes.index(name) if name in classes else -1 for name in self.index.classes])
         depth = filter(None, [framing.bit_depth])
@@ -83,12 +85,14 @@ def preview_boxes(settings: Data, *, audit: bool = False, given: Given = NOTHING
     rows = division.rows
     if (total := sum(map(len, rows.values()))) <= QUICK_IMAGES:
         return Preview.of(_dataset(settings, source, division, audit, given))
-    sample = {name: own[:SAMPLE_IMAGES] for name, own in rows.items()}
+    sample = {name: split_rows[:SAMPLE_IMAGES] for name, split_rows in rows.items()}
     seen = Preview.of(
         _dataset(settings, source, replace(division, rows=sample), audit, given, is_sample=True)
     )
-    counts = seen.counts | {name: source.counts(own, source.found.classes) for name, own in rows.items()}
-    sizes = seen.sizes | {name: len(own) for name, own in rows.items()}
+    counts = seen.counts | {
+        name: source.counts(split_rows, source.found.classes) for name, split_rows in rows.items()
+    }
+    sizes = seen.sizes | {name: len(split_rows) for name, split_rows in rows.items()}
     return Preview(seen.stand_in, counts, sizes, total - sum(map(len, sample.values())))
 
 
@@ -104,15 +108,14 @@ def _read(settings: Data, audit: bool, survey: type[Survey]) -> _Source:
 def _dataset(
     settings: Data, source: _Source, division: Division, audit: bool, given: Given, is_sample: bool = False
 ) -> Dataset:
-    classes, rows = source.found.classes, division.rows
-    facts, train = (
-        source.survey.facts(np.concatenate(list(rows.values()))),
-        source.survey.facts(rows["train"]),
-    )
+    classes = source.found.classes
+    rows = division.rows
+    facts = source.survey.facts(np.concatenate(list(rows.values())))
+    train = source.survey.facts(rows["train"])
     longer = int(np.clip(np.median(np.maximum(train["height"], train["width"])), MIN_IMAGE_SIZE, USUAL_SIDE))
-    own = given.framing or Framing(3, longer, longer)
-    side = settings.image_size or max(own.height, own.width)
-    framing = Framing(3, side, side, bit_depth=choose_bit_depth(facts["bits"], settings, own.bit_depth))
+    wanted = given.framing or Framing(3, longer, longer)
+    side = settings.image_size or max(wanted.height, wanted.width)
+    framing = Framing(3, side, side, bit_depth=choose_bit_depth(facts["bits"], settings, wanted.bit_depth))
 
     # An audit's `train` is a sample of its test images, whose faults must not be counted twice.
     sample = replace(source, cleaner=Cleaner(classes, source.found.images, settings)) if audit else source
@@ -126,11 +129,13 @@ def _dataset(
         _check_objects(f"The {name} split", split.boxes, len(split))
         warnings += () if is_sample else _absent_classes(name, split, classes)
 
-    shifted, scored = {}, {name: splits[name] for name in ("validation", "test")}
+    shifted = {}
+    scored = {name: splits[name] for name in ("validation", "test")}
     subjects = {name: division.keys[rows[name]] for name in scored}
     halves = {}
     for name in settings.shifted:
-        other, key = _read_shifted(name, settings, classes), f"data.shifted.{name}"
+        other = _read_shifted(name, settings, classes)
+        key = f"data.shifted.{name}"
         half = halve(name, other.index, other.survey, settings, division, facts["identity"], given)
         halves[f"shifted/{name}"] = half
         depth = choose_bit_depth(other.survey.facts(half.rows)["bits"], settings, framing.bit_depth)
@@ -138,7 +143,8 @@ def _dataset(
         for part in np.split(split.boxes, [split.starts[half.first]]):
             _check_objects(f"One half of {key}", part, 1)
         shifted[name] = ShiftedSet(split, half.first)
-        scored[f"shifted/{name}"], subjects[f"shifted/{name}"] = split, half.keys
+        scored[f"shifted/{name}"] = split
+        subjects[f"shifted/{name}"] = half.keys
         warnings += [
             *half.notes,
             *(f"In {key}: {text}" for text in (*other.found.warnings, *other.cleaner.warnings())),
@@ -157,7 +163,8 @@ def _dataset(
         warnings=tuple(map(printable, warnings)),
         shifted=shifted,
         paths={
-            name: tuple(map(own.reader.images.path, own.reader.rows.tolist())) for name, own in scored.items()
+            name: tuple(map(scored_split.reader.images.path, scored_split.reader.rows.tolist()))
+            for name, scored_split in scored.items()
         },
         task="detection",
         category_ids=tuple(source.found.category_ids),
@@ -172,13 +179,13 @@ def _read_shifted(name: str, settings: Data, classes: list[str]) -> _Source:
     found = read_shifted(settings.shifted[name], settings)
     present = sorted({box.name for image in found.images for box in image.boxes})
     of_label = matched(present, classes)
-    if unknown := [each for each in present if each not in of_label]:
+    if unknown := [label for label in present if label not in of_label]:
         raise InputError(
             f"data.shifted.{name} has classes that the data lacks: {some(unknown)}. The data has "
             f"{some(classes)}."
         )
     rename_boxes(found, of_label)
-    found.classes = list(dict.fromkeys(of_label.get(each, each) for each in found.classes))
+    found.classes = list(dict.fromkeys(of_label.get(label, label) for label in found.classes))
     index = index_images(found)
     index.splits = {"train": np.arange(len(found.images))}
     survey = Survey(index, settings.shifted[name], thumbnails=finds_copies(settings, shifted=True))
@@ -192,7 +199,9 @@ def _check_objects(what: str, boxes: NDArray[Any], images: int) -> None:
 
 def _absent_classes(name: str, split: BoxSplit, classes: list[str]) -> Iterator[str]:
     absent = [
-        each for each, count in zip(classes, split.class_counts(len(classes)), strict=True) if not count
+        class_name
+        for class_name, count in zip(classes, split.class_counts(len(classes)), strict=True)
+        if not count
     ]
     if absent and len(split):
         effect = "" if name == "train" else ", so its mAP leaves those out"

@@ -42,7 +42,8 @@ def found_among(files: list[str]) -> list[str]:
 
 class Description:
     def __init__(self, file: Path, source: Source) -> None:
-        self.file, self._source = file, source
+        self.file = file
+        self._source = source
         self._keys = _read_keys(file)
         source.files_used.add(str(file))
         self.warnings: list[str] = []
@@ -50,7 +51,8 @@ class Description:
         """Those that `lists` has read."""
 
     def classes(self) -> list[str]:
-        names, count = self._keys.get("names"), str(self._keys.get("nc"))
+        names = self._keys.get("names")
+        count = str(self._keys.get("nc"))
         if isinstance(names, dict):
             names = [names.get(str(number)) for number in range(len(names))]
         elif isinstance(names, str) and names not in NOTHING:
@@ -80,7 +82,7 @@ class Description:
         found = []
         for key, value in self._keys.items():
             entries = [
-                each for each in (value if isinstance(value, list) else [value]) if each not in NOTHING
+                item for item in (value if isinstance(value, list) else [value]) if item not in NOTHING
             ]
             if key not in NO_SPLITS and (images := [*self._images(key, entries)]):
                 found.append(ImageList(key, f"{self.file}: {key}", images))
@@ -114,14 +116,16 @@ class Description:
             return [str(path)]
         self.list_files.add(path)
         self._source.files_used.add(str(path))
-        finder, lines = self._source.finder, [line for line in entries_of(path) if split or is_image(line)]
+        finder = self._source.finder
+        lines = [line for line in entries_of(path) if split or is_image(line)]
         found = finder.find(lines, str(path), [path.parent, *self._homes])
         return [] if split == "test" and not any(found) else finder.all_found(lines, found, str(path))
 
     @cached_property
     def _homes(self) -> list[Path]:
         """Where paths start. A `path` that leads away is often that of an older copy, so it comes last."""
-        base, folder = self._keys.get("path", ""), self.file.parent
+        base = self._keys.get("path", "")
+        folder = self.file.parent
         if not isinstance(base, str):
             raise InputError(f"{self.file}: `path` should be a folder.")
         stated = Path(os.path.normpath(folder / os.path.expanduser(base.replace("\\", "/"))))
@@ -130,17 +134,20 @@ class Description:
     def _locate(self, entry: str) -> Path | None:
         """As it is written, or without Roboflow's `../`, or else wherever the end of the path fits."""
         entry = os.path.expanduser(entry.replace("\\", "/"))
-        for path in (home / own for home in self._homes for own in (entry.removeprefix("../"), entry)):
+        for path in (
+            home / relative for home in self._homes for relative in (entry.removeprefix("../"), entry)
+        ):
             if os.path.exists(path := Path(os.path.normpath(path))):
                 return path
-        parts, usual = PurePosixPath(entry.casefold()).parts, SplitNames({})
+        parts = PurePosixPath(entry.casefold()).parts
+        usual = SplitNames({})
         split = usual.within("/".join(parts[-2:]))
         for start in range(len(parts)):
             fitting = [
-                str(self._source.root / own)
-                for own in self._places
-                if tuple(map(str.casefold, own.parts[start - len(parts) :])) == parts[start:]
-                if usual.within("/".join(own.parts[-2:])) == split  # train/images is not test/images.
+                str(self._source.root / place)
+                for place in self._places
+                if tuple(map(str.casefold, place.parts[start - len(parts) :])) == parts[start:]
+                if usual.within("/".join(place.parts[-2:])) == split  # train/images is not test/images.
             ]
             if len(fitting) > 1:
                 raise InputError(f"{self.file} names {entry}, which could be {some(fitting)}. Give its path.")

@@ -45,10 +45,8 @@ def name_classes(found: Annotations, settings: Data) -> None:
         of_label.get(name, name): number
         for name, number in zip(found.classes, found.category_ids, strict=False)
     }
-    found.classes, found.category_ids = (
-        names,
-        [ids[name] for name in names] if ids.keys() >= set(names) else [],
-    )
+    found.classes = names
+    found.category_ids = [ids[name] for name in names] if ids.keys() >= set(names) else []
     found.warnings += notes
     rename_boxes(found, of_label)
 
@@ -88,7 +86,7 @@ def _check_splits(found: Annotations, index: ImageIndex, source: str) -> None:
     }
     for split, names in used.items():
         if unknown := sorted(names - used["train"]):
-            file = next(each.path for each in found.images for box in each.boxes if box.name == unknown[0])
+            file = next(image.path for image in found.images for box in image.boxes if box.name == unknown[0])
             raise InputError(
                 f"{source}: the {split} split has classes that train lacks: {some(unknown)}, "
                 f"as in the boxes of {file}. Give each class the same name in every split."

@@ -83,11 +83,9 @@ def _read(path: Path, images: str | None, names: SplitNames, conventions: DataCo
             return yolo.read_described(source, path)
         raise InputError(f"{path} should be a folder, a COCO .json, a YOLO .yaml or Darknet's .data.")
 
-    documents, descriptions, xml = (
-        coco.found_among(files),
-        description.found_among(files),
-        voc.found_among(files),
-    )
+    documents = coco.found_among(files)
+    descriptions = description.found_among(files)
+    xml = voc.found_among(files)
     if len(found := [*documents[:1], *descriptions, *xml[:1]]) > 1:
         raise InputError(
             f"{path} has several sets of boxes: {some(found)}. Give the .json or .yaml as data.source, "

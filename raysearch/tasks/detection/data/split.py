@@ -42,7 +42,8 @@ class Target:
 
     @classmethod
     def of(cls, truth: NDArray[Any], original: Size, side: int) -> "Target":
-        size, single = resized(original, side), truth[~truth["crowd"]]
+        size = resized(original, side)
+        single = truth[~truth["crowd"]]
         corners = torch.from_numpy(single["corners"].astype(np.float32))
         boxes, _ = functional.resize_bounding_boxes(corners, original, list(size))
         return cls(size, boxes, torch.from_numpy(single["label"].copy()), original, truth)
@@ -68,8 +69,8 @@ def stacked(images: Sequence[Pixels]) -> Tensor:
     """Uint8 N×3×H×W, channels-last. Padding mirrors each image."""
     height, width = (max(image.shape[axis] for image in images) for axis in (0, 1))
     padded = [
-        np.pad(own, ((0, height - len(own)), (0, width - own.shape[1]), (0, 0)), "symmetric")
-        for own in images
+        np.pad(image, ((0, height - len(image)), (0, width - image.shape[1]), (0, 0)), "symmetric")
+        for image in images
     ]
     return torch.from_numpy(np.stack(padded)).permute(0, 3, 1, 2)
 

@@ -32,9 +32,11 @@ def found_among(files: list[str]) -> list[str]:
 
 def read(source: Source, classes: list[str] | None) -> Annotations:
     """`classes` are those of a file that lists them. Without one they are the names in use, sorted."""
-    finder, names = source.finder, source.names
+    finder = source.finder
+    names = source.names
     lists, warnings = source.read_lists(lists_among(source.files, finder, names))
-    files, orphans = dict[str, str](), list[str]()
+    files = dict[str, str]()
+    orphans = list[str]()
     for file in found_among(source.files):
         if (image := _image_of(file, source)) is None:
             orphans.append(file)
@@ -45,19 +47,21 @@ def read(source: Source, classes: list[str] | None) -> Annotations:
             f"{orphans[0]} has no image of its name. If the images lie elsewhere, set data.images."
         )
 
-    own = {image: by_folder(image, source.root, names, file) for image, file in files.items()}
-    placed, notes = place(own, lists, names)
+    by_folders = {image: by_folder(image, source.root, names, file) for image, file in files.items()}
+    placed, notes = place(by_folders, lists, names)
     images = [
-        Annotation(*each, *_contents(files[each.image], classes))
-        if each.image in own
-        else Annotation(*each, [])
-        for each in placed
+        Annotation(*entry, *_contents(files[entry.image], classes))
+        if entry.image in by_folders
+        else Annotation(*entry, [])
+        for entry in placed
     ]
     # Datumaro, CVAT's exporter, may list an image without objects and write it no file.
-    labelled_splits = {each.split for each in placed if each.image in own}
-    if bare := [each.image for each in placed if each.image not in own and each.split in labelled_splits]:
+    labelled_splits = {entry.split for entry in placed if entry.image in by_folders}
+    if bare := [
+        entry.image for entry in placed if entry.image not in by_folders and entry.split in labelled_splits
+    ]:
         notes.append(f"Listed images without an XML file count as having no objects: {some(bare, 3)}.")
-    known = {*own, *finder.previews, *(each.image for each in placed)}
+    known = {*by_folders, *finder.previews, *(entry.image for entry in placed)}
     if unlabelled := [image for image in finder.images if image not in known]:
         notes.append(f"Images that have no XML file are left out: {some(unlabelled, 3)}.")
     if orphans:
@@ -69,8 +73,8 @@ def read(source: Source, classes: list[str] | None) -> Annotations:
 
 def _image_of(file: str, source: Source) -> str | None:
     """That of the file's own name, or else of the name that it states."""
-    own = os.path.splitext(within(source.root, file))[0]
-    if len(images := source.finder.fitting(own, file)) == 1:
+    stem = os.path.splitext(within(source.root, file))[0]
+    if len(images := source.finder.fitting(stem, file)) == 1:
         return images[0]
     document = _parse(file)
     name = (document.findtext("filename") or "").strip()

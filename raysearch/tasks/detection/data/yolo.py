@@ -36,14 +36,16 @@ def is_class_list(file: str) -> bool:
 
 
 def read_folder(source: Source, classes: list[str]) -> Annotations:
-    finder, names = source.finder, source.names
+    finder = source.finder
+    names = source.names
     lists, warnings = source.read_lists(lists_among(source.files, finder, names))
     return _read(source, finder.images, lists, _LineFormat(classes), warnings)
 
 
 def read_described(source: Source, file: Path) -> Annotations:
     """A description that names no splits stands for all the images beside it."""
-    description, names = Description(file, source), source.names
+    description = Description(file, source)
+    names = source.names
     form = _LineFormat(description.classes(), description.keypoint_numbers)
     if not (lists := description.lists()):
         whole = replace(source, files=source.files or list(walk(source.root)))
@@ -54,13 +56,15 @@ def read_described(source: Source, file: Path) -> Annotations:
     def pattern(folder: str) -> list[str]:
         return [part for part in within(source.root, folder).split(os.sep) if not names.within(part)]
 
-    folders = {os.path.dirname(image) for each in lists for image in each.images}
+    folders = {os.path.dirname(image) for image_list in lists for image in image_list.images}
     if not any(Path(folder).is_relative_to(source.finder.root) for folder in folders):
         return _read(replace(source, finder=Finder(source.root, ())), [], lists, form, description.warnings)
-    given = {names.within(each.name) for each in lists} - {None}
+    given = {names.within(image_list.name) for image_list in lists} - {None}
     beside = lists_among((entry.path for entry in entries(file.parent)), source.finder, names)
     others = [
-        own for own in beside if own not in description.list_files and names.within(own.stem) not in given
+        list_file
+        for list_file in beside
+        if list_file not in description.list_files and names.within(list_file.stem) not in given
     ]
     more, warnings = source.read_lists(others)
     patterns = list(map(pattern, folders))
@@ -73,7 +77,8 @@ class _LineFormat:
     """A class, and then a box's centre, width and height, or a polygon's points. All are fractions."""
 
     def __init__(self, classes: list[str], keypoint_numbers: int = 0) -> None:
-        self.classes, self._keypoint_numbers = classes, keypoint_numbers
+        self.classes = classes
+        self._keypoint_numbers = keypoint_numbers
 
     def boxes(self, file: str) -> list[Box]:
         """A line that repeats counts once, as in Ultralytics."""
@@ -106,27 +111,30 @@ def _read(
     source: Source, candidates: list[str], lists: list[ImageList], form: _LineFormat, warnings: list[str]
 ) -> Annotations:
     """`candidates` are the images that may be used though no list has them."""
-    labels, finder = _LabelFiles(source), source.finder
-    listed = [image for each in lists for image in each.images]
+    labels = _LabelFiles(source)
+    finder = source.finder
+    listed = [image for image_list in lists for image in image_list.images]
     files = {image: labels.of(image) for image in (*finder.images, *listed)}
     labelled_folders = {os.path.dirname(image) for image, file in files.items() if file}
-    own = {
+    by_folders = {
         image: by_folder(image, finder.root, source.names)
         for image in candidates
         if not lists or os.path.dirname(image) in labelled_folders
     }
-    placed, notes = place(own, lists, source.names)
-    placed = [each for each in placed if files[each.image] or each.image not in finder.previews]
-    if not any(files[each.image] for each in placed):
+    placed, notes = place(by_folders, lists, source.names)
+    placed = [entry for entry in placed if files[entry.image] or entry.image not in finder.previews]
+    if not any(files[entry.image] for entry in placed):
         raise InputError(
             f"No image of {source.root} has a .txt file, beside it or in labels/ in place of images/."
         )
-    images = [Annotation(*each, form.boxes(file) if (file := files[each.image]) else []) for each in placed]
+    images = [
+        Annotation(*entry, form.boxes(file) if (file := files[entry.image]) else []) for entry in placed
+    ]
 
-    considered = {*own, *listed}
+    considered = {*by_folders, *listed}
     notes += in_no_list([image for image, file in files.items() if file and image not in considered])
-    labelled_splits = {each.split for each in placed if files[each.image]}
-    if bare := [each.image for each in placed if not files[each.image] and each.split in labelled_splits]:
+    labelled_splits = {entry.split for entry in placed if files[entry.image]}
+    if bare := [entry.image for entry in placed if not files[entry.image] and entry.split in labelled_splits]:
         notes.append(f"Images without a .txt file count as having no objects: {some(bare, 3)}.")
     used = set(files.values())
     if orphans := [file for file in source.files if file not in used and _holds_boxes(file)]:
@@ -147,7 +155,8 @@ class _LabelFiles:
     """Finds each image's label file. A folder is listed once."""
 
     def __init__(self, source: Source) -> None:
-        self._source, self._by_folder = source, dict[str, dict[str, str]]()
+        self._source = source
+        self._by_folder = dict[str, dict[str, str]]()
         self._labels_in = cache(_labels_in)
 
     def of(self, image: str) -> str | None:
@@ -164,18 +173,26 @@ class _LabelFiles:
 
     def _homes(self, folder: Path) -> list[Path]:
         """Where the label files of a folder's images may lie, the likeliest first."""
-        parts, root, images = folder.parts, self._source.root, self._source.finder.root
+        parts = folder.parts
+        root = self._source.root
+        images = self._source.finder.root
         swaps = [
             (Path(*parts[:at]), parts[at + 1 :])
             for at, part in enumerate(parts)
             if part.lower() in IMAGE_FOLDERS
         ]
-        apart = [own.joinpath(*rest) for above, rest in swaps[-1:] for own in self._labels_in(above)]
+        apart = [
+            labels_folder.joinpath(*rest)
+            for above, rest in swaps[-1:]
+            for labels_folder in self._labels_in(above)
+        ]
         homes = [*apart, folder, *_labels_in(folder)]
         if folder.is_relative_to(images):  # As with `data.images`, or `train/1.jpg` and `labels/train/1.txt`.
-            homes += [own / folder.relative_to(images) for own in (*self._labels_in(root), root)]
+            homes += [
+                labels_folder / folder.relative_to(images) for labels_folder in (*self._labels_in(root), root)
+            ]
         return homes
 
 
 def _labels_in(folder: Path) -> list[Path]:
-    return [each for each in subfolders(folder) if each.name.lower() == "labels"]
+    return [subfolder for subfolder in subfolders(folder) if subfolder.name.lower() == "labels"]
