@@ -52,12 +52,8 @@ def add_rows(tables: TableBuilder, results: list[Measured], state: RunView) -> N
     settings = state.spec.final.corruptions
     listed = set()
     for (_, trial_id), model_results in tested.items():
-        cells = [
-            measured for measured in model_results if isinstance(measured.evaluation, CorruptionEvaluation)
-        ]
-        clean = [
-            measured for measured in model_results if isinstance(measured.evaluation, GaussianEvaluation)
-        ]
+        cells = [result for result in model_results if isinstance(result.evaluation, CorruptionEvaluation)]
+        clean = [result for result in model_results if isinstance(result.evaluation, GaussianEvaluation)]
         _add_classes(tables, cells, state)
         is_whole = settings and len(cells) == len(settings.names) * len(settings.severities)
         for measure, column, parts in (
@@ -96,7 +92,7 @@ def _add_classes(tables: TableBuilder, cells: list[Measured], state: RunView) ->
     scored = defaultdict(list)
     for cell, _, (score,) in cells:
         # Official files may not line up with the test images.
-        if labels is not None and corruptions and (facts.is_paired or cell.source == "generated"):
+        if labels is not None and corruptions and (corruptions.is_paired or cell.source == "generated"):
             scored[cell.name].append(
                 class_scores(outcome_of(score), labels[_images(cell, score.total)], len(names))
             )

@@ -100,9 +100,8 @@ def place(
         )
         split = "validation" if is_rest_validation else split_of[image_list.name]
         for image in set(image_list.images) - seen:
-            placed[image, split or (by_folders[image].split if image in by_folders else None)] = (
-                image_list.origin
-            )
+            folder_split = by_folders[image].split if image in by_folders else None
+            placed[image, split or folder_split] = image_list.origin
         seen.update(image_list.images)
 
     given = set(filter(None, split_of.values()))

@@ -89,9 +89,9 @@ class CorruptionEvaluation(Evaluation):
             return []
         cells = []
         size = manifest.data.sizes["test"]
-        windows = (
-            spread(settings.names, settings.severities, corruptions.images, size) if settings.spread else {}
-        )
+        windows = {}
+        if settings.spread:
+            windows = spread(settings.names, settings.severities, corruptions.images, size)
         for name, severity in itertools.product(settings.names, settings.severities):
             is_official = corruptions.source == "official" and name in CORRUPTIONS
             cell = cls(
@@ -210,9 +210,9 @@ def _add_errors(
     has_all_severities = settings.severities == SEVERITIES
     errors = {name: 1 - accuracy for name, accuracy in accuracies.items()}
     ce = corruption_errors(errors, divisors)
-    alexnet = (
-        corruption_errors(errors, ALEXNET) if corruptions.name == "ImageNet-C" and has_all_severities else {}
-    )
+    alexnet = {}
+    if corruptions.name == "ImageNet-C" and has_all_severities:
+        alexnet = corruption_errors(errors, ALEXNET)
     for name, error in errors.items():
         row = {"corruption": name, "group": GROUP_OF.get(name, "other"), "benchmark": name in BENCHMARK}
         row |= {"error": error, "ce": ce.get(name), "ce_alexnet": alexnet.get(name)}
@@ -264,6 +264,12 @@ class SelectionCorruptionEvaluation(Evaluation):
         size = manifest.data.sizes[split]
         images = min(settings.images, size)
         windows = spread(settings.names, settings.severities, images, size) if settings.spread else {}
+
+        def windows_of(name: str) -> tuple[Window, ...] | None:
+            if not windows:
+                return None
+            return tuple(windows[name, severity] for severity in settings.severities)
+
         return [
             cls(
                 split=split,
@@ -272,9 +278,7 @@ class SelectionCorruptionEvaluation(Evaluation):
                 name=name,
                 severities=settings.severities,
                 code=_code(name, manifest),
-                windows=tuple(windows[name, severity] for severity in settings.severities)
-                if windows
-                else None,
+                windows=windows_of(name),
             )
             for name in settings.names
         ]

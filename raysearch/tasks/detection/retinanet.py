@@ -68,12 +68,13 @@ class Pyramid(nn.Module):
     def forward(self, images: Tensor) -> Any:
         maps = {}
         for stride, stage in zip(STRIDES, self.body(images), strict=True):
-            stage = stage.permute(0, 3, 1, 2) if getattr(self.body, "output_fmt", None) == "NHWC" else stage
+            if getattr(self.body, "output_fmt", None) == "NHWC":
+                stage = stage.permute(0, 3, 1, 2)
             size = [length // stride for length in images.shape[2:]]
             # A plain transformer has one stride throughout, so its maps are resized, as in ViTDet.
-            maps[str(stride)] = (
-                stage if list(stage.shape[2:]) == size else functional.interpolate(stage, size)
-            )
+            if list(stage.shape[2:]) != size:
+                stage = functional.interpolate(stage, size)
+            maps[str(stride)] = stage
         return self.fpn(maps)
 
 

@@ -50,9 +50,9 @@ class BoxObjective(nn.Module):
         self.model = model
 
     def forward(self, views: Sequence[Tensor], targets: Sequence[Target]) -> Tensor:
-        sizes, boxes, labels = zip(
-            *((target.size, target.boxes, target.labels) for target in targets), strict=True
-        )
+        sizes = tuple(target.size for target in targets)
+        boxes = tuple(target.boxes for target in targets)
+        labels = tuple(target.labels for target in targets)
         return self.model.loss(views[0], sizes, boxes, labels)
 
 
