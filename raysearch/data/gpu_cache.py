@@ -25,7 +25,7 @@ def has_room(size: int, device: torch.device) -> bool:
     """Never on a CPU, where the system already keeps the cache's files in memory for all processes."""
     if device.type != "cuda":
         return False
-    free, total = torch.cuda.mem_get_info(device)
+    free, total = torch.cuda.mem_get_info(_index(device))
     held = sum(held_size for _, held_size in _HELD.values())
     return held + size <= SHARE * total and free - size >= LEFT_FREE * total
 
