@@ -114,6 +114,7 @@ def test_select_applies_another_z_and_changes_nothing(cli):
     assert stamps(RUN) == before
 
 
+@pytest.mark.slow
 def test_an_estimate_counts_only_what_is_left(cli, tmp_path):
     def estimate(out):
         return json.loads(cli("plan", SPACE, "--out", out, "--estimate", "--json").stdout)["estimate"]

@@ -156,6 +156,7 @@ def test_another_share_or_new_subjects_are_drawn_afresh(random):
     assert set(np.unique(by_patient.subjects["test"], return_counts=True)[1]) == {6}
 
 
+@pytest.mark.slow
 def test_a_damaged_record_of_the_splits_is_written_again(random):
     put_pictures(random, range(30))
     put_copies()
@@ -166,6 +167,7 @@ def test_a_damaged_record_of_the_splits_is_written_again(random):
     assert Path("run/splits.json").read_bytes() == whole
 
 
+@pytest.mark.slow
 def test_an_audit_on_train_and_val_folders_tests_on_what_the_search_did(random):
     put_pictures(random, range(40), "photos/train")
     put_pictures(random, range(40, 50), "photos/val")
@@ -178,6 +180,7 @@ def test_an_audit_on_train_and_val_folders_tests_on_what_the_search_did(random):
     assert numbers_in(audit("model.pt2", "other")) == list(range(60, 70))
 
 
+@pytest.mark.slow
 def test_an_audit_leaves_out_the_copies_of_images_that_are_gone(random):
     put_pictures(random, range(40))
     searched = search("photos", "train.epochs=1")

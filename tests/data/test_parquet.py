@@ -60,6 +60,7 @@ def test_bad_files(kit, tmp_path):
         kit.load(path)
 
 
+@pytest.mark.slow
 def test_cifar10(kit, reference_data):
     folder = reference_data("data/cifar10")
     data = kit.load(folder, train_limit=100, validation=50, test_limit=20)

@@ -99,6 +99,7 @@ def test_tables_written_while_a_record_was_away_do_not_pass_as_complete(calm, ou
     assert status(cli, out)["state"] == "stopped"
 
 
+@pytest.mark.slow
 def test_report_beside_a_running_search_leaves_its_files_alone(out, cli):
     before = stamps(out)
     with hold_lease(Folder(out)):
@@ -108,6 +109,7 @@ def test_report_beside_a_running_search_leaves_its_files_alone(out, cli):
     assert not (out / "report-so-far.html").exists()
 
 
+@pytest.mark.slow
 def test_a_run_is_not_finished_until_its_report_is_written(out, cli, monkeypatch):
     writing = Folder._open
 
@@ -138,6 +140,7 @@ def test_a_folder_that_holds_anything_else_is_refused(tmp_path, name):
     assert stamps(tmp_path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("saved", ["today", "format 1"])
 def test_no_flipped_bit_loads_as_another_table(calm, tmp_path, saved):
     out = shutil.copytree(calm if saved == "today" else FORMAT_1 / "run", tmp_path / "run")
@@ -150,6 +153,7 @@ def test_no_flipped_bit_loads_as_another_table(calm, tmp_path, saved):
         assert raysearch.load(out).trials.equals(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "old", "new"),
     [

@@ -56,6 +56,7 @@ def test_it_is_trained_scored_and_exported_at_its_own_rate(tmp_path):
     assert (tmp_path / "model.pth").exists()
 
 
+@pytest.mark.slow
 def test_the_estimate_asks_it_for_its_cost(tmp_path, cli):
     (file := tmp_path / "space.yaml").write_text(json.dumps(SPACE))
     plan = json.loads(cli("plan", file, "--out", tmp_path / "run", "--estimate", "--json").stdout)

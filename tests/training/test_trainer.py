@@ -122,6 +122,7 @@ def test_a_trial_on_a_gpu(digits, tmp_path, compiled):
     assert 0 < memory_share(spec.examples[1], digits, CUDA) < 0.5
 
 
+@pytest.mark.slow
 def test_a_compiled_network_keeps_its_dropblock_after_one_without(digits, monkeypatch):
     compile_in_place = torch.nn.Module.compile
     monkeypatch.setattr(torch.nn.Module, "compile", lambda module: compile_in_place(module, backend="eager"))

@@ -69,6 +69,7 @@ def test_plan_refuses_by_name(space, cli, setting, message):
     assert planned.returncode == 2 and re.search(message, planned.stderr)
 
 
+@pytest.mark.slow
 def test_plan_counts_boxes_and_images(space, cli):
     data = json.loads(cli("plan", space, "--json").stdout)["data"]
     assert data["sizes"] == {"train": 13, "validation": 3, "test": 4}
