@@ -46,7 +46,7 @@ def search(module_lab, cluster, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def calm(module_lab, search):
+def undisturbed(module_lab, search):
     out, _ = search({})
     ranks = [module_lab.steps(f"rank{rank}") for rank in (0, 1)]
     assert [len(steps) for steps in ranks] == [TRIAL, TRIAL]
@@ -88,13 +88,13 @@ def test_two_devices_match_one_to_rounding_error(lab, search):
         pytest.param("in process", 1, marks=pytest.mark.exhaustive),
     ],
 )
-def test_a_killed_rank_costs_the_unfinished_epoch_and_changes_nothing(lab, search, calm, where, rank):
+def test_a_killed_rank_costs_the_unfinished_epoch_and_changes_nothing(lab, search, undisturbed, where, rank):
     (lab.control / f"kill-{rank}").write_text(str(EPOCH + 3))
     out, output = search({}, where)
     assert "lost its worker" in output
     assert len(lab.steps(f"rank{rank}")) == TRIAL + 3
-    assert weights(out) == weights(calm) != []
-    assert_same_tables(raysearch.load(out), raysearch.load(calm))
+    assert weights(out) == weights(undisturbed) != []
+    assert_same_tables(raysearch.load(out), raysearch.load(undisturbed))
     wait_for(lambda: all(is_gone(pid) for pid, _ in lab.steps("rank1")))
 
 

@@ -1,4 +1,4 @@
-"""A run that was damaged or killed gives the calm run's answer, or names what is missing."""
+"""A run that was damaged or killed gives the undisturbed run's answer, or names what is missing."""
 
 import errno
 import json
@@ -27,14 +27,14 @@ def run(out):
 
 
 @pytest.fixture(scope="module")
-def calm(tmp_path_factory):
-    run(out := tmp_path_factory.mktemp("calm"))
+def undisturbed(tmp_path_factory):
+    run(out := tmp_path_factory.mktemp("undisturbed"))
     return out
 
 
 @pytest.fixture
-def out(calm, tmp_path):
-    return shutil.copytree(calm, tmp_path / "run")
+def out(undisturbed, tmp_path):
+    return shutil.copytree(undisturbed, tmp_path / "run")
 
 
 def status(cli, out):
@@ -48,13 +48,13 @@ def flip(path, position, bit=0):
 
 
 @pytest.mark.slow
-def test_scores_outlive_their_weights(calm, out, cli):
+def test_scores_outlive_their_weights(undisturbed, out, cli):
     for weights in out.glob("trials/*/weights.safetensors"):
         weights.unlink()
     shutil.rmtree(out / "results")
     done = cli("report", out)
     assert (done.returncode, "weights.safetensors" in done.stdout) == (1, True)
-    assert_same_tables(raysearch.load(out), raysearch.load(calm))
+    assert_same_tables(raysearch.load(out), raysearch.load(undisturbed))
     assert "weights.safetensors" in raysearch.load(out).unfinished[0]
     assert run(out).unfinished == []
     assert len(list(out.glob("trials/*/weights.safetensors"))) == 3
@@ -62,7 +62,7 @@ def test_scores_outlive_their_weights(calm, out, cli):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("lost", ["a final score", "every score"])
-def test_weights_with_a_flipped_bit_are_trained_again_when_a_score_needs_them(calm, out, lost):
+def test_weights_with_a_flipped_bit_are_trained_again_when_a_score_needs_them(undisturbed, out, lost):
     picked = raysearch.load(out).summary.query("family == 'noise'")["trial_id"].item()
     weights = out / "trials" / picked / "weights.safetensors"
     intact = weights.read_bytes()
@@ -72,10 +72,10 @@ def test_weights_with_a_flipped_bit_are_trained_again_when_a_score_needs_them(ca
             score.unlink()
     results = run(out)
     assert (weights.read_bytes() == intact, results.unfinished) == (True, [])
-    assert_same_tables(results, raysearch.load(calm))
+    assert_same_tables(results, raysearch.load(undisturbed))
 
 
-def test_a_cut_record_is_named_by_every_command_and_changes_no_pick(calm, out, cli, tmp_path):
+def test_a_cut_record_is_named_by_every_command_and_changes_no_pick(undisturbed, out, cli, tmp_path):
     picked = raysearch.load(out).summary.query("family == 'noise'")["trial_id"].item()
     os.truncate(out / "trials" / picked / "record.json", 50)
     tables = stamps(out, "results/*.parquet")
@@ -85,17 +85,17 @@ def test_a_cut_record_is_named_by_every_command_and_changes_no_pick(calm, out, c
         assert f"trials/{picked}/record.json" in done.stdout + done.stderr, command
     assert picked in (out / "report.md").read_text()
     assert stamps(out, "results/*.parquet") == tables
-    assert raysearch.load(out).select().equals(raysearch.load(calm).select())
+    assert raysearch.load(out).select().equals(raysearch.load(undisturbed).select())
 
 
-def test_tables_written_while_a_record_was_away_do_not_pass_as_complete(calm, out, cli):
+def test_tables_written_while_a_record_was_away_do_not_pass_as_complete(undisturbed, out, cli):
     record = next(out.glob("trials/*/record.json"))
     content = record.read_bytes()
     record.unlink()
     shutil.rmtree(out / "results")
     cli("report", out)
     record.write_bytes(content)
-    assert_same_tables(raysearch.load(out), raysearch.load(calm))
+    assert_same_tables(raysearch.load(out), raysearch.load(undisturbed))
     assert status(cli, out)["state"] == "stopped"
 
 
@@ -142,8 +142,8 @@ def test_a_folder_that_holds_anything_else_is_refused(tmp_path, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("saved", ["today", "format 1"])
-def test_no_flipped_bit_loads_as_another_table(calm, tmp_path, saved):
-    out = shutil.copytree(calm if saved == "today" else FORMAT_1 / "run", tmp_path / "run")
+def test_no_flipped_bit_loads_as_another_table(undisturbed, tmp_path, saved):
+    out = shutil.copytree(undisturbed if saved == "today" else FORMAT_1 / "run", tmp_path / "run")
     file, expected = out / "results" / "trials.parquet", raysearch.load(out).trials
     intact = file.read_bytes()
     # Parquet keeps short text as it is, so a flip there gives a table that reads well.
@@ -165,9 +165,9 @@ def test_no_flipped_bit_loads_as_another_table(calm, tmp_path, saved):
 )
 @pytest.mark.parametrize("saved", ["today", "format 1"])
 def test_a_file_that_parses_but_is_wrong_is_named_and_run_mends_it(
-    calm, tmp_path, cli, saved, name, old, new
+    undisturbed, tmp_path, cli, saved, name, old, new
 ):
-    out = shutil.copytree(calm if saved == "today" else FORMAT_1 / "run", tmp_path / "run")
+    out = shutil.copytree(undisturbed if saved == "today" else FORMAT_1 / "run", tmp_path / "run")
     text = (out / name).read_text()
     assert old in text
     (out / name).write_text(text.replace(old, new))
@@ -175,7 +175,7 @@ def test_a_file_that_parses_but_is_wrong_is_named_and_run_mends_it(
         done = cli(command, out)
         assert (done.returncode, name in done.stderr) == (2, True)
     if saved == "today":
-        assert_same_tables(run(out), raysearch.load(calm))
+        assert_same_tables(run(out), raysearch.load(undisturbed))
 
 
 def test_an_edited_spec_gives_its_own_tables_and_is_named_until_a_run_adopts_it(out):
@@ -191,8 +191,8 @@ def untimed(selected):
     return [pick | {"latency_ms": None} for pick in json.loads(selected.stdout)]
 
 
-def check_every_reader(out, calm, cli, monkeypatch):
-    expected = raysearch.load(calm)
+def check_every_reader(out, undisturbed, cli, monkeypatch):
+    expected = raysearch.load(undisturbed)
     try:
         results = raysearch.load(out)
     except raysearch.InputError as error:
@@ -204,12 +204,12 @@ def check_every_reader(out, calm, cli, monkeypatch):
     found = status(cli, out)
     assert set(results.unfinished) <= set(found["unfinished"])
     if found["state"] == "finished":
-        assert (out / "report.md").read_text().split("\n\n")[:4] == (calm / "report.md").read_text().split(
-            "\n\n"
-        )[:4]
+        assert (out / "report.md").read_text().split("\n\n")[:4] == (
+            undisturbed / "report.md"
+        ).read_text().split("\n\n")[:4]
     selected = cli("select", out, "--json")
     assert all(sentence in selected.stderr for sentence in results.unfinished)
-    assert results.unfinished or untimed(selected) == untimed(cli("select", calm, "--json"))
+    assert results.unfinished or untimed(selected) == untimed(cli("select", undisturbed, "--json"))
 
     monkeypatch.setattr(
         "raysearch.report.to_html", lambda report: ""
@@ -227,7 +227,7 @@ SEEDS = [pytest.param(seed, marks=[pytest.mark.exhaustive] * (seed >= 6)) for se
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
-def test_random_damage(calm, out, cli, monkeypatch, seed):
+def test_random_damage(undisturbed, out, cli, monkeypatch, seed):
     draw = random.Random(seed)
     for pattern in draw.sample(["*.*", "results/*", "trials/*/*", "scores/*/*", "starts/*/*"], 2):
         file = draw.choice(sorted(out.glob(pattern)))
@@ -238,14 +238,14 @@ def test_random_damage(calm, out, cli, monkeypatch, seed):
                 os.truncate(file, draw.randrange(file.stat().st_size))
             case "flip":
                 flip(file, draw.randrange(10**9), draw.randrange(8))
-    check_every_reader(out, calm, cli, monkeypatch)
-    assert_same_tables(run(out), raysearch.load(calm))
+    check_every_reader(out, undisturbed, cli, monkeypatch)
+    assert_same_tables(run(out), raysearch.load(undisturbed))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS[2:])
-def test_a_kill_before_a_random_write(calm, tmp_path, cli, monkeypatch, seed):
-    writing, left = Folder._open, iter(range(random.Random(seed).randrange(len(stamps(calm)))))
+def test_a_kill_before_a_random_write(undisturbed, tmp_path, cli, monkeypatch, seed):
+    writing, left = Folder._open, iter(range(random.Random(seed).randrange(len(stamps(undisturbed)))))
 
     def dying(folder, name):
         if name != "lease.json" and next(left, None) is None:
@@ -255,8 +255,8 @@ def test_a_kill_before_a_random_write(calm, tmp_path, cli, monkeypatch, seed):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Folder, "_open", dying)
         run(tmp_path)
-    check_every_reader(tmp_path, calm, cli, monkeypatch)
-    assert_same_tables(run(tmp_path), raysearch.load(calm))
+    check_every_reader(tmp_path, undisturbed, cli, monkeypatch)
+    assert_same_tables(run(tmp_path), raysearch.load(undisturbed))
 
 
 def test_one_publish_draws_one_bootstrap_of_the_trials(out, monkeypatch):
