@@ -7,14 +7,14 @@ class InputError(ValueError):
     """Something the user gave is wrong. The message names it and says what would be valid. Exit 2."""
 
     def __init__(self, *args: object) -> None:
-        super().__init__(*(without_passwords(str(each)) for each in args))
+        super().__init__(*(without_passwords(str(argument)) for argument in args))
 
 
 class FatalError(OSError):
     """A fault of the machines that ends the whole run. What was recorded before is intact. Exit 1."""
 
     def __init__(self, *args: object) -> None:
-        super().__init__(*(without_passwords(str(each)) for each in args))
+        super().__init__(*(without_passwords(str(argument)) for argument in args))
 
 
 class StorageError(FatalError):

@@ -75,9 +75,9 @@ def _step(parts: Schema) -> Schema:
         for kind, step in AUGMENTATIONS.items()
     }
     steps[OneOf.kind] = _axis({"type": "array", "items": _link("Step")})
-    own = f"^{FUNCTION.pattern}$"
-    with_parameters = _object(steps) | {"patternProperties": {own: {}}, "maxProperties": 1}
-    return _either(with_parameters, {"enum": list(AUGMENTATIONS)}, TEXT | {"pattern": own})
+    function = f"^{FUNCTION.pattern}$"
+    with_parameters = _object(steps) | {"patternProperties": {function: {}}, "maxProperties": 1}
+    return _either(with_parameters, {"enum": list(AUGMENTATIONS)}, TEXT | {"pattern": function})
 
 
 def _family(parts: Schema) -> Schema:
