@@ -24,7 +24,8 @@ from raysearch.store.folder import STREAM_BYTES, Folder
 
 def with_data_saved(data: Any) -> Any:
     """A spec's `data`, or a source alone, with a folder in place of each data set in memory."""
-    if _splits(data):
+    is_in_memory = bool(_splits(data))
+    if is_in_memory:
         return {"source": saved_source(data)}
     if not isinstance(data, Mapping):
         return data

@@ -47,7 +47,7 @@ def _sines(count: int, points: int, device: torch.device) -> Tensor:
 
 
 @cache
-def _wave_sizes(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
+def _frequency_radii(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """Return the radius r of each frequency pair (i, j), and 1 / r. Both are count×count."""
     squares = torch.arange(1, count + 1, device=device) ** 2
     radius = (squares[:, None] + squares).sqrt()
@@ -57,24 +57,28 @@ def _wave_sizes(count: int, device: torch.device) -> tuple[Tensor, Tensor]:
 def displacements(images: Tensor, strength: Tensor, generator: Generator | None) -> Tensor:
     """Draw how far each pixel moves across and down: float32 N×2×H×W, in pixels, and 0 on the border."""
     count, _, height, width = images.shape
-    side, per_image = min(height, width), (count, 1, 1, 1)
-    limits = LARGE if is_large(*images.shape[2:]) else SMALL
-    highest = integers(limits.frequency - 2, per_image, images, generator) + 3
-    # The squared sine of a uniform angle follows Beta(½, ½).
-    reach, temperature = (uniform((2, *per_image), images, generator) * (math.pi / 2)).sin().square()
-    # Finer waves do not fit between the pixels.
-    finest = max(2, min(side - 1, limits.frequency))
-    cutoff = (2 + reach * (highest - 1)).floor().clamp(max=finest)
+    side = min(height, width)
+    per_image = (count, 1, 1, 1)
+    limits = LARGE if is_large(height, width) else SMALL
+    max_cutoff = integers(limits.frequency - 2, per_image, images, generator) + 3  # From 3 to the limit.
+    angles = uniform((2, *per_image), images, generator) * (math.pi / 2)
+    cutoff_share, temperature_share = angles.sin().square()  # These follow Beta(½, ½).
+    finest = max(2, min(side - 1, limits.frequency))  # Finer waves do not fit between the pixels.
+    cutoff = (2 + cutoff_share * (max_cutoff - 1)).floor().clamp(max=finest)
+
     min_temperature = 1 / (math.pi * side**2 * cutoff.log())
     max_temperature = torch.maximum(min_temperature, 4 / (math.pi**3 * cutoff**2 * cutoff.log()))
-    scale = strength.float() * side * min_temperature.lerp(max_temperature, temperature).sqrt()
-    radius, size = _wave_sizes(finest, images.device)
+    temperature = min_temperature.lerp(max_temperature, temperature_share)
+    scale = strength.float() * side * temperature.sqrt()
+
+    radius, inverse_radius = _frequency_radii(finest, images.device)
+    is_within_cutoff = (cutoff + 0.5 - radius).ceil_().clamp_(0, 1)  # As 1 or 0.
+    amplitudes = is_within_cutoff.mul_(inverse_radius).mul_(scale)
     # Each field reads one run of draws from another start, so no two share a coefficient at any frequency.
     draws = normal((finest**2 + 2 * count - 1,), images, generator).unfold(0, finest**2, 1)
-    sizes = (cutoff + 0.5 - radius).ceil_().clamp_(0, 1).mul_(size).mul_(scale)
-    waves = sizes * draws.view(count, 2, finest, finest)
-    across = waves @ _sines(finest, width, images.device)
-    fields: Tensor = _sines(finest, height, images.device).T @ across
+    coefficients = amplitudes * draws.view(count, 2, finest, finest)
+    summed_along_width = coefficients @ _sines(finest, width, images.device)
+    fields: Tensor = _sines(finest, height, images.device).T @ summed_along_width
     return fields
 
 

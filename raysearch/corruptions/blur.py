@@ -41,17 +41,21 @@ def _disk(radius: float, sigma: float) -> Tensor:
 
 
 def glass_blur(x: Tensor, draws: Draws, sigma: float, reach: int, passes: int) -> Tensor:
+    """Blur, overwrite each inner pixel with a random neighbour `passes` times, and blur again."""
     count, channels, height, width = x.shape
-    inner = (count, height - 2 * reach, width - 2 * reach)
-    pixels = truncate(gaussian(x, sigma)).transpose(0, 1).reshape(channels, -1)
+    inner_shape = (count, height - 2 * reach, width - 2 * reach)
+    # The rows and columns from `reach + 1` to `size - reach` are overwritten, and the others stay.
+    margins = (reach + 1, reach - 1, reach + 1, reach - 1)
+    planes = truncate(gaussian(x, sigma)).transpose(0, 1).reshape(channels, -1)
     sources = None
     for _ in range(passes):
-        dy, dx = draws.integers(-reach, reach, 2, *inner)
-        step = overwrite(F.pad(dx.add_(dy, alpha=width), (reach + 1, reach - 1) * 2))
-        sources = step if sources is None else sources.index_select(0, step)
+        down, across = draws.integers(-reach, reach, 2, *inner_shape)
+        flat_offsets = across.add_(down, alpha=width)
+        sources_of_pass = overwrite(F.pad(flat_offsets, margins))
+        sources = sources_of_pass if sources is None else sources.index_select(0, sources_of_pass)
     assert sources is not None
-    shuffled = torch.stack([plane.index_select(0, sources).view(count, height, width) for plane in pixels], 1)
-    return gaussian(shuffled, sigma)
+    overwritten = [plane.index_select(0, sources).view(count, height, width) for plane in planes]
+    return gaussian(torch.stack(overwritten, 1), sigma)
 
 
 def overwrite(offsets: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ def with_key(images: Tensor, *description: Any) -> Tensor:
     return images
 
 
-def derived(result: Tensor, source: Tensor, *step: Any) -> Tensor:
+def with_derived_key(result: Tensor, source: Tensor, *step: Any) -> Tensor:
     """`result`, with a key if `source` has one. `step` is all else that the result depends on."""
     source_key = batch_key(source)
     if source_key is None:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from raysearch.augment.layout import has_colour_planes, interleaved
 from raysearch.data import gpu_cache
-from raysearch.data.batch_keys import derived, with_key
+from raysearch.data.batch_keys import with_derived_key, with_key
 from raysearch.data.cache import key_of
 from raysearch.data.images import Rows
 from raysearch.data.reader import Pixels, Reader
@@ -244,4 +244,4 @@ def to_float(images: Tensor) -> Tensor:
     else:
         channels_last = images.contiguous(memory_format=torch.channels_last)
     pixels = channels_last.to(torch.float32, copy=True).div_(255)  # `/ 255` would fill a second tensor.
-    return derived(pixels, images, "float")
+    return with_derived_key(pixels, images, "float")

@@ -48,16 +48,20 @@ def class_scores(
     outcome: PerImage, labels: NDArray[np.int64], classes: int
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """Each class's images or objects, and its accuracy or AP. That is NaN for a class without any."""
-    if not isinstance(outcome, np.ndarray):
-        objects = np.zeros(classes, np.int64)
-        scores = np.full(classes, np.nan)
-        table = outcome.class_table
-        known = table[:, 0].astype(np.int64)
-        objects[known] = table[:, 1]
-        scores[known] = table[:, 2:].mean(1)
-        return objects, scores
-    totals = np.bincount(labels, minlength=classes)
-    return totals, np.bincount(labels, outcome, classes) / np.where(totals, totals, np.nan)
+    if isinstance(outcome, np.ndarray):  # A classifier's: whether each image is right.
+        totals = np.bincount(labels, minlength=classes)
+        correct = np.bincount(labels, weights=outcome, minlength=classes)
+        return totals, correct / np.where(totals > 0, totals, np.nan)
+
+    table = outcome.class_table  # A detector's, with a row for each class that has objects.
+    present = table[:, 0].astype(np.int64)
+    object_counts = table[:, 1]
+    ap_by_overlap = table[:, 2:]
+    objects = np.zeros(classes, np.int64)
+    objects[present] = object_counts
+    scores = np.full(classes, np.nan)
+    scores[present] = ap_by_overlap.mean(axis=1)
+    return objects, scores
 
 
 def counts(correct: PerImage) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from raysearch.corruptions.generate import apply_named
 from raysearch.data.batch_cache import BatchCache
-from raysearch.data.batch_keys import batch_key, derived, with_key
+from raysearch.data.batch_keys import batch_key, with_derived_key, with_key
 from raysearch.data.cache import code_version, key_of
 from raysearch.data.split import Batches, Labels
 from raysearch.spec.corruptions import own_functions
@@ -38,7 +38,7 @@ def noise_pattern(clean: Tensor, index: int) -> Tensor:
 def noisy(clean: Tensor, pattern: Tensor, index: int, sigma: float) -> Tensor:
     """Float images under the `noise_pattern` of this index, clipped to [0, 1]."""
     images = clean.add(pattern, alpha=sigma).clamp_(0, 1)
-    return derived(images, clean, "noise", index, sigma)
+    return with_derived_key(images, clean, "noise", index, sigma)
 
 
 def corrupted(
@@ -59,7 +59,7 @@ def corrupted(
         clean_key = batch_key(images)
         key = key_of(clean_key, step) if cached and clean_key else None
         damaged = _PREPARED.remembered(key, images.device, corrupt)
-        yield derived(damaged, images, step), labels
+        yield with_derived_key(damaged, images, step), labels
 
 
 def _corrupt(

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 from raysearch.attacks.modes import exact_convolutions
 from raysearch.data import Dataset, gpu_cache
-from raysearch.data.batch_keys import derived
+from raysearch.data.batch_keys import with_derived_key
 from raysearch.data.split import Batches
 from raysearch.evaluation.base import MODELS_PER_JOB, Evaluation, Job, Result
 from raysearch.evaluation.models import EvaluatedModel
@@ -74,7 +74,9 @@ class InPasses(nn.Module):
         parts = images.tensor_split(math.ceil(len(images) / self.size))
         if len(parts) > 1 and images.requires_grad and torch.is_grad_enabled():
             return torch.cat([checkpoint(self.model, part, use_reentrant=False) for part in parts])
-        keyed = [derived(part, images, "pass", number, len(parts)) for number, part in enumerate(parts)]
+        keyed = [
+            with_derived_key(part, images, "pass", number, len(parts)) for number, part in enumerate(parts)
+        ]
         return torch.cat([self.model(part) for part in keyed])
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from raysearch.augment import balance_uint8
 from raysearch.data import Dataset
-from raysearch.data.batch_keys import derived
+from raysearch.data.batch_keys import with_derived_key
 from raysearch.data.split import Batches, to_float
 from raysearch.evaluation.answers import CELL_KEPT, Answers
 from raysearch.evaluation.base import Result, result_of
@@ -101,7 +101,7 @@ def accumulated(
 
 
 def _balanced(images: Tensor) -> Tensor:
-    return derived(balance_uint8(images, Balance().tau), images, "balanced")
+    return with_derived_key(balance_uint8(images, Balance().tau), images, "balanced")
 
 
 def sample_strip(configuration: Configuration, data: Dataset) -> str:

@@ -65,7 +65,7 @@ def certainty_figure(
     if not is_compared or not is_usable:
         score = listed[0].estimates[position].score
         word = f"±{wording.gap((score.high - score.low) / 2)}"
-    elif _is_clear(findings, position):
+    elif _is_beyond_chance(findings, position):
         word = if_clear
     else:
         word = COULD_BE_CHANCE
@@ -83,12 +83,17 @@ def certainty_figure(
     return Figure("How sure", word, "", ", ".join(facts), warning=warning)
 
 
-def _is_clear(findings: Findings, position: int) -> bool:
-    """Whether the figure that decided is beyond chance, so that the word never contradicts the headline."""
+def _is_beyond_chance(findings: Findings, position: int) -> bool:
+    """Whether the difference that decided is, so that "How sure" agrees with the headline."""
     decision = findings.decision
     if decision.reason == "costs_clean_accuracy":
-        return True  # It is so against the model that sets Z, which need not be the anchor.
-    judged = findings.measures.deciding or findings.measures.shown
+        # That reason is only given for a loss beyond chance. The loss is against the model that sets the
+        # lowest clean accuracy, which need not be the one that the measures below are compared with.
+        return True
     if decision.measure:
         judged = [decision.measure]
+    elif findings.measures.deciding:
+        judged = findings.measures.deciding
+    else:
+        judged = findings.measures.shown
     return bool(better_in(judged, position) or worse_in(judged, position))

@@ -95,12 +95,15 @@ def read(source: str, options: ReadOptions) -> ImageIndex:
     return index
 
 
-def _refuse_unused_splits(arrays: dict[str, NDArray[Any]], present: set[str], source: str) -> None:
-    """Such as `test_indices` or `x_holdout`. The keys are in lower case, so `xTest` is one word."""
+def _refuse_unused_splits(arrays: dict[str, NDArray[Any]], splits_read: set[str], source: str) -> None:
+    """Where no test split was read, an array such as `test_indices` or `x_holdout` may be meant as one."""
+    if "test" in splits_read:
+        return
     for key, array in arrays.items():
-        name = re.sub(r"^[xy]|[xy]$", "", key)
-        is_unused = looks_like_split(name) and split_in(name) not in present and "test" not in present
-        if is_unused and array.size > 1:
+        if array.size <= 1:
+            continue
+        name = re.sub(r"^[xy]|[xy]$", "", key)  # Keys are in lower case, so `xTest` is one word.
+        if looks_like_split(name) and split_in(name) not in splits_read:
             raise InputError(
                 f"{source}: `{key}` may be a split. Save each split as a pair such as `x_test` and `y_test`, "
                 "or each image's split in an array `split`."

@@ -32,10 +32,17 @@ SOURCES: dict[str, ModelSource] = {
 def source_of(model: Model) -> ModelSource:
     if model.file:
         return SOURCES["onnx" if model.is_onnx else "pt2"]
-    if not model.library:
-        return next(SOURCES[key] for key in MODEL_SOURCES if getattr(model, key))
-    name = model.library.partition(":")[0]
-    if name not in SOURCES or name in (*MODEL_SOURCES, "pt2", "onnx"):
+    if model.library:
+        return _added_source(model.library)
+    given_key = next(key for key in MODEL_SOURCES if getattr(model, key))  # A model sets exactly one.
+    return SOURCES[given_key]
+
+
+def _added_source(library: str) -> ModelSource:
+    """For `{library: SOURCE:NAME}`: an entry that was added to `SOURCES`, beyond raysearch's own."""
+    name = library.partition(":")[0]
+    is_standard = name in (*MODEL_SOURCES, "pt2", "onnx")
+    if is_standard or name not in SOURCES:
         raise InputError(
             f"There is no further source of models called `{name}`. Write {{timm: NAME}}, "
             "{torchvision: NAME}, {transformers: NAME} or module:function."

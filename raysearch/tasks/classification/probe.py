@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from raysearch.data import Dataset
-from raysearch.data.batch_keys import derived
+from raysearch.data.batch_keys import with_derived_key
 from raysearch.data.split import Batches, Split, to_float
 from raysearch.errors import InputError
 from raysearch.hardware import Hardware
@@ -82,25 +82,27 @@ def _augmented(
     hardware: Hardware,
     configuration: Configuration,
     seed: int,
-    view: int,
+    copy_number: int,
 ) -> Iterator[Examples]:
-    """One augmented copy of each training image."""
+    """The features and labels of one augmented copy of each training image, batch by batch."""
     augmenter = task_runtime(data.task).augmenter(configuration, data)
-    steps = _built_in_steps(configuration, data)
-    stream = stream_seed("view", seed, view)
-    generator = torch.Generator(backbone.head.device).manual_seed(stream)
-    augmenter.reseed(stream)
-    torch.manual_seed(stream)
+    settings = _settings_for_cache_key(configuration, data)
+    copy_seed = stream_seed("view", seed, copy_number)
+    generator = torch.Generator(backbone.head.device).manual_seed(copy_seed)
+    augmenter.reseed(copy_seed)
+    torch.manual_seed(copy_seed)
     for images, labels in _batches(data, data.train, hardware):
         views, labels = augmenter.labelled(images, labels, generator)
-        shown = views[0]
-        if steps is not None:
-            # A batch's draws follow from those of the batches before it, and so from the whole split.
-            shown = derived(shown, images, steps, data.train.fingerprint, stream, hardware.name)
-        yield backbone.features(shown), labels
+        augmented = views[0]
+        if settings is not None:
+            # The key lets the features be cached. It holds the whole split's fingerprint, since a batch's
+            # draws follow from those of the batches before it.
+            key_parts = (settings, data.train.fingerprint, copy_seed, hardware.name)
+            augmented = with_derived_key(augmented, images, *key_parts)
+        yield backbone.features(augmented), labels
 
 
-def _built_in_steps(configuration: Configuration, data: Dataset) -> str | None:
+def _settings_for_cache_key(configuration: Configuration, data: Dataset) -> str | None:
     """All the settings of its augmenter. None if a step is outside code, which may have changed."""
     for step in leaves(configuration.augment):
         if isinstance(step, Custom | Transform):
