@@ -9,7 +9,8 @@ nothing. `tests/fixtures` has a run of each format.
 | `defaults`, the edition | `manifest.json` and `spec.yaml` | `Conventions`: how the run works |
 | `data.rules` | `spec.yaml` | `DataConventions`: how its data is read and split |
 
-Only a saved run may go on under former conventions: see `check_goes_on`.
+Only a saved run may go on under former conventions (`check_goes_on`), or be compared on its own splits
+(`SavedRules`).
 
 Whatever else an older run lacks is treated as it would be if a run of today had lost it. So splits without a
 record are worked out from the data again (`pipeline.preflight.earlier_splits`), and so are the images behind
@@ -105,6 +106,10 @@ class Edition:
 
     defaults: int
     data_rules: int
+
+
+class SavedRules(int):
+    """A `data.rules` that was read from a saved run, in order to test its models on its own test images."""
 
 
 def current_edition() -> Edition:

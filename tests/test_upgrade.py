@@ -59,6 +59,23 @@ def test_a_run_goes_on_with_its_ids_splits_and_picks_and_trains_nothing(saved):
         pd.testing.assert_frame_equal(results.selection[picks.columns], picks)
 
 
+@pytest.mark.slow
+def test_a_run_is_compared_and_quantised_on_its_own_test_images(saved):
+    results = raysearch.run("space.yaml", "run", in_process=True)  # The run learns where its images now are.
+    results.export(to="model.onnx")
+    test_images = open_run(Folder("run"))[1].data.fingerprints["test"]
+    quick = ["final.attacks=[]", "final.corruptions=null"]
+
+    raysearch.compare("run", "model.onnx", out="compared", overrides=quick, in_process=True)
+    int8 = results.export(to="int8.onnx", int8=True, max_loss="99%")
+    raysearch.compare("model.onnx", "int8.onnx", out="again", overrides=quick, in_process=True)
+
+    assert int8.size_mb < int8.float_size_mb
+    for folder in ("compared", "again"):
+        spec, manifest = open_run(Folder(folder))
+        assert (spec.data.rules, manifest.data.fingerprints["test"]) == (saved.data_rules, test_images)
+
+
 def test_its_spec_starts_a_new_run_only_under_todays_conventions(saved, cli):
     command = ("plan", "run", "--out", "new", "--set", f"data.source={load_spec('space.yaml').data.source}")
 

@@ -17,6 +17,7 @@ from raysearch.spec.corruptions import own_functions
 from raysearch.spec.recipe import Model
 from raysearch.store.description import ComparisonSettings, read_description, read_private_file
 from raysearch.store.folder import Folder
+from raysearch.upgrade import SavedRules
 
 
 def compare(
@@ -85,7 +86,11 @@ def arguments_for(settings: ComparisonSettings, data: Named | None) -> tuple[Nam
         "selection": {"accuracy": settings.accuracy, "sigmas": settings.sigmas},
     }
     assignments = [f"{key}={json.dumps(value)}" for key, value in values.items()]
-    return settings.data if data is None else data, assignments
+    if data is None:
+        data = dict(settings.data)
+        if "rules" in data:
+            data["rules"] = SavedRules(data["rules"])
+    return data, assignments
 
 
 def settings_for_files(spec: Spec) -> ComparisonSettings:

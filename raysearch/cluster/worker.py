@@ -18,6 +18,7 @@ from raysearch import hardware
 from raysearch.cluster.node_inputs import NodeInputs
 from raysearch.cluster.pretrained import use_sent_weights
 from raysearch.cluster.session import restore_home
+from raysearch.data import gpu_cache
 from raysearch.errors import FatalError, RankLost, StorageError
 from raysearch.evaluation.base import Evaluation, Job
 from raysearch.hardware import Hardware, describe_error
@@ -65,6 +66,7 @@ def _worker(setup: WorkerSetup) -> Worker:
     device = torch.device("cpu")
     if ray.get_gpu_ids():  # A worker that was given no GPU may still see them all.
         device = hardware.assigned_gpu(host)
+        gpu_cache.limit_to(ray.get_runtime_context().get_assigned_resources().get("GPU", 1))
     return Worker(context, Hardware(device, threads), _ActorLauncher(setup, host))
 
 

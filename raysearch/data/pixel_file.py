@@ -1,10 +1,12 @@
-"""A split's decoded images in one file of the cache, which all workers on a machine fill and map.
+"""A split's decoded images in one file of the cache, which all workers on a machine fill and read.
 
 The file has a place for each image, and then a checksum for each. Whoever needs an image first writes it.
 Two processes that do so at once write the same bytes, so there are no locks.
+
+Images are read by offset and not through a memory map. That is the same one copy from the system's file
+cache, but a full disk or a file that another machine removes gives an error, where a map kills the process.
 """
 
-import mmap
 import os
 import zlib
 from contextlib import suppress
@@ -51,25 +53,20 @@ class PixelFile:
     def read(self, positions: list[int], batch: Pixels) -> list[int]:
         """Copy these images into `batch`. Returns the rows of `batch` whose image is missing or damaged."""
         try:
-            with (
-                self.path.open("rb", buffering=0) as file,
-                mmap.mmap(file.fileno(), self.size, access=mmap.ACCESS_READ) as mapped,
-            ):
+            with self.path.open("rb", buffering=0) as file:
                 return [
                     row
                     for row, position in enumerate(positions)
-                    if not self._copy(file.fileno(), mapped, position, batch[row])
+                    if not self._copy(file.fileno(), position, batch[row])
                 ]
-        except (OSError, ValueError):  # The file has given way, or has been cut short.
+        except OSError:  # The file has given way.
             return list(range(len(positions)))
 
-    def _copy(self, descriptor: int, mapped: mmap.mmap, position: int, image: Pixels) -> bool:
-        # Not through the map: on a full disk, touching a page that was never written can kill the process.
+    def _copy(self, descriptor: int, position: int, image: Pixels) -> bool:
         checksum = os.pread(descriptor, CHECKSUM_BYTES, self._checksum_offset(position))
         if not any(checksum):
             return False
-        offset = position * self.image_bytes
-        image[...] = np.frombuffer(mapped, np.uint8, self.image_bytes, offset).reshape(image.shape)
+        os.preadv(descriptor, [image.data], position * self.image_bytes)
         return checksum == self._checksum(position, image)
 
     def write(self, images: dict[int, Pixels]) -> None:

@@ -97,7 +97,10 @@ class Reader:
         least_bytes = max(LARGE_FILE, 2 * math.prod(self.framing.shape))
         if not isinstance(content, bytes) or len(content) < least_bytes:
             return render(content)
-        key = cache.key_of("resized", render.__qualname__, int(self.digests[position]), astuple(self.framing))
+        digest = int(self.digests[position])
+        key = cache.key_of(
+            "resized", cache.code_version(), render.__qualname__, digest, astuple(self.framing)
+        )
         return cache.remembered(key, lambda: render(content))
 
     def _empty(self, count: int) -> Pixels:

@@ -31,7 +31,8 @@ def export_to_time(model: nn.Module, shape: Shape, identity: str) -> bytes:
         InputError: The model cannot be exported.
     """
     sizes = tuple(tuple(tensor.shape) for tensor in model.parameters())
-    key = cache.key_of("onnx graph", identity, repr(model), sizes, shape, tuple(map(version, LIBRARIES)))
+    versions = (cache.code_version(), *map(version, LIBRARIES))
+    key = cache.key_of("onnx graph", identity, repr(model), sizes, shape, versions)
     graph = cache.recall(key)
     if graph is not None:
         return _with_random_weights(graph.tobytes())

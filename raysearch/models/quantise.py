@@ -115,12 +115,14 @@ def _weights_alone(model: onnx.ModelProto, calibration: Images) -> onnx.ModelPro
 
 def _dynamic(model: onnx.ModelProto, calibration: Images) -> onnx.ModelProto:
     """Matrix products in integers. Each call measures the range of their inputs."""
+    spared = _spared_nodes(model)
+    spared += [f"{name}_MatMul" for name in spared]  # onnxruntime first turns each Gemm into one so named.
     with _quantiser(model) as (quantization, source, target):
         quantization.quantize_dynamic(
             source,
             target,
             op_types_to_quantize=["MatMul"],
-            nodes_to_exclude=_spared_nodes(model),
+            nodes_to_exclude=spared,
             per_channel=True,
             weight_type=quantization.QuantType.QUInt8,
         )

@@ -21,6 +21,7 @@ from raysearch.spec.recipe import (
     Model,
 )
 from raysearch.store.description import read_description, with_descriptions
+from raysearch.upgrade import SavedRules
 
 TORCHVISION = "torchvision:"
 TRANSFORMERS = "transformers:"
@@ -67,7 +68,10 @@ def audit_spec(
         raise InputError(f"A {type(data).__name__} is no data source. {advice}.")
     source = dict(data) if isinstance(data, Mapping) else {"source": os.fspath(data)}
     name = f"audit_{next(iter(references))}" if len(references) == 1 else "audit"
-    return with_descriptions(load_spec({"name": name, "data": source, "references": references}, overrides))
+    spec = with_descriptions(load_spec({"name": name, "data": source, "references": references}, overrides))
+    if isinstance(rules := source.get("rules"), SavedRules):
+        spec._saved_rules = int(rules)
+    return spec
 
 
 def _with_weights(

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 
 from raysearch.attacks.modes import exact_convolutions
 from raysearch.data import gpu_cache
-from raysearch.data.split import Labels, to_float
+from raysearch.data.split import Labels, StreamedSplit, to_float
 from raysearch.hardware import Hardware, torch_settings, usable_gpu_count
 from raysearch.measure.context import RunContext
 from raysearch.measure.damaged_batches import corrupted
@@ -67,11 +68,13 @@ class Stopwatch:
         self._recall()
 
     def decode(self) -> float:
-        """To read one image. Threads share that work."""
+        """To decode one image that no cache has. Threads share that work."""
         test = self._context.data.test
         device = self.hardware.device
         if test.resident:
             return 0.0
+        if isinstance(test, StreamedSplit):  # Otherwise the call that warms up would fill the caches.
+            test = replace(test, cached=False)
 
         def measure() -> float:
             count = min(FEW_LARGE_IMAGES, len(test))

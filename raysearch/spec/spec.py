@@ -94,9 +94,16 @@ class Spec(Settings):
     def task_spec(self) -> TaskSpec:
         return task_spec(self.task)
 
+    _saved_rules: int | None = None
+
     @property
     def edition(self) -> Edition:
         return Edition(self.defaults, self.data.rules)
+
+    @property
+    def splits_as_a_given_run(self) -> bool:
+        """Whether `data.rules` are those of a saved run whose models this compares."""
+        return self._saved_rules == self.data.rules
 
     @property
     def conventions(self) -> Conventions:

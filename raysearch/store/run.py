@@ -126,8 +126,11 @@ def check_edition(spec: Spec, folder: Folder) -> None:
     if spec.edition == current_edition():
         return
     saved = saved_edition(folder, spec)
-    if saved is not None:
-        check_goes_on(spec.edition, saved, str(folder))
+    if saved is None:
+        return
+    if spec.splits_as_a_given_run:
+        saved = Edition(saved.defaults, spec.data.rules)
+    check_goes_on(spec.edition, saved, str(folder))
 
 
 def earlier_manifest(folder: Folder) -> Manifest | None:

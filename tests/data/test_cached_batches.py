@@ -23,6 +23,8 @@ from raysearch.measure import damaged_batches
 from raysearch.measure.damaged_batches import corrupted, noise_pattern
 from raysearch.measure.scoring import on_shared_images, under_noise
 from raysearch.models import Classifier
+from raysearch.pipeline.stopwatch import Stopwatch
+from raysearch.spec import load_spec
 from raysearch.spec.identity import stream_seed
 from raysearch.store import cache_folder
 from raysearch.tasks.classification.features import SharedBackbone
@@ -240,3 +242,25 @@ def test_cached_features_are_right_and_are_found_without_waiting_for_the_gpu(tra
         assert not [wait for wait in gpu.waits if "/data/" in wait or "features.py" in wait]
         pixels = to_float(next(train.batches(8, "cuda"))[0])
         assert np.allclose(shared(pixels).cpu(), model(pixels).detach().cpu(), atol=1e-5)
+
+
+def test_a_worker_with_part_of_a_gpu_keeps_only_that_part_of_the_share(monkeypatch):
+    monkeypatch.setattr(gpu_cache, "_gpu_fraction", 1.0)
+    device = torch.device("cuda")
+    with simulated_gpu():
+        twentieth = torch.cuda.mem_get_info(0)[1] // 20
+        assert gpu_cache.has_room(twentieth, device)
+        with gpu_cache.switched_off():
+            assert not gpu_cache.has_room(1, device)
+        gpu_cache.limit_to(0.25)
+        assert gpu_cache.has_room(twentieth // 4, device)
+        assert not gpu_cache.has_room(twentieth, device)
+
+
+def test_the_estimate_times_decoding_and_not_the_cache(train, rendered):
+    spec = load_spec({"data": {"source": "digits"}, "model": "small"})
+    context = SimpleNamespace(spec=spec, data=SimpleNamespace(test=train))
+
+    Stopwatch(context, in_process=True).decode()
+
+    assert len(rendered) >= 2 * IMAGES  # A call that warms up, and at least one that is timed.

@@ -7,9 +7,11 @@ import torch
 from torch import nn
 
 import raysearch
+from raysearch.data import gpu_cache
 from raysearch.errors import GpuError
 from raysearch.hardware import assigned_gpu, idle_gpu, usable_gpu_count
 from raysearch.measure.evaluator import Evaluator, InPasses, Limits
+from raysearch.training.trial import TrialRunner
 from tests.hardware.simulation import simulated_gpu
 from tests.support import TINY
 
@@ -74,3 +76,22 @@ def test_a_small_device_reaches_the_same_verdicts(tmp_path, monkeypatch):
     assert small.unfinished == [] and seen.images and seen.models
     assert small.outcomes.equals(roomy.outcomes)
     assert small.attacks["accuracy"].between(0.05, 0.95).any()
+
+
+def test_training_gets_the_memory_that_cached_images_hold(tmp_path, monkeypatch):
+    train = TrialRunner.train
+    tries = []
+
+    def train_once_the_cache_is_empty(*arguments):
+        tries.append(1)
+        if len(tries) == 1:
+            gpu_cache.keep("images", torch.device("cuda", 0), "pixels", 1)
+        if gpu_cache.recall("images", torch.device("cuda", 0)):
+            raise torch.OutOfMemoryError
+        return train(*arguments)
+
+    monkeypatch.setattr(TrialRunner, "train", train_once_the_cache_is_empty)
+    results = raysearch.run(TINY, out=tmp_path, in_process=True)
+
+    assert set(results.trials["status"]) == {"completed"}
+    assert len(tries) == len(results.trials) + 1

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
@@ -28,6 +29,10 @@ def products():
     return nn.Sequential(*tokens, nn.Linear(384, 128), nn.GELU(), nn.Linear(128, 4))
 
 
+def is_float_head(tensor):
+    return tensor.data_type == tensor.FLOAT and sorted(tensor.dims) == [4, 128]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("network", "other_method"), [(convolutions, "static"), (products, "dynamic")])
 def test_each_method_that_suits_gives_a_small_file_with_nearly_the_same_logits(network, other_method):
@@ -45,6 +50,7 @@ def test_each_method_that_suits_gives_a_small_file_with_nearly_the_same_logits(n
     assert list(files) == ["weights alone", other_method]
     assert logging.root.handlers == handlers
     for file in files.values():
+        assert any(is_float_head(tensor) for tensor in onnx.load_from_string(file).graph.initializer)
         (logits,) = open_session(file, 1).run(["logits"], {"images": images.numpy()})
         assert len(file) < 0.4 * len(content)
         assert 0 < np.abs(logits - expected).max() < 0.05 * np.abs(expected).max()

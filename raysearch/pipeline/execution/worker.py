@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
+from raysearch.data import gpu_cache
 from raysearch.errors import FatalError, RankLost
 from raysearch.evaluation.base import Evaluation, Job
 from raysearch.evaluation.models import EvaluatedModel
@@ -41,6 +42,19 @@ class Worker:
         self, task: Task, evaluations: Sequence[Evaluation], report: Report, result: TaskResult
     ) -> None:
         """Train a start; or train and score a trial, as far as it has no record. Fills in `result`."""
+        try:
+            self._run_task(task, evaluations, report, result)
+            return
+        except torch.OutOfMemoryError:
+            if not gpu_cache.release():
+                raise
+        # Outside the handler, whose traceback would keep the first try's tensors on the GPU.
+        with gpu_cache.switched_off():
+            self._run_task(task, evaluations, report, result)
+
+    def _run_task(
+        self, task: Task, evaluations: Sequence[Evaluation], report: Report, result: TaskResult
+    ) -> None:
         context = self.context
         runner = TrialRunner(
             context.spec, context.data, context.folder, self.hardware, result.damaged.append, self._launcher
