@@ -173,6 +173,11 @@ def upgrade_manifest(values: dict[str, Any], file: str) -> dict[str, Any]:
     return {"defaults": 1} | values  # Formats 1 and 2 had the first edition, and did not say so.
 
 
+def upgrade_launched_spec(values: dict[str, Any]) -> dict[str, Any]:
+    """The spec in a launch's record, which has no manifest beside it to give the edition."""
+    return {"defaults": 1} | values
+
+
 def upgrade_architecture(values: dict[str, Any]) -> dict[str, Any]:
     """What a trial's weights hold of its `transformers` network. Format 3 gave the size as one side."""
     side = values["size"]

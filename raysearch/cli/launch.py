@@ -5,7 +5,7 @@ import json
 import math
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -79,12 +79,12 @@ def submit(
     from raysearch.pipeline.destination import check_edition_of_run
 
     checked, folder = spec_and_folder(spec, out, overrides or ())
-    is_on_head_only = address is not None and out and "://" not in out and not os.path.exists(out)
-    if not is_on_head_only:  # Otherwise only the job can see whether a saved run is there.
-        check_edition_of_run(checked, folder)
     if address is not None:
         from raysearch.cluster.submit import submit_job
 
+        is_on_head_only = out and "://" not in out and not os.path.exists(out)
+        if not is_on_head_only:  # Otherwise only the job can see whether a saved run is there.
+            check_edition_of_run(checked, folder)
         location = out if out and "://" in out else folder.location
         raise typer.Exit(submit_job(checked, location, address, detach=detach))
 
@@ -101,19 +101,34 @@ def submit(
         cluster=cluster,
         max_hours=max_hours,
     )
+
+    def read_spec(launched: "Spec | None") -> "Spec":
+        return spec_and_folder(spec, folder.location, overrides or (), launched=launched)[0]
+
     with LiveWatcher() as watcher:
-        outcome = _launch(checked, folder, request, watcher, dry_run=dry_run, detach=detach)
+        outcome = _launch(checked, read_spec, folder, request, watcher, dry_run=dry_run, detach=detach)
     if outcome:
         _finish(folder, outcome)
 
 
 def _launch(
-    spec: "Spec", folder: "Folder", request: "Request", watcher: "Watcher", *, dry_run: bool, detach: bool
+    spec: "Spec",
+    read_spec: Callable[["Spec | None"], "Spec"],
+    folder: "Folder",
+    request: "Request",
+    watcher: "Watcher",
+    *,
+    dry_run: bool,
+    detach: bool,
 ) -> "Outcome | None":
-    """The outcome, if this command has seen the job to its end."""
+    """The outcome, if this command has seen the job to its end.
+
+    `read_spec` reads the spec again, with the defaults of a launched one or else of the run in the folder.
+    """
     from raysearch.cluster.launch.client import Client
     from raysearch.cluster.launch.plan import LaunchPlan
     from raysearch.cluster.launch.record import last_launch
+    from raysearch.pipeline.destination import check_edition_of_run
     from raysearch.store.lease import live_lease
 
     earlier = last_launch(folder)
@@ -122,19 +137,23 @@ def _launch(
         with _job_goes_on(client):
             if earlier.stage == "preparing":
                 if not live_lease(folder):  # That command was killed, perhaps with machines up.
-                    client.close()
-            elif client.site.state().running:
-                if not earlier.is_of(spec):
+                    client.stop()
+            elif client.is_running():
+                if not earlier.is_of(read_spec(earlier.loaded_spec())):
                     cause = f"A job with other settings or modules is running for {folder}."
                     raise InputError(f"{cause}\n{client.command_hints}")
                 watcher.note("This search is running already.")
                 return None if detach else client.follow()
             else:
                 outcome = client.collect()
+                spec = read_spec(None)  # The run has come home, and keeps the defaults that it began with.
                 if not outcome.message and earlier.is_of(spec):
                     watcher.note("The job that was submitted earlier has finished.")
                     return outcome
+        if earlier.awaits_release:  # A new launch would replace the only record of its machines.
+            raise Ended(1, "Nothing was started, since the last job's machines are not released.")
 
+    check_edition_of_run(spec, folder)
     plan = LaunchPlan(spec, folder, request, earlier, watcher)
     if dry_run:
         plan.describe()
@@ -154,6 +173,8 @@ def _job_goes_on(client: "Client") -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
+        if client.launch.awaits_release:
+            raise Ended(130, f"\nMachines may still be running. {client.release_hint}") from None
         raise Ended(130, f"\nThe job goes on without this terminal.\n{client.command_hints}") from None
     except FatalError as error:
         after = "The job goes on, and what it has done stays on the head."
@@ -181,7 +202,7 @@ def fetch(run: RunFolder) -> None:
     from raysearch.store.folder import Folder
 
     client = Client.of(Folder(run), LiveWatcher())
-    if client.launch.stage != "started":
+    if client.launch.stage != "started" and not client.launch.awaits_release:
         print(f"There is nothing to fetch: {client.folder} has all that its jobs did.")
         return
     with _job_goes_on(client):
@@ -207,6 +228,8 @@ def stop(run: RunFolder) -> None:
         else:
             print("The job had finished.")
             publish_again(client.folder)
+    if client.launch.awaits_release:
+        raise Ended(1, f"The machines are not released. Finished work is in {client.folder}.")
     print(f"Nothing is running, and finished work is in {client.folder}.")
 
 
@@ -225,6 +248,9 @@ def status(run: RunFolder, as_json: Json = False) -> None:
         show_status(RunState.open(folder), as_json)
         return
     client = Client(folder, launch, LiveWatcher())
+    if launch.awaits_release:
+        _print_state("stopped", f"Machines may still be running. {client.release_hint}", as_json)
+        return
     with _job_goes_on(client):
         _show_job(client, as_json)
 

@@ -93,6 +93,20 @@ def test_a_node_builds_the_model_from_what_was_sent(become, tmp_path, make):
     assert not node.exists()
 
 
+@pytest.mark.parametrize(
+    "assignment",
+    [
+        "train.loss=mine:distil",
+        "families.noise.augment=[mine:paint]",
+        "final.corruptions={source: generated, names: [mine:smear]}",
+    ],
+)
+def test_any_function_of_the_users_may_reach_the_hub(become, assignment):
+    spec = load_spec(TINY | {"model": timm_model(become("laptop"))}, [assignment])
+    weights = pretrained_weights(spec, Watcher())
+    assert weights.bundles and not weights.is_complete
+
+
 def test_a_model_that_cannot_be_sent_is_named_and_found_in_the_nodes_cache(become, tmp_path):
     become("laptop")
     spec = load_spec(TINY | {"references": {"published": {"timm": SMALL_TIMM}}})

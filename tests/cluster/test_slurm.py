@@ -57,11 +57,18 @@ def test_slurm_is_asked_for_a_trials_share_unless_the_user_asks_otherwise(monkey
         ("{cpu: 2, gpu: 0}", ["-c4"], "--mem=12G"),
         ("{cpu: 4, gpu: 1}", ["--mem-per-cpu=2G"], None),
         ("{cpu: 4, gpu: 1}", ["--mem", "0"], None),
+        ("{cpu: auto, gpu: auto}", ["--exclusive", "-p", "big"], None),
+        ("{cpu: auto, gpu: auto}", ["--exclusive=user"], "--mem=8G"),
     ],
 )
 def test_memory_is_asked_for_the_trials_of_one_of_two_nodes(resources, options, expected):
     spec = load_spec(TINY, [f"resources={resources}", "seeds=[0, 1, 2]"])
     assert memory_option(spec, Request(nodes=2, sbatch_options=options)) == expected
+
+
+def test_whole_nodes_from_the_environment_get_no_limit_on_memory(monkeypatch):
+    monkeypatch.setenv("SBATCH_EXCLUSIVE", "exclusive")
+    assert memory_option(load_spec(TINY), Request()) is None
 
 
 def test_memory_that_slurm_refuses_is_left_to_its_default(slurm, tmp_path):

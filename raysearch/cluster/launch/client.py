@@ -14,7 +14,7 @@ from raysearch.cluster.launch.sites.cluster import Cluster
 from raysearch.cluster.launch.sites.hosts import Hosts
 from raysearch.cluster.launch.sites.slurm import Slurm
 from raysearch.cluster.transfers import percent_notes
-from raysearch.errors import InputError
+from raysearch.errors import FatalError, InputError
 from raysearch.results.progress import Watcher
 from raysearch.store.folder import Folder
 from raysearch.store.lease import hold_lease, outwait_lease
@@ -59,6 +59,15 @@ class Client:
     def lost_machines_hint(self) -> str:
         return f"If its machines are gone for good, delete {self.folder}/{LAUNCH_FILE}."
 
+    @property
+    def release_hint(self) -> str:
+        run = shlex.quote(str(self.folder))
+        return f"`raysearch stop {run}` tries again to release them. {self.lost_machines_hint}"
+
+    def is_running(self) -> bool:
+        """A job whose outcome is known has ended, and its head may no longer answer."""
+        return self.launch.outcome is None and self.site.state().running
+
     def follow(self) -> Outcome:
         """Show the job's progress until it ends, and then collect it."""
         for update in self.site.updates():
@@ -67,7 +76,7 @@ class Client:
 
     def fetch(self) -> Outcome | None:
         """What there is so far. Returns the outcome if the job has ended."""
-        if not self.site.state().running:
+        if not self.is_running():
             return self.collect()
         if not self.launch.is_shared:
             with hold_lease(self.folder):
@@ -77,9 +86,10 @@ class Client:
 
     def stop(self) -> Outcome:
         if self.launch.stage == "preparing":
+            self.launch.outcome = STOPPED
             self.close()
             return STOPPED
-        if not self.site.state().running:
+        if not self.is_running():
             return self.collect()
         self.site.stop()
         self.watcher.note("Stopping the job.")
@@ -95,6 +105,11 @@ class Client:
         with FileLock(self.launch.folder / "lock"):  # `stop` ends the job that a `submit` is following.
             saved = last_launch(self.folder)
             if saved and saved.outcome:
+                self.launch.outcome = saved.outcome
+                self.launch.is_fetched = saved.is_fetched
+                self.launch.stage = saved.stage
+                if saved.awaits_release:
+                    self.close()
                 return saved.outcome
 
             has_head = self.site.wake()
@@ -104,6 +119,7 @@ class Client:
             with hold_lease(self.folder):
                 if has_head and not self.launch.is_shared:
                     self._copy_results()
+                    self.launch.is_fetched = True
                 restore_paths(self.folder, self.launch)
 
             if state.outcome:
@@ -123,12 +139,15 @@ class Client:
         return bool(manifest and manifest.settled)
 
     def close(self) -> None:
-        """Release the machines, and note that the launch is over."""
+        """Release the machines. If that fails or is interrupted, a later command tries again."""
+        self.launch.save(self.folder)
         try:
             self.site.release()
-        finally:
-            self.launch.stage = "home"
-            self.launch.save(self.folder)
+        except FatalError as error:
+            self.watcher.warn(f"{error}\n{self.release_hint}")
+            return
+        self.launch.stage = "home"
+        self.launch.save(self.folder)
 
     def _copy_results(self) -> None:
         head = self.site.head

@@ -14,11 +14,14 @@ from pydantic import BaseModel, Field
 
 from raysearch.cluster.launch.remote.job import Outcome, Way
 from raysearch.cluster.launch.sites import aws
+from raysearch.errors import InputError
 from raysearch.passwords import without_passwords
-from raysearch.spec import Spec, code, dump_spec
+from raysearch.spec import Spec, code, dump_spec, load_spec
+from raysearch.spec.document import parse
 from raysearch.spec.identity import digest
 from raysearch.store.atomic import written_whole
 from raysearch.store.folder import Folder
+from raysearch.upgrade import upgrade_launched_spec
 
 LAUNCH_FILE = "launch.json"
 STATE_FOLDER = ".raysearch"
@@ -59,15 +62,32 @@ class Launch(BaseModel):
     copies: dict[str, str] = Field(default_factory=dict)
     """For each folder of inputs on the machines, the one here that it came from."""
     outcome: Outcome | None = None
-    """Set once its results are fetched."""
+    """Set once its results are fetched, or it is given up before it has started."""
+    is_fetched: bool = False
+    """Whether the head's results were copied here, so that its disk is no longer needed."""
 
     @property
     def folder(self) -> Path:
         return _state_folder(self.launch_id)
 
+    @property
+    def awaits_release(self) -> bool:
+        """Whether it is over, except that its machines may still be running."""
+        return self.outcome is not None and self.stage != "home"
+
+    def loaded_spec(self) -> Spec | None:
+        """None if this version cannot read it."""
+        try:
+            return _loaded(self.spec)
+        except InputError:
+            return None
+
     def is_of(self, spec: Spec) -> bool:
-        """Whether it runs these very settings and modules."""
-        return self.spec == dump_spec(spec) and self.modules == modules_digest(spec)
+        """Whether it runs these very settings and modules, whichever version wrote them down."""
+        launched = self.loaded_spec()
+        if launched is None or self.modules != modules_digest(spec):
+            return False
+        return _in_effect(launched) == _in_effect(_loaded(dump_spec(spec)))
 
     def save(self, run: Folder) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -75,6 +95,23 @@ class Launch(BaseModel):
             file.write(self.model_dump_json(indent=2).encode())
         if _launch_id(run) != self.launch_id:
             run.write(LAUNCH_FILE, json.dumps({"launch_id": self.launch_id}).encode())
+
+
+def _loaded(text: str) -> Spec:
+    return load_spec(upgrade_launched_spec(parse(text, LAUNCH_FILE) or {}))
+
+
+def _in_effect(spec: Spec) -> dict[str, Any]:
+    """Its settings, which are the same whether a default learning rate is written out or left open."""
+    values = spec.model_dump(mode="json")
+    values["rates"] = [example.train.lr for example in spec.examples]
+    del values["train"]["lr"]
+    for family in values["families"].values():
+        train = family.get("train") or {}
+        if isinstance(train, dict) and isinstance(train.get("lr"), float):  # An axis of rates stays.
+            del train["lr"]
+        family["train"] = train
+    return values
 
 
 def modules_digest(spec: Spec) -> str:

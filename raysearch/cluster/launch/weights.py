@@ -27,8 +27,8 @@ def pretrained_weights(spec: Spec, watcher: Watcher) -> PretrainedWeights:
     from raysearch.models.downloads import CACHES, cache_path
     from raysearch.models.sources import source_of
 
-    # The user's own function, or a further source, may download anything.
-    is_complete = not any(model.function or model.library for model in models)
+    # Any function of the user's, or a further source of models, may download anything.
+    is_complete = not spec.functions and not any(model.library for model in models)
     files: set[Path] = set()
     for model in published:
         with_weights = model.pretrained and not model.weights

@@ -12,6 +12,10 @@ POLL_SECONDS = 5
 TERMINATION_SECONDS = 600
 
 
+class LeftOver(FatalError):
+    """No machine runs any more, but a disk or the security group is left."""
+
+
 def is_aws(config: dict[str, Any]) -> bool:
     return bool(config["provider"]["type"] == "aws")
 
@@ -31,7 +35,7 @@ def clean_up(config: dict[str, Any], note: Callable[[str], None], *, keep_stoppe
     """End the cluster's machines, and then delete the security group that the launcher made for it.
 
     With `keep_stopped`, a stopped machine is left, since its disk may hold the only copy of the results.
-    Raises `FatalError`, which says what is left.
+    Raises `FatalError` if machines may still be running, and `LeftOver` for whatever else is left.
     """
     import boto3
     from botocore.exceptions import BotoCoreError, ClientError
@@ -39,21 +43,25 @@ def clean_up(config: dict[str, Any], note: Callable[[str], None], *, keep_stoppe
     provider = config["provider"]
     cluster_name = config["cluster_name"]
     group_name = f"ray-autoscaler-{cluster_name}"  # A group that the user named may serve other clusters.
-    left = f"The machines that are tagged ray-cluster-name={cluster_name} may still be running"
+    region = provider["region"]
     try:
-        ec2 = boto3.client("ec2", region_name=provider["region"], **provider.get("aws_credentials", {}))
+        ec2 = boto3.client("ec2", region_name=region, **provider.get("aws_credentials", {}))
         kept = _end_machines(ec2, cluster_name, note, keep_stopped=keep_stopped)
-        if kept:
-            raise FatalError(
-                f"The stopped machine {', '.join(kept)} in {provider['region']} is kept, since it may hold "
-                f"results. Its disk costs money: delete it, and then the security group {group_name}"
-            )
-        left = f"The security group {group_name}, which costs nothing, is left in {provider['region']}"
+    except (BotoCoreError, ClientError, TimeoutError) as error:
+        left = f"The machines that are tagged ray-cluster-name={cluster_name} may still be running"
+        raise FatalError(f"{left}: {str(error).rstrip('.')}") from None
+    if kept:
+        raise LeftOver(
+            f"The stopped machine {', '.join(kept)} in {region} is kept, since it may hold results. "
+            f"Its disk costs money: delete it, and then the security group {group_name}"
+        )
+    try:
         groups = ec2.describe_security_groups(Filters=[{"Name": "group-name", "Values": [group_name]}])
         for group in groups["SecurityGroups"]:
             ec2.delete_security_group(GroupId=group["GroupId"])
-    except (BotoCoreError, ClientError, TimeoutError) as error:
-        raise FatalError(f"{left}: {str(error).rstrip('.')}") from None
+    except (BotoCoreError, ClientError) as error:
+        left = f"The security group {group_name}, which costs nothing, is left in {region}"
+        raise LeftOver(f"{left}: {str(error).rstrip('.')}") from None
 
 
 def _end_machines(

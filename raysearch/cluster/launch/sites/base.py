@@ -102,7 +102,10 @@ class Site(ABC):
         """Make the machines exist."""
 
     def release(self) -> None:  # noqa: B027
-        """Once the results are fetched, or the launch has failed: see that nothing of it is left."""
+        """Once the results are fetched, or the launch has failed: see that nothing of it is left.
+
+        Raises `FatalError` if machines may still be running. It can be called again.
+        """
 
     def wake(self) -> bool:
         """Make the head answer, if it has stopped itself. False if it is gone for good."""

@@ -85,25 +85,36 @@ class Cluster(Site):
             return False
         self.watcher.note("The head has stopped itself. Starting it again for the results on its disk.")
         provider = self.launch.cluster["provider"] | {"cache_stopped_nodes": True}
-        self._up({"provider": provider, "head_start_ray_commands": ["true"]})
+        # The setup commands have the timer too, but the launcher skips those that a head has run before.
+        command = cluster_file.STOP_TIMER if cluster_file.has_stop_timer(self.launch.cluster) else "true"
+        self._up({"provider": provider, "head_start_ray_commands": [command]})
         # If someone has deleted it, the launcher has made a new one.
         return self._locate_head() and has_path(self.head, self.launch.job)
 
     def release(self) -> None:
         if self._is_local and self.launch.stage != "preparing":  # The head has stopped Ray everywhere.
             return
-        problem = ""
+        is_aws = aws.is_aws(self.launch.cluster)
         try:
             self._ray("down", "--yes")
         except FatalError as error:
-            by_hand = shlex.join(["ray", "down", str(self._file)])
-            problem = f"{error}\nMachines may still be running. Check, and end them with: {by_hand}"
-        if aws.is_aws(self.launch.cluster):
-            problem = self._clean_up_aws()  # It also ends whatever `ray down` has failed to.
-        if problem:
-            self.watcher.warn(problem)
-        else:
-            self.watcher.note("The machines are released.")
+            if not is_aws:  # There the clean-up ends whatever `ray down` has failed to.
+                by_hand = shlex.join(["ray", "down", str(self._file)])
+                advice = f"Machines may still be running. Check, and end them with: {by_hand}"
+                raise FatalError(f"{error}\n{advice}") from None
+        if is_aws:
+            try:
+                aws.clean_up(self.launch.cluster, self.watcher.note, keep_stopped=self._may_hold_results)
+            except aws.LeftOver as error:
+                self.watcher.warn(f"{error}.")
+                return
+        self.watcher.note("The machines are released.")
+
+    @property
+    def _may_hold_results(self) -> bool:
+        """Whether a stopped head's disk may have the only copy."""
+        launch = self.launch
+        return launch.stage != "preparing" and not launch.is_shared and not launch.is_fetched
 
     @property
     def _is_local(self) -> bool:
@@ -142,15 +153,6 @@ class Cluster(Site):
         for host, inspection in zip(hosts, check_hosts(hosts, spec), strict=True):
             self.launch.pythons[str(host)] = inspection.python
             self.inspections[replace(host, python=inspection.python)] = inspection
-
-    def _clean_up_aws(self) -> str:
-        """Returns what is left there, if anything."""
-        results_were_on_head = self.launch.stage != "preparing" and not self.launch.is_shared
-        try:
-            aws.clean_up(self.launch.cluster, self.watcher.note, keep_stopped=results_were_on_head)
-        except FatalError as error:
-            return f"{error}."
-        return ""
 
     def _locate_head(self) -> bool:
         """Whether the head runs. Notes its address, which changes when it starts again."""

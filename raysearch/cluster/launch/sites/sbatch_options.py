@@ -30,13 +30,16 @@ READ_OPTIONS = {
     ("--mem-per-gpu",): "SBATCH_MEM_PER_GPU",
 }
 """The options that matter here, each with the variable that also sets it. From sbatch(1)."""
+SHARED_NODES = ("user", "mcs", "oversubscribe")
+"""The values of `--exclusive` with which a job still gets only the CPUs that it asks for."""
 
 
 def read_options(words: Sequence[str]) -> argparse.Namespace:
-    """Those in `READ_OPTIONS`, as text. One that is not given is None."""
+    """Those in `READ_OPTIONS` and `--exclusive`, as text. One that is not given is None."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for names, variable in READ_OPTIONS.items():
         parser.add_argument(*names, default=os.environ.get(variable) if variable else None)
+    parser.add_argument("--exclusive", nargs="?", const="", default=os.environ.get("SBATCH_EXCLUSIVE"))
     try:
         return parser.parse_known_args(words)[0]
     except argparse.ArgumentError as error:
@@ -59,9 +62,14 @@ def sbatch_defaults(spec: Spec, request: Request) -> list[str]:
 
 
 def memory_option(spec: Spec, request: Request) -> str | None:
-    """Memory for as many trials as a node's CPUs or GPUs hold. None if the user has asked for memory."""
+    """Memory for as many trials as a node's CPUs or GPUs hold.
+
+    None if the user has asked for memory, or for whole nodes.
+    """
     asked = read_options([*sbatch_defaults(spec, request), *request.sbatch_options])
     if asked.mem or asked.mem_per_cpu or asked.mem_per_gpu:
+        return None
+    if asked.exclusive is not None and asked.exclusive not in SHARED_NODES:
         return None
     resources = spec.resources
     gpus = _gpus_per_node(asked, request.nodes)
