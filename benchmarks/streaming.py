@@ -41,12 +41,13 @@ def _folder(root: Path, count: int, size: tuple[int, int]) -> Path:
     """`count` training images in ten classes, cut from a photograph."""
     from sklearn.datasets import load_sample_image
 
-    photo = load_sample_image("china.jpg")
     root.mkdir()
-    for label in range(10):
-        original = root / f".{label}.jpg"
-        Image.fromarray(np.roll(photo, 50 * label, axis=1)).resize(size).save(original, quality=90)
-        for split, total in (("train", count), ("test", 10)):
+    # The test images are of another photograph, since copies of training images would be left out.
+    for split, total, name in (("train", count, "china.jpg"), ("test", 10, "flower.jpg")):
+        photo = load_sample_image(name)
+        for label in range(10):
+            original = root / f".{split}-{label}.jpg"
+            Image.fromarray(np.roll(photo, 50 * label, axis=1)).resize(size).save(original, quality=90)
             (root / split / str(label)).mkdir(parents=True)
             for number in range(label, total, 10):
                 os.link(original, root / split / str(label) / f"{number}.jpg")
