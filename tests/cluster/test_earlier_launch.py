@@ -151,6 +151,9 @@ def test_a_release_fails_only_while_machines_may_run(monkeypatch):
         cluster_on("aws").release()
     monkeypatch.setattr(aws, "clean_up", fail_with(aws.LeftOver("The security group is left")))
     cluster_on("aws").release()
+    monkeypatch.setattr(Cluster, "_ray", lambda *_: None)  # The launcher has ended the machines.
+    monkeypatch.setattr(aws, "clean_up", fail_with(FatalError("Expired")))
+    cluster_on("aws").release()
 
 
 def test_a_stopped_head_is_kept_only_until_its_results_are_fetched(monkeypatch):

@@ -95,8 +95,10 @@ class Cluster(Site):
         if self._is_local and self.launch.stage != "preparing":  # The head has stopped Ray everywhere.
             return
         is_aws = aws.is_aws(self.launch.cluster)
+        is_down = False
         try:
             self._ray("down", "--yes")
+            is_down = True
         except FatalError as error:
             if not is_aws:  # There the clean-up ends whatever `ray down` has failed to.
                 by_hand = shlex.join(["ray", "down", str(self._file)])
@@ -105,7 +107,9 @@ class Cluster(Site):
         if is_aws:
             try:
                 aws.clean_up(self.launch.cluster, self.watcher.note, keep_stopped=self._may_hold_results)
-            except aws.LeftOver as error:
+            except FatalError as error:
+                if not is_down and not isinstance(error, aws.LeftOver):
+                    raise  # Neither way has ended the machines.
                 self.watcher.warn(f"{error}.")
                 return
         self.watcher.note("The machines are released.")
